@@ -5,10 +5,12 @@
 
 mod access;
 mod barriers;
+mod budget;
 mod calls;
 mod emit;
 mod exits;
 mod geometry;
+mod machine;
 mod module;
 mod polls;
 mod probes;
@@ -21,7 +23,8 @@ use grace_analyze::{Kernel, Method, Plan, SiteId};
 use grace_device::tables::Entry;
 use grace_ptx::Module;
 
-pub use geometry::{Geometry, Limits, Machine};
+pub use geometry::{Geometry, Limits};
+pub use machine::Machine;
 pub use probes::Probe;
 pub use runtime::Runtime;
 

@@ -2,22 +2,19 @@
 
 use grace_analyze::Kernel;
 use grace_ptx::{
-    Address, Base, Directive, Function, FunctionId, Initial, Instruction, Module, Name, Opcode,
-    Operand, Space, Statement, Type, Variable, WARP_SIZE,
+    Address, Base, Function, FunctionId, Initial, Instruction, Module, Name, Opcode, Operand,
+    Space, Statement, Type, Variable,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Config;
+use crate::budget::bound_registers;
 use crate::rewrite::Rewriter;
 use crate::runtime::{Linked, SHARED};
 
 /// The oldest PTX version and architecture that have all the runtime's instructions.
 const OLDEST_VERSION: (u32, u32) = (7, 0);
 const OLDEST_ARCHITECTURE: u32 = 70;
-/// Registers in a multiprocessor, on every architecture since then.
-const REGISTER_FILE: u32 = 1 << 16;
-/// About how many registers the runtime's state and a probe take.
-const RUNTIME_REGISTERS: u32 = 6;
 
 pub(crate) fn assemble(rewriter: &Rewriter<'_>, config: &Config, shared_bytes: u32) -> Module {
     let kernel = rewriter.kernel;
@@ -157,48 +154,9 @@ impl Adapter<'_> {
             }
         }
         if function.is_entry {
-            self.bound_registers(&mut function);
+            bound_registers(&mut function, self.kernel, self.config, self.shared_bytes);
         }
         function
-    }
-
-    /// Makes `ptxas` use no more registers than the block can have, and if the original's are known,
-    /// hardly more than those. The kernel's own launch bounds are kept.
-    fn bound_registers(&self, function: &mut Function) {
-        let directive = |name: &str, values: &[u32]| Directive {
-            name: name.into(),
-            values: values.into(),
-        };
-        let own = function
-            .directive("maxntid")
-            .or(function.directive("reqntid"));
-        let extents = own.unwrap_or(&self.kernel.shape.block).to_vec();
-        if own.is_none() {
-            function.directives.push(directive("maxntid", &extents));
-        }
-        let has_budget = function
-            .directive("minnctapersm")
-            .or(function.directive("maxnreg"))
-            .is_some();
-        if let Some(registers) = self.config.registers.filter(|_| !has_budget) {
-            let warps = extents
-                .iter()
-                .fold(1_u32, |n, &e| n.saturating_mul(e))
-                .div_ceil(WARP_SIZE)
-                .max(1);
-            let (machine, warps) = (&self.config.machine, warps.min(32));
-            let fitting = |registers: u32| {
-                REGISTER_FILE / (registers.max(1).next_multiple_of(8) * WARP_SIZE * warps)
-            };
-            let needed = machine
-                .one_wave(&self.kernel.shape, fitting(registers))
-                .unwrap_or(1);
-            let blocks = fitting(registers.saturating_add(RUNTIME_REGISTERS)).max(needed);
-            let blocks = blocks.clamp(1, machine.residency(warps, self.shared_bytes));
-            function
-                .directives
-                .push(directive("minnctapersm", &[blocks]));
-        }
     }
 
     fn relocate(&self, leaf: &mut Operand) {
