@@ -3,11 +3,9 @@
 use core::mem::offset_of;
 
 use super::machine;
+pub use crate::tables::OWNER_BITS;
 use crate::tables::{Board, Column, Entry, LANES, ROW_BYTES, Summary, Workspace, linked};
 use crate::thread;
-
-/// An owner is an epoch's tag above this many bits that name a thread or a class of atomics.
-pub const OWNER_BITS: u32 = 11;
 
 /// The address of a field of the board.
 macro_rules! on_board {
@@ -55,18 +53,45 @@ pub fn summary(board: u64, tag: u32) -> u64 {
     board + u64::from(offset_of!(Board, summaries) as u32 + tag % 2 * size_of::<Summary>() as u32)
 }
 
+/// The owner of the calling thread's first epoch. Blocks start from scattered tags, so that what
+/// one leaves in the map rarely alarms the next.
+#[inline(always)]
+pub fn first_owner() -> u32 {
+    let scatter = |index: u32, factor: u32| (index + 1).wrapping_mul(factor);
+    let tag = scatter(thread::block_idx_x(), 0x9e37_79b9)
+        .wrapping_add(scatter(thread::block_idx_y(), 0xc13f_a9a9))
+        .wrapping_add(scatter(thread::block_idx_z(), 0x91e1_0da5));
+    tag >> OWNER_BITS << OWNER_BITS | thread_number()
+}
+
+/// The thread that an owner names.
+#[inline(always)]
+pub fn thread_of(owner: u32) -> u32 {
+    owner % (1 << OWNER_BITS)
+}
+
+/// Bytes from one entry of a column to the next.
+#[inline(always)]
+fn entry_stride() -> u32 {
+    if linked::uniform() != 0 {
+        size_of::<Entry>() as u32
+    } else {
+        ROW_BYTES
+    }
+}
+
 /// One thread's column of its warp's table, by the address of its first entry.
 #[derive(Clone, Copy)]
 pub struct Log(pub u64);
 
 impl Log {
-    /// The column that `cursor` points into. Tables are aligned to their size.
+    /// The column of a slot that `cursor` points into. Tables are aligned to their size.
     #[inline(always)]
     pub fn of(cursor: u64) -> Self {
         Self(cursor & !u64::from(table_bytes() - ROW_BYTES))
     }
 
-    /// How many entries lie before `cursor`.
+    /// How many entries of a slot's column lie before `cursor`.
     #[inline(always)]
     pub fn filled(cursor: u64) -> u32 {
         (cursor as u32 & (table_bytes() - 1)) / ROW_BYTES
@@ -74,7 +99,7 @@ impl Log {
 
     #[inline(always)]
     pub fn row(self, row: u32) -> u64 {
-        self.0 + u64::from(row * ROW_BYTES)
+        self.0 + u64::from(row * entry_stride())
     }
 
     #[inline(always)]
@@ -93,11 +118,43 @@ impl Log {
     }
 }
 
+/// What one thread has logged in an epoch.
+#[derive(Clone, Copy)]
+pub struct Entries {
+    pub log: Log,
+    pub rows: u32,
+    pub thread: u32,
+}
+
+impl Entries {
+    #[inline(always)]
+    pub fn new(log: Log, rows: u32, owner: u32) -> Self {
+        let thread = thread_of(owner);
+        Self { log, rows, thread }
+    }
+
+    /// The entries of a slot's column that lie before `cursor`.
+    #[inline(always)]
+    pub fn before(cursor: u64, owner: u32) -> Self {
+        Self::new(Log::of(cursor), Log::filled(cursor), owner)
+    }
+
+    #[inline(always)]
+    pub fn each(self, mut visit: impl FnMut(Entry)) {
+        for row in 0..self.rows {
+            visit(self.log.entry(row));
+        }
+    }
+}
+
 /// A block's slot, by its address.
 #[derive(Clone, Copy)]
 pub struct Slot(pub u64);
 
 impl Slot {
+    /// Stands in where the board and the map are both in shared memory.
+    pub const NONE: Self = Self(0);
+
     #[inline(always)]
     pub fn numbered(workspace: u64, number: u32) -> Self {
         Self(workspace + u64::from(linked::slots_offset() + number * linked::slot_bytes()))

@@ -2,7 +2,7 @@
 //!
 //! A crew is whoever is there: one lane or a whole warp. It waits for no other lane.
 
-use super::machine;
+use super::{machine, team};
 use crate::warp;
 
 #[derive(Clone, Copy)]
@@ -62,14 +62,7 @@ impl Crew {
     /// The greatest of the members' values, which are all below `limit`, a power of two.
     #[inline(always)]
     pub fn max(self, mine: u32, limit: u32) -> u32 {
-        let (mut greatest, mut bit) = (0, limit / 2);
-        while bit != 0 {
-            if self.any(mine >= greatest | bit) {
-                greatest |= bit;
-            }
-            bit /= 2;
-        }
-        greatest
+        team::greatest(mine, limit, |holds| self.any(holds))
     }
 
     /// Calls `visit` with the calling member's share of the numbers below `count`.

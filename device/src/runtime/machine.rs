@@ -30,6 +30,8 @@ instructions! {
     fn set_board(value: u64 = reg64): "mov.b64 grace_board, {};";
     fn map() -> u64 = reg64: "mov.b64 {}, grace_map;";
     fn set_map(value: u64 = reg64): "mov.b64 grace_map, {};";
+    fn nearest() -> u32 = reg32: "mov.b32 {}, grace_nearest;";
+    fn set_nearest(value: u32 = reg32): "mov.b32 grace_nearest, {};";
     fn workspace() -> u64 = reg64: "mov.b64 {}, grace_workspace;";
 }
 
@@ -43,6 +45,23 @@ instructions! {
     fn map_load(at: u64 = reg64) -> u32 = reg32: "ld.grace_map.u32 {}, [{}];";
     fn map_swap(at: u64 = reg64, value: u32 = reg32) -> u32 = reg32:
         "atom.relaxed.cta.grace_map.exch.b32 {}, [{}], {};";
+    fn map_store(at: u64 = reg64, value: u32 = reg32): "st.relaxed.cta.grace_map.u32 [{}], {};";
+    fn map_replace(at: u64 = reg64, old: u32 = reg32, new: u32 = reg32) -> u32 = reg32:
+        "atom.relaxed.cta.grace_map.cas.b32 {}, [{}], {}, {};";
+}
+
+// A map that is known to be in shared memory, where addresses take one register.
+instructions! {
+    fn cell_load(at: u32 = reg32) -> u32 = reg32: "ld.shared.u32 {}, [{}];";
+    fn cell_swap(at: u32 = reg32, value: u32 = reg32) -> u32 = reg32:
+        "atom.relaxed.cta.shared.exch.b32 {}, [{}], {};";
+}
+
+// A column's entries.
+instructions! {
+    fn column_load(at: u64 = reg64) -> u64 = reg64: "ld.grace_column.u64 {}, [{}];";
+    fn column_store(at: u64 = reg64, head: u32 = reg32, value: u32 = reg32):
+        "st.grace_column.v2.u32 [{}], {{{}, {}}};";
 }
 
 // The kernel's shared memory.
@@ -63,6 +82,9 @@ instructions! {
     fn block_load(at: u64 = reg64) -> u64 = reg64: "ld.relaxed.cta.global.u64 {}, [{}];";
     fn block_store(at: u64 = reg64, value: u64 = reg64): "st.relaxed.cta.global.u64 [{}], {};";
     fn device_load(at: u64 = reg64) -> u64 = reg64: "ld.relaxed.gpu.global.u64 {}, [{}];";
+    fn device_acquire(at: u64 = reg64) -> u64 = reg64: "ld.acquire.gpu.global.u64 {}, [{}];";
+    fn device_raise(at: u64 = reg64, value: u64 = reg64) -> u64 = reg64:
+        "atom.acq_rel.gpu.global.max.u64 {}, [{}], {};";
     fn device_store(at: u64 = reg64, value: u64 = reg64): "st.relaxed.gpu.global.u64 [{}], {};";
     fn device_add(at: u64 = reg64, value: u64 = reg64) -> u64 = reg64:
         "atom.relaxed.gpu.global.add.u64 {}, [{}], {};";
@@ -139,7 +161,7 @@ pub fn load_summary(at: u64) -> Summary {
 
 #[inline(always)]
 pub fn load_entry(at: u64) -> Entry {
-    let bits = load(at);
+    let bits = column_load(at);
     Entry {
         head: bits as u32,
         value: (bits >> 32) as u32,

@@ -1,10 +1,11 @@
-//! The hot path: what the instrumenter inlines at entry, at accesses, at barriers and at exits.
+//! The hot path of a block that has a slot: what the instrumenter inlines at entry, at accesses, at
+//! barriers and at exits.
 
 use core::mem::offset_of;
 
 use super::block::{self, Log, OWNER_BITS, Slot, on_board};
 use super::crew::Crew;
-use super::{close, machine, ring, screen, slots};
+use super::{close, machine, room, screen, slots};
 use crate::tables::flags::{COLLIDED, EXITED, FOLLOWED, READ, SPILLED, TROUBLE, WROTE};
 use crate::tables::{Column, Entry, ROW_BYTES, Summary, linked};
 
@@ -16,7 +17,7 @@ fn raise(flags: u32) {
 #[inline(always)]
 fn append(head: u32, value: u32) {
     let cursor = machine::cursor();
-    machine::store_pair(cursor, head, value);
+    machine::column_store(cursor, head, value);
     machine::set_cursor(cursor + u64::from(ROW_BYTES));
 }
 
@@ -25,10 +26,8 @@ fn append(head: u32, value: u32) {
 extern "C" fn grace_enter() {
     let thread = block::thread_number();
     let slot = slots::acquire(machine::workspace(), thread);
-    // Blocks start from scattered tags, so that what one leaves in the map rarely alarms the next.
-    let tag = (block::block_number() as u32 + 1).wrapping_mul(0x9e37_79b9) >> OWNER_BITS;
     machine::set_cursor(slot.log(thread).0);
-    machine::set_owner(tag << OWNER_BITS | thread);
+    machine::set_owner(block::first_owner());
     machine::set_flags(linked::every_epoch() * FOLLOWED);
     machine::set_board(slot.board());
     machine::set_map(slot.map());
@@ -46,10 +45,15 @@ extern "C" fn grace_prepare_spills() {
 #[unsafe(no_mangle)]
 extern "C" fn grace_reserve(rows: u32) {
     let (cursor, crew) = (machine::cursor(), Crew::gather());
-    if crew.any(Log::filled(cursor) + rows >= linked::table_rows()) {
-        ring::grace_spill(cursor, machine::owner(), machine::workspace(), crew.0, 0);
-        machine::set_cursor(Log::of(cursor).0);
-        raise(SPILLED);
+    let (filled, limit) = (Log::filled(cursor), linked::table_rows() - 1 - rows);
+    if crew.any(filled > limit) {
+        let (log, owner, workspace) = (Log::of(cursor), machine::owner(), machine::workspace());
+        let mut kept = room::grace_make_room(log.0, filled, limit, owner, workspace, crew.0);
+        if kept == room::SENT {
+            raise(SPILLED);
+            kept = 0;
+        }
+        machine::set_cursor(log.row(kept));
     }
 }
 
@@ -60,7 +64,7 @@ extern "C" fn grace_log_read(probe: u32, offset: u32, run: u32) {
     raise(READ);
 }
 
-/// Logs up to four bytes of a store, or an atomic update.
+/// Logs up to four bytes of a store, or an atomic update with its [`Run`](crate::tables::Run).
 #[unsafe(no_mangle)]
 extern "C" fn grace_log_write(probe: u32, offset: u32, value: u32) {
     append(Entry::head(probe, offset), value);
@@ -144,12 +148,13 @@ extern "C" fn grace_depart() {
     let tag = owner >> OWNER_BITS;
     let summary = machine::load_summary(block::summary(machine::board(), tag));
     let suspect = (summary.trouble == tag) | (summary.left == tag);
-    if suspect || (is_mixed(summary, tag) && close::grace_screen(cursor, owner) != 0) {
+    let workspace = machine::workspace();
+    if suspect || (is_mixed(summary, tag) && close::grace_screen(cursor, owner, workspace) != 0) {
         // What an exited thread did stays in every later epoch, and only the host remembers it.
         if summary.left == tag {
             flags |= FOLLOWED;
         }
-        close::grace_close(cursor, owner, flags, machine::workspace());
+        close::grace_close(cursor, owner, flags, workspace);
     }
     machine::set_cursor(Log::of(cursor).0);
     machine::set_owner(owner.wrapping_add(1 << OWNER_BITS));

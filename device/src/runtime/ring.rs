@@ -2,7 +2,7 @@
 
 use core::mem::offset_of;
 
-use super::block::{self, OWNER_BITS, Slot};
+use super::block::{self, Log, OWNER_BITS, Slot};
 use super::crew::Crew;
 use super::machine;
 use crate::tables::{Column, Entry, LANES, Mailbox, Message, ROW_BYTES, Workspace, flags, linked};
@@ -20,8 +20,19 @@ pub fn pause(mailbox: u64, nanoseconds: u32) {
 
 /// Waits until the host has finished with every row before this one.
 #[inline(always)]
-fn await_host(mailbox: u64, row: u64) {
-    while machine::host_acquire(mailbox + offset_of!(Mailbox, consumed) as u64) < row {
+fn await_host(workspace: u64, row: u64) {
+    // A read of the host's memory crosses the link, so the device keeps what it last saw there.
+    let copy = workspace + offset_of!(Workspace, consumed) as u64;
+    if machine::device_acquire(copy) >= row {
+        return;
+    }
+    let mailbox = block::mailbox(workspace);
+    loop {
+        let consumed = machine::host_acquire(mailbox + offset_of!(Mailbox, consumed) as u64);
+        if consumed >= row {
+            machine::device_raise(copy, consumed);
+            return;
+        }
         pause(mailbox, 20_000);
     }
 }
@@ -30,7 +41,7 @@ fn await_host(mailbox: u64, row: u64) {
 #[inline(always)]
 pub fn await_answers(workspace: u64) {
     let sent = machine::device_load(workspace + offset_of!(Workspace, ticket) as u64);
-    await_host(block::mailbox(workspace), sent);
+    await_host(workspace, sent);
 }
 
 /// Rows of the ring that a crew holds.
@@ -52,7 +63,7 @@ impl Parcel {
                 rows.into(),
             );
             let needed = (ticket + u64::from(rows)).saturating_sub(linked::ring_rows().into());
-            await_host(mailbox, needed);
+            await_host(workspace, needed);
         }
         crew.sync();
         Self {
@@ -73,14 +84,13 @@ impl Parcel {
 
     /// Copies a thread's column into the section that starts at row `first`.
     #[inline(always)]
-    fn copy(self, first: u32, slot: Slot, thread: u32, column: Column) {
+    fn copy(self, first: u32, log: Log, thread: u32, column: Column) {
         let lane = u64::from(thread % LANES * size_of::<Entry>() as u32);
         machine::store_pair(self.row(first) + lane, column.tag, column.state);
-        let log = slot.log(thread);
         for row in 0..column.rows() {
             machine::store(
                 self.row(first + 1 + row) + lane,
-                machine::load(log.row(row)),
+                machine::column_load(log.row(row)),
             );
         }
     }
@@ -151,7 +161,8 @@ pub fn send_epoch(crew: Crew, workspace: u64, slot: Slot, kind: u32, signature: 
     for warp in 0..block::warps() {
         crew.share(lanes_of(warp), |lane| {
             let thread = warp * LANES + lane;
-            parcel.copy(first, slot, thread, slot.log(thread).column());
+            let log = slot.log(thread);
+            parcel.copy(first, log, thread, log.column());
         });
         first += section_rows(crew, slot, warp);
     }
@@ -164,30 +175,54 @@ pub fn send_epoch(crew: Crew, workspace: u64, slot: Slot, kind: u32, signature: 
     );
 }
 
-/// Sends the columns of the lanes in `crew` from inside an epoch, with no barrier.
+/// Tells the host that an epoch's columns have all been sent. One thread calls this.
+#[inline(always)]
+pub fn send_end(workspace: u64, signature: u64) {
+    let alone = Crew(1 << warp::lane_id());
+    Parcel::reserve(alone, workspace, 1).publish(
+        alone,
+        Message {
+            signature,
+            ..message(Message::END, 1)
+        },
+    );
+}
+
+/// Sends the columns in a slot of the lanes in `crew`, each as far as its `cursor`.
+#[inline(always)]
+pub fn grace_spill(cursor: u64, owner: u32, workspace: u64, crew: u32, flags: u32) {
+    let (log, rows) = (Log::of(cursor).0, Log::filled(cursor));
+    grace_send_columns(log, rows, owner, workspace, crew, flags);
+}
+
+/// Sends the columns of the lanes in `crew`, with no barrier.
 #[unsafe(no_mangle)]
 #[inline(never)]
-pub extern "C" fn grace_spill(cursor: u64, owner: u32, workspace: u64, crew: u32, flags: u32) {
-    let (crew, slot, tag) = (Crew(crew), Slot::of(cursor, owner), owner >> OWNER_BITS);
-    let warp = owner % (1 << OWNER_BITS) / LANES;
+pub extern "C" fn grace_send_columns(
+    log: u64,
+    filled: u32,
+    owner: u32,
+    workspace: u64,
+    crew: u32,
+    flags: u32,
+) {
+    let (crew, tag) = (Crew(crew), owner >> OWNER_BITS);
+    let (thread, slot) = (block::thread_of(owner), Slot::of(log, owner));
+    let warp = thread / LANES;
 
     // The host holds back what follows a warp barrier until it knows what every lane did there.
     let mut gone = 0;
-    for lane in 0..lanes_of(warp) * (1 - linked::traces()) {
+    for lane in 0..lanes_of(warp) * (1 - linked::traces() - linked::uniform()) {
         let column = slot.log(warp * LANES + lane).column();
         let is_spent = column.tag != tag || (column.rows() == 0 && !column.has(flags::SPILLED));
         gone |= u32::from(column.has(flags::EXITED) && is_spent) << lane;
     }
 
-    let filled = block::Log::filled(cursor);
-    let rows = 2 + crew.max(filled, linked::table_rows());
+    // Entries that were held in registers come on top of a column in local memory.
+    let longest = linked::table_rows() << (2 * linked::uniform());
+    let rows = 2 + crew.max(filled, longest);
     let parcel = Parcel::reserve(crew, workspace, rows);
-    parcel.copy(
-        1,
-        slot,
-        warp * LANES + warp::lane_id(),
-        Column::new(tag, filled, flags),
-    );
+    parcel.copy(1, Log(log), thread, Column::new(tag, filled, flags));
     parcel.publish(
         crew,
         Message {

@@ -10,9 +10,9 @@
 //! the epoch has closed, and each read is held against that. A cell is never cleared: what is left
 //! in it can only make an epoch suspect.
 
-use super::block::{Log, OWNER_BITS};
-use super::machine;
-use crate::tables::{Run, linked};
+use super::block::{Entries, OWNER_BITS};
+use super::{facts, machine};
+use crate::tables::{Entry, FOREIGN, Fact, Run, linked};
 
 /// The writer that stands for all atomic updates of `size` bytes, in `owner`'s epoch.
 #[inline(always)]
@@ -20,10 +20,11 @@ pub fn atomic_owner(owner: u32, size: u32) -> u32 {
     owner >> OWNER_BITS << OWNER_BITS | 1 << (OWNER_BITS - 1) | size
 }
 
-/// Whether `cell` names the same epoch as `owner`, and another writer.
+/// Below [`FOREIGN`] exactly if `cell` names the same epoch as `owner`, and another writer. So the
+/// least of many such numbers tells whether any does.
 #[inline(always)]
-fn is_foreign(cell: u32, owner: u32) -> bool {
-    (cell ^ owner).wrapping_sub(1) < (1 << OWNER_BITS) - 1
+pub fn distance(cell: u32, owner: u32) -> u32 {
+    (cell ^ owner).wrapping_sub(1)
 }
 
 #[inline(always)]
@@ -34,29 +35,49 @@ fn cell(map: u64, offset: u32) -> u64 {
 /// Marks the cell at `offset` as written, and tells whether that collides with another writer.
 #[inline(always)]
 pub fn mark(map: u64, offset: u32, owner: u32) -> bool {
-    is_foreign(machine::map_swap(cell(map, offset), owner), owner)
+    distance(machine::map_swap(cell(map, offset), owner), owner) < FOREIGN
 }
 
-/// Whether any read among the first `rows` of a log meets another's write.
+/// Calls `visit` with each cell that an entry covers, and with which access of its run that is.
 #[inline(always)]
-pub fn reads_conflict(map: u64, log: Log, rows: u32, owner: u32) -> bool {
-    let mut conflict = false;
-    for row in 0..rows {
-        let entry = log.entry(row);
-        if entry.probe() < linked::first_read() {
-            continue;
+pub fn each_cell(map: u64, entry: Entry, mut visit: impl FnMut(u32, u64)) {
+    let run = match entry.probe() {
+        probe if probe >= linked::first_atomic() => Run(entry.value),
+        probe if probe >= linked::first_word() => Run::new(1, 4, 0),
+        probe if probe >= linked::first_half() => Run::new(1, 2, 0),
+        Entry::WARP_SYNC => return,
+        _ => Run::new(1, 1, 0),
+    };
+    let (mut member, mut part) = (0, 0);
+    while member != run.count() {
+        let offset = entry.offset() + member * run.stride() + part;
+        visit(member, cell(map, offset));
+        part = machine::opaque(part + (1 << linked::grain()));
+        if part >= run.size() {
+            (member, part) = (member + 1, 0);
         }
-        let run = Run(entry.value);
-        let mut part = 0;
+    }
+}
+
+/// Whether any of a thread's reads meets another's write, and may so add a finding.
+#[inline(always)]
+pub fn reads_conflict(map: u64, entries: Entries, tag: u32, workspace: u64) -> bool {
+    let (owner, mut conflict) = (tag << OWNER_BITS | entries.thread, false);
+    entries.each(|entry| {
+        if entry.probe() < linked::first_read() {
+            return;
+        }
+        let (run, mut least, mut part) = (Run(entry.value), u32::MAX, 0);
         while part < run.size() {
             let (mut offset, mut remaining) = (entry.offset() + part, run.count());
             while remaining != 0 {
-                conflict |= is_foreign(machine::map_load(cell(map, offset)), owner);
+                least = least.min(distance(machine::map_load(cell(map, offset)), owner));
                 offset += run.stride();
                 remaining = machine::opaque(remaining - 1);
             }
             part += 1 << linked::grain();
         }
-    }
+        conflict |= least < FOREIGN && !facts::is_known(workspace, Fact::exhausted(entry.probe()));
+    });
     conflict
 }

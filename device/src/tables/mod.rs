@@ -8,12 +8,15 @@
 //! one message     a row with a Message | for each warp: a row of 32 Column, then its Entry rows
 //! ```
 //!
+//! If a kernel's barriers are uniform it has no slots: each column is in its thread's local memory.
 //! A traced kernel's column holds records instead: a step's number, then a word for each capture.
 
+mod facts;
 mod settings;
 
 use bytemuck::{Pod, Zeroable};
 
+pub use facts::{FACTS, Fact, Pair};
 pub use settings::Settings;
 #[cfg(all(target_arch = "nvptx64", feature = "runtime"))]
 pub(crate) use settings::linked;
@@ -22,6 +25,12 @@ pub(crate) use settings::linked;
 pub const LANES: u32 = 32;
 /// Bytes in a row: eight for each lane, so that a converged warp writes one row at a time.
 pub const ROW_BYTES: u32 = LANES * size_of::<Entry>() as u32;
+
+/// An owner, which a cell of the map holds, is an epoch's tag above this many bits that name a
+/// thread or a class of atomics.
+pub const OWNER_BITS: u32 = 11;
+/// Two owners are different writers of one epoch if their exclusive or, less one, is below this.
+pub const FOREIGN: u32 = (1 << OWNER_BITS) - 1;
 
 /// One event in a lane's column of its warp's table.
 ///
@@ -34,7 +43,7 @@ pub const ROW_BYTES: u32 = LANES * size_of::<Entry>() as u32;
 pub struct Entry {
     /// Which probe wrote it, and the offset in shared memory.
     pub head: u32,
-    /// A warp barrier's mask, up to four bytes that a store wrote, or a read's [`Run`].
+    /// A warp barrier's mask, up to four bytes that a store wrote, or any other access's [`Run`].
     pub value: u32,
 }
 
@@ -205,6 +214,14 @@ pub const WAYS: usize = 4;
 /// The most slots in a pool.
 pub const MAX_SLOTS: usize = 1 << 13;
 
+/// Folds `word` into `hash`. For a given `word` it is a bijection that spreads every bit.
+#[inline(always)]
+pub(crate) const fn fold(hash: u64, word: u64) -> u64 {
+    let mixed = (hash ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    let mixed = (mixed ^ mixed >> 32).wrapping_mul(0xd6e8_feb8_6659_fd93);
+    mixed ^ mixed >> 32
+}
+
 /// Where a signature's bucket starts in a set.
 #[inline(always)]
 pub const fn bucket(signature: u64) -> usize {
@@ -218,10 +235,19 @@ pub struct Workspace {
     pub mailbox: u64,
     /// How many rows of the ring have been handed out.
     pub ticket: u64,
+    /// A value that [`Mailbox::consumed`] has had. This copy is quicker to read.
+    pub consumed: u64,
+    /// How many of the host's facts have been copied to `known`.
+    pub learnt: u64,
+    /// Twice `learnt`, plus 1 once a block has gone to the host with that much known, or plus 2 once
+    /// that block has its answer.
+    pub turn: u64,
     /// Aligns the buckets.
-    pub unused: [u64; 30],
+    pub unused: [u64; 27],
     /// Signatures of epochs that can add no finding.
     pub seen: [u64; SIGNATURES],
+    /// The facts that have been learnt, as a set like `seen`.
+    pub known: [u64; SIGNATURES],
     /// For each slot, whether a block holds it.
     pub claimed: [u32; MAX_SLOTS],
 }
@@ -233,10 +259,14 @@ pub struct Mailbox {
     pub consumed: u64,
     /// Nonzero when the host has stopped draining. A thread that waits then traps.
     pub abort: u64,
+    /// How many `facts` have been written.
+    pub announced: u64,
     /// Aligns the buckets.
-    pub unused: [u64; 30],
+    pub unused: [u64; 29],
     /// Signatures of epochs whose races are all errors already, whatever values are stored.
     pub settled: [u64; SIGNATURES],
+    /// The races that the host has found, each as a [`Fact`].
+    pub facts: [u64; FACTS],
 }
 
 /// The first access of one site that left its bounds, or the first misuse of one barrier.
@@ -263,7 +293,7 @@ pub struct Message {
     pub rows: u32,
     /// One of the constants below.
     pub kind: u32,
-    /// In a spill, the warp. Other messages hold every warp.
+    /// In a spill, the warp. The two kinds with the rest of an epoch hold every warp.
     pub warp: u32,
     /// The lanes whose columns are present.
     pub lanes: u32,
@@ -280,4 +310,6 @@ impl Message {
     pub const EPOCH: u32 = 1;
     /// The rest of an epoch of a block whose later epochs will all follow.
     pub const FOLLOWED: u32 = 2;
+    /// The end of an epoch whose columns have all come as spills. It has no other rows.
+    pub const END: u32 = 3;
 }

@@ -45,6 +45,8 @@ settings! {
     block_x,
     /// The block's extent along y.
     block_y,
+    /// Whether the barriers are uniform, so that columns are in local memory and there are no slots.
+    uniform,
     /// Rows in a warp's table, the row of columns included. A power of two.
     table_rows,
     /// Slots in the pool.

@@ -66,6 +66,8 @@ pub struct Races {
     by_sites: FxHashMap<(u32, u32), Race>,
     /// Whether a race that is not known to be harmful was added since this was last taken.
     saw_benign: bool,
+    /// How often a pair, a scope or a harm has been added.
+    discoveries: u64,
     scenes: FxHashMap<(u32, u32), Scene>,
     /// The scenes whose epochs are still open, each with its block.
     unfinished: FxHashMap<(u32, u32), u64>,
@@ -82,7 +84,10 @@ impl Races {
             Entry::Vacant(place) => (place.insert(*race), true),
         };
         let earlier = (known.harmful, known.block);
+        let extent = |race: &Race| (race.intra_warp, race.inter_warp, race.harmful);
+        let earlier_extent = extent(known);
         known.absorb(race);
+        self.discoveries += u64::from(is_example || earlier_extent != extent(known));
         self.saw_benign |= !known.harmful;
         is_example || earlier != (known.harmful, known.block)
     }
@@ -121,6 +126,11 @@ impl Races {
     /// The scene of a race's example, if the rules keep scenes.
     pub fn scene(&self, race: &Race) -> Option<&Scene> {
         self.scenes.get(&race.sites())
+    }
+
+    /// A number that grows whenever a pair is added, turns out harmful, or gets a scope in its block.
+    pub fn discoveries(&self) -> u64 {
+        self.discoveries
     }
 
     pub(crate) fn take_saw_benign(&mut self) -> bool {

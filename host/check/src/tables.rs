@@ -68,6 +68,8 @@ pub fn columns(
 struct Open {
     block: Block,
     warps: Vec<Backlog>,
+    /// Whether it has had a race that is not known to be harmful.
+    saw_benign: bool,
 }
 
 /// Checks the messages of some blocks. All of one block's must come to one reader, in order.
@@ -95,8 +97,8 @@ impl<'r> TableReader<'r> {
         }
     }
 
-    /// Checks one message, given as its rows after the first. Returns whether its races are all
-    /// known to be harmful, so that the same accesses with other values could add nothing.
+    /// Checks one message, given as its rows after the first. Returns whether its epoch's races are
+    /// all known to be harmful, so that the same accesses with other values could add nothing.
     pub fn read(
         &mut self,
         message: &Message,
@@ -106,13 +108,14 @@ impl<'r> TableReader<'r> {
             let mut open = self.spare.take().unwrap_or_default();
             self.checker.begin(&mut open.block, message.block);
             open.warps.resize_with(self.rules.warps(), Backlog::default);
+            open.saw_benign = false;
             open
         });
         let warps = match message.kind {
             Message::SPILL if (message.warp as usize) < open.warps.len() => {
                 message.warp..message.warp + 1
             }
-            Message::EPOCH | Message::FOLLOWED => 0..open.warps.len() as u32,
+            Message::EPOCH | Message::FOLLOWED | Message::END => 0..open.warps.len() as u32,
             _ => return Err(TableError::Damaged),
         };
         for warp in warps {
@@ -121,16 +124,20 @@ impl<'r> TableReader<'r> {
         if !rows.is_empty() {
             return Err(TableError::Damaged);
         }
-        if message.kind == Message::EPOCH {
+        let is_last = matches!(message.kind, Message::EPOCH | Message::END);
+        if is_last {
             self.checker.finish(&mut open.block);
+        } else if message.kind == Message::FOLLOWED {
+            self.checker.barrier(&mut open.block);
+        }
+        open.saw_benign |= self.checker.races.take_saw_benign();
+        let are_all_harmful = !open.saw_benign;
+        if is_last {
             self.spare = Some(open);
         } else {
-            if message.kind == Message::FOLLOWED {
-                self.checker.barrier(&mut open.block);
-            }
             self.open.insert(message.block, open);
         }
-        Ok(!self.checker.races.take_saw_benign())
+        Ok(are_all_harmful)
     }
 
     /// Whether every block that was begun has been closed.
@@ -157,19 +164,22 @@ impl<'r> TableReader<'r> {
         open: &mut Open,
         message: &Message,
         warp: u32,
-        rows: &'m [[Entry; LANES]],
+        mut rows: &'m [[Entry; LANES]],
     ) -> Result<&'m [[Entry; LANES]], TableError> {
         let (backlog, existing) = (
             &mut open.warps[warp as usize],
             self.rules.lanes_of(warp as usize),
         );
         self.waiting -= backlog.len();
-        let (columns, rest) = columns(rows, message.lanes & existing)?;
-        for (lane, column, entries) in columns {
-            backlog.extend(lane, entries);
-            if column.has(flags::EXITED) {
-                self.checker.exit(&mut open.block, warp, 1 << lane);
+        if message.kind != Message::END {
+            let (columns, rest) = columns(rows, message.lanes & existing)?;
+            for (lane, column, entries) in columns {
+                backlog.extend(lane, entries);
+                if column.has(flags::EXITED) {
+                    self.checker.exit(&mut open.block, warp, 1 << lane);
+                }
             }
+            rows = rest;
         }
         backlog.complete = if message.kind == Message::SPILL {
             message.gone | !existing
@@ -182,7 +192,7 @@ impl<'r> TableReader<'r> {
         if self.waiting > MAX_WAITING {
             return Err(TableError::Backlog);
         }
-        Ok(rest)
+        Ok(rows)
     }
 
     fn take(&mut self, block: &mut Block, warp: u32, step: Step<'_>) -> Result<(), TableError> {

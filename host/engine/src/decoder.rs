@@ -1,13 +1,14 @@
 //! Reads what an instrumented kernel sends: tables by epoch, or the records of a trace.
 
 use grace_analyze::{Op, SiteId};
-use grace_check::{Misuse, Probe, TableError, TableReader, columns};
+use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
 use grace_device::tables::{Entry, LANES, Message, Stray, flags};
 use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
 use crate::analysis::Subject;
+use crate::announcer::Announcer;
 use crate::evidence::{self, Evidence};
 use crate::trace::{Follower, Meaning, TensorMaps};
 
@@ -17,6 +18,7 @@ pub struct Decoder {
     /// The probes by number, unless the kernel is traced.
     probes: Option<Vec<Probe>>,
     records: Vec<Record>,
+    pub(crate) announcer: Announcer,
 }
 
 /// What one of the mailbox's records stands for.
@@ -52,6 +54,7 @@ impl Decoder {
             });
         Self {
             meaning: Meaning::new(subject, subject.rules(options), maps),
+            announcer: Announcer::new(&subject.kernel, &instrumented.probes),
             probes: (!method.traces).then(|| probes.collect()),
             records: instrumented
                 .stray_sites
@@ -184,6 +187,11 @@ impl Reader<'_> {
     /// Whether every block that was begun has been closed.
     pub fn is_complete(&self) -> bool {
         self.clusters.is_empty() && self.tables.as_ref().is_none_or(TableReader::is_complete)
+    }
+
+    /// The races that tables have shown so far. A trace has none here.
+    pub(crate) fn races(&self) -> Option<&Races> {
+        self.tables.as_ref().map(TableReader::races)
     }
 
     /// What has been found so far.

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use grace_check::TableError;
 use grace_device::tables::Message;
 
+use crate::announcer::Announced;
 use crate::decoder::{Decoder, Reader};
 use crate::evidence::Evidence;
 use crate::ring::{ROW_WORDS, Ring, WORD};
@@ -54,6 +55,7 @@ impl Tickets {
 pub(crate) struct Team<'a> {
     ring: Ring<'a>,
     decoder: &'a Decoder,
+    announced: &'a Mutex<Announced>,
     listener: Option<Listener<'a>>,
     first_ticket: u64,
     reached: Tickets,
@@ -84,7 +86,12 @@ fn gather(workers: Vec<ScopedJoinHandle<'_, Evidence>>) -> Evidence {
 impl<'a> Team<'a> {
     pub const LOST: &'static str = "some tables did not reach the host";
 
-    pub fn new(ring: Ring<'a>, decoder: &'a Decoder, listener: Option<Listener<'a>>) -> Self {
+    pub fn new(
+        ring: Ring<'a>,
+        decoder: &'a Decoder,
+        announced: &'a Mutex<Announced>,
+        listener: Option<Listener<'a>>,
+    ) -> Self {
         let workers = if ring.settings.ring_rows == 0 {
             0
         } else {
@@ -95,6 +102,7 @@ impl<'a> Team<'a> {
         Self {
             ring,
             decoder,
+            announced,
             listener,
             first_ticket,
             reached: tickets(),
@@ -159,6 +167,7 @@ impl<'a> Team<'a> {
             rows: Vec::new(),
             ticket: self.first_ticket,
             is_waiting: false,
+            discoveries: 0,
         };
         let (mut told, mut told_at, mut is_resting) = (worker.ticket, Instant::now(), false);
         while !self.ring.is_aborted() {
@@ -195,6 +204,8 @@ struct Worker<'a> {
     ticket: u64,
     /// Whether it is counted in [`Listener::waiting`].
     is_waiting: bool,
+    /// How many discoveries its races had when the device was last told of them.
+    discoveries: u64,
 }
 
 impl Worker<'_> {
@@ -235,10 +246,24 @@ impl Worker<'_> {
             {
                 ring.settle(message.signature);
             }
+            self.announce();
             self.own.checking += start.elapsed();
         }
         self.ticket = end;
         reached.advance(self.index, end, ring.consumed());
+    }
+
+    fn announce(&mut self) {
+        let team = self.team;
+        if let Some(races) = self.reader.races()
+            && std::mem::replace(&mut self.discoveries, races.discoveries()) != races.discoveries()
+        {
+            let mut announced = team
+                .announced
+                .lock()
+                .unwrap_or_else(PoisonError::into_inner);
+            (team.decoder.announcer).announce(races, &mut announced, team.ring);
+        }
     }
 
     fn finish(mut self) -> Evidence {

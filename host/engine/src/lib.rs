@@ -4,6 +4,7 @@
 //! a GPU or on the emulator, gives the accesses to the checker, and returns a report.
 
 mod analysis;
+mod announcer;
 mod arguments;
 mod clusters;
 mod cpu;

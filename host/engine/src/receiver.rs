@@ -6,6 +6,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::{Mutex, PoisonError};
 use std::thread;
 use std::time::Duration;
 
@@ -13,6 +14,7 @@ use grace_device::tables::{ROW_BYTES, Workspace};
 use grace_emulate::HostWords;
 use grace_instrument::Geometry;
 
+use crate::announcer::Announced;
 use crate::decoder::Decoder;
 use crate::drain::{Listener, Team};
 use crate::evidence::Evidence;
@@ -31,6 +33,7 @@ pub struct Receiver {
     waiting: AtomicUsize,
     /// How many rows have been counted in some evidence.
     counted: AtomicU64,
+    announced: Mutex<Announced>,
 }
 
 impl Receiver {
@@ -49,6 +52,7 @@ impl Receiver {
             heard: AtomicU64::new(0),
             waiting: AtomicUsize::new(0),
             counted: AtomicU64::new(0),
+            announced: Mutex::default(),
         }
     }
 
@@ -57,6 +61,10 @@ impl Receiver {
             words: (*self.words).as_ref(),
             settings: &self.geometry.settings,
         }
+    }
+
+    fn team<'a>(&'a self, listener: Option<Listener<'a>>) -> Team<'a> {
+        Team::new(self.ring(), &self.decoder, &self.announced, listener)
     }
 
     /// The kernel's last argument.
@@ -70,6 +78,10 @@ impl Receiver {
         self.ring().reset();
         self.heard.store(0, Relaxed);
         self.counted.store(0, Relaxed);
+        *self
+            .announced
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner) = Announced::default();
         let mut header = vec![0; self.geometry.zeroed_bytes];
         header[offset_of!(Workspace, mailbox)..][..size_of::<u64>()]
             .copy_from_slice(&mapped.to_le_bytes());
@@ -79,8 +91,7 @@ impl Receiver {
     /// Calls `launch` while the ring is drained. The time that is returned runs from that call
     /// until the last table has been checked.
     pub fn drain_during<T>(&self, launch: impl FnOnce() -> T) -> (T, Duration, Evidence) {
-        let (result, time, mut evidence) =
-            Team::new(self.ring(), &self.decoder, None).during(launch);
+        let (result, time, mut evidence) = self.team(None).during(launch);
         self.count_traffic(&mut evidence);
         (result, time, evidence)
     }
@@ -98,7 +109,7 @@ impl Receiver {
             heard: &self.heard,
             waiting: &self.waiting,
         };
-        let mut evidence = Team::new(self.ring(), &self.decoder, Some(listener)).until_quiet();
+        let mut evidence = self.team(Some(listener)).until_quiet();
         self.count_traffic(&mut evidence);
         listen(evidence);
     }

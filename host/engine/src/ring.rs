@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use grace_device::tables::{LANES, Mailbox, Settings, Stray, WAYS, bucket};
+use grace_device::tables::{FACTS, Fact, LANES, Mailbox, Settings, Stray, WAYS, bucket};
 
 pub(crate) const WORD: usize = size_of::<u64>();
 pub(crate) const ROW_WORDS: usize = LANES as usize;
@@ -71,6 +71,17 @@ impl Ring<'_> {
         let start = self.settings.ring_offset as usize / WORD + self.position(ticket) * ROW_WORDS;
         let row = &self.words[start..start + WORDS];
         std::array::from_fn(|index| row[index].load(Relaxed))
+    }
+
+    /// Appends as many of `facts` as there is room for. One thread at a time may call this.
+    pub fn announce(&self, facts: &[Fact]) {
+        let count = self.field(offset_of!(Mailbox, announced));
+        let earlier = count.load(Relaxed) as usize;
+        let free = &self.words[offset_of!(Mailbox, facts) / WORD..][earlier..FACTS];
+        for (place, fact) in free.iter().zip(facts) {
+            place.store(fact.0, Relaxed);
+        }
+        count.store((earlier + facts.len().min(free.len())) as u64, Release);
     }
 
     pub fn settle(&self, signature: u64) {

@@ -1,11 +1,12 @@
 //! The code of one probe: the bounds check, the entries, and the marks on the map.
 
 use grace_analyze::Site;
-use grace_device::tables::Run;
+use grace_ptx::flow::Node;
 use grace_ptx::{Address, Base, Instruction, Label, Operand, Reg, Type};
 
 use crate::emit::Emitter;
 use crate::probes::{Class, Probe};
+use crate::uniform::Keeper;
 
 /// One probe, as it is emitted.
 pub(crate) struct Access<'a> {
@@ -21,6 +22,8 @@ pub(crate) struct Access<'a> {
     pub lockstep: bool,
     /// The register in which invariant probes note that they have logged.
     pub logged: Reg,
+    /// In a uniform kernel, what keeps the entries, and the statement that the probe is at.
+    pub keeper: Option<(&'a Keeper<'a>, Node)>,
 }
 
 impl Access<'_> {
@@ -40,7 +43,13 @@ impl Access<'_> {
     /// Emits the probe of a run, and returns the base register that its reads must use. If any
     /// would leave its bounds, they are all pointed at the start of those instead.
     pub fn guard_run(&self, out: &mut Emitter<'_>) -> Reg {
-        let (ahead, base) = (out.label(), self.base(out));
+        let (ahead, own) = (out.label(), self.base(out));
+        let ty = if out.type_of(own).bytes() == 8 {
+            Type::B64
+        } else {
+            Type::B32
+        };
+        let base = out.compute(ty, &format!("mov.{}", ty.name()), [own.into()]);
         self.check_and_log(out, base, ahead, |out| {
             let width = out.type_of(base).bytes() * 8;
             let opcode = if self.site.generic {
@@ -69,29 +78,17 @@ impl Access<'_> {
     }
 
     fn run(&self) -> Operand {
-        Operand::int(
-            Run::new(
-                self.probe.sites.len() as u32,
-                self.site.size,
-                self.probe.stride,
-            )
-            .0,
-        )
+        Operand::int(self.probe.run(self.site).0)
     }
 
-    /// A new register that holds the address's base.
+    /// A register of 32 or 64 bits that holds the address's base.
     fn base(&self, out: &mut Emitter<'_>) -> Reg {
         match &self.address.base {
-            Base::Reg(reg) if out.type_of(*reg).bytes() == 8 => {
-                out.compute(Type::B64, "mov.b64", [(*reg).into()])
-            }
+            Base::Reg(reg) if out.type_of(*reg).bytes() == 8 => *reg,
             Base::Reg(reg) if self.site.generic => {
                 out.compute(Type::B64, "cvt.u64.u32", [(*reg).into()])
             }
-            Base::Reg(reg) => {
-                let value = word(out, *reg);
-                out.compute(Type::B32, "mov.b32", [value.into()])
-            }
+            Base::Reg(reg) => word(out, *reg),
             Base::Symbol(name) if self.site.generic => out.compute(
                 Type::B64,
                 "cvta.shared.u64",
@@ -113,14 +110,15 @@ impl Access<'_> {
         suppress: impl FnOnce(&mut Emitter<'_>),
     ) {
         out.branch_unless(self.instruction.guard, ahead);
-        let offset = self.offset(out, base, ahead);
+        let address = self.address(out, base, ahead);
         let stray = out.label();
-        self.check_bounds(out, offset, stray);
+        self.check_bounds(out, address, stray);
         out.rarely(|out| {
             let bounds = &self.site.bounds;
             let [record, start, end] =
                 [self.probe.first_record, bounds.start, bounds.end].map(Operand::int);
             out.place(stray);
+            let offset = out.distance_from(0, address);
             out.call(
                 "grace_stray",
                 &[
@@ -134,7 +132,8 @@ impl Access<'_> {
             );
             suppress(out);
         });
-        if let Some(bit) = self.probe.once {
+        let is_kept = self.keeper.is_none_or(|(keeper, at)| keeper.keeps(at));
+        if let Some(bit) = self.probe.once.filter(|_| is_kept) {
             let earlier = out.compute(
                 Type::B32,
                 "and.b32",
@@ -148,16 +147,25 @@ impl Access<'_> {
                 [self.logged.into(), self.logged.into(), Operand::int(bit)],
             );
         }
-        if let Some(number) = self.probe.number {
-            self.log(out, Operand::int(number), offset);
+        match (self.probe.number.filter(|_| is_kept), self.keeper) {
+            (None, _) => {}
+            (Some(_), Some((keeper, at))) => {
+                let stores = Class::of(self.site).stores();
+                let values = stores.then(|| self.stored_words(out));
+                keeper.log(out, at, address, values.unwrap_or_default());
+            }
+            (Some(number), None) => {
+                let offset = out.distance_from(0, address);
+                self.log(out, Operand::int(number), offset);
+            }
         }
         out.place(ahead);
     }
 
-    /// The offset in the block's shared memory. A generic address outside it goes to `elsewhere`.
-    fn offset(&self, out: &mut Emitter<'_>, base: Reg, elsewhere: Label) -> Reg {
+    /// The address in the shared window. A generic address outside that goes to `elsewhere`.
+    fn address(&self, out: &mut Emitter<'_>, base: Reg, elsewhere: Label) -> Reg {
         let displacement = self.address.offset;
-        let address = if self.site.generic {
+        if self.site.generic {
             let generic = out.compute(
                 Type::B64,
                 "add.s64",
@@ -169,21 +177,15 @@ impl Access<'_> {
             word(out, shared)
         } else {
             let base = word(out, base);
-            out.compute(
-                Type::B32,
-                "add.s32",
-                [base.into(), Operand::int(displacement as i32)],
-            )
-        };
-        let start = out.compute(Type::B32, "mov.u32", [Emitter::shared(0)]);
-        out.compute(Type::B32, "sub.s32", [address.into(), start.into()])
+            out.plus(base, displacement as u32)
+        }
     }
 
     /// Branches to `stray` unless the whole run is aligned and in bounds. Rotating the low bits to
     /// the top lets one comparison test both.
-    fn check_bounds(&self, out: &mut Emitter<'_>, offset: Reg, stray: Label) {
+    fn check_bounds(&self, out: &mut Emitter<'_>, address: Reg, stray: Label) {
         let ((first, positions), size) = (self.positions(), self.site.size);
-        let distance = out.compute(Type::B32, "sub.s32", [offset.into(), Operand::int(first)]);
+        let distance = out.distance_from(first, address);
         let rotation = [distance.into(), distance.into(), Operand::int(size.ilog2())];
         let position = out.compute(Type::B32, "shf.r.wrap.b32", rotation);
         let is_stray = out.compute(
@@ -194,6 +196,7 @@ impl Access<'_> {
         out.branch_if(is_stray, true, stray);
     }
 
+    /// Logs in the block's slot.
     fn log(&self, out: &mut Emitter<'_>, number: Operand, offset: Reg) {
         let class = Class::of(self.site);
         if class == Class::Read {
@@ -202,23 +205,17 @@ impl Access<'_> {
         if self.lockstep {
             out.inline("grace_log_step", &[]);
         }
-        let further = |out: &mut Emitter<'_>, bytes: u32| match bytes {
-            0 => offset.into(),
-            _ => out
-                .compute(Type::B32, "add.s32", [offset.into(), Operand::int(bytes)])
-                .into(),
-        };
         let values = if class == Class::Atomic {
-            vec![Operand::int(0)]
+            vec![self.run()]
         } else {
             self.stored_words(out)
         };
         for (value, bytes) in values.into_iter().zip((0..).step_by(4)) {
-            let offset = further(out, bytes);
+            let offset = out.plus(offset, bytes).into();
             out.inline("grace_log_write", &[number.clone(), offset, value]);
         }
         for bytes in (0..self.site.size).step_by(1 << self.grain) {
-            let offset = further(out, bytes);
+            let offset = out.plus(offset, bytes).into();
             match class {
                 Class::Atomic => {
                     out.inline("grace_mark_atomic", &[offset, Operand::int(self.site.size)])

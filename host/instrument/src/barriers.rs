@@ -1,10 +1,12 @@
 //! The code around a barrier: closing the epoch, and noticing its misuse.
 
 use grace_analyze::{Step, Sync};
+use grace_ptx::flow::Node;
 use grace_ptx::{Guard, Instruction, Opcode, Operand, Statement, Type};
 
 use crate::emit::Emitter;
 use crate::probes::Probes;
+use crate::uniform::Keeper;
 
 /// The same barrier, for a warp that may not be converged. A lane that has left the kernel's code
 /// may still be in the runtime's.
@@ -36,12 +38,14 @@ pub(crate) fn holds_own_lane(out: &mut Emitter<'_>, mask: Operand) -> Guard {
 }
 
 /// Emits `barrier` with what goes around it. `doubt` is its number and step, if its use is in doubt.
+/// A uniform kernel has a `keeper`, which comes with the barrier's statement.
 pub(crate) fn emit(
     out: &mut Emitter<'_>,
     probes: &Probes<'_>,
     barrier: &Instruction,
     sync: Sync,
     doubt: Option<(u32, &Step)>,
+    keeper: Option<(&Keeper<'_>, Node)>,
 ) {
     out.under(barrier.guard, |out| match sync {
         Sync::Warp { mask } => {
@@ -56,7 +60,9 @@ pub(crate) fn emit(
                     out.branch(None, after);
                 });
             }
-            if probes.logs_warp_barriers() {
+            if let Some((keeper, at)) = keeper {
+                keeper.log_sync(out, at, mask);
+            } else if probes.logs_warp_barriers() {
                 out.inline("grace_log_sync", &[mask]);
             }
             out.push(Statement::Instruction(Instruction {
@@ -65,7 +71,9 @@ pub(crate) fn emit(
             }));
             out.place(after);
         }
+        Sync::Block { .. } if let Some((keeper, at)) = keeper => keeper.barrier(out, at, barrier),
         Sync::Block { .. } if probes.has_tables() => {
+            let doubt = doubt.filter(|_| probes.compares_barriers());
             let naming = doubt.map(|(number, step)| {
                 [
                     Operand::int(number),

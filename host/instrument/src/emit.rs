@@ -48,6 +48,14 @@ impl<'r> Emitter<'r> {
         self.state[0]
     }
 
+    pub fn cursor(&self) -> Reg {
+        self.state[1]
+    }
+
+    pub fn nearest(&self) -> Reg {
+        self.state[6]
+    }
+
     pub fn register(&mut self, ty: Type) -> Reg {
         self.function.registers.push(ty);
         Reg(self.function.registers.len() as u32 - 1)
@@ -153,6 +161,24 @@ impl<'r> Emitter<'r> {
     /// The address of the block's shared memory plus `offset`, as an operand of a `mov`.
     pub fn shared(offset: i64) -> Operand {
         Operand::Symbol(SHARED.into(), offset)
+    }
+
+    /// How far `address`, which is in the shared window, lies beyond the byte at `offset`.
+    pub fn distance_from(&mut self, offset: u32, address: Reg) -> Reg {
+        let origin = self.compute(Type::B32, "mov.u32", [Self::shared(offset.into())]);
+        self.compute(Type::B32, "sub.s32", [address.into(), origin.into()])
+    }
+
+    /// `reg` plus a number, in 32 bits.
+    pub fn plus(&mut self, reg: Reg, number: u32) -> Reg {
+        match number {
+            0 => reg,
+            _ => self.compute(
+                Type::B32,
+                "add.s32",
+                [reg.into(), Operand::int(number as i32)],
+            ),
+        }
     }
 
     /// Stores `value` in a new `.param` variable, and returns that as an argument for a call.

@@ -15,7 +15,7 @@ pub(crate) type Group = usize;
 const SEVERAL: Group = usize::MAX;
 
 /// The edges to an exit that do not use the kernel's own.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Exits {
     /// Statements that exit, or branch to an exit.
     pub jumps: FxHashMap<usize, Group>,

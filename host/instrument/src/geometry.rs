@@ -13,6 +13,9 @@ use crate::probes::{Class, Probes};
 const POOL_BYTES: u32 = 240 << 20;
 /// Enough for the widest store, its lock-step mask, and the row of columns.
 const MIN_TABLE_ROWS: u32 = 8;
+/// The most entries in a column in local memory. With the runtime's own frames, that is about the
+/// stack that the driver gives every thread anyway.
+const LOCAL_ROWS: u32 = 96;
 /// Enough for the longest record of a traced kernel: a store of eight elements.
 const MIN_TRACE_ROWS: u32 = 16;
 /// Shared memory that the driver keeps for each block.
@@ -73,10 +76,6 @@ impl Geometry {
                 .logged()
                 .map(|probe| &kernel.sites[probe.sites[0].index()])
         };
-        let narrowest = logged()
-            .filter(|site| site.writes)
-            .map(|site| site.size)
-            .min();
         let [cluster_x, cluster_y, cluster_z] = kernel.module.function(kernel.entry).cluster();
         let least_rows = if probes.traces {
             MIN_TRACE_ROWS
@@ -89,7 +88,8 @@ impl Geometry {
             block_x: shape.block[0],
             block_y: shape.block[1],
             table_rows: least_rows,
-            grain: narrowest.unwrap_or(16).ilog2(),
+            uniform: probes.epochs.is_some().into(),
+            grain: grain(kernel, probes),
             first_half: probes.first_number(Class::HalfStore),
             first_word: probes.first_number(Class::WordStore),
             first_atomic: probes.first_number(Class::Atomic),
@@ -104,7 +104,12 @@ impl Geometry {
             ..Settings::default()
         };
         let mut shared_bytes = kernel.layout.size;
-        if probes.has_tables() {
+        if probes.epochs.is_some() {
+            (shared_bytes, _) = place_board_and_map(&mut settings, kernel, probes, config);
+            settings.table_rows = (limits.table_rows.next_power_of_two())
+                .clamp(least_rows, LOCAL_ROWS.next_power_of_two());
+            settings.ring_rows = (limits.ring_rows.max(2 * LOCAL_ROWS)).next_power_of_two();
+        } else if probes.has_tables() {
             let in_slot;
             (shared_bytes, in_slot) = place_board_and_map(&mut settings, kernel, probes, config);
             size_pool(&mut settings, kernel, config, shared_bytes, in_slot);
@@ -137,6 +142,35 @@ impl Geometry {
             mapped_bytes: (settings.ring_offset + settings.ring_rows * ROW_BYTES) as usize,
         }
     }
+}
+
+/// The most entries that a column may get while its epoch is open.
+pub(crate) fn capacity(settings: &Settings) -> u32 {
+    let most = settings.table_rows - 1;
+    match settings.uniform {
+        0 => most,
+        _ => most.min(LOCAL_ROWS),
+    }
+}
+
+/// log2 of the bytes in a cell of the map: those of the narrowest write that is logged.
+fn grain(kernel: &Kernel<'_>, probes: &Probes<'_>) -> u32 {
+    let sites = (probes.logged()).map(|probe| &kernel.sites[probe.sites[0].index()]);
+    let sizes = sites.filter(|site| site.writes).map(|site| site.size);
+    sizes.min().unwrap_or(16).ilog2()
+}
+
+/// Whether there is room in shared memory for both the board and the map.
+pub(crate) fn map_fits_in_shared(
+    kernel: &Kernel<'_>,
+    probes: &Probes<'_>,
+    config: &Config,
+) -> bool {
+    let mut settings = Settings {
+        grain: grain(kernel, probes),
+        ..Settings::default()
+    };
+    place_board_and_map(&mut settings, kernel, probes, config).1 == 0
 }
 
 /// Puts the board, then the map, in shared memory if there is room. Returns the shared memory that

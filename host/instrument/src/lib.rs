@@ -18,6 +18,7 @@ mod reserve;
 mod rewrite;
 mod runtime;
 mod trace;
+mod uniform;
 
 use grace_analyze::{Kernel, Method, Plan, SiteId};
 use grace_device::tables::Entry;
@@ -30,6 +31,7 @@ pub use runtime::Runtime;
 
 use probes::Probes;
 use reserve::Reserves;
+use uniform::{Divergence, Epochs};
 
 /// How to instrument.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -83,21 +85,29 @@ pub fn instrument(
     if kernel.layout.size > 1 << Entry::OFFSET_BITS {
         return Err(Error::TooMuchShared(kernel.layout.size));
     }
-    let probes = Probes::choose(kernel, plan, method, config.lockstep)?;
+    let mut probes = Probes::choose(kernel, plan, method, config.lockstep)?;
     if probes.is_empty() {
         return Ok(None);
+    }
+    if let Some(flow) = (!probes.traces).then(|| Divergence::of(kernel)).flatten() {
+        probes.has_uniform_barriers = true;
+        // Sending every epoch, and the lock-step model, both need every entry in its order.
+        let is_screened = probes.has_tables() && !config.every_epoch && !config.lockstep;
+        if is_screened && geometry::map_fits_in_shared(kernel, &probes, config) {
+            probes.epochs = Epochs::plan(kernel, &probes, &flow);
+        }
     }
     let stateful = calls::stateful_functions(kernel, &probes);
     let reserves = |capacity| Reserves::place(kernel, &probes, &stateful, capacity);
     let geometry = Geometry::new(kernel, &probes, config, |capacity| reserves(capacity).peak);
     let rewriter = rewrite::Rewriter {
         kernel,
-        reserves: &reserves(geometry.settings.table_rows - 1),
+        reserves: &reserves(geometry::capacity(&geometry.settings)),
         probes: &probes,
         stateful: &stateful,
         runtime: &runtime.link(&geometry.settings),
         polls: &polls::Polls::new(&method.script),
-        grain: geometry.settings.grain,
+        settings: &geometry.settings,
     };
     Ok(Some(Instrumented {
         module: module::assemble(&rewriter, config, geometry.shared_bytes),

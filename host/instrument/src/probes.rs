@@ -5,12 +5,13 @@
 
 use std::collections::BTreeMap;
 
-use grace_analyze::{Kernel, Method, Op, Plan, Script, Site, SiteId, Sync, Treatment, sync};
+use grace_analyze::{Kernel, Method, Op, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
 use grace_device::tables::{Entry, Run};
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
 use rustc_hash::FxHashMap;
 
 use crate::Error;
+use crate::uniform::{Epochs, Keeping};
 
 /// Invariant probes remember in the bits of one register whether they have logged.
 const MAX_INVARIANT: u32 = u32::BITS;
@@ -28,6 +29,13 @@ pub struct Probe {
     pub(crate) first_record: u32,
     /// If it logs only once between barriers, its bit.
     pub(crate) once: Option<u32>,
+}
+
+impl Probe {
+    /// Its accesses, given its first site.
+    pub(crate) fn run(&self, site: &Site) -> Run {
+        Run::new(self.sites.len() as u32, site.size, self.stride)
+    }
 }
 
 /// The classes of probes, in the order that the runtime expects their numbers.
@@ -50,6 +58,19 @@ impl Class {
             (true, false, _) => Self::WordStore,
         }
     }
+
+    /// Whether its entries hold the values that are stored.
+    pub fn stores(self) -> bool {
+        self < Self::Atomic
+    }
+
+    /// How many entries an access of this site has.
+    pub fn rows(site: &Site) -> u32 {
+        match Self::of(site) {
+            Self::WordStore => site.size / 4,
+            _ => 1,
+        }
+    }
 }
 
 /// All the probes of a kernel.
@@ -65,6 +86,10 @@ pub(crate) struct Probes<'s> {
     /// The class of each probe that logs, in order of number.
     classes: Vec<Class>,
     pub lockstep: bool,
+    /// Whether all threads are proved to pass the same barriers.
+    pub has_uniform_barriers: bool,
+    /// The plan for closing epochs the quick way, if the kernel allows that.
+    pub epochs: Option<Epochs>,
 }
 
 impl<'s> Probes<'s> {
@@ -121,6 +146,8 @@ impl<'s> Probes<'s> {
             by_place,
             classes,
             lockstep,
+            has_uniform_barriers: false,
+            epochs: None,
         })
     }
 
@@ -152,8 +179,14 @@ impl<'s> Probes<'s> {
         self.traces || !self.classes.is_empty() || self.compares_barriers()
     }
 
+    /// Whether those are in a slot.
+    pub fn has_slots(&self) -> bool {
+        self.has_tables() && self.epochs.is_none()
+    }
+
     pub fn compares_barriers(&self) -> bool {
-        !self.traces && self.script.steps.iter().any(|step| step.op != Op::WarpSync)
+        let is_for_block = |step: &Step| step.op != Op::WarpSync;
+        !self.traces && !self.has_uniform_barriers && self.script.steps.iter().any(is_for_block)
     }
 
     pub fn logs_warp_barriers(&self) -> bool {
@@ -193,17 +226,19 @@ impl<'s> Probes<'s> {
                 .at(place)
                 .map_or(0, |(_, step)| 1 + step.captures.len() as u32);
         }
+        let is_in_column = |epochs: &Epochs| {
+            place.function == kernel.entry
+                && epochs.keeping.get(&place.statement) == Some(&Keeping::Column)
+        };
+        if !self.epochs.as_ref().is_none_or(is_in_column) {
+            return 0;
+        }
         let Some(probe) = self.at(place).filter(|probe| probe.number.is_some()) else {
             let is_warp_sync = matches!(sync(instruction, &kernel.shape), Some(Sync::Warp { .. }));
             return u32::from(is_warp_sync && self.logs_warp_barriers());
         };
         let site = &kernel.sites[probe.sites[0].index()];
-        let words = if Class::of(site) == Class::WordStore {
-            site.size / 4
-        } else {
-            1
-        };
-        words + u32::from(self.lockstep && site.writes)
+        Class::rows(site) + u32::from(self.lockstep && site.writes)
     }
 }
 

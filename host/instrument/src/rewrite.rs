@@ -1,6 +1,7 @@
 //! Rewrites one function: its entry, accesses, barriers, calls and exits.
 
 use grace_analyze::{Kernel, sync};
+use grace_device::tables::Settings;
 use grace_ptx::{
     Base, Function, FunctionId, Guard, Instruction, Label, Operand, Place, Reg, Space, Statement,
     Type, Variable,
@@ -17,6 +18,7 @@ use crate::probes::{Probe, Probes};
 use crate::reserve::Reserves;
 use crate::runtime::Linked;
 use crate::trace::Tracer;
+use crate::uniform::Keeper;
 
 /// Everything that has been decided about a kernel's instrumentation.
 pub(crate) struct Rewriter<'a> {
@@ -26,7 +28,7 @@ pub(crate) struct Rewriter<'a> {
     pub stateful: &'a FxHashSet<FunctionId>,
     pub runtime: &'a Linked,
     pub polls: &'a Polls,
-    pub grain: u32,
+    pub settings: &'a Settings,
 }
 
 impl Rewriter<'_> {
@@ -36,15 +38,22 @@ impl Rewriter<'_> {
             return function.clone();
         }
         let mut out = Emitter::new(self.runtime, function);
+        let frame = self.prologue(&mut out);
+        let (kernel, probes) = (self.kernel, self.probes);
+        let epochs = probes.epochs.as_ref().filter(|_| function.is_entry);
+        let capacity = self.reserves.peak;
         let mut body = Body {
             rewriter: self,
-            frame: self.prologue(&mut out),
+            frame,
+            keeper: epochs.map(|epochs| {
+                Keeper::enter(&mut out, kernel, probes, epochs, self.settings, capacity)
+            }),
             logged: out.compute(Type::B32, "mov.b32", [Operand::int(0)]),
             returning: out.label(),
-            exits: if self.probes.has_tables() {
-                Exits::of(function)
-            } else {
-                Exits::default()
+            exits: match epochs {
+                Some(epochs) => epochs.exits.clone(),
+                None if probes.has_slots() => Exits::of(function),
+                None => Exits::default(),
             },
             exit_labels: FxHashMap::default(),
             run_bases: FxHashMap::default(),
@@ -94,7 +103,7 @@ impl Rewriter<'_> {
             "cvta.to.global.u64",
             [out.workspace().into(), generic.into()],
         );
-        if self.probes.has_tables() {
+        if self.probes.has_slots() {
             out.inline("grace_enter", &[]);
             if !self.reserves.rows.is_empty() && !self.probes.traces {
                 out.inline("grace_prepare_spills", &[]);
@@ -111,6 +120,8 @@ struct Body<'a> {
     rewriter: &'a Rewriter<'a>,
     out: Emitter<'a>,
     frame: Option<Frame>,
+    /// In the entry function of a uniform kernel.
+    keeper: Option<Keeper<'a>>,
     /// The register in which invariant probes, or polls, note that they have logged.
     logged: Reg,
     /// Where every `ret` goes.
@@ -136,7 +147,10 @@ impl Body<'_> {
             return self.exit_early(instruction.guard, group);
         }
         if let Some(&rows) = reserves.rows.get(&place) {
-            self.out.inline("grace_reserve", &[Operand::int(rows)]);
+            match &self.keeper {
+                Some(keeper) => keeper.reserve(&mut self.out, rows),
+                None => self.out.inline("grace_reserve", &[Operand::int(rows)]),
+            }
         }
         if let Some((number, step)) = probes.script.at(place).filter(|_| probes.traces) {
             let (polls, polling, lockstep) = (self.rewriter.polls, self.logged, probes.lockstep);
@@ -165,6 +179,7 @@ impl Body<'_> {
                     instruction,
                     sync,
                     probes.script.at(place),
+                    self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
                 );
                 self.forget_logged();
             }
@@ -196,7 +211,7 @@ impl Body<'_> {
         let Rewriter {
             kernel,
             probes,
-            grain,
+            settings,
             ..
         } = *self.rewriter;
         let site = &kernel.sites[probe.sites[0].index()];
@@ -208,9 +223,10 @@ impl Body<'_> {
             site,
             instruction,
             address,
-            grain,
+            grain: settings.grain,
             lockstep,
             logged,
+            keeper: self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
         };
         if probe.sites.len() == 1 {
             access.guard_one(&mut self.out, |out| {
@@ -245,6 +261,9 @@ impl Body<'_> {
     }
 
     fn exit_early(&mut self, guard: Option<Guard>, group: Group) {
+        if self.keeper.is_some() {
+            return self.out.guarded(guard, "exit", Vec::new());
+        }
         let (is_new, traces) = (
             !self.exit_labels.contains_key(&group),
             self.rewriter.probes.traces,
@@ -276,6 +295,7 @@ impl Body<'_> {
         match self.frame {
             Some(frame) if !self.out.function.is_entry => frame.save(&mut self.out),
             _ if self.rewriter.probes.traces => self.out.inline("grace_trace_exit", &[]),
+            _ if let Some(keeper) = &self.keeper => keeper.exit(&mut self.out),
             _ if self.rewriter.probes.has_tables() => self.out.inline("grace_exit", &[]),
             _ => {}
         }

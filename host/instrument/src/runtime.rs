@@ -10,13 +10,14 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) const SHARED: &str = "grace_shared";
 
 /// The symbols that stand for a thread's state, which lives in registers of the kernel.
-pub(crate) const STATE: [(&str, Type); 6] = [
+pub(crate) const STATE: [(&str, Type); 7] = [
     ("grace_workspace", Type::B64),
     ("grace_cursor", Type::B64),
     ("grace_board", Type::B64),
     ("grace_map", Type::B64),
     ("grace_owner", Type::B32),
     ("grace_flags", Type::B32),
+    ("grace_nearest", Type::B32),
 ];
 
 /// The compiled device runtime.
@@ -42,9 +43,11 @@ impl Runtime {
     pub(crate) fn link(&self, settings: &Settings) -> Linked {
         let numbers: FxHashMap<&str, u32> = settings.symbols().collect();
         let space = |in_slot| if in_slot == 0 { "shared" } else { "global" };
+        let column_space = ["global", "local"][settings.uniform as usize];
         let link = |instruction: &mut Instruction| {
             if instruction.opcode.as_str().contains("grace_") {
                 let text = instruction.opcode.as_str();
+                let text = text.replace("grace_column", column_space);
                 let text = text.replace("grace_board", space(settings.board_in_slot));
                 instruction.opcode =
                     Opcode::new(&text.replace("grace_map", space(settings.map_in_slot)));

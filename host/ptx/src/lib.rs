@@ -6,6 +6,7 @@
 
 mod ast;
 mod capture;
+pub mod flow;
 mod layout;
 mod opcode;
 mod parse;

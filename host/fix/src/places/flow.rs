@@ -1,17 +1,14 @@
-//! The control flow of one function, statement by statement.
+//! The branches of one function, and what each controls.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use grace_ptx::{Function, Instruction, Module, Operand, Space, Statement};
-use petgraph::algo::dominators;
-use petgraph::graph::{DiGraph, NodeIndex};
+use grace_ptx::flow::Graph;
+pub use grace_ptx::flow::{Node, falls_through, labels};
+use grace_ptx::{Function, Instruction, Module, Operand, Space};
 
 use super::Point;
 use crate::{Budget, Stop};
-
-/// An index into a function's body. The body's length stands for the function's end.
-pub type Node = u32;
 
 /// An instruction at which threads may part.
 pub struct Branch {
@@ -43,32 +40,21 @@ pub struct Flow {
 
 impl Flow {
     pub fn new(module: &Module, function: &Function, budget: Budget) -> Result<Self, Stop> {
-        let successors = successors(function);
-        let mut predecessors = vec![Vec::new(); successors.len()];
-        let mut reversed = DiGraph::<(), ()>::new();
-        successors.iter().for_each(|_| _ = reversed.add_node(()));
-        for (from, targets) in (0..).zip(&successors) {
-            for &to in targets {
-                predecessors[to as usize].push(from);
-                reversed.add_edge(to.into(), from.into(), ());
-            }
-        }
+        let graph = Graph::new(function);
+        let joins = graph.joins();
         let effects = function
             .instructions()
             .filter(|(_, i)| is_effect(module, i));
         let mut flow = Self {
-            successors,
-            predecessors,
+            successors: graph.successors,
+            predecessors: graph.predecessors,
             effects: effects.map(|(node, _)| node).collect(),
             branches: Vec::new(),
         };
-        let end = flow.end();
-        let post_dominators = dominators::simple_fast(&reversed, NodeIndex::from(end));
-        for at in 0..end {
+        for at in 0..flow.end() {
             if flow.successors[at as usize].len() > 1 {
                 budget.left()?;
-                let join = post_dominators.immediate_dominator(at.into());
-                let branch = flow.branch_to(at, join.map_or(end, |join| join.index() as Node));
+                let branch = flow.branch_to(at, joins[at as usize]);
                 flow.branches.push(branch);
             }
         }
@@ -136,43 +122,6 @@ impl Flow {
             effects: nodes.into_iter().filter(|&n| self.is_effect(n)).collect(),
         }
     }
-}
-
-/// Whether control can go from this statement to the one after it.
-pub fn falls_through(statement: &Statement) -> bool {
-    statement.instruction().is_none_or(|instruction| {
-        let name = instruction.opcode.name();
-        instruction.guard.is_some() || !matches!(name, "bra" | "brx" | "ret" | "exit" | "trap")
-    })
-}
-
-/// The statement that defines each label.
-pub fn labels(function: &Function) -> Vec<Node> {
-    let mut labels = vec![0; function.labels as usize];
-    for (node, statement) in (0..).zip(&function.body) {
-        if let Statement::Label(label) = statement {
-            labels[label.index()] = node;
-        }
-    }
-    labels
-}
-
-/// A trap has none, so that an assertion does not part the threads of a run that ends.
-fn successors(function: &Function) -> Vec<Vec<Node>> {
-    let labels = labels(function);
-    let end = function.body.len() as Node;
-    let of = |(node, statement): (Node, &Statement)| {
-        let mut next = Vec::from_iter(falls_through(statement).then_some(node + 1));
-        if let Some(instruction) = statement.instruction() {
-            next.extend(instruction.targets().iter().map(|to| labels[to.index()]));
-            next.extend(matches!(instruction.opcode.name(), "ret" | "exit").then_some(end));
-        }
-        next.sort_unstable();
-        next.dedup();
-        next
-    };
-    let body = (0..).zip(&function.body).map(of);
-    body.chain([Vec::new()]).collect()
 }
 
 /// Whether an instruction may touch shared memory or synchronise.

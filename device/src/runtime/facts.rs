@@ -1,0 +1,65 @@
+//! Learns from the host which races it has already.
+//!
+//! When a kernel races, all its resident blocks tend to find the same race at once. So the first
+//! takes a turn with the host, and the others wait for its answer before they send anything.
+
+use core::mem::offset_of;
+
+use super::sets::Set;
+use super::{block, machine, ring};
+use crate::tables::{Fact, Mailbox, Workspace};
+
+#[inline(always)]
+fn known(workspace: u64) -> Set {
+    Set(workspace + offset_of!(Workspace, known) as u64)
+}
+
+/// Whether the device has learnt this.
+#[inline(always)]
+pub fn is_known(workspace: u64, fact: Fact) -> bool {
+    known(workspace).has(fact.0, machine::device_load)
+}
+
+/// How many facts the device has learnt.
+#[inline(always)]
+pub fn learnt(workspace: u64) -> u64 {
+    machine::device_acquire(workspace + offset_of!(Workspace, learnt) as u64)
+}
+
+/// Copies the host's latest facts, and returns how many it has announced.
+#[inline(always)]
+pub fn learn(workspace: u64) -> u64 {
+    let mailbox = block::mailbox(workspace);
+    let announced = machine::host_acquire(mailbox + offset_of!(Mailbox, announced) as u64);
+    for number in learnt(workspace)..announced {
+        let at = mailbox + offset_of!(Mailbox, facts) as u64 + number * size_of::<u64>() as u64;
+        known(workspace).claim(machine::host_load(at));
+    }
+    machine::device_raise(workspace + offset_of!(Workspace, learnt) as u64, announced);
+    announced
+}
+
+#[inline(always)]
+fn turn(workspace: u64) -> u64 {
+    workspace + offset_of!(Workspace, turn) as u64
+}
+
+/// Tells whether the caller is the first to find a race that `learnt` facts leave unknown. If so it
+/// must call [`end_turn`], and wait for no other block until then. If not, that has been called.
+#[inline(always)]
+pub fn take_turn(workspace: u64, learnt: u64) -> bool {
+    let taken = 2 * learnt + 1;
+    let is_first = machine::device_raise(turn(workspace), taken) < taken;
+    while !is_first && machine::device_acquire(turn(workspace)) == taken {
+        ring::pause(block::mailbox(workspace), 2_000);
+    }
+    is_first
+}
+
+/// Waits for the host to check what has been sent, and lets the other blocks know what it found.
+#[inline(always)]
+pub fn end_turn(workspace: u64, learnt: u64) {
+    ring::await_answers(workspace);
+    learn(workspace);
+    machine::device_raise(turn(workspace), 2 * learnt + 2);
+}

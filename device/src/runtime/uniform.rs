@@ -1,0 +1,185 @@
+//! Epochs of a kernel whose barriers are uniform: all its threads pass the same ones.
+//!
+//! Such a block needs no slot and no summary. A thread keeps its entries in registers, or in a
+//! column in its local memory, and a barrier's own reduction tells all whether the epoch is suspect.
+//! The instrumenter writes that barrier, since it knows which probes can have run before it.
+
+use super::block::{self, Entries, Log, OWNER_BITS, Slot, on_board};
+use super::crew::Crew;
+use super::news::{Judgement, Suspect};
+use super::team::{Team, WholeBlock};
+use super::{machine, ring, room, screen, signature};
+use crate::tables::flags::{COLLIDED, SPILLED};
+use crate::tables::{Entry, FOREIGN};
+
+const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
+
+/// How many entries of the column at `log` lie before the cursor.
+#[inline(always)]
+fn filled(log: u64) -> u32 {
+    (machine::cursor() as u32).wrapping_sub(log as u32) / ENTRY_BYTES
+}
+
+#[inline(always)]
+fn compare(cell: u32, owner: u32) {
+    machine::set_nearest(machine::nearest().min(screen::distance(cell, owner)));
+}
+
+#[inline(always)]
+fn clear_suspicion() {
+    machine::set_nearest(u32::MAX);
+    machine::set_flags(0);
+}
+
+/// Starts the thread's first epoch.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_enter() {
+    machine::set_owner(block::first_owner());
+    clear_suspicion();
+}
+
+/// Starts the epoch after one that may have marked the map.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_next() {
+    machine::set_owner(machine::owner().wrapping_add(1 << OWNER_BITS));
+}
+
+/// Marks the cell of the map at this address for a store.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_mark_store(cell: u32) {
+    let owner = machine::owner();
+    compare(machine::cell_swap(cell, owner), owner);
+}
+
+/// Marks the cell at this address for an atomic update of `size` bytes.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_mark_atomic(cell: u32, size: u32) {
+    let owner = screen::atomic_owner(machine::owner(), size);
+    compare(machine::cell_swap(cell, owner), owner);
+}
+
+/// Holds a read against the cell at this address, once every thread has made its marks.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_screen(cell: u32) {
+    compare(machine::cell_load(cell), machine::owner());
+}
+
+/// Does that for all the reads in the column at `log`.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_screen_column(log: u64) {
+    if grace_column_conflicts(log, filled(log), machine::owner(), machine::workspace()) != 0 {
+        machine::set_nearest(0);
+    }
+}
+
+/// The same, if the column holds only stores and reads of one word, and a cell covers a word. `map`
+/// is the map's address. A thread's own store is foreign only if it has collided.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_screen_words(log: u64, map: u32) {
+    let (mut at, owner) = (machine::cursor(), machine::owner());
+    while at != log {
+        at -= u64::from(ENTRY_BYTES);
+        let offset = machine::load_entry(at).offset();
+        compare(machine::cell_load(map + offset), owner);
+    }
+}
+
+/// Appends an entry to the column.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_append(head: u32, value: u32) {
+    let cursor = machine::cursor();
+    machine::column_store(cursor, head, value);
+    machine::set_cursor(cursor + u64::from(ENTRY_BYTES));
+}
+
+/// Leaves at most `limit` entries in the column at `log`. `end` is the address after that many.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_reserve(log: u64, limit: u32, end: u64) {
+    let crew = Crew::gather();
+    if crew.any(machine::cursor() > end) {
+        let (owner, workspace) = (machine::owner(), machine::workspace());
+        let mut kept = room::grace_make_room(log, filled(log), limit, owner, workspace, crew.0);
+        if kept == room::SENT {
+            machine::set_flags(SPILLED);
+            machine::set_nearest(0);
+            kept = 0;
+        }
+        machine::set_cursor(log + u64::from(kept * ENTRY_BYTES));
+    }
+}
+
+/// Closes a suspect epoch, all of whose entries are in the column at `log`. `marked` is what the
+/// thread's nearest distance was before its reads were screened.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_suspect(log: u64, marked: u32) {
+    let flags = machine::flags() | (u32::from(marked < FOREIGN) * COLLIDED);
+    let (owner, workspace) = (machine::owner(), machine::workspace());
+    grace_uniform_recheck(log, filled(log), owner, flags, workspace);
+    clear_suspicion();
+}
+
+#[inline(always)]
+fn conflicts(log: u64, rows: u32, owner: u32, workspace: u64) -> bool {
+    let own = Entries::new(Log(log), rows, owner);
+    screen::reads_conflict(Slot::NONE.map(), own, owner >> OWNER_BITS, workspace)
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn grace_column_conflicts(log: u64, rows: u32, owner: u32, workspace: u64) -> u32 {
+    conflicts(log, rows, owner, workspace).into()
+}
+
+/// Screens again, leaving out the reads whose races are all known. That clears most epochs of a
+/// kernel that races in every block.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn grace_uniform_recheck(log: u64, rows: u32, owner: u32, flags: u32, workspace: u64) {
+    if machine::barrier_any(flags != 0 || conflicts(log, rows, owner, workspace)) {
+        grace_uniform_close(log, rows, owner, flags, workspace);
+    }
+}
+
+/// Sends the epoch to the host unless it can add no finding. Every thread that has not exited calls
+/// this, after a barrier.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn grace_uniform_close(log: u64, rows: u32, owner: u32, flags: u32, workspace: u64) {
+    // Nothing else uses the board, so it is set up only now.
+    let board = Slot::NONE.board();
+    signature::clear(board);
+    machine::board_store(on_board!(board, crew), 0);
+    let must_send = machine::barrier_any(flags & SPILLED != 0);
+    let team = WholeBlock {
+        own: Entries::new(Log(log), rows, owner),
+        // Any thread may have exited, so the first to get here leads.
+        leads: Crew::gather().leads() && machine::board_count(on_board!(board, crew)) == 0,
+    };
+
+    let mut judgement = Judgement::MUST_SEND;
+    if !must_send {
+        signature::sign(board, team.own);
+        let suspect = Suspect {
+            team,
+            slot: Slot::NONE,
+            workspace,
+            collided: team.any(flags & COLLIDED != 0),
+        };
+        let pattern = signature::total(board);
+        judgement = match suspect.claim(pattern) {
+            true => suspect.judge(pattern),
+            false => Judgement::NOTHING_NEW,
+        };
+    }
+    judgement.carry_out(workspace, |to_settle| {
+        let crew = Crew::gather();
+        if crew.any(rows != 0) {
+            ring::grace_send_columns(log, rows, owner, workspace, crew.0, 0);
+        }
+        team.sync();
+        if team.leads {
+            ring::send_end(workspace, to_settle);
+        }
+    });
+    team.sync();
+}

@@ -1,0 +1,109 @@
+//! Tells the device which races the host has found, so that it stops sending them.
+
+use std::ops::Range;
+
+use grace_analyze::Kernel;
+use grace_check::Races;
+use grace_device::tables::{Fact, Pair};
+use grace_instrument::Probe;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::ring::Ring;
+
+/// What a probe does, as far as that decides which races it could be part of.
+struct Role {
+    writes: bool,
+    /// Whether it is a plain store, which can agree with another.
+    stores: bool,
+    /// How many sites it has.
+    members: u32,
+    bounds: Range<u32>,
+}
+
+/// Turns the races of one instrumented kernel into facts.
+pub(crate) struct Announcer {
+    /// By the probe's number.
+    roles: FxHashMap<u32, Role>,
+    /// For each logged site, its probe's number and which of that probe's sites it is.
+    places: FxHashMap<u32, (u32, u32)>,
+}
+
+/// The facts that one ring has been given.
+#[derive(Default)]
+pub(crate) struct Announced(FxHashSet<Fact>);
+
+impl Announcer {
+    /// `probes` are in order of number.
+    pub fn new(kernel: &Kernel<'_>, probes: &[Probe]) -> Self {
+        let (mut roles, mut places) = (FxHashMap::default(), FxHashMap::default());
+        for (number, probe) in (0..).zip(probes) {
+            let Some(site) = probe.sites.first().map(|id| &kernel.sites[id.index()]) else {
+                continue;
+            };
+            let role = Role {
+                writes: site.writes,
+                stores: site.writes && !site.atomic,
+                members: probe.sites.len() as u32,
+                bounds: site.bounds.clone(),
+            };
+            roles.insert(number, role);
+            places.extend((probe.sites.iter().zip(0..)).map(|(id, n)| (id.0, (number, n))));
+        }
+        Self { roles, places }
+    }
+
+    /// Gives the device what `races` add to the facts that it has.
+    pub fn announce(&self, races: &Races, announced: &mut Announced, ring: Ring<'_>) {
+        let (known, mut news, mut readers) = (&mut announced.0, Vec::new(), FxHashSet::default());
+        for race in races.sorted() {
+            let [Some(&one), Some(&two)] = race.accesses.map(|a| self.places.get(&a.site)) else {
+                continue;
+            };
+            for ((writer, _), (other, member)) in [(one, two), (two, one)] {
+                let (first, second) = (&self.roles[&writer], &self.roles[&other]);
+                let pair = Pair {
+                    writer,
+                    other,
+                    member,
+                };
+                let scopes = [(true, race.intra_warp), (false, race.inter_warp)];
+                let harms = [(true, race.harmful), (false, first.stores && second.stores)];
+                for (in_warp, _) in scopes.into_iter().filter(|&(_, has)| has && first.writes) {
+                    for (harmful, _) in harms.into_iter().filter(|&(_, has)| has) {
+                        let fact = Fact::race(pair, in_warp, harmful);
+                        if known.insert(fact) {
+                            news.push(fact);
+                            readers.extend((!second.writes).then_some(other));
+                        }
+                    }
+                }
+            }
+        }
+        readers.retain(|&reader| self.is_exhausted(reader, known));
+        news.extend(readers.into_iter().map(Fact::exhausted));
+        ring.announce(&news);
+    }
+
+    /// Whether each of a probe's reads is known to race, within warps and between them, with every
+    /// write that can reach its bytes.
+    fn is_exhausted(&self, other: u32, known: &FxHashSet<Fact>) -> bool {
+        let reader = &self.roles[&other];
+        let is_rival = |role: &Role| {
+            role.writes
+                && role.bounds.start < reader.bounds.end
+                && reader.bounds.start < role.bounds.end
+        };
+        let mut rivals = self.roles.iter().filter(|(_, role)| is_rival(role));
+        rivals.all(|(&writer, _)| {
+            (0..reader.members).all(|member| {
+                let pair = Pair {
+                    writer,
+                    other,
+                    member,
+                };
+                let has = |in_warp| known.contains(&Fact::race(pair, in_warp, true));
+                has(true) && has(false)
+            })
+        })
+    }
+}

@@ -1,0 +1,336 @@
+//! Writes the code that keeps a uniform kernel's entries, and that closes its epochs.
+
+use std::collections::BTreeMap;
+
+use grace_analyze::{Kernel, Site, Sync, sync};
+use grace_device::tables::{Entry, FOREIGN, Settings};
+use grace_ptx::flow::Node;
+use grace_ptx::{Instruction, Operand, Place, Reg, Space, Statement, Type, Variable};
+
+use super::epochs::Close;
+use super::{Epochs, Keeping};
+use crate::emit::Emitter;
+use crate::probes::{Class, Probe, Probes};
+
+const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
+/// What a held probe's address is until it has run. No access in bounds has it.
+const NO_ADDRESS: u32 = u32::MAX;
+
+/// One access of a probe, by its address in the shared window and the words that it stores.
+#[derive(Clone)]
+struct Logged<'a> {
+    probe: &'a Probe,
+    site: &'a Site,
+    address: Reg,
+    values: Vec<Operand>,
+}
+
+/// Knows where each entry of the kernel's entry function is kept.
+pub(crate) struct Keeper<'a> {
+    kernel: &'a Kernel<'a>,
+    probes: &'a Probes<'a>,
+    epochs: &'a Epochs,
+    settings: &'a Settings,
+    /// The address of the thread's column.
+    column: Reg,
+    /// How many entries the column may get before its epoch closes.
+    capacity: u32,
+    held: BTreeMap<Node, Logged<'a>>,
+}
+
+impl<'a> Keeper<'a> {
+    /// Emits the start of the first epoch. The column has room for `capacity` entries, and for
+    /// those that are held.
+    pub fn enter(
+        out: &mut Emitter<'_>,
+        kernel: &'a Kernel<'a>,
+        probes: &'a Probes<'a>,
+        epochs: &'a Epochs,
+        settings: &'a Settings,
+        capacity: u32,
+    ) -> Self {
+        let name = out.variable(&Variable {
+            dims: vec![(capacity + epochs.held_rows).max(1).into()],
+            ..Variable::new("", Space::Local, Type::B64)
+        });
+        let mut keeper = Self {
+            kernel,
+            probes,
+            epochs,
+            settings,
+            column: out.compute(Type::B64, "mov.u64", [Operand::Symbol(name, 0)]),
+            capacity,
+            held: BTreeMap::new(),
+        };
+        for (&event, _) in epochs.keeping.iter().filter(|(_, k)| **k == Keeping::Held) {
+            let Some((probe, site)) = keeper.probe(event) else {
+                continue;
+            };
+            let words = Class::rows(site) * u32::from(Class::of(site).stores());
+            let logged = Logged {
+                probe,
+                site,
+                address: out.register(Type::B32),
+                values: (0..words).map(|_| out.register(Type::B32).into()).collect(),
+            };
+            keeper.held.insert(event, logged);
+        }
+        out.inline("grace_uniform_enter", &[]);
+        keeper.start(out, 0);
+        keeper
+    }
+
+    fn probe(&self, statement: Node) -> Option<(&'a Probe, &'a Site)> {
+        let function = self.kernel.entry;
+        let probe = self.probes.at(Place {
+            function,
+            statement,
+        })?;
+        Some((probe, &self.kernel.sites[probe.sites[0].index()]))
+    }
+
+    /// Whether the event at this statement has entries.
+    pub fn keeps(&self, event: Node) -> bool {
+        self.epochs.keeping.contains_key(&event)
+    }
+
+    /// Empties what the epoch that starts at this node can fill.
+    fn start(&self, out: &mut Emitter<'_>, node: Node) {
+        let Some(events) = self.epochs.starts.get(&node) else {
+            return;
+        };
+        for held in events.iter().filter_map(|event| self.held.get(event)) {
+            out.emit("mov.b32", [held.address.into(), Operand::int(NO_ADDRESS)]);
+            // Unless it is written here, `ptxas` keeps a value alive from the epoch before.
+            for value in &held.values {
+                out.emit("mov.b32", [value.clone(), Operand::int(0)]);
+            }
+        }
+        if self.epochs.uses_column(events) {
+            self.empty_column(out);
+        }
+    }
+
+    fn empty_column(&self, out: &mut Emitter<'_>) {
+        out.emit("mov.b64", [out.cursor().into(), self.column.into()]);
+    }
+
+    /// Makes room in the column for `rows` more entries.
+    pub fn reserve(&self, out: &mut Emitter<'_>, rows: u32) {
+        let limit = self.capacity - rows;
+        let bytes = Operand::int(limit * ENTRY_BYTES);
+        let end = out.compute(Type::B64, "add.s64", [self.column.into(), bytes]);
+        let arguments = [self.column.into(), Operand::int(limit), end.into()];
+        out.inline("grace_uniform_reserve", &arguments);
+    }
+
+    /// Logs the warp barrier at this statement.
+    pub fn log_sync(&self, out: &mut Emitter<'_>, event: Node, mask: Operand) {
+        if self.keeps(event) {
+            let head = Operand::int(Entry::head(Entry::WARP_SYNC, 0));
+            out.inline("grace_uniform_append", &[head, mask]);
+        }
+    }
+
+    /// Logs an access in bounds by the probe at this statement. `values` are what a store writes.
+    pub fn log(&self, out: &mut Emitter<'_>, event: Node, address: Reg, values: Vec<Operand>) {
+        let Some((probe, site)) = self.probe(event) else {
+            return;
+        };
+        let logged = Logged {
+            probe,
+            site,
+            address,
+            values,
+        };
+        match self.held.get(&event) {
+            Some(held) => {
+                out.emit("mov.b32", [held.address.into(), address.into()]);
+                for (kept, value) in held.values.iter().zip(&logged.values) {
+                    out.emit("mov.b32", [kept.clone(), value.clone()]);
+                }
+            }
+            None => append(out, &logged),
+        }
+        match Class::of(site) {
+            Class::Read => {}
+            Class::Atomic => self.each_cell(out, &logged, |out, cell| {
+                out.inline(
+                    "grace_uniform_mark_atomic",
+                    &[cell, Operand::int(site.size)],
+                );
+            }),
+            _ => self.each_cell(out, &logged, |out, cell| {
+                out.inline("grace_uniform_mark_store", &[cell]);
+            }),
+        }
+    }
+
+    /// How far from an access's address each of its cells is.
+    fn distances(&self, logged: &Logged<'_>) -> Vec<u32> {
+        let (size, grain) = (logged.site.size, self.settings.grain);
+        let members = (0..logged.probe.sites.len() as u32).map(|n| n * logged.probe.stride);
+        let parts = move |member: u32| (member..member + size).step_by(1 << grain);
+        members.flat_map(parts).collect()
+    }
+
+    /// Calls `visit` with the address of each cell of the map that an access covers.
+    fn each_cell(
+        &self,
+        out: &mut Emitter<'_>,
+        logged: &Logged<'_>,
+        mut visit: impl FnMut(&mut Emitter<'_>, Operand),
+    ) {
+        let (grain, map) = (self.settings.grain, self.settings.map_offset);
+        for distance in self.distances(logged) {
+            let cell = if has_word_cells(self.settings, logged.site) {
+                out.plus(logged.address, map + distance)
+            } else {
+                let first = out.distance_from(0, logged.address);
+                let operands = [out.plus(first, distance).into(), Operand::int(grain)];
+                let index = out.compute(Type::B32, "shr.u32", operands);
+                let start = out.compute(Type::B32, "mov.u32", [Emitter::shared(map.into())]);
+                let operands = [index.into(), Operand::int(4), start.into()];
+                out.compute(Type::B32, "mad.lo.u32", operands)
+            };
+            visit(out, cell.into());
+        }
+    }
+
+    /// Emits the kernel's barrier at this statement, between the epochs that it parts.
+    pub fn barrier(&self, out: &mut Emitter<'_>, at: Node, barrier: &Instruction) {
+        let close = &self.epochs.closes[&at];
+        // A plain barrier can carry the verdict itself, unless reads are screened after it.
+        let is_replaced = self.epochs.needs_barrier(close)
+            && barrier.operands.len() == 1
+            && !self.screens_reads(close);
+        if !is_replaced {
+            out.push(Statement::Instruction(barrier.clone()));
+        }
+        if let Some(Sync::Block { id }) = sync(barrier, &self.kernel.shape) {
+            let is_aligned = barrier.opcode.name() == "bar" || barrier.opcode.has("aligned");
+            self.close(out, close, if is_aligned { "bar" } else { "barrier" }, id);
+        }
+        if close.writes {
+            out.inline("grace_uniform_next", &[]);
+        }
+        self.start(out, at + 1);
+    }
+
+    /// Closes the last epoch, at the kernel's end.
+    pub fn exit(&self, out: &mut Emitter<'_>) {
+        let Some((_, close)) = self.epochs.closes.last_key_value() else {
+            return;
+        };
+        let id = Operand::int(self.settings.barrier);
+        if self.screens_reads(close) {
+            out.emit("barrier.sync", [id.clone()]);
+        }
+        self.close(out, close, "barrier", id);
+    }
+
+    fn screens_reads(&self, close: &Close) -> bool {
+        let reads = |&event: &Node| self.probe(event).is_some_and(|(_, site)| !site.writes);
+        close.writes && close.events.iter().any(reads)
+    }
+
+    /// Screens the reads, and has all threads agree on whether the epoch is suspect.
+    fn close(&self, out: &mut Emitter<'_>, close: &Close, opcode: &str, id: Operand) {
+        if !self.epochs.needs_barrier(close) {
+            return;
+        }
+        let marked = out.compute(Type::B32, "mov.b32", [out.nearest().into()]);
+        if self.screens_reads(close) {
+            self.screen(out, close);
+        }
+        let operands = [out.nearest().into(), Operand::int(FOREIGN)];
+        let suspects = out.compute(Type::Pred, "setp.lt.u32", operands);
+        let reduction = format!("{opcode}.red.or.pred");
+        let is_suspect = out.compute(Type::Pred, &reduction, [id, suspects.into()]);
+        let (suspect, closed) = (out.label(), out.label());
+        out.branch_if(is_suspect, true, suspect);
+        out.place(closed);
+        out.rarely(|out| {
+            out.place(suspect);
+            if !self.epochs.uses_column(&close.events) {
+                self.empty_column(out);
+            }
+            for held in close.events.iter().filter_map(|event| self.held.get(event)) {
+                if_it_ran(out, held, |out| append(out, held));
+            }
+            out.inline(
+                "grace_uniform_suspect",
+                &[self.column.into(), marked.into()],
+            );
+            out.branch(None, closed);
+        });
+    }
+
+    fn screen(&self, out: &mut Emitter<'_>, close: &Close) {
+        let (held, in_column): (Vec<Node>, Vec<Node>) =
+            (close.events.iter()).partition(|event| self.held.contains_key(event));
+        for read in held
+            .iter()
+            .map(|e| &self.held[e])
+            .filter(|h| !h.site.writes)
+        {
+            if_it_ran(out, read, |out| {
+                self.each_cell(out, read, |out, cell| {
+                    out.inline("grace_uniform_screen", &[cell])
+                });
+            });
+        }
+
+        let probes = || in_column.iter().map(|&event| self.probe(event));
+        let is_one_word = |(probe, site): (&Probe, &Site)| {
+            has_word_cells(self.settings, site)
+                && (site.writes || (site.size == 4 && probe.sites.len() == 1))
+                && Class::of(site) != Class::Atomic
+        };
+        if probes().flatten().all(|(_, site)| site.writes) {
+            return;
+        }
+        if probes().all(|probe| probe.is_some_and(is_one_word)) {
+            let map = Emitter::shared(self.settings.map_offset.into());
+            let map = out.compute(Type::B32, "mov.u32", [map]);
+            out.inline(
+                "grace_uniform_screen_words",
+                &[self.column.into(), map.into()],
+            );
+        } else {
+            out.inline("grace_uniform_screen_column", &[self.column.into()]);
+        }
+    }
+}
+
+/// Whether each word of a site's accesses has a cell to itself, at a fixed distance from it.
+fn has_word_cells(settings: &Settings, site: &Site) -> bool {
+    settings.grain == 2 && site.size >= 4
+}
+
+fn if_it_ran(out: &mut Emitter<'_>, held: &Logged<'_>, emit: impl FnOnce(&mut Emitter<'_>)) {
+    let operands = [held.address.into(), Operand::int(NO_ADDRESS)];
+    let (is_empty, after) = (
+        out.compute(Type::Pred, "setp.eq.u32", operands),
+        out.label(),
+    );
+    out.branch_if(is_empty, true, after);
+    emit(out);
+    out.place(after);
+}
+
+/// Appends an access's entries to the column.
+fn append(out: &mut Emitter<'_>, logged: &Logged<'_>) {
+    let first = Entry::head(logged.probe.number.unwrap_or(0), 0);
+    let offset = out.distance_from(0, logged.address);
+    let run = [Operand::int(logged.probe.run(logged.site).0)];
+    let values = if logged.values.is_empty() {
+        &run[..]
+    } else {
+        &logged.values
+    };
+    for (value, bytes) in values.iter().zip((0..).step_by(4)) {
+        let head = out.plus(offset, first + bytes);
+        out.inline("grace_uniform_append", &[head.into(), value.clone()]);
+    }
+}
