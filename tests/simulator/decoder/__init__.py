@@ -1,0 +1,1 @@
+"""Reads a cubin, and writes one of its kernels in the form that the interpreter loads."""
