@@ -44,13 +44,19 @@ fn turn(workspace: u64) -> u64 {
     workspace + offset_of!(Workspace, turn) as u64
 }
 
+/// Whether some turn has ended.
+#[inline(always)]
+pub fn has_had_answer(workspace: u64) -> bool {
+    machine::device_load(turn(workspace)) >= 2
+}
+
 /// Tells whether the caller is the first to find a race that `learnt` facts leave unknown. If so it
 /// must call [`end_turn`], and wait for no other block until then. If not, that has been called.
 #[inline(always)]
 pub fn take_turn(workspace: u64, learnt: u64) -> bool {
     let taken = 2 * learnt + 1;
     let is_first = machine::device_raise(turn(workspace), taken) < taken;
-    while !is_first && machine::device_acquire(turn(workspace)) == taken {
+    while !is_first && machine::device_load(turn(workspace)) == taken {
         ring::pause(block::mailbox(workspace), 2_000);
     }
     is_first

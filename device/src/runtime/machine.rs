@@ -32,6 +32,8 @@ instructions! {
     fn set_map(value: u64 = reg64): "mov.b64 grace_map, {};";
     fn nearest() -> u32 = reg32: "mov.b32 {}, grace_nearest;";
     fn set_nearest(value: u32 = reg32): "mov.b32 grace_nearest, {};";
+    fn top() -> u32 = reg32: "mov.b32 {}, grace_top;";
+    fn set_top(value: u32 = reg32): "mov.b32 grace_top, {};";
     fn workspace() -> u64 = reg64: "mov.b64 {}, grace_workspace;";
 }
 
@@ -50,8 +52,12 @@ instructions! {
         "atom.relaxed.cta.grace_map.cas.b32 {}, [{}], {}, {};";
 }
 
-// A map that is known to be in shared memory, where addresses take one register.
+// A uniform kernel's map is in shared memory and its columns in local memory, where an address
+// takes one register.
 instructions! {
+    fn local_load(at: u32 = reg32) -> u32 = reg32: "ld.local.u32 {}, [{}];";
+    fn local_store(at: u32 = reg32, head: u32 = reg32, value: u32 = reg32):
+        "st.local.v2.u32 [{}], {{{}, {}}};";
     fn cell_load(at: u32 = reg32) -> u32 = reg32: "ld.shared.u32 {}, [{}];";
     fn cell_swap(at: u32 = reg32, value: u32 = reg32) -> u32 = reg32:
         "atom.relaxed.cta.shared.exch.b32 {}, [{}], {};";

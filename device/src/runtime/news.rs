@@ -4,7 +4,7 @@
 
 use super::block::Slot;
 use super::team::Team;
-use super::{facts, pairs, ring, signature};
+use super::{facts, pairs, ring, screen, signature};
 
 /// A suspect epoch, none of which has been sent. The board has its signature.
 #[derive(Clone, Copy)]
@@ -12,6 +12,7 @@ pub struct Suspect<T> {
     pub team: T,
     pub slot: Slot,
     pub workspace: u64,
+    pub tag: u32,
     /// Whether two writes have met in a cell.
     pub collided: bool,
 }
@@ -32,14 +33,30 @@ impl<T: Team> Suspect<T> {
         team.ask(|| signature::claim(workspace, signature::total(board)))
     }
 
+    /// Whether a read conflicts in a way that may be new. The map must still hold the epoch's marks.
+    #[inline(always)]
+    pub fn reads_conflict(self) -> bool {
+        let (map, mut conflict) = (self.slot.map(), false);
+        self.team.each_column(|entries| {
+            conflict |= screen::reads_conflict(map, entries, self.tag, self.workspace);
+        });
+        self.team.any(conflict)
+    }
+
     /// What to do about an epoch whose signature is new.
     #[inline(always)]
     pub fn judge(self, pattern: u64) -> Judgement {
         let (team, workspace) = (self.team, self.workspace);
         let mut turn = None;
+        // Until the host has answered once, no pair is known, and there is no use in naming them.
+        let mut is_early = team.ask(|| !facts::has_had_answer(workspace));
         loop {
-            let learnt = facts::learnt(workspace);
-            if !pairs::any_unknown(team, self.slot.map(), workspace) {
+            let learnt = if is_early {
+                0
+            } else {
+                facts::learnt(workspace)
+            };
+            if !is_early && !pairs::any_unknown(team, self.slot.map(), workspace) {
                 return Judgement::NOTHING_NEW;
             }
             let has_learnt_more = team.ask(|| {
@@ -54,6 +71,9 @@ impl<T: Team> Suspect<T> {
                     to_settle,
                     turn,
                 };
+            }
+            if core::mem::take(&mut is_early) && !self.collided && !self.reads_conflict() {
+                return Judgement::NOTHING_NEW;
             }
         }
     }

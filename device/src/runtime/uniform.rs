@@ -14,10 +14,10 @@ use crate::tables::{Entry, FOREIGN};
 
 const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
 
-/// How many entries of the column at `log` lie before the cursor.
+/// How many entries of the column at `log` lie below its top.
 #[inline(always)]
-fn filled(log: u64) -> u32 {
-    (machine::cursor() as u32).wrapping_sub(log as u32) / ENTRY_BYTES
+fn filled(log: u32) -> u32 {
+    (machine::top() - log) / ENTRY_BYTES
 }
 
 #[inline(always)]
@@ -66,7 +66,7 @@ extern "C" fn grace_uniform_screen(cell: u32) {
 
 /// Does that for all the reads in the column at `log`.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_screen_column(log: u64) {
+extern "C" fn grace_uniform_screen_column(log: u32) {
     if grace_column_conflicts(log, filled(log), machine::owner(), machine::workspace()) != 0 {
         machine::set_nearest(0);
     }
@@ -75,11 +75,12 @@ extern "C" fn grace_uniform_screen_column(log: u64) {
 /// The same, if the column holds only stores and reads of one word, and a cell covers a word. `map`
 /// is the map's address. A thread's own store is foreign only if it has collided.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_screen_words(log: u64, map: u32) {
-    let (mut at, owner) = (machine::cursor(), machine::owner());
+extern "C" fn grace_uniform_screen_words(log: u32, map: u32) {
+    let (mut at, owner) = (machine::top(), machine::owner());
     while at != log {
-        at -= u64::from(ENTRY_BYTES);
-        let offset = machine::load_entry(at).offset();
+        at -= ENTRY_BYTES;
+        let head = machine::local_load(at);
+        let offset = Entry { head, value: 0 }.offset();
         compare(machine::cell_load(map + offset), owner);
     }
 }
@@ -87,31 +88,32 @@ extern "C" fn grace_uniform_screen_words(log: u64, map: u32) {
 /// Appends an entry to the column.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_append(head: u32, value: u32) {
-    let cursor = machine::cursor();
-    machine::column_store(cursor, head, value);
-    machine::set_cursor(cursor + u64::from(ENTRY_BYTES));
+    let top = machine::top();
+    machine::local_store(top, head, value);
+    machine::set_top(top + ENTRY_BYTES);
 }
 
 /// Leaves at most `limit` entries in the column at `log`. `end` is the address after that many.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_reserve(log: u64, limit: u32, end: u64) {
+extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
     let crew = Crew::gather();
-    if crew.any(machine::cursor() > end) {
+    if crew.any(machine::top() > end) {
         let (owner, workspace) = (machine::owner(), machine::workspace());
-        let mut kept = room::grace_make_room(log, filled(log), limit, owner, workspace, crew.0);
+        let mut kept =
+            room::grace_make_room(log.into(), filled(log), limit, owner, workspace, crew.0);
         if kept == room::SENT {
             machine::set_flags(SPILLED);
             machine::set_nearest(0);
             kept = 0;
         }
-        machine::set_cursor(log + u64::from(kept * ENTRY_BYTES));
+        machine::set_top(log + kept * ENTRY_BYTES);
     }
 }
 
 /// Closes a suspect epoch, all of whose entries are in the column at `log`. `marked` is what the
 /// thread's nearest distance was before its reads were screened.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_suspect(log: u64, marked: u32) {
+extern "C" fn grace_uniform_suspect(log: u32, marked: u32) {
     let flags = machine::flags() | (u32::from(marked < FOREIGN) * COLLIDED);
     let (owner, workspace) = (machine::owner(), machine::workspace());
     grace_uniform_recheck(log, filled(log), owner, flags, workspace);
@@ -119,14 +121,14 @@ extern "C" fn grace_uniform_suspect(log: u64, marked: u32) {
 }
 
 #[inline(always)]
-fn conflicts(log: u64, rows: u32, owner: u32, workspace: u64) -> bool {
-    let own = Entries::new(Log(log), rows, owner);
+fn conflicts(log: u32, rows: u32, owner: u32, workspace: u64) -> bool {
+    let own = Entries::new(Log(log.into()), rows, owner);
     screen::reads_conflict(Slot::NONE.map(), own, owner >> OWNER_BITS, workspace)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn grace_column_conflicts(log: u64, rows: u32, owner: u32, workspace: u64) -> u32 {
+extern "C" fn grace_column_conflicts(log: u32, rows: u32, owner: u32, workspace: u64) -> u32 {
     conflicts(log, rows, owner, workspace).into()
 }
 
@@ -134,7 +136,7 @@ extern "C" fn grace_column_conflicts(log: u64, rows: u32, owner: u32, workspace:
 /// kernel that races in every block.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn grace_uniform_recheck(log: u64, rows: u32, owner: u32, flags: u32, workspace: u64) {
+extern "C" fn grace_uniform_recheck(log: u32, rows: u32, owner: u32, flags: u32, workspace: u64) {
     if machine::barrier_any(flags != 0 || conflicts(log, rows, owner, workspace)) {
         grace_uniform_close(log, rows, owner, flags, workspace);
     }
@@ -144,14 +146,14 @@ extern "C" fn grace_uniform_recheck(log: u64, rows: u32, owner: u32, flags: u32,
 /// this, after a barrier.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn grace_uniform_close(log: u64, rows: u32, owner: u32, flags: u32, workspace: u64) {
+extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, workspace: u64) {
     // Nothing else uses the board, so it is set up only now.
     let board = Slot::NONE.board();
     signature::clear(board);
     machine::board_store(on_board!(board, crew), 0);
     let must_send = machine::barrier_any(flags & SPILLED != 0);
     let team = WholeBlock {
-        own: Entries::new(Log(log), rows, owner),
+        own: Entries::new(Log(log.into()), rows, owner),
         // Any thread may have exited, so the first to get here leads.
         leads: Crew::gather().leads() && machine::board_count(on_board!(board, crew)) == 0,
     };
@@ -163,6 +165,7 @@ extern "C" fn grace_uniform_close(log: u64, rows: u32, owner: u32, flags: u32, w
             team,
             slot: Slot::NONE,
             workspace,
+            tag: owner >> OWNER_BITS,
             collided: team.any(flags & COLLIDED != 0),
         };
         let pattern = signature::total(board);
@@ -174,7 +177,7 @@ extern "C" fn grace_uniform_close(log: u64, rows: u32, owner: u32, flags: u32, w
     judgement.carry_out(workspace, |to_settle| {
         let crew = Crew::gather();
         if crew.any(rows != 0) {
-            ring::grace_send_columns(log, rows, owner, workspace, crew.0, 0);
+            ring::grace_send_columns(log.into(), rows, owner, workspace, crew.0, 0);
         }
         team.sync();
         if team.leads {

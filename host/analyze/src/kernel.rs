@@ -66,10 +66,15 @@ pub struct Site {
 }
 
 impl Site {
+    /// The lowest aligned offset in its bounds.
+    pub fn first_position(&self) -> u32 {
+        self.bounds.start.next_multiple_of(self.size)
+    }
+
     /// The lowest aligned offset in its bounds, and from there how many aligned offsets have
     /// `span` bytes in bounds.
     pub fn positions(&self, span: u32) -> (u32, u32) {
-        let first = self.bounds.start.next_multiple_of(self.size);
+        let first = self.first_position();
         let room = self.bounds.end.checked_sub(first + span);
         (first, room.map_or(0, |room| room / self.size + 1))
     }

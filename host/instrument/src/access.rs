@@ -112,7 +112,8 @@ impl Access<'_> {
         out.branch_unless(self.instruction.guard, ahead);
         let address = self.address(out, base, ahead);
         let stray = out.label();
-        self.check_bounds(out, address, stray);
+        let distance = out.distance_from(self.site.first_position(), address);
+        self.check_bounds(out, distance, stray);
         out.rarely(|out| {
             let bounds = &self.site.bounds;
             let [record, start, end] =
@@ -152,10 +153,10 @@ impl Access<'_> {
             (Some(_), Some((keeper, at))) => {
                 let stores = Class::of(self.site).stores();
                 let values = stores.then(|| self.stored_words(out));
-                keeper.log(out, at, address, values.unwrap_or_default());
+                keeper.log(out, at, (address, distance), values.unwrap_or_default());
             }
             (Some(number), None) => {
-                let offset = out.distance_from(0, address);
+                let offset = out.plus(distance, self.site.first_position());
                 self.log(out, Operand::int(number), offset);
             }
         }
@@ -183,9 +184,8 @@ impl Access<'_> {
 
     /// Branches to `stray` unless the whole run is aligned and in bounds. Rotating the low bits to
     /// the top lets one comparison test both.
-    fn check_bounds(&self, out: &mut Emitter<'_>, address: Reg, stray: Label) {
-        let ((first, positions), size) = (self.positions(), self.site.size);
-        let distance = out.distance_from(first, address);
+    fn check_bounds(&self, out: &mut Emitter<'_>, distance: Reg, stray: Label) {
+        let ((_, positions), size) = (self.positions(), self.site.size);
         let rotation = [distance.into(), distance.into(), Operand::int(size.ilog2())];
         let position = out.compute(Type::B32, "shf.r.wrap.b32", rotation);
         let is_stray = out.compute(

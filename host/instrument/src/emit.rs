@@ -6,6 +6,7 @@ use grace_ptx::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::copies::Inlined;
 use crate::runtime::{Linked, SHARED, STATE};
 
 /// A function under construction.
@@ -48,12 +49,12 @@ impl<'r> Emitter<'r> {
         self.state[0]
     }
 
-    pub fn cursor(&self) -> Reg {
-        self.state[1]
-    }
-
     pub fn nearest(&self) -> Reg {
         self.state[6]
+    }
+
+    pub fn top(&self) -> Reg {
+        self.state[7]
     }
 
     pub fn register(&mut self, ty: Type) -> Reg {
@@ -215,7 +216,7 @@ impl<'r> Emitter<'r> {
         };
         self.function.registers.extend(&callee.registers);
         self.function.labels += callee.labels;
-        let end = self.label();
+        let (start, end) = (self.function.body.len(), self.label());
         for (index, statement) in callee.body.iter().enumerate() {
             match statement {
                 Statement::Label(label) => self.place(Label(renaming.first_label + label.0)),
@@ -241,6 +242,13 @@ impl<'r> Emitter<'r> {
                 other => self.push(other.clone()),
             }
         }
+        let inlined = Inlined {
+            body: self.function.body.split_off(start),
+            types: &self.function.registers,
+            first_own: Reg(renaming.first_register),
+        };
+        let body = inlined.without_copies();
+        self.function.body.extend(body);
         self.place(end);
     }
 }

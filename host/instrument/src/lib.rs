@@ -7,6 +7,7 @@ mod access;
 mod barriers;
 mod budget;
 mod calls;
+mod copies;
 mod emit;
 mod exits;
 mod geometry;

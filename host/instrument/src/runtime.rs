@@ -10,7 +10,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub(crate) const SHARED: &str = "grace_shared";
 
 /// The symbols that stand for a thread's state, which lives in registers of the kernel.
-pub(crate) const STATE: [(&str, Type); 7] = [
+pub(crate) const STATE: [(&str, Type); 8] = [
     ("grace_workspace", Type::B64),
     ("grace_cursor", Type::B64),
     ("grace_board", Type::B64),
@@ -18,6 +18,7 @@ pub(crate) const STATE: [(&str, Type); 7] = [
     ("grace_owner", Type::B32),
     ("grace_flags", Type::B32),
     ("grace_nearest", Type::B32),
+    ("grace_top", Type::B32),
 ];
 
 /// The compiled device runtime.

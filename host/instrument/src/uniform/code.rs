@@ -58,7 +58,7 @@ impl<'a> Keeper<'a> {
             probes,
             epochs,
             settings,
-            column: out.compute(Type::B64, "mov.u64", [Operand::Symbol(name, 0)]),
+            column: out.compute(Type::B32, "mov.u32", [Operand::Symbol(name, 0)]),
             capacity,
             held: BTreeMap::new(),
         };
@@ -112,14 +112,13 @@ impl<'a> Keeper<'a> {
     }
 
     fn empty_column(&self, out: &mut Emitter<'_>) {
-        out.emit("mov.b64", [out.cursor().into(), self.column.into()]);
+        out.emit("mov.b32", [out.top().into(), self.column.into()]);
     }
 
     /// Makes room in the column for `rows` more entries.
     pub fn reserve(&self, out: &mut Emitter<'_>, rows: u32) {
         let limit = self.capacity - rows;
-        let bytes = Operand::int(limit * ENTRY_BYTES);
-        let end = out.compute(Type::B64, "add.s64", [self.column.into(), bytes]);
+        let end = out.plus(self.column, limit * ENTRY_BYTES);
         let arguments = [self.column.into(), Operand::int(limit), end.into()];
         out.inline("grace_uniform_reserve", &arguments);
     }
@@ -132,8 +131,15 @@ impl<'a> Keeper<'a> {
         }
     }
 
-    /// Logs an access in bounds by the probe at this statement. `values` are what a store writes.
-    pub fn log(&self, out: &mut Emitter<'_>, event: Node, address: Reg, values: Vec<Operand>) {
+    /// Logs an access in bounds by the probe at this statement, given its address in the shared
+    /// window and its distance from the site's first position. `values` are what a store writes.
+    pub fn log(
+        &self,
+        out: &mut Emitter<'_>,
+        event: Node,
+        (address, distance): (Reg, Reg),
+        values: Vec<Operand>,
+    ) {
         let Some((probe, site)) = self.probe(event) else {
             return;
         };
@@ -150,7 +156,7 @@ impl<'a> Keeper<'a> {
                     out.emit("mov.b32", [kept.clone(), value.clone()]);
                 }
             }
-            None => append(out, &logged),
+            None => append(out, &logged, distance),
         }
         match Class::of(site) {
             Class::Read => {}
@@ -256,7 +262,10 @@ impl<'a> Keeper<'a> {
                 self.empty_column(out);
             }
             for held in close.events.iter().filter_map(|event| self.held.get(event)) {
-                if_it_ran(out, held, |out| append(out, held));
+                if_it_ran(out, held, |out| {
+                    let distance = out.distance_from(held.site.first_position(), held.address);
+                    append(out, held, distance);
+                });
             }
             out.inline(
                 "grace_uniform_suspect",
@@ -319,10 +328,12 @@ fn if_it_ran(out: &mut Emitter<'_>, held: &Logged<'_>, emit: impl FnOnce(&mut Em
     out.place(after);
 }
 
-/// Appends an access's entries to the column.
-fn append(out: &mut Emitter<'_>, logged: &Logged<'_>) {
-    let first = Entry::head(logged.probe.number.unwrap_or(0), 0);
-    let offset = out.distance_from(0, logged.address);
+/// Appends an access's entries to the column. `distance` is from its site's first position.
+fn append(out: &mut Emitter<'_>, logged: &Logged<'_>, distance: Reg) {
+    let first = Entry::head(
+        logged.probe.number.unwrap_or(0),
+        logged.site.first_position(),
+    );
     let run = [Operand::int(logged.probe.run(logged.site).0)];
     let values = if logged.values.is_empty() {
         &run[..]
@@ -330,7 +341,7 @@ fn append(out: &mut Emitter<'_>, logged: &Logged<'_>) {
         &logged.values
     };
     for (value, bytes) in values.iter().zip((0..).step_by(4)) {
-        let head = out.plus(offset, first + bytes);
+        let head = out.plus(distance, first + bytes);
         out.inline("grace_uniform_append", &[head.into(), value.clone()]);
     }
 }
