@@ -47,8 +47,10 @@ fn lock_of(workspace: u64, pointer: u64) -> u64 {
 }
 
 /// Keeps other threads from the atomic at `pointer`, so that its order in the ring is its real one.
+///
+/// This must be inlined. Lanes return from a call together, and the one that has the lock would
+/// wait for those that want it.
 #[unsafe(no_mangle)]
-#[inline(never)]
 extern "C" fn grace_lock(workspace: u64, pointer: u64) {
     let lock = lock_of(workspace, pointer);
     while machine::claim(lock) != 0 {
@@ -56,8 +58,8 @@ extern "C" fn grace_lock(workspace: u64, pointer: u64) {
     }
 }
 
+/// Lets the next thread at the atomic.
 #[unsafe(no_mangle)]
-#[inline(never)]
 extern "C" fn grace_unlock(workspace: u64, pointer: u64) {
     machine::release(lock_of(workspace, pointer));
 }

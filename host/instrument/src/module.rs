@@ -100,10 +100,10 @@ fn add_runtime(functions: &mut Vec<Function>, runtime: &Linked) -> Vec<Name> {
         let callees = function
             .instructions()
             .filter_map(|(_, i)| match i.call()?.callee {
-                Operand::Symbol(name, _) => runtime.get(name).filter(|f| added.insert(&f.name)),
+                Operand::Symbol(name, _) if added.insert(name.clone()) => runtime.callable(name),
                 _ => None,
             });
-        let callees: Vec<Function> = callees.cloned().collect();
+        let callees: Vec<Function> = callees.collect();
         functions.extend(callees);
     }
     functions[first..]

@@ -2,7 +2,8 @@
 
 use grace_device::tables::Settings;
 use grace_ptx::{
-    Function, Instruction, Module, Name, Opcode, Operand, ParseError, Statement, Type, parse,
+    Function, Instruction, Label, Module, Name, Opcode, Operand, ParseError, Reg, Statement, Type,
+    parse,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -94,15 +95,62 @@ fn forbid_unrolling(function: &mut Function) {
     function.body.extend(reversed.into_iter().rev());
 }
 
+/// Makes the lanes that enter `function` together return together.
+///
+/// Lanes come apart where some of them wait, as for the host. `ptxas` guards the next barrier or
+/// shuffle after such a call, but not always: in straight-line code it takes a warp that was whole
+/// before the call to be whole after it. This makes that true. The warp barrier is not logged, so
+/// it orders nothing in the kernel that is being checked.
+///
+/// A function in which a lane waits for what another does only after returning would deadlock. It
+/// must be inlined, as the lock is; `ptxas` then sees the loop, and guards what follows.
+fn reconverge(function: &mut Function) {
+    let may_split = |i: &Instruction| !i.targets().is_empty() || i.call().is_some();
+    if !function.instructions().any(|(_, i)| may_split(i)) {
+        return;
+    }
+    let (entered, end) = (Reg(function.registers.len() as u32), Label(function.labels));
+    function.registers.push(Type::B32);
+    function.labels += 1;
+    // Lanes that met at different instructions would still return apart, so there is one `ret`.
+    for statement in &mut function.body {
+        if let Statement::Instruction(instruction) = statement
+            && instruction.opcode.name() == "ret"
+        {
+            instruction.opcode = Opcode::new("bra");
+            instruction.operands = vec![Operand::Label(end)];
+        }
+    }
+    let statement = |opcode, operands: &[Operand]| {
+        Statement::Instruction(Instruction {
+            guard: None,
+            opcode: Opcode::new(opcode),
+            operands: operands.into(),
+            line: 0,
+            location: None,
+        })
+    };
+    let body = &mut function.body;
+    body.insert(0, statement("activemask.b32", &[entered.into()]));
+    body.extend([
+        Statement::Label(end),
+        statement("bar.warp.sync", &[entered.into()]),
+        statement("ret", &[]),
+    ]);
+}
+
 /// The runtime's functions for one launch, by name.
 pub(crate) struct Linked(FxHashMap<Name, Function>);
 
 impl Linked {
-    pub fn get(&self, name: &str) -> Option<&Function> {
-        self.0.get(name)
+    /// The definition that a module needs if it calls `name`, or `None` if that is not the runtime's.
+    pub fn callable(&self, name: &str) -> Option<Function> {
+        let mut function = self.0.get(name)?.clone();
+        reconverge(&mut function);
+        Some(function)
     }
 
-    /// A function that the runtime is known to export.
+    /// A function that the runtime is known to export, for inlining or for its signature.
     pub fn function(&self, name: &str) -> &Function {
         &self.0[name]
     }

@@ -161,7 +161,7 @@ impl Tracer<'_> {
             let is_repeat = self.is_repeat(out);
             poll.try_repeat(out, is_repeat, done);
         }
-        out.call("grace_lock", &lock);
+        out.inline("grace_lock", &lock);
         out.push(Statement::Instruction(instruction));
         match &poll {
             Some(poll) => {
@@ -171,7 +171,7 @@ impl Tracer<'_> {
             None => out.emit("mov.b32", [self.polling.into(), Operand::int(0)]),
         }
         self.record(out, words);
-        out.call("grace_unlock", &lock);
+        out.inline("grace_unlock", &lock);
         out.place(done);
     }
 

@@ -1,0 +1,108 @@
+//! Makes the machine code (SASS) of a PTX module, and reads the listing that `nvdisasm` prints.
+
+use std::process::Command;
+
+use rustc_hash::FxHashMap;
+
+/// One line of a listing, such as `@!P0 BRA.DIV UR4, label`.
+pub struct Instruction {
+    /// Its offset in the section, as the listing has it.
+    pub offset: String,
+    /// Whether it has a guard, so that some lanes may skip it.
+    pub is_conditional: bool,
+    /// The mnemonic with its modifiers.
+    pub opcode: String,
+    /// The operands, but for a label.
+    pub operands: Vec<String>,
+    pub label: Option<String>,
+}
+
+impl Instruction {
+    fn parse(offset: &str, text: &str) -> Self {
+        let mut words = text.split([' ', '\t', ',', ';']).filter(|w| !w.is_empty());
+        let first = words.next().expect("an instruction has a mnemonic");
+        let is_conditional = first.starts_with('@');
+        let opcode = if is_conditional {
+            words.next().expect("a mnemonic follows a guard")
+        } else {
+            first
+        };
+        let (labels, operands): (Vec<_>, Vec<_>) = words.partition(|word| word.starts_with('`'));
+        let operand = |word: &str| word.trim_end_matches(".reuse").to_owned();
+        Self {
+            offset: offset.into(),
+            is_conditional,
+            opcode: opcode.into(),
+            operands: operands.into_iter().map(operand).collect(),
+            label: labels
+                .first()
+                .map(|l| l.trim_matches(['`', '(', ')']).into()),
+        }
+    }
+
+    /// The mnemonic without its modifiers.
+    pub fn name(&self) -> &str {
+        self.opcode.split('.').next().unwrap_or_default()
+    }
+
+    pub fn has(&self, modifier: &str) -> bool {
+        self.opcode.split('.').skip(1).any(|m| m == modifier)
+    }
+}
+
+/// The code of a kernel and of every function that it calls.
+#[derive(Default)]
+pub struct Listing {
+    pub code: Vec<Instruction>,
+    /// The position in `code` of each label and function.
+    pub labels: FxHashMap<String, usize>,
+    /// Where each kernel starts.
+    pub kernels: Vec<usize>,
+}
+
+impl Listing {
+    /// Assembles `ptx` for `architecture`, and reads the result.
+    pub fn assemble(ptx: &str, architecture: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::write(folder.path().join("in.ptx"), ptx).unwrap();
+        let run = |tool: &str, arguments: &[&str]| {
+            let mut command = Command::new(tool);
+            let output = command.current_dir(&folder).args(arguments).output();
+            let output = output.unwrap();
+            let messages = String::from_utf8_lossy(&output.stderr);
+            assert!(output.status.success(), "{tool}: {messages}");
+            String::from_utf8(output.stdout).unwrap()
+        };
+        run("ptxas", &["-arch", architecture, "in.ptx", "-o", "out"]);
+        Self::parse(&run("nvdisasm", &["--print-code", "--no-dataflow", "out"]))
+    }
+
+    pub fn parse(text: &str) -> Self {
+        let mut listing = Self::default();
+        for line in text.lines().map(str::trim) {
+            let position = listing.code.len();
+            if let Some((offset, rest)) = line.strip_prefix("/*").and_then(|l| l.split_once("*/")) {
+                listing.code.push(Instruction::parse(offset, rest));
+            } else if let Some(label) = line.strip_suffix(':') {
+                listing.labels.insert(label.into(), position);
+            } else if line.contains("STO_CUDA_ENTRY") {
+                listing.kernels.push(position);
+            }
+        }
+        assert!(!listing.kernels.is_empty(), "the listing has no kernel");
+        listing
+    }
+}
+
+/// Whether NVIDIA's tools are on the path. In CI they must be.
+pub fn has_tools() -> bool {
+    ["ptxas", "nvdisasm"].into_iter().all(|tool| {
+        let found = Command::new(tool).arg("--version").output().is_ok();
+        let is_ci = std::env::var_os("CI").is_some();
+        assert!(found || !is_ci, "{tool} is not on the path");
+        if !found {
+            eprintln!("skipped: {tool} is not on the path");
+        }
+        found
+    })
+}
