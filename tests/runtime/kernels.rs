@@ -8,7 +8,7 @@ use grace_report::Severity::{Error, Note};
 use grace_report::{Kind, Scope, Severity, Verdict};
 use grace_rs::{Backend, CopyBack, Options};
 
-use crate::{Summary, check, modes, summary};
+use crate::{CRAMPED, Summary, check, modes, summary};
 
 /// A kernel with `%t` the thread, `%b` the block, `%s` the address of 4 KiB of shared memory, `%m`
 /// that of the thread's own word in it, and `%out` that of its own word in the output.
@@ -52,7 +52,7 @@ pub fn assert_finds(launch: &Launch, expected: &Summary) {
     }
 }
 
-fn bytes_sent(launch: &Launch, copy_back: CopyBack) -> u64 {
+pub fn bytes_sent(launch: &Launch, copy_back: CopyBack) -> u64 {
     let options = Options {
         copy_back,
         prune: false,
@@ -179,6 +179,7 @@ fn threads_that_work_and_then_leave_do_not_share_the_others_exit() {
             &kernel(1, 64, "", body),
             &Options {
                 prune: false,
+                limits: CRAMPED,
                 ..Options::default()
             },
         )

@@ -4,8 +4,10 @@ mod assembly;
 #[path = "../generator/mod.rs"]
 mod generator;
 mod kernels;
+mod known;
 mod traced;
 mod traffic;
+mod uniform;
 
 use std::path::{Path, PathBuf};
 
@@ -56,7 +58,7 @@ fn tests_folder() -> PathBuf {
 }
 
 /// The ways to run the instrumented kernel, which must all find the same.
-fn modes(seed: u64) -> [Options; 5] {
+fn modes(seed: u64) -> [Options; 6] {
     let unpruned = Options {
         prune: false,
         seed,
@@ -82,6 +84,14 @@ fn modes(seed: u64) -> [Options; 5] {
             },
             ..unpruned.clone()
         },
+        // With shared memory to spare, a uniform kernel's short columns are in local memory.
+        Options {
+            limits: Limits {
+                spare_shared: u32::MAX,
+                ..CRAMPED
+            },
+            ..unpruned.clone()
+        },
         unpruned,
     ]
 }
@@ -89,9 +99,9 @@ fn modes(seed: u64) -> [Options; 5] {
 #[test]
 fn gpu_sim_agrees_with_cpu_on_generated_kernels() {
     let mut verdicts = Vec::new();
-    for seed in 0..150 {
+    for seed in 0..std::env::var("SEEDS").map_or(180, |s| s.parse().unwrap()) {
         let launch = generator::launch(seed, true);
-        let options = &modes(seed)[seed as usize % 5];
+        let options = &modes(seed)[seed as usize % 6];
         let expected = check(
             Backend::Cpu,
             &launch,
