@@ -14,6 +14,7 @@ use crate::arguments::Bound;
 use crate::decoder::Decoder;
 use crate::drain::Team;
 use crate::evidence::{Evidence, Interruption};
+use crate::fit::Fit;
 use crate::receiver::Receiver;
 use crate::rewriting::{Cache, Rewritten};
 use crate::session::Runner;
@@ -79,26 +80,30 @@ impl<'a> Loaded<'a> {
         if !subject.needs_watching() {
             return Ok(());
         }
-        let registers = options.registers.or(self.device.registers(self.kernel)?);
-        let start = Instant::now();
-        let rewritten = cache.rewrite(subject, options, machine(self.device), registers);
-        costs.instrumentation = start.elapsed();
-
-        let start = Instant::now();
-        let load = |rewritten: Arc<Rewritten>| {
+        let device = &mut *self.device;
+        let registers = options.registers.or(device.registers(self.kernel)?);
+        let static_shared = device.static_shared(self.kernel)?;
+        let fit = Fit::new(subject, options, machine(device), registers, static_shared);
+        costs.instrumentation = Duration::ZERO;
+        let loaded = fit.search(|config| {
+            let start = Instant::now();
+            let rewritten = cache.rewrite(subject, config);
+            costs.instrumentation += start.elapsed();
+            let Some(rewritten) = rewritten? else {
+                return Ok(None);
+            };
+            let geometry = &rewritten.instrumented.geometry;
             let shape = Shape {
-                shared_bytes: rewritten.instrumented.geometry.shared_bytes,
+                shared_bytes: geometry.shared_bytes,
                 ..subject.launch.shape
             };
-            Ok((
-                self.device.load(&rewritten.ptx, &subject.name(), &shape)?,
-                rewritten,
-            ))
-        };
-        let loaded: Result<_> = rewritten
-            .map_err(Into::into)
-            .and_then(|r| r.map(load).transpose());
-        costs.compilation += start.elapsed();
+            let start = Instant::now();
+            let kernel = device.load(&rewritten.ptx, &subject.name(), &shape);
+            costs.compilation += start.elapsed();
+            let kernel = kernel?;
+            fit.check(geometry, device.registers(kernel)?)?;
+            Ok(Some((kernel, rewritten)))
+        });
         self.refusal = loaded
             .as_ref()
             .err()
@@ -217,6 +222,7 @@ impl Runner for Loaded<'_> {
 fn machine(device: &dyn Device) -> Machine {
     let properties = device.properties();
     Machine {
+        architecture: properties.architecture,
         multiprocessors: properties.multiprocessors,
         threads_per_multiprocessor: properties.threads_per_multiprocessor,
         blocks_per_multiprocessor: properties.blocks_per_multiprocessor,

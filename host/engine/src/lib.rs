@@ -12,6 +12,7 @@ mod device;
 mod drain;
 mod evidence;
 mod findings;
+mod fit;
 mod options;
 mod places;
 mod receiver;
@@ -40,7 +41,8 @@ pub mod parts {
     pub use crate::decoder::{Decoder, Reader};
     pub use crate::evidence::{Evidence, Interruption, Stall, Stalled, Stray};
     pub use crate::findings::report;
+    pub use crate::fit::Fit;
     pub use crate::receiver::Receiver;
     pub use crate::trace::TensorMaps;
-    pub use grace_instrument::{Geometry, Instrumented, Machine};
+    pub use grace_instrument::{Config, Geometry, Instrumented, Machine, Usage};
 }

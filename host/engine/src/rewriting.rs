@@ -4,12 +4,13 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
 use grace_analyze::{Method, Treatment};
-use grace_instrument::{Config, Instrumented, Machine, Runtime};
+use grace_instrument::{Budget, Config, Instrumented, Machine, Runtime};
 use grace_launch::Launch;
 use grace_ptx::{FunctionId, Module, Shape};
 
+use crate::Options;
 use crate::analysis::Subject;
-use crate::{CopyBack, Options};
+use crate::fit::Fit;
 
 static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     let ptx = include_str!(concat!(env!("OUT_DIR"), "/runtime.ptx"));
@@ -26,35 +27,22 @@ pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
             .map_or(("", 0), |at| (&at.file, at.line));
         bail!("{file}:{line}: {}", unchecked.reason);
     }
-    let rewritten =
-        Cache::default().rewrite(&subject, options, Machine::SM_90, options.registers)?;
+    let fit = Fit::new(&subject, options, Machine::SM_90, options.registers, None);
+    let rewritten = Cache::default().rewrite(&subject, fit.config(Budget::Tight))?;
     Ok(rewritten.map_or_else(|| launch.ptx.clone(), |rewritten| rewritten.ptx.clone()))
-}
-
-fn config(options: &Options, machine: Machine, registers: Option<u32>) -> Config {
-    Config {
-        machine,
-        registers,
-        limits: options.limits,
-        every_epoch: options.copy_back == CopyBack::EveryEpoch,
-        lockstep: options.lockstep_warps,
-    }
 }
 
 impl Subject<'_> {
     /// Instruments the kernel, with tables enough for `grid`, which has no fewer blocks than the
-    /// launch's. `registers` are those that the original uses. Gives `None` if the original can run.
+    /// launch's. Gives `None` if the original can run.
     pub fn rewrite(
         &self,
         grid: [u32; 3],
-        options: &Options,
-        machine: Machine,
-        registers: Option<u32>,
+        config: &Config,
     ) -> Result<Option<Instrumented>, grace_instrument::Error> {
         let mut kernel = self.kernel.clone();
         kernel.shape.grid = grid;
-        let config = config(options, machine, registers);
-        grace_instrument::instrument(&kernel, &self.plan, &self.method, &RUNTIME, &config)
+        grace_instrument::instrument(&kernel, &self.plan, &self.method, &RUNTIME, config)
     }
 
     /// Traces from the start a kernel that [`Subject::escalate`] might ask to run a second time,
@@ -107,9 +95,7 @@ impl Cache {
     pub fn rewrite(
         &mut self,
         subject: &Subject<'_>,
-        options: &Options,
-        machine: Machine,
-        registers: Option<u32>,
+        config: Config,
     ) -> Result<Option<Arc<Rewritten>>, grace_instrument::Error> {
         let Subject {
             launch,
@@ -117,7 +103,6 @@ impl Cache {
             method,
             ..
         } = subject;
-        let config = config(options, machine, registers);
         let key = Key {
             entry: launch.entry,
             shape: launch.shape,
@@ -133,8 +118,7 @@ impl Cache {
         let rewritten = match self.0.iter().position(|(known, _)| *known == key) {
             Some(position) => self.0.remove(position).1,
             None => {
-                let instrumented =
-                    subject.rewrite(launch.shape.grid, options, machine, registers)?;
+                let instrumented = subject.rewrite(launch.shape.grid, &config)?;
                 instrumented.map(|instrumented| {
                     Arc::new(Rewritten {
                         ptx: instrumented.module.to_string(),

@@ -75,6 +75,9 @@ pub trait Device {
     /// The registers that each thread of this kernel uses. A simulated device has no such figure.
     fn registers(&self, kernel: KernelId) -> Result<Option<u32>>;
 
+    /// The bytes of static shared memory that the compiler gave it. A simulated device does not say.
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>>;
+
     /// Allocates device memory, with unknown contents, aligned to 256 bytes.
     fn allocate(&mut self, bytes: usize) -> Result<u64>;
 

@@ -1,55 +1,82 @@
 //! Tells `ptxas` how many registers an instrumented kernel may use.
+//!
+//! A budget is stated as the blocks that a multiprocessor must hold, and `ptxas` spills to meet it.
+//! It cannot always: one `wgmma` needs all its operands in registers.
 
 use grace_analyze::Kernel;
-use grace_ptx::{Directive, Function, WARP_SIZE};
+use grace_ptx::{Directive, Function};
 
-use crate::Config;
+use crate::{Config, Usage};
 
-/// Registers in a multiprocessor, on every architecture since then.
-const REGISTER_FILE: u32 = 1 << 16;
 /// About how many registers the runtime's state and a probe take.
 const RUNTIME_REGISTERS: u32 = 6;
+/// The directives by which a kernel states its own budget.
+const BUDGETS: [&str; 2] = ["minnctapersm", "maxnreg"];
 
-/// Makes `ptxas` use no more registers than the block can have, and if the original's are known,
-/// hardly more than those. The kernel's own launch bounds are kept.
+/// How few registers an instrumented kernel is held to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Budget {
+    /// The kernel's own budget. If it has none, hardly more registers than the original uses, and
+    /// no more than [`Budget::OneWave`] allows.
+    Tight,
+    /// As many as let a grid that fits the card at once still do so.
+    OneWave,
+    /// As many as one block can have.
+    Unlimited,
+}
+
+/// Gives the kernel's `entry` its launch bounds. It is launched with `shared_bytes`.
 pub(crate) fn bound_registers(
-    function: &mut Function,
+    entry: &mut Function,
     kernel: &Kernel<'_>,
     config: &Config,
     shared_bytes: u32,
 ) {
+    let has_own_budget = BUDGETS.iter().any(|name| entry.directive(name).is_some());
+    let keeps_own = has_own_budget && (config.budget == Budget::Tight || trades_registers(kernel));
+    // A budget is reckoned for the largest block that the bounds allow, so they name this one.
+    if !keeps_own {
+        let is_replaced = |name: &str| name == "maxntid" || BUDGETS.contains(&name);
+        (entry.directives).retain(|directive| !is_replaced(&directive.name));
+    }
     let directive = |name: &str, values: &[u32]| Directive {
         name: name.into(),
         values: values.into(),
     };
-    let own = function
-        .directive("maxntid")
-        .or(function.directive("reqntid"));
-    let extents = own.unwrap_or(&kernel.shape.block).to_vec();
-    if own.is_none() {
-        function.directives.push(directive("maxntid", &extents));
+    // `ptxas` refuses `.maxntid` beside `.reqntid`.
+    if entry.directive("maxntid").is_none() && entry.directive("reqntid").is_none() {
+        (entry.directives).push(directive("maxntid", &kernel.shape.block));
     }
-    let has_budget = function
-        .directive("minnctapersm")
-        .or(function.directive("maxnreg"))
-        .is_some();
-    if let Some(registers) = config.registers.filter(|_| !has_budget) {
-        let warps = extents
-            .iter()
-            .fold(1_u32, |n, &e| n.saturating_mul(e))
-            .div_ceil(WARP_SIZE)
-            .max(1);
-        let (machine, warps) = (&config.machine, warps.min(32));
-        let fitting = |registers: u32| {
-            REGISTER_FILE / (registers.max(1).next_multiple_of(8) * WARP_SIZE * warps)
-        };
-        let needed = machine
-            .one_wave(&kernel.shape, fitting(registers))
-            .unwrap_or(1);
-        let blocks = fitting(registers.saturating_add(RUNTIME_REGISTERS)).max(needed);
-        let blocks = blocks.clamp(1, machine.residency(warps, shared_bytes));
-        function
-            .directives
-            .push(directive("minnctapersm", &[blocks]));
+    if let Some(blocks) = resident_blocks(kernel, config, shared_bytes).filter(|_| !keeps_own) {
+        entry.directives.push(directive("minnctapersm", &[blocks]));
     }
+}
+
+/// The blocks that a multiprocessor is to hold. With no count of the original's registers there is
+/// nothing to go by.
+fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> Option<u32> {
+    let (machine, registers, warps) = (&config.machine, config.registers?, kernel.shape.warps());
+    let original = Usage {
+        registers: Some(registers),
+        shared_bytes: kernel.layout.size,
+    };
+    let needed = machine.blocks_to_keep(&kernel.shape, kernel.cluster_size(), original);
+    let instrumented = Usage {
+        registers: Some(registers.saturating_add(RUNTIME_REGISTERS)),
+        shared_bytes,
+    };
+    let blocks = match config.budget {
+        Budget::Tight => (machine.occupancy(warps, instrumented)).max(needed.unwrap_or(1)),
+        Budget::OneWave => needed?,
+        Budget::Unlimited => return None,
+    };
+    Some(blocks.min(machine.residency(warps, shared_bytes)))
+}
+
+/// Whether warps hand registers to each other with `setmaxnreg`. The counts that they name add up
+/// only under the kernel's own budget; under another, a warp could wait for registers for ever.
+fn trades_registers(kernel: &Kernel<'_>) -> bool {
+    let functions = (kernel.functions.iter()).map(|&id| kernel.module.function(id));
+    let mut instructions = functions.flat_map(Function::instructions);
+    instructions.any(|(_, instruction)| instruction.opcode.name() == "setmaxnreg")
 }

@@ -15,8 +15,6 @@ const POOL_BYTES: u32 = 240 << 20;
 const MIN_TABLE_ROWS: u32 = 8;
 /// Enough for the longest record of a traced kernel: a store of eight elements.
 const MIN_TRACE_ROWS: u32 = 16;
-/// Shared memory that the driver keeps for each block.
-const RESERVED_SHARED: u32 = 1024;
 
 /// Caps on what the runtime uses. Small ones change no finding, and exercise the rare paths.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -148,7 +146,7 @@ fn place_board_and_map(
     config: &Config,
 ) -> (u32, u32) {
     let (machine, own) = (&config.machine, kernel.layout.size);
-    let residency = |shared| machine.residency(kernel.shape.warps(), shared + RESERVED_SHARED);
+    let residency = |shared| machine.residency(kernel.shape.warps(), shared);
     // A map in shared memory is worth up to half the resident blocks.
     let least = machine
         .one_wave(&kernel.shape, residency(own))

@@ -23,8 +23,9 @@ use grace_analyze::{Kernel, Method, Plan, SiteId};
 use grace_device::tables::Entry;
 use grace_ptx::Module;
 
+pub use budget::Budget;
 pub use geometry::{Geometry, Limits};
-pub use machine::Machine;
+pub use machine::{Machine, Usage};
 pub use probes::Probe;
 pub use runtime::Runtime;
 
@@ -40,6 +41,8 @@ pub struct Config {
     pub limits: Limits,
     /// The registers that a thread of the original kernel uses, if that is known.
     pub registers: Option<u32>,
+    /// How few registers the instrumented kernel is held to.
+    pub budget: Budget,
     /// Whether every epoch is sent to the host, and not only the suspect ones.
     pub every_epoch: bool,
     /// Whether to log which lanes write together, in place of warp barriers.

@@ -7,8 +7,6 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::errors::{self, Error, require};
 
 const NAME: &CStr = c"Stand-in driver on the emulator (not hardware)";
-pub const MULTIPROCESSORS: u32 = 2;
-pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 2;
 pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const SHARED_BY_DEFAULT: u32 = 49_152;
 pub const SHARED_ON_REQUEST: u32 = 232_448;
@@ -16,6 +14,19 @@ pub const SHARED_PER_MULTIPROCESSOR: u32 = 233_472;
 pub const MEMORY: usize = 1 << 30;
 
 static INITIALIZED: AtomicBool = AtomicBool::new(false);
+
+/// Whether the card has an H100's size, and allocates registers as one does.
+pub fn is_h100() -> bool {
+    env::var_os("GRACE_CARD").is_some_and(|card| card == "h100")
+}
+
+pub fn multiprocessors() -> u32 {
+    if is_h100() { 132 } else { 2 }
+}
+
+pub fn blocks_per_multiprocessor() -> u32 {
+    if is_h100() { 32 } else { 2 }
+}
 
 /// Runs a call that needs `cuInit` and names a device.
 pub fn on_device(device: c_int, call: impl FnOnce() -> Result<(), Error>) -> c_int {
@@ -81,13 +92,13 @@ unsafe extern "C" fn cuDeviceGetName(name: *mut c_char, len: c_int, device: c_in
 #[unsafe(no_mangle)]
 extern "C" fn cuDeviceGetAttribute(out: &mut u32, attribute: c_int, device: c_int) -> c_int {
     let value = match attribute {
-        16 => Some(MULTIPROCESSORS),
+        16 => Some(multiprocessors()),
         39 => Some(THREADS_PER_MULTIPROCESSOR),
         75 => env::var("STAND_IN_MAJOR").map_or(Some(9), |major| major.parse().ok()),
         76 => Some(0),
         81 => Some(SHARED_PER_MULTIPROCESSOR),
         97 => Some(SHARED_ON_REQUEST),
-        106 => Some(BLOCKS_PER_MULTIPROCESSOR),
+        106 => Some(blocks_per_multiprocessor()),
         _ => None,
     };
     answer(device, out, value)

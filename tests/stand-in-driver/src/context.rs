@@ -8,11 +8,10 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::thread::JoinHandle;
 
 use grace_emulate::Memory;
-use grace_ptx::Module;
 
 use crate::card::on_device;
 use crate::errors::{self, Error, require};
-use crate::kernels::Kernel;
+use crate::kernels::{Compiled, Kernel};
 use crate::memory::Pinned;
 
 /// What the driver gives out for an object. No two are ever the same.
@@ -39,7 +38,7 @@ pub struct Context {
     pub memory: Arc<Memory>,
     pub allocations: HashSet<u64>,
     pub pinned: HashMap<usize, Pinned>,
-    pub modules: HashMap<Handle, Arc<Module>>,
+    pub modules: HashMap<Handle, Arc<Compiled>>,
     pub kernels: HashMap<Handle, Kernel>,
 }
 

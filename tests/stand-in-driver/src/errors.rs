@@ -34,6 +34,7 @@ errors! {
     NOT_FOUND = 500, "there is no such name";
     NOT_READY = 600, "the kernel is still running";
     ILLEGAL_ADDRESS = 700, "the kernel used an illegal address";
+    LAUNCH_OUT_OF_RESOURCES = 701, "a block needs more registers than there are";
     ILLEGAL_INSTRUCTION = 715, "the emulator cannot execute the kernel";
     LAUNCH_FAILED = 719, "the kernel trapped";
     INVALID_CLUSTER_SIZE = 912, "the cluster is too large, or does not divide the grid";

@@ -8,6 +8,7 @@ use std::{env, slice, thread};
 
 use grace_emulate::{Config, Hostile, Memory, Program, Stop};
 use grace_ptx::{FunctionId, Module, Shape, SharedLayout};
+use grace_ptxas::Registers;
 
 use crate::card;
 use crate::context::{Context, Handle, in_context, new_handle, when_idle};
@@ -15,18 +16,40 @@ use crate::errors::{self, Error, require};
 
 const JIT_ERROR_LOG_BUFFER: c_int = 5;
 const JIT_ERROR_LOG_BUFFER_SIZE_BYTES: c_int = 6;
+const SHARED_SIZE_BYTES: c_int = 1;
 const NUM_REGS: c_int = 4;
 const MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
 const NON_PORTABLE_CLUSTER_SIZE_ALLOWED: c_int = 14;
 
-/// What every kernel is said to use. The emulator allocates no registers.
+/// What a kernel is said to use unless `ptxas` is asked. So few never limit the resident blocks.
 const REGISTERS: u32 = 32;
+
+pub struct Compiled {
+    module: Arc<Module>,
+    registers: Registers,
+}
+
+impl Compiled {
+    /// The error is the compiler's log.
+    fn new(text: &str) -> Result<Self, String> {
+        let module = grace_ptx::parse(text).map_err(|error| error.to_string())?;
+        let registers = match card::is_h100() {
+            true => grace_ptxas::registers(text, &module).map_err(|error| format!("{error:#}"))?,
+            false => Registers::new(),
+        };
+        Ok(Self {
+            module: Arc::new(module),
+            registers,
+        })
+    }
+}
 
 #[derive(Clone)]
 pub struct Kernel {
     owner: Handle,
     module: Arc<Module>,
     entry: FunctionId,
+    registers: u32,
     static_shared: u32,
     dynamic_limit: u32,
     cluster_limit: u32,
@@ -38,17 +61,23 @@ impl Kernel {
             return 0;
         }
         let reserved = card::SHARED_PER_MULTIPROCESSOR - card::SHARED_ON_REQUEST;
-        let shared = self.static_shared + dynamic_shared + reserved;
-        card::BLOCKS_PER_MULTIPROCESSOR
-            .min(card::THREADS_PER_MULTIPROCESSOR / threads)
+        let shared = (self.static_shared + dynamic_shared + reserved).next_multiple_of(128);
+        card::blocks_per_multiprocessor()
+            .min(card::THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(32))
             .min(card::SHARED_PER_MULTIPROCESSOR / shared)
+            .min(self.most_warps() / threads.div_ceil(32))
+    }
+
+    /// Each quarter of a multiprocessor has 512 registers for each lane, given out in eights.
+    fn most_warps(&self) -> u32 {
+        4 * (512 / self.registers.max(1).next_multiple_of(8))
     }
 
     fn run(&self, shape: &Shape, memory: &Memory, params: &[Vec<u8>]) -> Result<(), Error> {
         let program = Program::decode(&self.module, self.entry, shape, |_| None);
         let program = program.or(Err(errors::ILLEGAL_INSTRUCTION))?;
         let config = Config {
-            multiprocessors: card::MULTIPROCESSORS,
+            multiprocessors: card::multiprocessors(),
             blocks_per_multiprocessor: self.occupancy(shape.threads(), shape.shared_bytes),
             hostile: Some(Hostile {
                 seed: 0,
@@ -101,7 +130,7 @@ unsafe extern "C" fn cuModuleLoadDataEx(
     let text = unsafe { CStr::from_ptr(image) }.to_string_lossy();
     when_idle(|context| {
         log("compile");
-        let module = grace_ptx::parse(&text).map_err(|error| {
+        let module = Compiled::new(&text).map_err(|error| {
             if let Some(buffer) = option(JIT_ERROR_LOG_BUFFER)
                 && let Some(size) = option(JIT_ERROR_LOG_BUFFER_SIZE_BYTES)
                 && let Some(room) = size.addr().checked_sub(1)
@@ -138,7 +167,8 @@ unsafe extern "C" fn cuModuleGetFunction(
     // SAFETY: the name ends in a NUL.
     let name = unsafe { CStr::from_ptr(name) }.to_string_lossy();
     when_idle(|context| {
-        let module = context.modules.get(&owner).ok_or(errors::INVALID_HANDLE)?;
+        let compiled = context.modules.get(&owner).ok_or(errors::INVALID_HANDLE)?;
+        let Compiled { module, registers } = &**compiled;
         let found = module.entries().find(|(_, kernel)| *kernel.name == *name);
         let (entry, _) = found.ok_or(errors::NOT_FOUND)?;
         // A kernel has one handle, and one set of attributes, however often it is asked for.
@@ -151,6 +181,7 @@ unsafe extern "C" fn cuModuleGetFunction(
             owner,
             module: Arc::clone(module),
             entry,
+            registers: registers.get(&*name).copied().unwrap_or(REGISTERS),
             static_shared,
             cluster_limit: 8,
             dynamic_limit: spare.ok_or(errors::INVALID_PTX)?,
@@ -164,7 +195,8 @@ extern "C" fn cuFuncGetAttribute(value: &mut u32, which: c_int, function: Handle
     in_context(|context| {
         let kernel = context.kernel(function)?;
         *value = match which {
-            NUM_REGS => REGISTERS,
+            SHARED_SIZE_BYTES => kernel.static_shared,
+            NUM_REGS => kernel.registers,
             MAX_DYNAMIC_SHARED_SIZE_BYTES => kernel.dynamic_limit,
             _ => return Err(errors::INVALID_VALUE),
         };
@@ -210,6 +242,8 @@ unsafe extern "C" fn cuLaunchKernel(
         let kernel = context.kernel(function)?.clone();
         let entry = kernel.module.function(kernel.entry);
         let threads = block_x.saturating_mul(block_y).saturating_mul(block_z);
+        let has_registers = threads > 1024 || threads.div_ceil(32) <= kernel.most_warps();
+        require(has_registers, errors::LAUNCH_OUT_OF_RESOURCES)?;
         let runs = shape.blocks() > 0 && kernel.occupancy(threads, shared_bytes) > 0;
         let has_params = extra == 0 && (entry.params.is_empty() || !pointers.is_null());
         require(runs && has_params, errors::INVALID_VALUE)?;

@@ -8,6 +8,7 @@
 //! | Variable | Effect |
 //! |---|---|
 //! | `CUDA_VISIBLE_DEVICES` | When it is empty there is no card. |
+//! | `GRACE_CARD` | With `h100` the card has 132 multiprocessors of 32 blocks, and `ptxas` compiles each module and counts its registers. Otherwise it has 2 of 2 blocks, and every kernel has 32 registers. |
 //! | `STAND_IN_MAJOR` | The major compute capability; 9 unless set. |
 //! | `STAND_IN_LOG` | A file that gets a line for each module compiled and each kernel launched. |
 

@@ -156,6 +156,11 @@ impl Device for Cuda {
         self.kernel(kernel)?.registers().map(Some)
     }
 
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
+        self.enter()?;
+        self.kernel(kernel)?.static_shared().map(Some)
+    }
+
     fn allocate(&mut self, bytes: usize) -> Result<u64> {
         self.enter()?;
         // SAFETY: the buffer is used only by its address, and any bytes are valid `u8`s.

@@ -148,6 +148,12 @@ impl Kernel {
         Ok(registers.try_into()?)
     }
 
+    /// The bytes of static shared memory that each block uses.
+    pub fn static_shared(&self) -> Result<u32> {
+        let bytes = self.attribute(CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES)?;
+        Ok(bytes.try_into()?)
+    }
+
     fn attribute(&self, which: CUfunction_attribute) -> Result<c_int> {
         let mut value = 0;
         // SAFETY: the function's module is loaded, and the driver writes one `int`.

@@ -8,10 +8,14 @@ pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const SHARED_PER_MULTIPROCESSOR: u32 = 228 << 10;
 /// What the system keeps of each block's shared memory.
 pub const RESERVED_SHARED: u32 = 1 << 10;
+/// A block gets shared memory in multiples of this.
+pub const SHARED_GRANULE: u32 = 128;
 pub const SHARED_PER_BLOCK: u32 = SHARED_PER_MULTIPROCESSOR - RESERVED_SHARED;
 
 const STATIC_SHARED: u32 = 48 << 10;
 const THREADS_PER_BLOCK: u32 = 1024;
+/// For a kernel that opts in to more than 8, as a real device's `load` has it do.
+const BLOCKS_PER_CLUSTER: u32 = 16;
 const BLOCK: [u32; 3] = [1024, 1024, 64];
 const GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 
@@ -47,6 +51,11 @@ fn check_shape(kernel: &Function, shape: &Shape) -> Result<()> {
     ensure!(
         within(block, BLOCK) && shape.threads() <= THREADS_PER_BLOCK,
         "no GPU takes a block of {block:?}"
+    );
+    let cluster = kernel.cluster();
+    ensure!(
+        cluster.into_iter().fold(1, u32::saturating_mul) <= BLOCKS_PER_CLUSTER,
+        "no GPU takes a cluster of {cluster:?}"
     );
     let (required, most) = (kernel.directive("reqntid"), kernel.directive("maxntid"));
     ensure!(

@@ -107,7 +107,8 @@ impl Device for Simulated {
         let signature = Signature::of(&module, entry)?;
         let shared = limits::check(&module, signature.entry, shape)?;
         let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
-        let by_shared = limits::SHARED_PER_MULTIPROCESSOR / (shared + limits::RESERVED_SHARED);
+        let by_shared = limits::SHARED_PER_MULTIPROCESSOR
+            / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
         let by_blocks = self.properties.blocks_per_multiprocessor;
         self.kernels.push(Kernel {
             program: Program::decode(&module, signature.entry, shape, |_| None)?,
@@ -118,6 +119,10 @@ impl Device for Simulated {
     }
 
     fn registers(&self, kernel: KernelId) -> Result<Option<u32>> {
+        self.kernel(kernel).map(|_| None)
+    }
+
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
         self.kernel(kernel).map(|_| None)
     }
 

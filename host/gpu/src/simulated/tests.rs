@@ -32,6 +32,11 @@ fn refuses_what_a_driver_would() {
         ("() .maxntid 4, 4 { ret; }", warp, "at most 16 threads"),
         ("() .maxntid 32 .reqntid 32 { ret; }", warp, "both"),
         ("(.param .b8 p[4353]) { ret; }", warp, "than 4352 bytes"),
+        (
+            "() .reqnctapercluster 17 { ret; }",
+            warp,
+            "a cluster of [17",
+        ),
         ("2() { ret; }", warp, "no kernel `k`"),
     ] {
         let mut device = Simulated::new(SimConfig::default());
@@ -46,7 +51,8 @@ fn occupancy_is_bounded_by_blocks_threads_and_shared_memory() {
         blocks_per_multiprocessor: 32,
         ..SimConfig::default()
     });
-    for (threads, shared, blocks) in [(32, 0, 32), (257, 0, 7), (32, 57 << 10, 3)] {
+    for (threads, shared, blocks) in [(32, 0, 32), (257, 0, 7), (32, 57 << 10, 3), (32, 45_600, 4)]
+    {
         let kernel = load(&mut device, "() { ret; }", shape([threads, 1, 1], shared)).unwrap();
         assert_eq!(device.kernel(kernel).unwrap().occupancy, blocks);
     }

@@ -16,6 +16,9 @@ pub type Address = u64;
 /// `CU_STREAM_PER_THREAD`: what the null stream means to a function whose name ends in `_ptsz`.
 pub const PER_THREAD_STREAM: Handle = 2;
 
+/// The most blocks in a cluster, unless the kernel opts in with [`function::NON_PORTABLE_CLUSTER`].
+pub const PORTABLE_CLUSTER: u32 = 8;
+
 /// `CUdevice_attribute`.
 pub mod device {
     pub const MULTIPROCESSORS: i32 = 16;
@@ -87,6 +90,11 @@ impl Grouping {
         cluster: None,
         is_cooperative: true,
     };
+
+    /// The blocks in a cluster.
+    pub fn cluster_size(self) -> u32 {
+        (self.cluster.into_iter().flatten()).fold(1, u32::saturating_mul)
+    }
 
     pub fn of(attributes: &[Attribute]) -> Self {
         let mut grouping = Self::default();

@@ -1,6 +1,9 @@
 //! What the emulated card says about itself.
 
 use std::ffi::{CStr, c_char, c_int};
+use std::sync::LazyLock;
+
+use grace_engine::parts::Machine;
 
 use super::context::initialised;
 use crate::error::{Error, Status};
@@ -10,21 +13,30 @@ use crate::pointer::Out;
 pub const NAME: &CStr = c"grace-rs emulator";
 pub const UUID: [u8; 16] = *b"grace-rs sm_90  ";
 pub const VERSION: c_int = 13_000;
-pub const ARCHITECTURE: u32 = 90;
+pub const ARCHITECTURE: u32 = Machine::SM_90.architecture;
 pub const MEMORY_BYTES: usize = 16 << 30;
-/// Programs size their grids by this, so it is small.
-pub const MULTIPROCESSORS: u32 = 16;
-pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
-pub const BLOCKS_PER_MULTIPROCESSOR: u32 = 32;
-pub const SHARED_PER_MULTIPROCESSOR: u32 = 228 << 10;
-/// What the system keeps of each block's shared memory.
-pub const RESERVED_SHARED: u32 = 1 << 10;
-/// What a block can have without asking, and by asking.
+/// What a block can have of shared memory without asking.
 pub const SHARED_PER_BLOCK: u32 = 48 << 10;
-pub const SHARED_ON_REQUEST: u32 = SHARED_PER_MULTIPROCESSOR - RESERVED_SHARED;
+
+/// Whether the user wants an H100's size, with registers that `ptxas` counts.
+pub static IS_H100: LazyLock<bool> =
+    LazyLock::new(|| std::env::var_os("GRACE_CARD").is_some_and(|card| card == "h100"));
+
+/// The card's limits.
+pub fn machine() -> Machine {
+    match *IS_H100 {
+        true => Machine::SM_90,
+        // Programs size their grids by this, so a small card is quicker to emulate.
+        false => Machine {
+            multiprocessors: 16,
+            ..Machine::SM_90
+        },
+    }
+}
 
 /// The value of a `CUdevice_attribute`. The card lacks each feature that is not named.
 pub fn attribute(which: c_int) -> u32 {
+    let machine = machine();
     match which {
         1..=3 => 1024,             // threads in a block, and along x and y
         4 => 64,                   // and along z
@@ -35,17 +47,17 @@ pub fn attribute(which: c_int) -> u32 {
         10 => grace_ptx::WARP_SIZE,
         13 | 36 => 1_000_000, // the clocks, in kHz
         14 | 37 => 512,       // the alignment of textures; the width of the bus
-        16 => MULTIPROCESSORS,
+        16 => machine.multiprocessors,
         19 | 41 | 83 | 89 | 99 => 1, // mapped, unified, managed and registered memory
         38 => 4 << 20,               // L2
-        39 => THREADS_PER_MULTIPROCESSOR,
+        39 => machine.threads_per_multiprocessor,
         75 => ARCHITECTURE / 10,
         76 => ARCHITECTURE % 10,
-        81 => SHARED_PER_MULTIPROCESSOR,
+        81 => machine.shared_per_multiprocessor,
         95 | 120 | 127 => 1, // cooperative and cluster launches; tensor maps
-        97 => SHARED_ON_REQUEST,
-        106 => BLOCKS_PER_MULTIPROCESSOR,
-        111 => RESERVED_SHARED,
+        97 => machine.shared_per_block,
+        106 => machine.blocks_per_multiprocessor,
+        111 => machine.shared_per_multiprocessor - machine.shared_per_block, // reserved for a block
         _ => 0,
     }
 }

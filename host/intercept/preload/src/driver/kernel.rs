@@ -4,13 +4,13 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
 use grace_emulate::{Config, FaultKind, Hostile, Program, Stop};
-use grace_engine::parts::{self, Interruption};
+use grace_engine::parts::{self, Interruption, Usage};
 use grace_ptx::{Function, FunctionId, Shape, SharedLayout, WARP_SIZE};
 
 use super::module::Resident;
 use super::table::new_handle;
 use super::{card, memory, queue, stream};
-use crate::abi::{Arguments, Dimensions, Grouping, Handle, function};
+use crate::abi::{Arguments, Dimensions, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::monitor::capture::Moment;
 use crate::monitor::prepared::{self, Manner, Prepared, TENSOR_MAPS};
@@ -18,8 +18,7 @@ use crate::monitor::{self, Named};
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
 
-/// What every kernel is said to use. The emulator allocates no registers.
-const REGISTERS: u32 = 32;
+/// The most blocks in a cluster of a kernel that has opted in to large ones.
 const MAX_CLUSTER: u32 = 16;
 
 pub struct Kernel {
@@ -49,6 +48,7 @@ impl Kernel {
         named: Named,
         resident: Arc<Resident>,
         entry: FunctionId,
+        registers: u32,
         owners: (Handle, Option<Handle>),
     ) -> Self {
         let (module, mut attributes) = (&resident.module, [0; function::COUNT]);
@@ -59,9 +59,17 @@ impl Kernel {
             extents.iter().fold(1, |n: u32, &e| n.saturating_mul(e))
         });
         let shared = SharedLayout::new(module, entry, 0).size;
-        set(function::MAX_THREADS, threads.min(1024));
+        let usage = Usage {
+            registers: Some(registers),
+            shared_bytes: 0,
+        };
+        let warps = card::machine().occupancy(1, usage);
+        set(
+            function::MAX_THREADS,
+            threads.min(warps * WARP_SIZE).min(1024),
+        );
         set(function::SHARED_BYTES, shared);
-        set(function::REGISTERS, REGISTERS);
+        set(function::REGISTERS, registers);
         set(function::PTX_VERSION, module.architecture().unwrap_or(0));
         set(function::BINARY_VERSION, card::ARCHITECTURE);
         set(
@@ -101,12 +109,11 @@ impl Kernel {
         if !is_allowed {
             return 0;
         }
-        let shared = self
-            .attribute(function::SHARED_BYTES)
-            .saturating_add(dynamic_shared + card::RESERVED_SHARED);
-        card::BLOCKS_PER_MULTIPROCESSOR
-            .min(card::THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(WARP_SIZE))
-            .min(card::SHARED_PER_MULTIPROCESSOR / shared)
+        let usage = Usage {
+            registers: Some(self.attribute(function::REGISTERS)),
+            shared_bytes: (self.attribute(function::SHARED_BYTES)).saturating_add(dynamic_shared),
+        };
+        card::machine().occupancy(threads.div_ceil(WARP_SIZE), usage)
     }
 
     fn decode(&self, manner: &Manner, is_watched: bool) -> Result<Decoded, String> {
@@ -179,7 +186,7 @@ impl Launch {
             let reason = format!(
                 "its cooperative launch did not run, since the emulated card has only {} \
                  multiprocessors; size the grid by the device's attributes",
-                card::MULTIPROCESSORS
+                card::machine().multiprocessors
             );
             monitor.gap(&named.name, reason);
         } else if !monitor.has_hooks() {
@@ -196,7 +203,7 @@ impl Launch {
         };
         let occupancy = kernel.occupancy(shape.threads(), shape.shared_bytes);
         Error::INVALID_VALUE.unless(occupancy > 0 && required.is_none_or(is_as_required))?;
-        let resident = u64::from(occupancy * card::MULTIPROCESSORS);
+        let resident = u64::from(occupancy * card::machine().multiprocessors);
         Error::COOPERATIVE_LAUNCH_TOO_LARGE
             .unless(!grouping.is_cooperative || shape.blocks() <= resident)?;
 
@@ -205,10 +212,12 @@ impl Launch {
         let own = own.map(|extents| extents.map(|extent| extent.max(1)));
         grouping.cluster = grouping.cluster.or(own);
         if let Some(cluster) = grouping.cluster {
-            let divides = |i: usize| {
-                cluster[i] <= MAX_CLUSTER && shape.grid[i].checked_rem(cluster[i]) == Some(0)
+            let most = match kernel.attribute(function::NON_PORTABLE_CLUSTER) {
+                0 => PORTABLE_CLUSTER,
+                _ => MAX_CLUSTER,
             };
-            let is_possible = (0..3).all(divides) && cluster.iter().product::<u32>() <= MAX_CLUSTER;
+            let divides = |i: usize| shape.grid[i].checked_rem(cluster[i]) == Some(0);
+            let is_possible = (0..3).all(divides) && grouping.cluster_size() <= most;
             Error::INVALID_CLUSTER_SIZE
                 .unless(is_possible && own.is_none_or(|own| own == cluster))?;
         }
@@ -289,7 +298,7 @@ impl Run {
             split_warps: !monitor.options.lockstep_warps,
         };
         let config = Config {
-            multiprocessors: card::MULTIPROCESSORS,
+            multiprocessors: card::machine().multiprocessors,
             blocks_per_multiprocessor: kernel
                 .occupancy(self.shape.threads(), self.shape.shared_bytes),
             timeout: monitor.options.timeout,

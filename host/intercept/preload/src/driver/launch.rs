@@ -165,7 +165,7 @@ export! { "driver", enter;
 
     fn cuFuncSetAttribute(function: Handle, which: c_int, value: u32) {
         let kernel = callee(function)?;
-        let room = card::SHARED_ON_REQUEST.saturating_sub(kernel.attribute(function::SHARED_BYTES));
+        let room = card::machine().shared_per_block.saturating_sub(kernel.attribute(function::SHARED_BYTES));
         Error::INVALID_VALUE.unless(
             which > function::MAX_DYNAMIC_SHARED
                 || (which == function::MAX_DYNAMIC_SHARED && value <= room),
@@ -216,7 +216,7 @@ export! { "driver", enter;
         let best = sizes
             .max_by_key(|&threads| blocks(threads) * threads)
             .unwrap_or(most);
-        grid.set(blocks(best) * card::MULTIPROCESSORS)
+        grid.set(blocks(best) * card::machine().multiprocessors)
             .and(block.set(best))
     }
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::ffi::{CString, c_int, c_uint};
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, Mutex, OnceLock};
 
 use grace_emulate::Variables;
 use grace_image::Target;
 use grace_ptx::{Module, Variable};
+use grace_ptxas::Registers;
 
-use super::card::ARCHITECTURE;
+use super::card::{ARCHITECTURE, IS_H100};
 use super::context::{initialised, ready};
 use super::kernel::Kernel;
 use super::lookup::uncovered;
@@ -24,6 +25,9 @@ use crate::monitor::{self, Named};
 use crate::pointer::{In, Out, Text};
 use crate::threads::lock;
 
+/// What a kernel is said to use unless `ptxas` is asked. So few never limit the resident blocks.
+const REGISTERS: u32 = 32;
+
 /// A unit with its variables in memory.
 pub struct Resident {
     pub unit: Arc<Unit>,
@@ -31,6 +35,8 @@ pub struct Resident {
     pub module: Arc<Module>,
     pub variables: Variables,
     managed: Addresses,
+    /// What `ptxas` counts, once it has been asked.
+    registers: OnceLock<Status<Registers>>,
 }
 
 impl Resident {
@@ -43,6 +49,7 @@ impl Resident {
             module: unit.module.clone(),
             variables,
             managed: Addresses::default(),
+            registers: OnceLock::new(),
         };
         let is_managed = |variable: &&Variable| variable.attributes.contains("managed");
         for variable in unit.module.variables.iter().filter(is_managed) {
@@ -55,6 +62,21 @@ impl Resident {
             alias::redirect(Arc::make_mut(&mut resident.module), &resident.managed);
         }
         Ok(resident)
+    }
+
+    /// The registers that a thread of this kernel uses. It is an error if the unit does not compile.
+    fn registers(&self, kernel: &str) -> Status<u32> {
+        if !*IS_H100 {
+            return Ok(REGISTERS);
+        }
+        let counts = self.registers.get_or_init(|| {
+            grace_ptxas::registers(&self.unit.text, &self.unit.module).map_err(|error| {
+                monitor::get().warn(format!("a module does not compile for an H100: {error:#}"));
+                Error::INVALID_PTX
+            })
+        });
+        let counts = counts.as_ref().map_err(|&error| error)?;
+        counts.get(kernel).copied().ok_or(Error::NOT_FOUND)
     }
 
     pub fn find(&self, name: &str) -> Status<(Address, usize)> {
@@ -144,12 +166,14 @@ impl Loaded {
             .iter()
             .find(|resident| Arc::ptr_eq(&resident.unit, &unit));
         let resident = resident.ok_or(Error::NOT_FOUND)?.clone();
+        let registers = resident.registers(&text)?;
         let owners = (self.module, self.library);
         let kernel = Arc::new(Kernel::new(
             CString::from(name.get()?),
             Named::new(text.clone()),
             resident,
             entry,
+            registers,
             owners,
         ));
         FUNCTIONS.insert(kernel.function, kernel.clone());

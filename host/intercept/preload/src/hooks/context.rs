@@ -12,8 +12,8 @@ use grace_ptx::{FunctionId, Shape};
 use super::place::{Place, id_of, within};
 use super::registry::{self, Kernel};
 use super::station::{Event, Station};
-use super::twin::{Order, Twin, Twins};
-use crate::abi::{Arguments, Grouping, Handle, function};
+use super::twin::{Order, Twin, Twins, setting};
+use crate::abi::{Arguments, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::image::Unit;
 use crate::monitor::prepared::{Manner, Prepared};
@@ -126,6 +126,13 @@ impl Context {
         grouping.cluster = self
             .required_cluster(original.function)
             .or(grouping.cluster);
+        // The program may opt in, or out again, between two launches.
+        let opt_in = function::NON_PORTABLE_CLUSTER;
+        if grouping.cluster_size() > PORTABLE_CLUSTER
+            && setting(&self.place, kernel, original.function, opt_in) == Some(0)
+        {
+            return Err(BEYOND_LIMITS.into());
+        }
         let manner = Manner::new(shape, grouping, &arguments);
         if let Some(variant) = state.variants.get(&(kernel.id, manner)) {
             return Ok((variant, arguments));
@@ -139,14 +146,11 @@ impl Context {
             function: original.function,
             loaded: kernel.loaded.as_ref().ok_or(UNSEEN)?,
             prepared: &prepared,
-            manner: &manner,
         };
         let twin = self
             .place
             .with(|| Ok(order.is_launchable().then(|| order.make(&mut state.twins))));
-        let twin = twin
-            .map_err(unasked)?
-            .ok_or("it was launched beyond its own limits")?;
+        let twin = twin.map_err(unasked)?.ok_or(BEYOND_LIMITS)?;
         let variant = Arc::new(Variant {
             prepared,
             twin: twin.map_err(|error| format!("{error:#}")),
@@ -161,7 +165,7 @@ impl Context {
         let version =
             fetch(|value| real::cuFuncGetAttribute(value, function::PTX_VERSION, function))?;
         let target = Target {
-            device: self.place.architecture,
+            device: self.place.machine.architecture,
             compiled_for: Some(version.cast_unsigned()).filter(|&version| version != 0),
         };
         let loaded = kernel.loaded.as_ref().ok_or_else(|| UNSEEN.to_owned());
@@ -173,7 +177,7 @@ impl Context {
     fn required_cluster(&self, original: Handle) -> Option<[u32; 3]> {
         let get =
             |which| fetch(|value| real::cuFuncGetAttribute(value, which, original)).unwrap_or(0);
-        let is_set = self.place.architecture >= 90 && get(function::CLUSTER[0]) > 0;
+        let is_set = self.place.machine.architecture >= 90 && get(function::CLUSTER[0]) > 0;
         is_set.then(|| function::CLUSTER.map(|which| get(which).max(1).cast_unsigned()))
     }
 
@@ -197,6 +201,7 @@ impl Context {
     }
 }
 
+const BEYOND_LIMITS: &str = "it was launched beyond its own limits";
 const UNSEEN: &str = "it was loaded in a way that grace-rs does not see, as NVIDIA's libraries may do; \
                       leave it out with --kernel-name-exclude";
 

@@ -27,7 +27,6 @@ pub struct Place {
     /// Tells it from an earlier one with the same handle.
     pub id: u64,
     pub device: c_int,
-    pub architecture: u32,
     pub machine: Machine,
     /// For our own copies. It waits for no other stream.
     pub stream: Handle,
@@ -70,8 +69,8 @@ impl Place {
             handle,
             id,
             device,
-            architecture: get(device::MAJOR)? * 10 + get(device::MINOR)?,
             machine: Machine {
+                architecture: get(device::MAJOR)? * 10 + get(device::MINOR)?,
                 multiprocessors: get(device::MULTIPROCESSORS)?,
                 threads_per_multiprocessor: get(device::THREADS_PER_MULTIPROCESSOR)?,
                 blocks_per_multiprocessor: get(device::BLOCKS_PER_MULTIPROCESSOR)?,

@@ -6,18 +6,19 @@ use std::sync::{Arc, Weak};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use grace_engine::Options;
-use grace_engine::parts::{Instrumented, Machine};
-use grace_ptx::{Call, Directive, Function, Module, Operand, Space, Variable};
+use grace_engine::parts::{Config, Fit, Instrumented, Subject};
+use grace_ptx::{Call, Function, Module, Operand, Space, Variable};
 use rustc_hash::FxHashMap;
 
 use super::place::Place;
 use super::registry::{Kernel, Loaded};
-use crate::abi::{Handle, function};
+use crate::abi::{Handle, PORTABLE_CLUSTER, function};
 use crate::alias::{self, Addresses};
-use crate::error::{Error, Status};
+use crate::error::Error;
 use crate::image::digest;
-use crate::monitor::prepared::{Manner, Prepared};
+use crate::monitor::prepared::Prepared;
 use crate::pointer::{In, Out, fetch};
+use crate::recent::Recent;
 use crate::threads::with_deep_stack;
 use crate::{monitor, order, real};
 
@@ -47,8 +48,13 @@ impl Drop for Compiled {
     }
 }
 
-/// The twins that are loaded in a context, by the digest of their PTX.
-pub type Twins = FxHashMap<u64, Weak<Compiled>>;
+/// What the driver has made of twins in one context, by the digest of their PTX.
+#[derive(Default)]
+pub struct Twins {
+    loaded: FxHashMap<u64, Weak<Compiled>>,
+    /// Why others do not compile.
+    refused: Recent<u64, String>,
+}
 
 pub struct Twin {
     pub instrumented: Instrumented,
@@ -63,29 +69,15 @@ pub struct Order<'a> {
     pub function: Handle,
     pub loaded: &'a Loaded,
     pub prepared: &'a Prepared,
-    pub manner: &'a Manner,
 }
 
 impl Order<'_> {
-    fn attribute(&self, which: c_int) -> Status<c_int> {
-        fetch(|value| real::cuFuncGetAttribute(value, which, self.function))
-    }
-
     /// Whether the driver would launch the original. A twin must not succeed where that fails.
     pub fn is_launchable(&self) -> bool {
-        let limit = |which| {
-            let ask = |value: Out<'_, c_int>| {
-                real::cuKernelGetAttribute(value, which, self.kernel.handle, self.place.device)
-            };
-            let of_kernel = self.kernel.is_generic.then(|| fetch(ask).ok()).flatten();
-            self.attribute(which)
-                .ok()
-                .max(of_kernel)
-                .map_or(u32::MAX, c_int::cast_unsigned)
-        };
-        let shape = self.manner.shape;
-        shape.threads() <= limit(function::MAX_THREADS)
-            && shape.shared_bytes <= limit(function::MAX_DYNAMIC_SHARED)
+        let limit = |which| setting(self.place, self.kernel, self.function, which);
+        let shape = self.prepared.subject().launch.shape;
+        limit(function::MAX_THREADS).is_none_or(|most| shape.threads() <= most)
+            && limit(function::MAX_DYNAMIC_SHARED).is_none_or(|most| shape.shared_bytes <= most)
     }
 
     /// Gives `None` if the original code can run.
@@ -103,35 +95,58 @@ impl Order<'_> {
             .collect();
         refuse_function_pointers(module, &functions)?;
         let addresses = self.addresses(module, &functions)?;
-        let registers = self
-            .attribute(function::REGISTERS)
-            .ok()
-            .map(c_int::cast_unsigned);
-        let (prepared, manner, machine) = (self.prepared, self.manner, self.place.machine);
-        let rewritten =
-            with_deep_stack(|| rewrite(prepared, manner, machine, registers, &addresses))??;
-        let Some((instrumented, ptx)) = rewritten else {
+        let mut options = Options::clone(&monitor::get().options);
+        options.limits.ring_rows = RING_ROWS;
+        let fit = Fit::new(
+            subject,
+            &options,
+            self.place.machine,
+            count(self.function, function::REGISTERS),
+            count(self.function, function::SHARED_BYTES),
+        );
+        let twin = fit.search(|config| {
+            let grid = fit.rounded_grid();
+            let rewritten = with_deep_stack(|| rewrite(subject, grid, &config, &addresses))??;
+            let Some((instrumented, ptx)) = rewritten else {
+                return Ok(None);
+            };
+            let compiled = self.find_or_compile(&ptx, twins)?;
+            let registers = count(compiled.function, function::REGISTERS);
+            fit.check(&instrumented.geometry, registers)?;
+            Ok(Some(Twin {
+                instrumented,
+                compiled,
+            }))
+        })?;
+        let Some(twin) = twin else {
             return Ok(None);
         };
-
         if is_recursive(&functions) {
             let deepened = self.place.deepen_stack();
             deepened
                 .context("it is recursive, and its twin cannot have the stack that it needs")?;
         }
+        self.configure(
+            twin.compiled.function,
+            twin.instrumented.geometry.shared_bytes,
+        )?;
+        Ok(Some(twin))
+    }
+
+    fn find_or_compile(&self, ptx: &CStr, twins: &mut Twins) -> Result<Arc<Compiled>> {
         let key = digest(&ptx);
-        keep(key, &ptx);
-        let compiled = match twins.get(&key).and_then(Weak::upgrade) {
-            Some(compiled) => compiled,
-            None => Arc::new(self.compile(&ptx)?),
-        };
-        twins.retain(|_, twin| twin.strong_count() > 0);
-        twins.insert(key, Arc::downgrade(&compiled));
-        self.configure(compiled.function, instrumented.geometry.shared_bytes)?;
-        Ok(Some(Twin {
-            instrumented,
-            compiled,
-        }))
+        if let Some(compiled) = twins.loaded.get(&key).and_then(Weak::upgrade) {
+            return Ok(compiled);
+        }
+        if let Some(reason) = twins.refused.get(&key) {
+            bail!(reason);
+        }
+        keep(key, ptx);
+        let remember = |error: &anyhow::Error| twins.refused.insert(key, format!("{error:#}"));
+        let compiled = Arc::new(self.compile(ptx).inspect_err(remember)?);
+        twins.loaded.retain(|_, twin| twin.strong_count() > 0);
+        twins.loaded.insert(key, Arc::downgrade(&compiled));
+        Ok(compiled)
     }
 
     /// Where the original has the variables that the kernel uses.
@@ -190,7 +205,8 @@ impl Order<'_> {
         };
         let name = CString::new(self.kernel.named.name.as_str())?;
         compiled.function =
-            fetch(|function| real::cuModuleGetFunction(function, module, name.as_c_str().into()))?;
+            fetch(|function| real::cuModuleGetFunction(function, module, name.as_c_str().into()))
+                .context("the driver cannot load its instrumented PTX")?;
         Ok(compiled)
     }
 
@@ -201,12 +217,28 @@ impl Order<'_> {
             real::cuFuncSetAttribute(twin, limit, wanted)
                 .context("its twin cannot have the shared memory that it needs")?;
         }
-        if self.place.architecture >= 90 && self.attribute(function::NON_PORTABLE_CLUSTER) == Ok(1)
-        {
-            real::cuFuncSetAttribute(twin, function::NON_PORTABLE_CLUSTER, 1)?;
+        // Each launch has checked that the original may have such a cluster.
+        if self.prepared.subject().kernel.cluster_size() > PORTABLE_CLUSTER {
+            real::cuFuncSetAttribute(twin, function::NON_PORTABLE_CLUSTER, 1)
+                .context("its twin cannot have a cluster of that size")?;
         }
         Ok(())
     }
+}
+
+/// An attribute of a function that is a count, if the driver knows it.
+fn count(function: Handle, which: c_int) -> Option<u32> {
+    let value = fetch(|value| real::cuFuncGetAttribute(value, which, function));
+    value.ok().map(c_int::cast_unsigned)
+}
+
+/// An attribute that the program may have raised on the `CUfunction` or on its `CUkernel`.
+pub fn setting(place: &Place, kernel: &Kernel, function: Handle, which: c_int) -> Option<u32> {
+    let ask = |value: Out<'_, c_int>| {
+        real::cuKernelGetAttribute(value, which, kernel.handle, place.device)
+    };
+    let of_kernel = kernel.is_generic.then(|| fetch(ask).ok()).flatten();
+    count(function, which).max(of_kernel.map(c_int::cast_unsigned))
 }
 
 /// Whether a twin may have its own copy of a variable that the driver does not find.
@@ -261,60 +293,15 @@ fn is_recursive(functions: &[&Function]) -> bool {
 
 /// The twin, and its PTX.
 fn rewrite(
-    prepared: &Prepared,
-    manner: &Manner,
-    machine: Machine,
-    registers: Option<u32>,
+    subject: &Subject<'_>,
+    grid: [u32; 3],
+    config: &Config,
     addresses: &Addresses,
 ) -> Result<Option<(Instrumented, CString)>> {
-    let (blocks, is_cooperative) = (manner.shape.blocks(), manner.grouping.is_cooperative);
-    let mut options = Options::clone(&monitor::get().options);
-    options.limits.ring_rows = RING_ROWS;
-    if is_cooperative {
-        // All its blocks must be resident at once, as the original's are.
-        options.limits.spare_shared = 0;
-    }
-    // Grids of about one size get the same PTX, which is then compiled once.
-    let grid = [blocks.next_power_of_two().min(1 << 30) as u32, 1, 1];
-    let Some(mut twin) = prepared
-        .subject()
-        .rewrite(grid, &options, machine, registers)?
-    else {
+    let Some(mut twin) = subject.rewrite(grid, config)? else {
         return Ok(None);
     };
-    if is_cooperative {
-        let slots = u64::from(twin.geometry.settings.slots);
-        ensure!(
-            slots == 0 || slots >= blocks,
-            "its blocks must all run at once, and there are tables for {slots}"
-        );
-        require_residency(
-            &mut twin.module,
-            blocks.div_ceil(machine.multiprocessors.into()) as u32,
-        );
-    }
     alias::share(&mut twin.module, addresses)?;
     let ptx = CString::new(std::mem::take(&mut twin.module).to_string())?;
     Ok(Some((twin, ptx)))
-}
-
-/// Makes `ptxas` use few enough registers for that many blocks to fit on a multiprocessor.
-fn require_residency(module: &mut Module, blocks: u32) {
-    for kernel in module
-        .functions
-        .iter_mut()
-        .filter(|function| function.is_entry)
-    {
-        let own = kernel
-            .directive("minnctapersm")
-            .and_then(<[u32]>::first)
-            .copied();
-        kernel
-            .directives
-            .retain(|directive| directive.name != "minnctapersm");
-        kernel.directives.push(Directive {
-            name: "minnctapersm".into(),
-            values: vec![blocks.max(own.unwrap_or(1))],
-        });
-    }
 }

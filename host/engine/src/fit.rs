@@ -1,0 +1,114 @@
+//! Finds a register budget under which an instrumented kernel compiles, and still fits the card.
+//!
+//! Invariant: a kernel is launched with its probes only if one block fits a multiprocessor, and if
+//! a grid that was resident all at once still is. The blocks of such a grid may wait for each other,
+//! whether or not the launch is cooperative, and would hang if some could not start.
+
+use anyhow::{Result, ensure};
+use grace_instrument::{Budget, Config, Geometry, Machine, Usage};
+use grace_ptx::Shape;
+
+use crate::analysis::Subject;
+use crate::{CopyBack, Options};
+
+/// How a launch of the original kernel fits a device.
+pub struct Fit<'a> {
+    options: &'a Options,
+    machine: Machine,
+    shape: Shape,
+    original: Usage,
+    /// The blocks that each multiprocessor must hold, if the whole grid is resident at once.
+    needed: Option<u32>,
+}
+
+impl<'a> Fit<'a> {
+    /// `registers` and `static_shared` are what the driver says that the original uses, if it does.
+    pub fn new(
+        subject: &Subject<'_>,
+        options: &'a Options,
+        machine: Machine,
+        registers: Option<u32>,
+        static_shared: Option<u32>,
+    ) -> Self {
+        let (kernel, shape) = (&subject.kernel, subject.launch.shape);
+        // `ptxas` may have dropped variables, or packed them more tightly than the layout does.
+        let compiled = static_shared.map_or(u32::MAX, |n| n.saturating_add(shape.shared_bytes));
+        let original = Usage {
+            registers,
+            shared_bytes: compiled.min(kernel.layout.size),
+        };
+        Self {
+            options,
+            machine,
+            shape,
+            original,
+            needed: machine.blocks_to_keep(&shape, kernel.cluster_size(), original),
+        }
+    }
+
+    /// How to instrument the kernel under `budget`.
+    pub fn config(&self, budget: Budget) -> Config {
+        Config {
+            machine: self.machine,
+            registers: self.original.registers,
+            budget,
+            limits: self.options.limits,
+            every_epoch: self.options.copy_back == CopyBack::EveryEpoch,
+            lockstep: self.options.lockstep_warps,
+        }
+    }
+
+    /// A grid to instrument for, so that launches of about this size share one module.
+    pub fn rounded_grid(&self) -> [u32; 3] {
+        let blocks = (self.machine).round_up(&self.shape, self.original.shared_bytes);
+        [blocks, 1, 1]
+    }
+
+    /// Calls `attempt` with ever looser budgets, until it succeeds. It is to instrument the kernel,
+    /// compile it and [`Fit::check`] the result. If it never succeeds, its last error is given.
+    pub fn search<T>(&self, mut attempt: impl FnMut(Config) -> Result<T>) -> Result<T> {
+        let mut under = |budget| attempt(self.config(budget));
+        under(Budget::Tight)
+            .or_else(|error| match self.needed {
+                Some(_) => under(Budget::OneWave),
+                None => Err(error),
+            })
+            .or_else(|_| under(Budget::Unlimited))
+    }
+
+    /// Refuses an instrumented kernel, compiled to `registers`, that breaks the invariant.
+    pub fn check(&self, geometry: &Geometry, registers: Option<u32>) -> Result<()> {
+        let shared_bytes = geometry.shared_bytes;
+        let usage = Usage {
+            registers,
+            shared_bytes,
+        };
+        let held = self.machine.occupancy(self.shape.warps(), usage);
+        let takes = match registers {
+            Some(n) => format!("{n} registers a thread and {shared_bytes} bytes of shared memory"),
+            None => format!("{shared_bytes} bytes of shared memory"),
+        };
+        ensure!(
+            held > 0,
+            "with probes a block takes {takes}, which is more than a multiprocessor has"
+        );
+        let Some(needed) = self.needed else {
+            return Ok(());
+        };
+        let blocks = self.shape.blocks();
+        let premise = format!("its {blocks} blocks all run at once and may wait for each other");
+        ensure!(
+            held >= needed,
+            "{premise}, but with probes each takes {takes}, so that a multiprocessor holds {held} \
+             and not {needed}"
+        );
+        // A caller that caps the pool wants blocks to take turns.
+        let wanted = blocks.min(self.options.limits.slots.into());
+        let slots = u64::from(geometry.settings.slots);
+        ensure!(
+            slots == 0 || slots >= wanted,
+            "{premise}, but there are tables for only {slots}"
+        );
+        Ok(())
+    }
+}
