@@ -33,7 +33,7 @@ pub(crate) fn bound_registers(
     shared_bytes: u32,
 ) {
     let has_own_budget = BUDGETS.iter().any(|name| entry.directive(name).is_some());
-    let keeps_own = has_own_budget && (config.budget == Budget::Tight || trades_registers(kernel));
+    let keeps_own = (has_own_budget && config.budget == Budget::Tight) || trades_registers(kernel);
     // A budget is reckoned for the largest block that the bounds allow, so they name this one.
     if !keeps_own {
         let is_replaced = |name: &str| name == "maxntid" || BUDGETS.contains(&name);
@@ -74,7 +74,7 @@ fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> O
 }
 
 /// Whether warps hand registers to each other with `setmaxnreg`. The counts that they name add up
-/// only under the kernel's own budget; under another, a warp could wait for registers for ever.
+/// only under the kernel's own bounds; under others, a warp could wait for registers for ever.
 fn trades_registers(kernel: &Kernel<'_>) -> bool {
     let functions = (kernel.functions.iter()).map(|&id| kernel.module.function(id));
     let mut instructions = functions.flat_map(Function::instructions);
