@@ -7,7 +7,7 @@ mod survey;
 
 pub use kernel::{Event, Form, Kernel, Site, SiteId, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
-pub use prove::plan;
+pub use prove::{Proofs, plan};
 pub use survey::{
     Completion, Length, Method, Moment, Op, Queue, Script, Step, Strength, Sync, sync,
 };

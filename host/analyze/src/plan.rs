@@ -34,6 +34,8 @@ pub struct Plan {
     pub decisions: Vec<Decision>,
     /// False if threads that meet at a barrier are proved to be at the same instruction.
     pub barriers_may_differ: bool,
+    /// False if fences and atomics are proved to order no two logged accesses that barriers do not.
+    pub fences_may_order: bool,
     /// The `bar.warp.sync` instructions whose mask is not proved to hold the calling lane.
     pub doubtful_masks: Vec<grace_ptx::Place>,
 }
@@ -50,6 +52,7 @@ impl Plan {
         Self {
             decisions: vec![decision; kernel.sites.len()],
             barriers_may_differ: true,
+            fences_may_order: kernel.may_order.is_some(),
             doubtful_masks: kernel.partial_warp_barriers(),
         }
     }

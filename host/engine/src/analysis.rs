@@ -47,7 +47,7 @@ pub struct SiteSummary {
 
 /// Analyses a launch without running it.
 pub fn analyze(launch: &Launch) -> Analysis {
-    let subject = Subject::new(launch, true);
+    let subject = Subject::new(launch, &Options::default());
     let Subject { kernel, plan, .. } = &subject;
     let sites = kernel
         .sites
@@ -90,23 +90,28 @@ pub struct Subject<'l> {
 }
 
 impl<'l> Subject<'l> {
-    /// Surveys a launch and, if `prune` is set, analyses it with its arguments' values.
-    pub fn new(launch: &'l Launch, prune: bool) -> Self {
+    /// Surveys a launch and, if `options` allow it, analyses it with its arguments' values.
+    pub fn new(launch: &'l Launch, options: &Options) -> Self {
         let values = launch.arguments.iter().map(|argument| match argument {
             Argument::Value(bytes) => Some(bytes.as_slice()),
             _ => None,
         });
-        Self::with_values(launch, prune.then(|| values.collect::<Vec<_>>()).as_deref())
+        let values: Vec<_> = values.collect();
+        Self::planned(launch, options, |kernel| {
+            options.prune.then(|| grace_analyze::plan(kernel, &values))
+        })
     }
 
-    /// The same for any arguments that agree with `values`, in which `None` is an unknown value
-    /// that is not a null pointer. Without them nothing is pruned.
-    pub fn with_values(launch: &'l Launch, values: Option<&[Option<&[u8]>]>) -> Self {
+    /// Surveys a launch, and takes a plan that holds for it from `plan`. With none, nothing is pruned.
+    pub fn planned(
+        launch: &'l Launch,
+        options: &Options,
+        plan: impl FnOnce(&Kernel<'_>) -> Option<Plan>,
+    ) -> Self {
         let kernel = Kernel::survey(&launch.module, launch.entry, launch.shape);
-        let plan = values.map_or_else(
-            || Plan::log_everything(&kernel),
-            |values| grace_analyze::plan(&kernel, values),
-        );
+        let mut plan = plan(&kernel).unwrap_or_else(|| Plan::log_everything(&kernel));
+        // In lock-step one lane's fence also releases what the others did, on any path.
+        plan.fences_may_order |= options.lockstep_warps && kernel.may_order.is_some();
         let method = Method::choose(&kernel, &plan);
         Self {
             launch,
@@ -133,10 +138,8 @@ impl<'l> Subject<'l> {
 
     /// A fence or release that may order accesses in a way that this method does not see.
     pub(crate) fn unfollowed_ordering(&self) -> Option<&Unmodelled> {
-        self.kernel
-            .may_order
-            .as_ref()
-            .filter(|_| !self.method.traces)
+        let is_unfollowed = self.plan.fences_may_order && !self.method.traces;
+        self.kernel.may_order.as_ref().filter(|_| is_unfollowed)
     }
 
     /// Switches to tracing if `evidence` has conflicts that only a trace can judge, and says so.

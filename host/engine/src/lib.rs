@@ -44,5 +44,6 @@ pub mod parts {
     pub use crate::fit::Fit;
     pub use crate::receiver::Receiver;
     pub use crate::trace::TensorMaps;
+    pub use grace_analyze::{Kernel, Plan, Proofs};
     pub use grace_instrument::{Config, Geometry, Instrumented, Machine, Usage};
 }

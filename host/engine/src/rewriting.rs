@@ -3,7 +3,7 @@
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
-use grace_analyze::{Method, Treatment};
+use grace_analyze::{Method, Plan, Treatment};
 use grace_instrument::{Budget, Config, Instrumented, Machine, Runtime};
 use grace_launch::Launch;
 use grace_ptx::{FunctionId, Module, Shape};
@@ -19,7 +19,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
 
 /// The PTX that an sm_90 card would run for this launch.
 pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
-    let subject = Subject::new(launch, options.prune);
+    let subject = Subject::new(launch, options);
     if let Some(unchecked) = subject.unmodelled().first() {
         let (file, line) = unchecked
             .at
@@ -79,7 +79,7 @@ struct Key {
     entry: FunctionId,
     shape: Shape,
     config: Config,
-    plan: Vec<(Treatment, bool)>,
+    plan: Plan,
     method: Method,
     ptx: String,
 }
@@ -107,11 +107,7 @@ impl Cache {
             entry: launch.entry,
             shape: launch.shape,
             config,
-            plan: plan
-                .decisions
-                .iter()
-                .map(|decision| (decision.treatment, decision.invariant))
-                .collect(),
+            plan: plan.clone(),
             method: method.clone(),
             ptx: launch.ptx.clone(),
         };

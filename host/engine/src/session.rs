@@ -170,7 +170,7 @@ impl Session {
         afterwards: impl Fn(&mut dyn Runner) -> Result<T>,
     ) -> Result<(Measured, Vec<u8>, T)> {
         let start = Instant::now();
-        let mut subject = Subject::new(launch, options.prune);
+        let mut subject = Subject::new(launch, options);
         let mut costs = Costs {
             analysis: start.elapsed(),
             ..Costs::default()

@@ -15,6 +15,9 @@ pub const MAX_NESTING: usize = 48;
 /// The most shared memory, which is far more than any card has.
 pub const MAX_SHARED_BYTES: u32 = 1 << 22;
 
+/// The most blocks along each axis of a grid, on any card.
+pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
+
 /// Why an analysis ended with nothing proved.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GaveUp {

@@ -12,9 +12,12 @@ mod conflicts;
 mod domain;
 mod explore;
 mod findings;
+mod handover;
+mod inputs;
 mod invariant;
 mod limits;
 mod program;
+mod reuse;
 #[cfg(test)]
 mod tests;
 
@@ -22,8 +25,10 @@ use crate::{Decision, Event, Form, Kernel, Op, Plan, Queue, SiteId, Treatment, s
 use domain::{MAX_THREADS, Range, Steps};
 use explore::{Subject, explore};
 use findings::Findings;
+use inputs::{Given, Inputs};
 use invariant::Cycles;
 use limits::{GaveUp, MAX_SHARED_BYTES, Unrolling};
+pub use reuse::Proofs;
 
 /// The most classes that the blocks of a grid are split into, when addresses depend on `%ctaid`.
 const MAX_BLOCK_CLASSES: u32 = 32;
@@ -32,8 +37,14 @@ const MAX_BLOCK_CLASSES: u32 = 32;
 ///
 /// `params` has the bytes of each by-value parameter, and `None` for a buffer's address, which is
 /// not null, or for a struct whose bytes are not all known. The plan holds for no other values and
-/// no other shape.
+/// no other shape; [`Proofs`] finds those that it does hold for.
 pub fn plan(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Plan {
+    let grid = kernel.shape.grid;
+    plan_for(kernel, &Inputs::new(Given { grid, params }, &|_| false))
+}
+
+/// The same, for any launch that agrees with what is read of `inputs`.
+fn plan_for(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Plan {
     if let Some(unmodelled) = kernel.unmodelled.first() {
         let reason = format!("the kernel has {}, which is not modelled", unmodelled.what);
         return log_everything(kernel, &reason);
@@ -44,18 +55,20 @@ pub fn plan(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Plan {
             "the kernel is ordered by more than barriers and cp.async groups",
         );
     }
-    let mut plan = match prove(kernel, params) {
+    let mut plan = match prove(kernel, inputs) {
         Ok(findings) => {
             let sites = (0..kernel.sites.len() as u32).map(SiteId);
             Plan {
                 decisions: sites.map(|site| findings.decide(kernel, site)).collect(),
                 barriers_may_differ: findings.barriers_may_differ,
+                fences_may_order: true,
                 doubtful_masks: findings.doubtful_masks.into_iter().collect(),
             }
         }
         Err(cause) => log_everything(kernel, &cause.to_string()),
     };
     mark_invariants(kernel, &mut plan.decisions);
+    plan.fences_may_order = handover::is_possible(kernel, &plan);
     plan
 }
 
@@ -96,7 +109,7 @@ fn mark_invariants(kernel: &Kernel<'_>, decisions: &mut [Decision]) {
 }
 
 /// Explores the kernel quickly, and then in more detail where that left doubts.
-fn prove(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Result<Findings, GaveUp> {
+fn prove(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Result<Findings, GaveUp> {
     let functions = kernel
         .functions
         .iter()
@@ -110,9 +123,11 @@ fn prove(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Result<Findings, Gave
     if !(1..=MAX_THREADS as u128).contains(&threads) || kernel.layout.size > MAX_SHARED_BYTES {
         return Err(GaveUp::TooLarge);
     }
-    let mut subject = Subject::new(kernel, params, false)?;
-    let grid = kernel.shape.grid.map(|blocks| block_class(blocks, 0, 1));
+    let mut subject = Subject::new(kernel, inputs, false)?;
     let attempt = |subject: &Subject<'_>, unrolling, to_beat: Option<&Findings>| {
+        let grid = subject
+            .largest_grid()
+            .map(|blocks| block_class(blocks, 0, 1));
         explore(subject, grid, unrolling, &mut subject.budget(), to_beat)
     };
 
@@ -121,7 +136,7 @@ fn prove(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Result<Findings, Gave
     };
     if findings.has_doubts()
         && subject.program.depends_on_shared
-        && let Ok(wider) = Subject::new(kernel, params, true)
+        && let Ok(wider) = Subject::new(kernel, inputs, true)
         && let Ok(better) = attempt(&wider, Unrolling::USUAL, Some(&findings))
     {
         findings.improve(better);
@@ -157,7 +172,7 @@ fn block_class(blocks: u32, first: u32, stride: u32) -> Range {
 fn explore_by_class(subject: &Subject<'_>, so_far: &Findings) -> Option<Findings> {
     let is_in_doubt = |site: SiteId| so_far.sites[site.index()].is_in_doubt();
     let axes = subject.program.block_axes_behind(is_in_doubt);
-    let grid = subject.kernel.shape.grid;
+    let grid = subject.largest_grid();
     let mut strides = [1; 3];
     for axis in (0..3).cycle().take(3 * MAX_BLOCK_CLASSES.ilog2() as usize) {
         let has_room = strides.iter().product::<u32>() < MAX_BLOCK_CLASSES;

@@ -163,6 +163,11 @@ impl<'m> Kernel<'m> {
     }
 }
 
+/// What the instruction at `place` means for the order of accesses, if anything.
+pub(crate) fn op_at(kernel: &Kernel<'_>, place: Place) -> Option<Op> {
+    Some(decode::decode(kernel.module.instruction(place)?).ok()??.op)
+}
+
 /// Where an address comes from; `None` if it cannot be in shared memory.
 fn shared_origin(place: Place, reach: &Reach<'_>, origins: &Origins<'_>) -> Option<Origin> {
     let origin = reach.address.map_or(Origin::Several, |a| {

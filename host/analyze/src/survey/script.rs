@@ -98,7 +98,7 @@ impl Script {
             )
         };
         let mut sites = kernel.sites.iter().zip(&plan.decisions);
-        let has_flags = kernel.may_order.is_some() && kernel.sites.iter().any(|site| site.atomic);
+        let has_flags = plan.fences_may_order && kernel.sites.iter().any(|site| site.atomic);
         kernel.cluster_size() > 1
             || kernel.events.iter().any(|event| !is_copy_group(event.op))
             || (has_flags && plan.count(Treatment::Logged) > 0)

@@ -2,6 +2,7 @@
 
 use super::Explorer;
 use crate::prove::domain::{Operation, Origin, Range, Threads, ValueId};
+use crate::prove::inputs::{Input, Value};
 use crate::prove::program::Private;
 
 /// The most pieces of local memory that are known at once.
@@ -98,20 +99,20 @@ impl Explorer<'_> {
     }
 
     fn parameter(&self, index: u16, offset: u64, bits: u8) -> Option<Range> {
-        let Some(bytes) = *self.subject.params.get(usize::from(index))? else {
-            let address = Range::exact(0, 64).from(Origin::Buffer(index));
-            let kernel = self.subject.kernel;
-            let is_scalar = kernel.module.function(kernel.entry).params[usize::from(index)]
-                .dims
-                .is_empty();
-            return (is_scalar && offset == 0 && bits == 64).then_some(address);
+        let input = Input::Param {
+            index,
+            offset,
+            bits,
         };
-        let bytes = bytes.get(usize::try_from(offset).ok()?..)?;
-        let bytes = bytes.get(..usize::from(bits.div_ceil(8)))?;
-        let value = bytes
-            .iter()
-            .rfold(0, |high, &byte| high << 8 | u64::from(byte));
-        Some(Range::exact(value, bits))
+        match self.subject.inputs.read(input)? {
+            Value::Number(number) => Some(Range::exact(number, bits)),
+            Value::Address => {
+                let kernel = self.subject.kernel;
+                let param = &kernel.module.function(kernel.entry).params[usize::from(index)];
+                let address = Range::exact(0, 64).from(Origin::Buffer(index));
+                param.dims.is_empty().then_some(address)
+            }
+        }
     }
 
     pub(super) fn store(

@@ -19,9 +19,10 @@ use rustc_hash::FxHashSet;
 
 use super::access::Accesses;
 use super::conflicts::Conflicts;
-use super::domain::{Merge, Range, Threads, ValueId, Values};
+use super::domain::{Merge, Range, Steps, Threads, ValueId, Values};
 use super::findings::Findings;
-use super::limits::{GaveUp, Unrolling, budget};
+use super::inputs::Inputs;
+use super::limits::{GaveUp, MAX_GRID, Unrolling, budget};
 use super::program::{BlockId, Constant, Notes, Op, Program, Schedule};
 use crate::{Kernel, SiteId};
 use epoch::{Cases, Epoch, Outcome};
@@ -31,7 +32,9 @@ use state::{State, World};
 /// What is analysed.
 pub struct Subject<'a> {
     pub kernel: &'a Kernel<'a>,
-    pub params: &'a [Option<&'a [u8]>],
+    pub inputs: &'a Inputs<'a>,
+    /// The blocks along each axis, where that is known and the program asks.
+    grid: [Option<u32>; 3],
     pub program: Program,
     pub schedule: Schedule,
     /// Whether values are followed through shared memory.
@@ -41,17 +44,31 @@ pub struct Subject<'a> {
 impl<'a> Subject<'a> {
     pub fn new(
         kernel: &'a Kernel<'a>,
-        params: &'a [Option<&'a [u8]>],
+        inputs: &'a Inputs<'a>,
         through_shared: bool,
     ) -> Result<Self, GaveUp> {
         let (program, schedule) = Program::new(kernel, through_shared)?;
+        let blocks = |axis| program.reads_grid(axis).then(|| inputs.blocks(axis))?;
         Ok(Self {
             kernel,
-            params,
+            inputs,
+            grid: [0, 1, 2].map(blocks),
             program,
             schedule,
             through_shared,
         })
+    }
+
+    /// The most blocks that there may be along each axis.
+    pub fn largest_grid(&self) -> [u32; 3] {
+        [0, 1, 2].map(|axis| self.grid[axis].unwrap_or(MAX_GRID[axis]))
+    }
+
+    /// What is known of `%nctaid` along an axis.
+    fn grid_size(&self, axis: usize) -> Range {
+        let fewest = self.grid[axis].unwrap_or(1);
+        let sizes = Steps::between(fewest.into(), self.largest_grid()[axis].into());
+        Range::wrap(sizes, 32)
     }
 
     /// The work that one attempt may do.
@@ -122,6 +139,7 @@ impl<'a> Explorer<'a> {
             None => unknown[usize::from(bits) - 1],
             Some(Constant::Any(range)) => values.any(range),
             Some(Constant::BlockIndex(axis)) => values.symbol(blocks[axis]),
+            Some(Constant::GridSize(axis)) => values.symbol(subject.grid_size(axis)),
             Some(Constant::Lane) => values.by_thread(|_, t| number(t as u32 % WARP_SIZE)),
             Some(Constant::ThreadIndex(axis)) => {
                 values.by_thread(|_, t| number(shape.thread_index(t as u32)[axis]))

@@ -42,6 +42,9 @@ pub struct Translator<'k, 'm> {
     pub has_locals: bool,
     /// Whether every thread runs every shuffle up to here, each once.
     pub is_convergent: bool,
+    /// For an outline: each instruction so far, in a block of its own. A call that is not inlined
+    /// drops the list, since it hides instructions.
+    pub places: Option<Vec<(BlockId, Place)>>,
 }
 
 /// The width that a register of this type is followed at. Wider ones are never known.
@@ -126,7 +129,7 @@ impl Translator<'_, '_> {
             ("%tid", Some(axis)) => self.code.constant(Constant::ThreadIndex(axis)),
             ("%ctaid", Some(axis)) => self.code.constant(Constant::BlockIndex(axis)),
             ("%ntid", Some(axis)) => self.code.number(shape.block[axis].into(), 32),
-            ("%nctaid", Some(axis)) => self.code.number(shape.grid[axis].into(), 32),
+            ("%nctaid", Some(axis)) => self.code.constant(Constant::GridSize(axis)),
             ("%laneid", _) => self.code.constant(Constant::Lane),
             ("WARP_SZ", _) => self.code.number(WARP_SIZE.into(), 32),
             _ => return self.lane_mask(name.strip_prefix("%lanemask_")?),

@@ -27,6 +27,28 @@ pub fn translate(kernel: &Kernel<'_>) -> Result<Program, GaveUp> {
     Ok(translator.code.program)
 }
 
+/// The same graph without its operations, and with a block for each instruction.
+pub struct Outline {
+    /// How each block ends.
+    pub ends: Vec<End>,
+    /// The blocks that hold an instruction which does not branch, call or exit.
+    pub places: Vec<(BlockId, Place)>,
+}
+
+impl Outline {
+    /// Gives `None` if some call cannot be inlined, or the kernel is too large.
+    pub fn new(kernel: &Kernel<'_>) -> Option<Self> {
+        let mut translator = Translator::new(kernel);
+        translator.places = Some(Vec::new());
+        translator.body().ok()?;
+        let blocks = translator.code.program.blocks.iter();
+        Some(Self {
+            ends: blocks.map(|block| block.end).collect(),
+            places: translator.places?,
+        })
+    }
+}
+
 fn new_frame<'m>(code: &mut Builder, id: FunctionId, function: &Function) -> Frame<'m> {
     let after = code.block();
     for _ in 0..function.labels {
@@ -100,6 +122,7 @@ impl<'k, 'm> Translator<'k, 'm> {
             passed: Vec::new(),
             has_locals: variables.any(|variable| variable.space == Space::Local),
             is_convergent: true,
+            places: None,
         }
     }
 
@@ -176,6 +199,12 @@ impl<'k, 'm> Translator<'k, 'm> {
 
     /// An instruction after which the next one runs.
     fn step(&mut self, statement: u32, instruction: &Instruction) {
+        let place = self.place(statement);
+        if let Some(places) = &mut self.places {
+            let block = self.code.block();
+            self.code.finish(End::Jump(block), block);
+            places.push((block, place));
+        }
         match sync(instruction, &self.kernel.shape) {
             Some(Sync::Block { .. }) => {
                 self.code.block_barrier();
@@ -186,7 +215,7 @@ impl<'k, 'm> Translator<'k, 'm> {
             }
             Some(Sync::Warp { mask }) => {
                 let mask = self.read(&mask, Type::B32);
-                self.code.warp_barrier(self.place(statement), mask);
+                self.code.warp_barrier(place, mask);
             }
             None => {
                 let is_translated = self.memory(statement, instruction).is_some()
@@ -287,6 +316,7 @@ impl<'k, 'm> Translator<'k, 'm> {
     fn anything_in(&mut self, functions: &[FunctionId]) {
         let (kernel, code) = (self.kernel, &mut self.code);
         self.is_convergent = false;
+        self.places = None;
         let again = code.block();
         code.finish(End::Jump(again), again);
         let (maybe, mask, address) = (code.unknown(1), code.unknown(32), code.unknown(64));

@@ -18,7 +18,7 @@ use super::domain::{Operation, Range, Relation};
 use super::limits::GaveUp;
 use crate::{Kernel, SiteId};
 
-pub use inline::labels_of;
+pub use inline::{Outline, labels_of};
 pub use schedule::{Loop, Notes, Schedule};
 
 /// The sizes of the aligned groups of lanes whose warp barriers are counted.
@@ -44,6 +44,7 @@ pub enum Constant {
     Any(Range),
     ThreadIndex(usize),
     BlockIndex(usize),
+    GridSize(usize),
     Lane,
 }
 
@@ -228,6 +229,14 @@ impl Program {
         program.straighten();
         let schedule = Schedule::new(&mut program)?;
         Ok((program, schedule))
+    }
+
+    /// Whether some operation reads `%ctaid` or `%nctaid` along this axis.
+    pub fn reads_grid(&self, axis: usize) -> bool {
+        let wanted = [Constant::BlockIndex(axis), Constant::GridSize(axis)].map(Some);
+        let ops = self.blocks.iter().flat_map(|block| &block.ops);
+        let mut sources = ops.flat_map(|op| op.sources(&[]));
+        sources.any(|slot| wanted.contains(&self.constants[slot.index()]))
     }
 
     /// The number that a slot always holds.

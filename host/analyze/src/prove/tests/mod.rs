@@ -3,8 +3,10 @@
 mod barriers;
 mod calls;
 mod copies;
+mod handover;
 mod loops;
 mod reports;
+mod reuse;
 mod values;
 mod warps;
 
@@ -58,6 +60,12 @@ fn expand(statement: &str) -> String {
 
 impl Case {
     fn plan(self, body: &str) -> Plan {
+        self.survey(body, |kernel| {
+            plan(kernel, &[None, Some(&self.n.to_le_bytes())])
+        })
+    }
+
+    fn survey<T>(self, body: &str, then: impl FnOnce(&Kernel<'_>) -> T) -> T {
         let body: Vec<String> = body.split(';').map(expand).collect();
         let text = format!(
             ".version 7.8\n.target sm_80\n.address_size 64
@@ -80,7 +88,7 @@ impl Case {
             shared_bytes: 0,
         };
         let kernel = Kernel::survey(&module, module.find_function("k").unwrap(), shape);
-        plan(&kernel, &[None, Some(&self.n.to_le_bytes())])
+        then(&kernel)
     }
 
     /// Checks the treatments, given as one letter for each site: `P`, `B` or `L`.

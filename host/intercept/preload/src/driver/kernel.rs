@@ -13,7 +13,8 @@ use super::{card, memory, queue, stream};
 use crate::abi::{Arguments, Dimensions, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::monitor::capture::Moment;
-use crate::monitor::prepared::{self, Manner, Prepared, TENSOR_MAPS};
+use crate::monitor::manner::{Manner, Planner};
+use crate::monitor::prepared::{self, Prepared, TENSOR_MAPS};
 use crate::monitor::{self, Named};
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
@@ -32,6 +33,7 @@ pub struct Kernel {
     pub owners: (Handle, Option<Handle>),
     /// By `CUfunction_attribute`.
     pub attributes: Mutex<[u32; function::COUNT]>,
+    planner: Planner,
     /// By manner, and by whether it is checked here.
     decoded: Mutex<Recent<(Manner, bool), Arc<Decoded>>>,
 }
@@ -89,6 +91,7 @@ impl Kernel {
             generic: new_handle(),
             owners,
             attributes: attributes.into(),
+            planner: Planner::default(),
             decoded: Mutex::default(),
             resident,
         }
@@ -114,6 +117,27 @@ impl Kernel {
             shared_bytes: (self.attribute(function::SHARED_BYTES)).saturating_add(dynamic_shared),
         };
         card::machine().occupancy(threads.div_ceil(WARP_SIZE), usage)
+    }
+
+    /// The kernel, ready for a launch with these arguments.
+    fn decoded(
+        &self,
+        mut manner: Manner,
+        arguments: &[Vec<u8>],
+        is_watched: bool,
+    ) -> Result<Arc<Decoded>, String> {
+        if is_watched {
+            let planned = (self.planner).plan(&self.resident.module, self.entry, manner, arguments);
+            manner = planned.map_err(|error| error.to_string())?;
+        }
+        let key = (manner, is_watched);
+        if let Some(decoded) = lock(&self.decoded).get(&key) {
+            return Ok(decoded);
+        }
+        let decoded = with_deep_stack(|| self.decode(&key.0, is_watched));
+        let decoded = Arc::new(decoded.unwrap_or_else(|error| Err(error.to_string()))?);
+        lock(&self.decoded).insert(key, decoded.clone());
+        Ok(decoded)
     }
 
     fn decode(&self, manner: &Manner, is_watched: bool) -> Result<Decoded, String> {
@@ -221,21 +245,16 @@ impl Launch {
             Error::INVALID_CLUSTER_SIZE
                 .unless(is_possible && own.is_none_or(|own| own == cluster))?;
         }
-        Ok(Manner::new(shape, grouping, &self.arguments))
+        Ok(Manner::unproved(shape, grouping))
     }
 
     /// Makes it ready to run. With no hooks above, this is where it is chosen for checking.
     pub fn prepare(&self) -> Status<Run> {
         let (monitor, kernel, manner) = (monitor::get(), &self.kernel, self.manner()?);
         let is_watched = !monitor.has_hooks() && monitor.admit(&kernel.named)?;
-        let known = lock(&kernel.decoded).get(&(manner, is_watched));
-        let decode = || {
-            let decoded = with_deep_stack(|| kernel.decode(&manner, is_watched));
-            let decoded = Arc::new(decoded.unwrap_or_else(|error| Err(error.to_string()))?);
-            lock(&kernel.decoded).insert((manner, is_watched), decoded.clone());
-            Ok(decoded)
-        };
-        let decoded = known.map_or_else(decode, Ok).map_err(|reason: String| {
+        let shape = manner.shape;
+        let decoded = kernel.decoded(manner, &self.arguments, is_watched);
+        let decoded = decoded.map_err(|reason| {
             monitor.gap(&kernel.named.name, reason);
             Error::INVALID_PTX
         })?;
@@ -251,7 +270,7 @@ impl Launch {
         }
         Ok(Run {
             launch: self.clone(),
-            shape: manner.shape,
+            shape,
             decoded,
         })
     }

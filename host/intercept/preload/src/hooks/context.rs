@@ -16,7 +16,8 @@ use super::twin::{Order, Twin, Twins, setting};
 use crate::abi::{Arguments, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::image::Unit;
-use crate::monitor::prepared::{Manner, Prepared};
+use crate::monitor::manner::{Manner, Planner};
+use crate::monitor::prepared::Prepared;
 use crate::pointer::fetch;
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
@@ -31,6 +32,7 @@ static CONTEXTS: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
 struct Original {
     function: Handle,
     source: Result<(Arc<Unit>, FunctionId), String>,
+    planner: Planner,
 }
 
 /// A kernel, ready for launches of one manner.
@@ -133,12 +135,14 @@ impl Context {
         {
             return Err(BEYOND_LIMITS.into());
         }
-        let manner = Manner::new(shape, grouping, &arguments);
-        if let Some(variant) = state.variants.get(&(kernel.id, manner)) {
+        let manner = Manner::unproved(shape, grouping);
+        let manner = (original.planner).plan(&unit.module, *entry, manner, &arguments);
+        let key = (kernel.id, manner.map_err(|error| error.to_string())?);
+        if let Some(variant) = state.variants.get(&key) {
             return Ok((variant, arguments));
         }
 
-        let prepared = with_deep_stack(|| Prepared::new(unit, &unit.module, *entry, &manner));
+        let prepared = with_deep_stack(|| Prepared::new(unit, &unit.module, *entry, &key.1));
         let prepared = Arc::new(prepared.map_err(|error| error.to_string())?);
         let order = Order {
             place: &self.place,
@@ -156,7 +160,7 @@ impl Context {
             twin: twin.map_err(|error| format!("{error:#}")),
             is_recorded: AtomicBool::new(false),
         });
-        state.variants.insert((kernel.id, manner), variant.clone());
+        state.variants.insert(key, variant.clone());
         Ok((variant, arguments))
     }
 
@@ -170,7 +174,11 @@ impl Context {
         };
         let loaded = kernel.loaded.as_ref().ok_or_else(|| UNSEEN.to_owned());
         let source = loaded.and_then(|loaded| loaded.image.code(target).find(&kernel.named.name));
-        Ok(Original { function, source })
+        Ok(Original {
+            function,
+            source,
+            planner: Planner::default(),
+        })
     }
 
     /// A cluster that was set on the function, which may change between launches.

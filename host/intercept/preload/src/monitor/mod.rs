@@ -2,6 +2,7 @@
 
 pub mod capture;
 mod ledger;
+pub mod manner;
 pub mod prepared;
 
 use std::ffi::{CStr, OsStr};

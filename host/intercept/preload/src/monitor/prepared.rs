@@ -4,48 +4,15 @@ use std::sync::{Arc, LazyLock};
 
 use grace_engine::parts::{self, Evidence, Subject, TensorMaps};
 use grace_launch::Launch;
-use grace_ptx::{Directive, Function, FunctionId, Module, Shape};
+use grace_ptx::{Directive, Function, FunctionId, Module};
 use grace_report::Stats;
 
+use super::manner::Manner;
 use crate::abi::Grouping;
 use crate::image::Unit;
 
 /// Every tensor map that the program has encoded.
 pub static TENSOR_MAPS: LazyLock<TensorMaps> = LazyLock::new(TensorMaps::default);
-
-/// All that the analysis of a kernel's launch depends on.
-///
-/// The arguments' values are left out, so that a loop over offsets or sizes is analysed and
-/// compiled once. The analyser is told only which of them are addresses.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct Manner {
-    pub shape: Shape,
-    pub grouping: Grouping,
-    /// A bit for each of the first arguments that is far from null.
-    addresses: u128,
-}
-
-impl Manner {
-    pub fn new(shape: Shape, grouping: Grouping, arguments: &[impl AsRef<[u8]>]) -> Self {
-        let is_address = |bytes: &[u8]| {
-            let value = bytes.try_into().map_or(0, u64::from_le_bytes);
-            (1 << 33..1 << 62).contains(&value)
-        };
-        let bits = (0..u128::BITS).zip(arguments);
-        let bits = bits.map(|(index, bytes)| u128::from(is_address(bytes.as_ref())) << index);
-        Self {
-            shape,
-            grouping,
-            addresses: bits.sum(),
-        }
-    }
-
-    /// The parameters as the analyser takes them: `None` is an address, and no bytes say nothing.
-    fn values(&self, kernel: &Function) -> Vec<Option<&'static [u8]>> {
-        let value = |index| (self.addresses.unbounded_shr(index) & 1 == 0).then_some(&[][..]);
-        (0..kernel.params.len() as u32).map(value).collect()
-    }
-}
 
 self_cell::self_cell! {
     struct Analysed {
@@ -74,11 +41,8 @@ impl Prepared {
             inputs: Vec::new(),
         };
         let analysed = Analysed::new(launch, |launch| {
-            let values = super::get()
-                .options
-                .prune
-                .then(|| manner.values(launch.kernel()));
-            let mut subject = Subject::with_values(launch, values.as_deref());
+            let options = &super::get().options;
+            let mut subject = Subject::planned(launch, options, |_| manner.plan().cloned());
             subject.escalate_in_advance();
             subject
         });

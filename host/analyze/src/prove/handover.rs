@@ -1,0 +1,141 @@
+//! Finds whether fences and atomics can order two logged accesses that no barrier orders.
+//!
+//! Epochs see only barriers, so such a kernel must be traced. For one thread to hand an access over
+//! to another, the first must go from the access to a release and on to an atomic write. The second
+//! must go from an atomic read to an acquire and on to its own access. If the first then passes a
+//! block barrier, that orders it before all later epochs anyway. So both paths lie within one epoch,
+//! unless the first thread exits: its access then stays in all later epochs, and the second path
+//! may cross barriers.
+//!
+//! A last-block reduction has a barrier in one of the paths, or lacks one of them.
+//!
+//! Every path of the control-flow graph is taken for possible, so a mistake can only cost a trace.
+
+use std::collections::BTreeSet;
+
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Dfs, IntoNeighbors, Reversed, Visitable};
+
+use super::program::{End, Outline};
+use crate::survey::op_at;
+use crate::{Kernel, Op, Plan, Site, Treatment};
+
+/// Whether some order that epochs do not see may cover two sites that `plan` logs.
+pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
+    if kernel.may_order.is_none() || plan.count(Treatment::Logged) == 0 {
+        return false;
+    }
+    let Some(outline) = Outline::new(kernel) else {
+        return true;
+    };
+    let steps = Steps::new(kernel, plan, &outline);
+    let [in_epoch, anywhere] = [false, true].map(|crosses| steps.paths(&outline, crosses));
+
+    let released_by = |writes: &Nodes| {
+        let releases = &reach(Reversed(&in_epoch), writes) & &steps.releases;
+        steps.sites_among(&reach(Reversed(&in_epoch), &releases))
+    };
+    let acquired_along = |paths: &Paths| {
+        let acquires = &reach(paths, &steps.atomic_reads) & &steps.acquires;
+        steps.sites_among(&reach(paths, &acquires))
+    };
+    let before_exit = &reach(Reversed(&in_epoch), &steps.exits) & &steps.atomic_writes;
+    may_conflict(
+        &released_by(&steps.atomic_writes),
+        &acquired_along(&in_epoch),
+    ) || may_conflict(&released_by(&before_exit), &acquired_along(&anywhere))
+}
+
+/// A node for each block of the outline, and an edge where order is passed on.
+type Paths = DiGraph<(), ()>;
+type Nodes = BTreeSet<NodeIndex>;
+
+/// The blocks of an outline, by what they do.
+#[derive(Default)]
+struct Steps<'k> {
+    logged: Vec<(NodeIndex, &'k Site)>,
+    releases: Nodes,
+    acquires: Nodes,
+    atomic_writes: Nodes,
+    atomic_reads: Nodes,
+    warp_barriers: Nodes,
+    exits: Nodes,
+}
+
+impl<'k> Steps<'k> {
+    fn new(kernel: &'k Kernel<'_>, plan: &Plan, outline: &Outline) -> Self {
+        let ends = outline.ends.iter().enumerate();
+        let exits = ends.filter(|(_, end)| **end == End::Exit);
+        let mut steps = Self {
+            exits: exits.map(|(block, _)| NodeIndex::new(block)).collect(),
+            ..Self::default()
+        };
+        for &(block, place) in &outline.places {
+            let node = NodeIndex::new(block);
+            let site = kernel.site_at(place);
+            let logged = site.filter(|&site| plan.treatment(site) == Treatment::Logged);
+            (steps.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
+            let strength = match op_at(kernel, place) {
+                Some(Op::Fence(strength)) => strength,
+                Some(Op::Atomic {
+                    reads,
+                    writes,
+                    strength,
+                    ..
+                }) => {
+                    steps.atomic_reads.extend(reads.then_some(node));
+                    steps.atomic_writes.extend(writes.then_some(node));
+                    strength
+                }
+                Some(Op::WarpSync) => {
+                    steps.warp_barriers.insert(node);
+                    continue;
+                }
+                _ => continue,
+            };
+            steps.releases.extend(strength.release.then_some(node));
+            steps.acquires.extend(strength.acquire.then_some(node));
+        }
+        steps
+    }
+
+    fn paths(&self, outline: &Outline, crosses_barriers: bool) -> Paths {
+        let mut paths = Paths::new();
+        let nodes: Vec<_> = outline.ends.iter().map(|_| paths.add_node(())).collect();
+        for (&node, end) in nodes.iter().zip(&outline.ends) {
+            if crosses_barriers || !matches!(end, End::Barrier(_)) {
+                paths.extend_with_edges(end.targets().iter().map(|&next| (node, nodes[next])));
+            }
+        }
+        // Lanes that meet need not be at the same instruction.
+        let meeting = paths.add_node(());
+        for &barrier in &self.warp_barriers {
+            paths.extend_with_edges([(barrier, meeting), (meeting, barrier)]);
+        }
+        paths
+    }
+
+    fn sites_among(&self, nodes: &Nodes) -> Vec<&'k Site> {
+        let among = self.logged.iter().filter(|(node, _)| nodes.contains(node));
+        let mut sites: Vec<&Site> = among.map(|&(_, site)| site).collect();
+        // Only these matter to a conflict, and a kernel has few variables.
+        let key = |site: &&Site| (site.bounds.start, site.bounds.end, site.writes);
+        sites.sort_by_key(key);
+        sites.dedup_by_key(|site| key(site));
+        sites
+    }
+}
+
+/// The `starts`, and every node that a path leads to from one.
+fn reach<G: IntoNeighbors<NodeId = NodeIndex> + Visitable>(graph: G, starts: &Nodes) -> Nodes {
+    let mut search = Dfs::empty(graph);
+    search.stack.extend(starts);
+    std::iter::from_fn(|| search.next(graph)).collect()
+}
+
+fn may_conflict(earlier: &[&Site], later: &[&Site]) -> bool {
+    let conflict = |a: &Site, b: &Site| {
+        (a.writes || b.writes) && a.bounds.start < b.bounds.end && b.bounds.start < a.bounds.end
+    };
+    (earlier.iter()).any(|a| later.iter().any(|b| conflict(a, b)))
+}
