@@ -1,8 +1,10 @@
 //! Whole programs, checked with no GPU.
 #![cfg(checks_programs)]
 
+mod card;
 mod kernels;
 mod loading;
 mod options;
 mod process;
+mod proofs;
 mod support;

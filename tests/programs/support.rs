@@ -91,15 +91,16 @@ pub struct Run {
 
 /// Runs `grace-rs run OPTIONS -- COMMAND`.
 pub fn check(options: &str, command: &[&str]) -> Run {
+    run(Command::new(BINARY), options, &[&["--"], command].concat())
+}
+
+/// Runs `grace-rs run OPTIONS ARGUMENTS`, in the environment that `grace` has been given.
+pub fn run(mut grace: Command, options: &str, arguments: &[&str]) -> Run {
     let report = tempfile::NamedTempFile::new().unwrap();
-    let mut grace = Command::new(BINARY);
     grace
         .args(["run", "--format", "json", "-o"])
         .arg(report.path());
-    grace
-        .args(options.split_whitespace())
-        .arg("--")
-        .args(command);
+    grace.args(options.split_whitespace()).args(arguments);
     Run::new(&grace.output().unwrap(), report.path())
 }
 

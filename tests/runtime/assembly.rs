@@ -2,6 +2,7 @@
 
 use std::process::Command;
 
+use grace_instrument::{Machine, Usage};
 use grace_launch::Launch;
 use grace_rs::Options;
 
@@ -65,24 +66,25 @@ fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
     // code for anything before sm_75.
     let own = launch.module.architecture().unwrap().max(75);
     if own != 90 {
-        let portable = grace_rs::instrument(
-            launch,
-            &Options {
-                registers: None,
-                ..options.clone()
-            },
-        );
-        assemble(name, &portable.unwrap(), &format!("sm_{own}"));
+        assemble(name, &ptx, &format!("sm_{own}"));
     }
-    assemble(name, &ptx, hopper(launch));
+    let options = Options {
+        registers: Some(registers(launch, &launch.ptx)),
+        ..options.clone()
+    };
+    let budgeted = grace_rs::instrument(launch, &options).unwrap();
+    assemble(name, &budgeted, hopper(launch));
+}
+
+/// What `ptxas -v` counts for the launch's kernel in `ptx`.
+fn registers(launch: &Launch, ptx: &str) -> u32 {
+    let name = &*launch.kernel().name;
+    let counts = grace_ptxas::registers(ptx, &launch.module);
+    counts.unwrap_or_else(|error| panic!("{name}: {error}"))[name]
 }
 
 fn hopper(launch: &Launch) -> &'static str {
-    if launch.module.target.contains(&"sm_90a".into()) {
-        "sm_90a"
-    } else {
-        "sm_90"
-    }
+    grace_ptxas::architecture(&launch.module)
 }
 
 fn corpus() -> impl Iterator<Item = (String, Launch)> {
@@ -98,7 +100,6 @@ fn corpus() -> impl Iterator<Item = (String, Launch)> {
 fn unpruned() -> Options {
     Options {
         prune: false,
-        registers: Some(26),
         ..Options::default()
     }
 }
@@ -106,15 +107,35 @@ fn unpruned() -> Options {
 #[test]
 fn the_instrumented_corpus_assembles() {
     for (name, launch) in corpus().take_while(|_| has_ptxas()) {
-        // A warpgroup's product cannot be made in as few registers as the other kernels have.
-        let registers = Some(if hopper(&launch) == "sm_90a" { 168 } else { 26 });
-        assemble_instrumented(
-            &name,
-            &launch,
-            &Options {
-                registers,
-                ..unpruned()
-            },
+        assemble_instrumented(&name, &launch, &unpruned());
+    }
+}
+
+#[test]
+fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
+    let machine = Machine::SM_90;
+    let corpus = corpus().filter(|(name, _)| name.ends_with("_fixed"));
+    let launches = crate::traffic::benchmarks(1).into_iter().chain(corpus);
+    for (name, mut launch) in launches.take_while(|_| has_ptxas()) {
+        let (warps, original) = (launch.shape.warps(), registers(&launch, &launch.ptx));
+        let layout =
+            grace_ptx::SharedLayout::new(&launch.module, launch.entry, launch.shape.shared_bytes);
+        let resident = |registers| {
+            let usage = Usage {
+                registers: Some(registers),
+                shared_bytes: layout.size,
+            };
+            machine.occupancy(warps, usage)
+        };
+        launch.shape.grid = [resident(original) * machine.multiprocessors, 1, 1];
+        let options = Options {
+            registers: Some(original),
+            ..unpruned()
+        };
+        let instrumented = registers(&launch, &grace_rs::instrument(&launch, &options).unwrap());
+        assert!(
+            resident(instrumented) >= resident(original),
+            "{name}: {original} registers became {instrumented}"
         );
     }
 }

@@ -1,6 +1,7 @@
 //! The instrumented kernel, with its screen, signatures, spills and ring, against the `cpu` backend.
 
 mod assembly;
+mod fences;
 #[path = "../generator/mod.rs"]
 mod generator;
 mod kernels;
