@@ -4,22 +4,22 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex};
 
 use grace_emulate::{Config, FaultKind, Hostile, Program, Stop};
-use grace_engine::parts::{self, Interruption};
+use grace_engine::parts::{self, Interruption, Usage};
 use grace_ptx::{Function, FunctionId, Shape, SharedLayout, WARP_SIZE};
 
 use super::module::Resident;
 use super::table::new_handle;
 use super::{card, memory, queue, stream};
-use crate::abi::{Arguments, Dimensions, Grouping, Handle, function};
+use crate::abi::{Arguments, Dimensions, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::monitor::capture::Moment;
-use crate::monitor::prepared::{self, Manner, Prepared, TENSOR_MAPS};
+use crate::monitor::manner::{Manner, Planner};
+use crate::monitor::prepared::{self, Prepared, TENSOR_MAPS};
 use crate::monitor::{self, Named};
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
 
-/// What every kernel is said to use. The emulator allocates no registers.
-const REGISTERS: u32 = 32;
+/// The most blocks in a cluster of a kernel that has opted in to large ones.
 const MAX_CLUSTER: u32 = 16;
 
 pub struct Kernel {
@@ -33,6 +33,7 @@ pub struct Kernel {
     pub owners: (Handle, Option<Handle>),
     /// By `CUfunction_attribute`.
     pub attributes: Mutex<[u32; function::COUNT]>,
+    planner: Planner,
     /// By manner, and by whether it is checked here.
     decoded: Mutex<Recent<(Manner, bool), Arc<Decoded>>>,
 }
@@ -49,6 +50,7 @@ impl Kernel {
         named: Named,
         resident: Arc<Resident>,
         entry: FunctionId,
+        registers: u32,
         owners: (Handle, Option<Handle>),
     ) -> Self {
         let (module, mut attributes) = (&resident.module, [0; function::COUNT]);
@@ -59,9 +61,17 @@ impl Kernel {
             extents.iter().fold(1, |n: u32, &e| n.saturating_mul(e))
         });
         let shared = SharedLayout::new(module, entry, 0).size;
-        set(function::MAX_THREADS, threads.min(1024));
+        let usage = Usage {
+            registers: Some(registers),
+            shared_bytes: 0,
+        };
+        let warps = card::machine().occupancy(1, usage);
+        set(
+            function::MAX_THREADS,
+            threads.min(warps * WARP_SIZE).min(1024),
+        );
         set(function::SHARED_BYTES, shared);
-        set(function::REGISTERS, REGISTERS);
+        set(function::REGISTERS, registers);
         set(function::PTX_VERSION, module.architecture().unwrap_or(0));
         set(function::BINARY_VERSION, card::ARCHITECTURE);
         set(
@@ -81,6 +91,7 @@ impl Kernel {
             generic: new_handle(),
             owners,
             attributes: attributes.into(),
+            planner: Planner::default(),
             decoded: Mutex::default(),
             resident,
         }
@@ -101,12 +112,32 @@ impl Kernel {
         if !is_allowed {
             return 0;
         }
-        let shared = self
-            .attribute(function::SHARED_BYTES)
-            .saturating_add(dynamic_shared + card::RESERVED_SHARED);
-        card::BLOCKS_PER_MULTIPROCESSOR
-            .min(card::THREADS_PER_MULTIPROCESSOR / threads.next_multiple_of(WARP_SIZE))
-            .min(card::SHARED_PER_MULTIPROCESSOR / shared)
+        let usage = Usage {
+            registers: Some(self.attribute(function::REGISTERS)),
+            shared_bytes: (self.attribute(function::SHARED_BYTES)).saturating_add(dynamic_shared),
+        };
+        card::machine().occupancy(threads.div_ceil(WARP_SIZE), usage)
+    }
+
+    /// The kernel, ready for a launch with these arguments.
+    fn decoded(
+        &self,
+        mut manner: Manner,
+        arguments: &[Vec<u8>],
+        is_watched: bool,
+    ) -> Result<Arc<Decoded>, String> {
+        if is_watched {
+            let planned = (self.planner).plan(&self.resident.module, self.entry, manner, arguments);
+            manner = planned.map_err(|error| error.to_string())?;
+        }
+        let key = (manner, is_watched);
+        if let Some(decoded) = lock(&self.decoded).get(&key) {
+            return Ok(decoded);
+        }
+        let decoded = with_deep_stack(|| self.decode(&key.0, is_watched));
+        let decoded = Arc::new(decoded.unwrap_or_else(|error| Err(error.to_string()))?);
+        lock(&self.decoded).insert(key, decoded.clone());
+        Ok(decoded)
     }
 
     fn decode(&self, manner: &Manner, is_watched: bool) -> Result<Decoded, String> {
@@ -179,7 +210,7 @@ impl Launch {
             let reason = format!(
                 "its cooperative launch did not run, since the emulated card has only {} \
                  multiprocessors; size the grid by the device's attributes",
-                card::MULTIPROCESSORS
+                card::machine().multiprocessors
             );
             monitor.gap(&named.name, reason);
         } else if !monitor.has_hooks() {
@@ -196,7 +227,7 @@ impl Launch {
         };
         let occupancy = kernel.occupancy(shape.threads(), shape.shared_bytes);
         Error::INVALID_VALUE.unless(occupancy > 0 && required.is_none_or(is_as_required))?;
-        let resident = u64::from(occupancy * card::MULTIPROCESSORS);
+        let resident = u64::from(occupancy * card::machine().multiprocessors);
         Error::COOPERATIVE_LAUNCH_TOO_LARGE
             .unless(!grouping.is_cooperative || shape.blocks() <= resident)?;
 
@@ -205,28 +236,25 @@ impl Launch {
         let own = own.map(|extents| extents.map(|extent| extent.max(1)));
         grouping.cluster = grouping.cluster.or(own);
         if let Some(cluster) = grouping.cluster {
-            let divides = |i: usize| {
-                cluster[i] <= MAX_CLUSTER && shape.grid[i].checked_rem(cluster[i]) == Some(0)
+            let most = match kernel.attribute(function::NON_PORTABLE_CLUSTER) {
+                0 => PORTABLE_CLUSTER,
+                _ => MAX_CLUSTER,
             };
-            let is_possible = (0..3).all(divides) && cluster.iter().product::<u32>() <= MAX_CLUSTER;
+            let divides = |i: usize| shape.grid[i].checked_rem(cluster[i]) == Some(0);
+            let is_possible = (0..3).all(divides) && grouping.cluster_size() <= most;
             Error::INVALID_CLUSTER_SIZE
                 .unless(is_possible && own.is_none_or(|own| own == cluster))?;
         }
-        Ok(Manner::new(shape, grouping, &self.arguments))
+        Ok(Manner::unproved(shape, grouping))
     }
 
     /// Makes it ready to run. With no hooks above, this is where it is chosen for checking.
     pub fn prepare(&self) -> Status<Run> {
         let (monitor, kernel, manner) = (monitor::get(), &self.kernel, self.manner()?);
         let is_watched = !monitor.has_hooks() && monitor.admit(&kernel.named)?;
-        let known = lock(&kernel.decoded).get(&(manner, is_watched));
-        let decode = || {
-            let decoded = with_deep_stack(|| kernel.decode(&manner, is_watched));
-            let decoded = Arc::new(decoded.unwrap_or_else(|error| Err(error.to_string()))?);
-            lock(&kernel.decoded).insert((manner, is_watched), decoded.clone());
-            Ok(decoded)
-        };
-        let decoded = known.map_or_else(decode, Ok).map_err(|reason: String| {
+        let shape = manner.shape;
+        let decoded = kernel.decoded(manner, &self.arguments, is_watched);
+        let decoded = decoded.map_err(|reason| {
             monitor.gap(&kernel.named.name, reason);
             Error::INVALID_PTX
         })?;
@@ -242,7 +270,7 @@ impl Launch {
         }
         Ok(Run {
             launch: self.clone(),
-            shape: manner.shape,
+            shape,
             decoded,
         })
     }
@@ -289,7 +317,7 @@ impl Run {
             split_warps: !monitor.options.lockstep_warps,
         };
         let config = Config {
-            multiprocessors: card::MULTIPROCESSORS,
+            multiprocessors: card::machine().multiprocessors,
             blocks_per_multiprocessor: kernel
                 .occupancy(self.shape.threads(), self.shape.shared_bytes),
             timeout: monitor.options.timeout,

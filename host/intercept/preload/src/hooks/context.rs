@@ -12,11 +12,12 @@ use grace_ptx::{FunctionId, Shape};
 use super::place::{Place, id_of, within};
 use super::registry::{self, Kernel};
 use super::station::{Event, Station};
-use super::twin::{Order, Twin, Twins};
-use crate::abi::{Arguments, Grouping, Handle, function};
+use super::twin::{Order, Twin, Twins, setting};
+use crate::abi::{Arguments, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::image::Unit;
-use crate::monitor::prepared::{Manner, Prepared};
+use crate::monitor::manner::{Manner, Planner};
+use crate::monitor::prepared::Prepared;
 use crate::pointer::fetch;
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
@@ -31,6 +32,7 @@ static CONTEXTS: Mutex<Vec<Arc<Context>>> = Mutex::new(Vec::new());
 struct Original {
     function: Handle,
     source: Result<(Arc<Unit>, FunctionId), String>,
+    planner: Planner,
 }
 
 /// A kernel, ready for launches of one manner.
@@ -126,12 +128,21 @@ impl Context {
         grouping.cluster = self
             .required_cluster(original.function)
             .or(grouping.cluster);
-        let manner = Manner::new(shape, grouping, &arguments);
-        if let Some(variant) = state.variants.get(&(kernel.id, manner)) {
+        // The program may opt in, or out again, between two launches.
+        let opt_in = function::NON_PORTABLE_CLUSTER;
+        if grouping.cluster_size() > PORTABLE_CLUSTER
+            && setting(&self.place, kernel, original.function, opt_in) == Some(0)
+        {
+            return Err(BEYOND_LIMITS.into());
+        }
+        let manner = Manner::unproved(shape, grouping);
+        let manner = (original.planner).plan(&unit.module, *entry, manner, &arguments);
+        let key = (kernel.id, manner.map_err(|error| error.to_string())?);
+        if let Some(variant) = state.variants.get(&key) {
             return Ok((variant, arguments));
         }
 
-        let prepared = with_deep_stack(|| Prepared::new(unit, &unit.module, *entry, &manner));
+        let prepared = with_deep_stack(|| Prepared::new(unit, &unit.module, *entry, &key.1));
         let prepared = Arc::new(prepared.map_err(|error| error.to_string())?);
         let order = Order {
             place: &self.place,
@@ -139,20 +150,17 @@ impl Context {
             function: original.function,
             loaded: kernel.loaded.as_ref().ok_or(UNSEEN)?,
             prepared: &prepared,
-            manner: &manner,
         };
         let twin = self
             .place
             .with(|| Ok(order.is_launchable().then(|| order.make(&mut state.twins))));
-        let twin = twin
-            .map_err(unasked)?
-            .ok_or("it was launched beyond its own limits")?;
+        let twin = twin.map_err(unasked)?.ok_or(BEYOND_LIMITS)?;
         let variant = Arc::new(Variant {
             prepared,
             twin: twin.map_err(|error| format!("{error:#}")),
             is_recorded: AtomicBool::new(false),
         });
-        state.variants.insert((kernel.id, manner), variant.clone());
+        state.variants.insert(key, variant.clone());
         Ok((variant, arguments))
     }
 
@@ -161,19 +169,23 @@ impl Context {
         let version =
             fetch(|value| real::cuFuncGetAttribute(value, function::PTX_VERSION, function))?;
         let target = Target {
-            device: self.place.architecture,
+            device: self.place.machine.architecture,
             compiled_for: Some(version.cast_unsigned()).filter(|&version| version != 0),
         };
         let loaded = kernel.loaded.as_ref().ok_or_else(|| UNSEEN.to_owned());
         let source = loaded.and_then(|loaded| loaded.image.code(target).find(&kernel.named.name));
-        Ok(Original { function, source })
+        Ok(Original {
+            function,
+            source,
+            planner: Planner::default(),
+        })
     }
 
     /// A cluster that was set on the function, which may change between launches.
     fn required_cluster(&self, original: Handle) -> Option<[u32; 3]> {
         let get =
             |which| fetch(|value| real::cuFuncGetAttribute(value, which, original)).unwrap_or(0);
-        let is_set = self.place.architecture >= 90 && get(function::CLUSTER[0]) > 0;
+        let is_set = self.place.machine.architecture >= 90 && get(function::CLUSTER[0]) > 0;
         is_set.then(|| function::CLUSTER.map(|which| get(which).max(1).cast_unsigned()))
     }
 
@@ -197,6 +209,7 @@ impl Context {
     }
 }
 
+const BEYOND_LIMITS: &str = "it was launched beyond its own limits";
 const UNSEEN: &str = "it was loaded in a way that grace-rs does not see, as NVIDIA's libraries may do; \
                       leave it out with --kernel-name-exclude";
 
