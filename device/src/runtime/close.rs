@@ -79,12 +79,13 @@ pub extern "C" fn grace_settle(slot: u64, tag: u32, workspace: u64, crew: u32, i
         team,
         slot,
         workspace,
-        tag,
         collided,
     };
     let judgement = if must_send {
         Judgement::MUST_SEND
-    } else if suspect.claim(pattern) && (collided || is_last == 0 || suspect.reads_conflict()) {
+    } else if suspect.claim(pattern)
+        && (collided || is_last == 0 || reads_conflict(team, tag, workspace))
+    {
         suspect.judge(pattern)
     } else {
         Judgement::NOTHING_NEW
@@ -117,4 +118,11 @@ fn account_for_exits(team: OneCrew, tag: u32) {
         }
     });
     team.sync();
+}
+
+#[inline(always)]
+fn reads_conflict(team: OneCrew, tag: u32, workspace: u64) -> bool {
+    let (map, mut conflict) = (team.slot.map(), false);
+    team.each_column(|entries| conflict |= screen::reads_conflict(map, entries, tag, workspace));
+    team.any(conflict)
 }

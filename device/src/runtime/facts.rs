@@ -14,10 +14,21 @@ fn known(workspace: u64) -> Set {
     Set(workspace + offset_of!(Workspace, known) as u64)
 }
 
-/// Whether the device has learnt this.
+#[inline(always)]
+fn exhausted(workspace: u64, reader: u32) -> u64 {
+    workspace + offset_of!(Workspace, exhausted) as u64 + u64::from(reader)
+}
+
+/// Whether the device has learnt every race that this probe's reads could be part of.
+#[inline(always)]
+pub fn is_exhausted(workspace: u64, reader: u32) -> bool {
+    machine::device_load_u8(exhausted(workspace, reader)) != 0
+}
+
+/// Whether the device has learnt of this race.
 #[inline(always)]
 pub fn is_known(workspace: u64, fact: Fact) -> bool {
-    known(workspace).has(fact.0, machine::device_load)
+    known(workspace).has(fact.key(), machine::device_load)
 }
 
 /// How many facts the device has learnt.
@@ -33,7 +44,11 @@ pub fn learn(workspace: u64) -> u64 {
     let announced = machine::host_acquire(mailbox + offset_of!(Mailbox, announced) as u64);
     for number in learnt(workspace)..announced {
         let at = mailbox + offset_of!(Mailbox, facts) as u64 + number * size_of::<u64>() as u64;
-        known(workspace).claim(machine::host_load(at));
+        let fact = Fact(machine::host_load(at));
+        match fact.exhausted_reader() {
+            Some(reader) => machine::device_store_u8(exhausted(workspace, reader), 1),
+            None => _ = known(workspace).claim(fact.key()),
+        }
     }
     machine::device_raise(workspace + offset_of!(Workspace, learnt) as u64, announced);
     announced
@@ -50,16 +65,20 @@ pub fn has_had_answer(workspace: u64) -> bool {
     machine::device_load(turn(workspace)) >= 2
 }
 
-/// Tells whether the caller is the first to find a race that `learnt` facts leave unknown. If so it
-/// must call [`end_turn`], and wait for no other block until then. If not, that has been called.
+/// Tells whether the caller is the first to find a race that `learnt` facts leave unknown. If so,
+/// its block must call [`end_turn`], and wait for no other block until then.
 #[inline(always)]
 pub fn take_turn(workspace: u64, learnt: u64) -> bool {
     let taken = 2 * learnt + 1;
-    let is_first = machine::device_raise(turn(workspace), taken) < taken;
-    while !is_first && machine::device_load(turn(workspace)) == taken {
+    machine::device_raise(turn(workspace), taken) < taken
+}
+
+/// Waits for the end of a turn that another block has taken.
+#[inline(always)]
+pub fn await_turn(workspace: u64, learnt: u64) {
+    while machine::device_load(turn(workspace)) == 2 * learnt + 1 {
         ring::pause(block::mailbox(workspace), 2_000);
     }
-    is_first
 }
 
 /// Waits for the host to check what has been sent, and lets the other blocks know what it found.

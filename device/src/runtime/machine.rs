@@ -88,6 +88,8 @@ instructions! {
     fn block_load(at: u64 = reg64) -> u64 = reg64: "ld.relaxed.cta.global.u64 {}, [{}];";
     fn block_store(at: u64 = reg64, value: u64 = reg64): "st.relaxed.cta.global.u64 [{}], {};";
     fn device_load(at: u64 = reg64) -> u64 = reg64: "ld.relaxed.gpu.global.u64 {}, [{}];";
+    fn device_load_u8(at: u64 = reg64) -> u32 = reg32: "ld.relaxed.gpu.global.u8 {}, [{}];";
+    fn device_store_u8(at: u64 = reg64, value: u32 = reg32): "st.relaxed.gpu.global.u8 [{}], {};";
     fn device_acquire(at: u64 = reg64) -> u64 = reg64: "ld.acquire.gpu.global.u64 {}, [{}];";
     fn device_raise(at: u64 = reg64, value: u64 = reg64) -> u64 = reg64:
         "atom.acq_rel.gpu.global.max.u64 {}, [{}], {};";

@@ -4,7 +4,7 @@
 
 use super::block::Slot;
 use super::team::Team;
-use super::{facts, pairs, ring, screen, signature};
+use super::{facts, pairs, ring, signature};
 
 /// A suspect epoch, none of which has been sent. The board has its signature.
 #[derive(Clone, Copy)]
@@ -12,7 +12,6 @@ pub struct Suspect<T> {
     pub team: T,
     pub slot: Slot,
     pub workspace: u64,
-    pub tag: u32,
     /// Whether two writes have met in a cell.
     pub collided: bool,
 }
@@ -33,35 +32,23 @@ impl<T: Team> Suspect<T> {
         team.ask(|| signature::claim(workspace, signature::total(board)))
     }
 
-    /// Whether a read conflicts in a way that may be new. The map must still hold the epoch's marks.
-    #[inline(always)]
-    pub fn reads_conflict(self) -> bool {
-        let (map, mut conflict) = (self.slot.map(), false);
-        self.team.each_column(|entries| {
-            conflict |= screen::reads_conflict(map, entries, self.tag, self.workspace);
-        });
-        self.team.any(conflict)
-    }
-
     /// What to do about an epoch whose signature is new.
     #[inline(always)]
     pub fn judge(self, pattern: u64) -> Judgement {
         let (team, workspace) = (self.team, self.workspace);
         let mut turn = None;
-        // Until the host has answered once, no pair is known, and there is no use in naming them.
-        let mut is_early = team.ask(|| !facts::has_had_answer(workspace));
         loop {
-            let learnt = if is_early {
-                0
-            } else {
-                facts::learnt(workspace)
-            };
-            if !is_early && !pairs::any_unknown(team, self.slot.map(), workspace) {
+            let learnt = facts::learnt(workspace);
+            if !pairs::any_unknown(team, self.slot.map(), workspace) {
                 return Judgement::NOTHING_NEW;
             }
             let has_learnt_more = team.ask(|| {
-                turn = facts::take_turn(workspace, learnt).then_some(learnt);
-                turn.is_none() && facts::learn(workspace) != learnt
+                if facts::take_turn(workspace, learnt) {
+                    turn = Some(learnt);
+                    return false;
+                }
+                facts::await_turn(workspace, learnt);
+                facts::learn(workspace) != learnt
             });
             if !has_learnt_more {
                 let sends = !(self.collided && team.ask(|| is_settled(workspace, pattern)));
@@ -71,9 +58,6 @@ impl<T: Team> Suspect<T> {
                     to_settle,
                     turn,
                 };
-            }
-            if core::mem::take(&mut is_early) && !self.collided && !self.reads_conflict() {
-                return Judgement::NOTHING_NEW;
             }
         }
     }
@@ -114,6 +98,15 @@ impl Judgement {
         sends: true,
         ..Self::NOTHING_NEW
     };
+
+    /// For the epoch of the block that has taken the first turn. `leads` holds in one thread.
+    #[inline(always)]
+    pub fn first(leads: bool) -> Self {
+        Self {
+            turn: leads.then_some(0),
+            ..Self::MUST_SEND
+        }
+    }
 
     /// `send` sends the epoch, with the signature that it is given.
     #[inline(always)]

@@ -12,7 +12,7 @@
 
 use super::block::{Entries, OWNER_BITS};
 use super::{facts, machine};
-use crate::tables::{Entry, FOREIGN, Fact, Run, linked};
+use crate::tables::{Entry, FOREIGN, Run, linked};
 
 /// The writer that stands for all atomic updates of `size` bytes, in `owner`'s epoch.
 #[inline(always)]
@@ -77,7 +77,7 @@ pub fn reads_conflict(map: u64, entries: Entries, tag: u32, workspace: u64) -> b
             }
             part += 1 << linked::grain();
         }
-        conflict |= least < FOREIGN && !facts::is_known(workspace, Fact::exhausted(entry.probe()));
+        conflict |= least < FOREIGN && !facts::is_exhausted(workspace, entry.probe());
     });
     conflict
 }

@@ -8,8 +8,8 @@ use super::block::{self, Entries, Log, OWNER_BITS, Slot, on_board};
 use super::crew::Crew;
 use super::news::{Judgement, Suspect};
 use super::team::{Team, WholeBlock};
-use super::{machine, ring, room, screen, signature};
-use crate::tables::flags::{COLLIDED, SPILLED};
+use super::{facts, machine, ring, room, screen, signature};
+use crate::tables::flags::{COLLIDED, FIRST, SPILLED};
 use crate::tables::{Entry, FOREIGN};
 
 const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
@@ -64,6 +64,15 @@ extern "C" fn grace_uniform_screen(cell: u32) {
     compare(machine::cell_load(cell), machine::owner());
 }
 
+/// The same, unless every race of that read's probe is known.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_screen_again(cell: u32, probe: u32) {
+    let (held, owner) = (machine::cell_load(cell), machine::owner());
+    if !facts::is_exhausted(machine::workspace(), probe) {
+        compare(held, owner);
+    }
+}
+
 /// Does that for all the reads in the column at `log`.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_screen_column(log: u32) {
@@ -72,7 +81,7 @@ extern "C" fn grace_uniform_screen_column(log: u32) {
     }
 }
 
-/// The same, if the column holds only stores and reads of one word, and a cell covers a word. `map`
+/// Screens the column at `log`, if it holds only stores and reads of one word, and a cell covers a word. `map`
 /// is the map's address. A thread's own store is foreign only if it has collided.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_screen_words(log: u32, map: u32) {
@@ -110,40 +119,46 @@ extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
     }
 }
 
+/// Holds back all but the first block to find a race, until the host has told of that one's. Every
+/// thread that has not exited calls this in a suspect epoch.
+#[unsafe(no_mangle)]
+extern "C" fn grace_uniform_queue() {
+    if grace_first_or_wait(machine::workspace()) != 0 {
+        machine::set_flags(machine::flags() | FIRST);
+        machine::set_nearest(0);
+    }
+}
+
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn grace_first_or_wait(workspace: u64) -> u32 {
+    let asks = !facts::has_had_answer(workspace) && Crew::gather().leads();
+    let is_first = asks && facts::take_turn(workspace, 0);
+    if !machine::barrier_any(is_first) && asks {
+        facts::await_turn(workspace, 0);
+    }
+    is_first.into()
+}
+
 /// Closes a suspect epoch, all of whose entries are in the column at `log`. `marked` is what the
 /// thread's nearest distance was before its reads were screened.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_suspect(log: u32, marked: u32) {
     let flags = machine::flags() | (u32::from(marked < FOREIGN) * COLLIDED);
     let (owner, workspace) = (machine::owner(), machine::workspace());
-    grace_uniform_recheck(log, filled(log), owner, flags, workspace);
+    grace_uniform_close(log, filled(log), owner, flags, workspace);
     clear_suspicion();
-}
-
-#[inline(always)]
-fn conflicts(log: u32, rows: u32, owner: u32, workspace: u64) -> bool {
-    let own = Entries::new(Log(log.into()), rows, owner);
-    screen::reads_conflict(Slot::NONE.map(), own, owner >> OWNER_BITS, workspace)
 }
 
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_column_conflicts(log: u32, rows: u32, owner: u32, workspace: u64) -> u32 {
-    conflicts(log, rows, owner, workspace).into()
-}
-
-/// Screens again, leaving out the reads whose races are all known. That clears most epochs of a
-/// kernel that races in every block.
-#[unsafe(no_mangle)]
-#[inline(never)]
-extern "C" fn grace_uniform_recheck(log: u32, rows: u32, owner: u32, flags: u32, workspace: u64) {
-    if machine::barrier_any(flags != 0 || conflicts(log, rows, owner, workspace)) {
-        grace_uniform_close(log, rows, owner, flags, workspace);
-    }
+    let own = Entries::new(Log(log.into()), rows, owner);
+    screen::reads_conflict(Slot::NONE.map(), own, owner >> OWNER_BITS, workspace).into()
 }
 
 /// Sends the epoch to the host unless it can add no finding. Every thread that has not exited calls
-/// this, after a barrier.
+/// this, after a barrier. Most such epochs have a signature that has been seen, and end here.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, workspace: u64) {
@@ -151,29 +166,71 @@ extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, w
     let board = Slot::NONE.board();
     signature::clear(board);
     machine::board_store(on_board!(board, crew), 0);
-    let must_send = machine::barrier_any(flags & SPILLED != 0);
+    machine::board_store(on_board!(board, flags), 0);
+    machine::barrier();
     let team = WholeBlock {
         own: Entries::new(Log(log.into()), rows, owner),
         // Any thread may have exited, so the first to get here leads.
         leads: Crew::gather().leads() && machine::board_count(on_board!(board, crew)) == 0,
     };
-
-    let mut judgement = Judgement::MUST_SEND;
-    if !must_send {
-        signature::sign(board, team.own);
-        let suspect = Suspect {
-            team,
-            slot: Slot::NONE,
-            workspace,
-            tag: owner >> OWNER_BITS,
-            collided: team.any(flags & COLLIDED != 0),
-        };
-        let pattern = signature::total(board);
-        judgement = match suspect.claim(pattern) {
-            true => suspect.judge(pattern),
-            false => Judgement::NOTHING_NEW,
-        };
+    signature::sign(board, team.own);
+    if flags != 0 {
+        machine::board_or(on_board!(board, flags), flags);
     }
+    team.sync();
+
+    let (pattern, flags) = (
+        signature::total(board),
+        machine::board_load(on_board!(board, flags)),
+    );
+    let must_send = flags & SPILLED != 0;
+    let is_new = must_send || suspect(team, flags, workspace).claim(pattern);
+    if is_new || flags & FIRST != 0 {
+        grace_uniform_send(
+            log,
+            rows,
+            owner,
+            flags,
+            team.leads.into(),
+            pattern,
+            workspace,
+        );
+    }
+}
+
+#[inline(always)]
+fn suspect(team: WholeBlock, flags: u32, workspace: u64) -> Suspect<WholeBlock> {
+    Suspect {
+        team,
+        slot: Slot::NONE,
+        workspace,
+        collided: flags & COLLIDED != 0,
+    }
+}
+
+/// Goes on with an epoch whose signature is new. `flags` are those of the whole block.
+#[unsafe(no_mangle)]
+#[inline(never)]
+extern "C" fn grace_uniform_send(
+    log: u32,
+    rows: u32,
+    owner: u32,
+    flags: u32,
+    leads: u32,
+    pattern: u64,
+    workspace: u64,
+) {
+    let team = WholeBlock {
+        own: Entries::new(Log(log.into()), rows, owner),
+        leads: leads != 0,
+    };
+    let judgement = if flags & FIRST != 0 {
+        Judgement::first(team.leads)
+    } else if flags & SPILLED != 0 {
+        Judgement::MUST_SEND
+    } else {
+        suspect(team, flags, workspace).judge(pattern)
+    };
     judgement.carry_out(workspace, |to_settle| {
         let crew = Crew::gather();
         if crew.any(rows != 0) {

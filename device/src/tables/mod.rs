@@ -129,6 +129,8 @@ pub mod flags {
     pub const EXITED: u32 = 32;
     /// Its column is counted in the board's signature.
     pub const SIGNED: u32 = 64;
+    /// It has taken the launch's first turn with the host, for its block.
+    pub const FIRST: u32 = 128;
     /// Those that make an epoch suspect whatever the other threads did.
     pub const TROUBLE: u32 = COLLIDED | SPILLED | FOLLOWED;
 }
@@ -237,7 +239,7 @@ pub struct Workspace {
     pub ticket: u64,
     /// A value that [`Mailbox::consumed`] has had. This copy is quicker to read.
     pub consumed: u64,
-    /// How many of the host's facts have been copied to `known`.
+    /// How many of the host's facts have been learnt.
     pub learnt: u64,
     /// Twice `learnt`, plus 1 once a block has gone to the host with that much known, or plus 2 once
     /// that block has its answer.
@@ -246,8 +248,10 @@ pub struct Workspace {
     pub unused: [u64; 27],
     /// Signatures of epochs that can add no finding.
     pub seen: [u64; SIGNATURES],
-    /// The facts that have been learnt, as a set like `seen`.
+    /// The races that have been learnt, as a set like `seen`.
     pub known: [u64; SIGNATURES],
+    /// For each probe, whether it has been learnt to be [exhausted](Fact::exhausted).
+    pub exhausted: [u8; Entry::PROBES as usize],
     /// For each slot, whether a block holds it.
     pub claimed: [u32; MAX_SLOTS],
 }

@@ -6,8 +6,8 @@ use grace_ptx::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::copies::Inlined;
 use crate::runtime::{Linked, SHARED, STATE};
+use crate::tidy::Inlined;
 
 /// A function under construction.
 pub(crate) struct Emitter<'r> {
@@ -247,7 +247,7 @@ impl<'r> Emitter<'r> {
             types: &self.function.registers,
             first_own: Reg(renaming.first_register),
         };
-        let body = inlined.without_copies();
+        let body = inlined.tidy();
         self.function.body.extend(body);
         self.place(end);
     }

@@ -7,7 +7,6 @@ mod access;
 mod barriers;
 mod budget;
 mod calls;
-mod copies;
 mod emit;
 mod exits;
 mod geometry;
@@ -18,6 +17,7 @@ mod probes;
 mod reserve;
 mod rewrite;
 mod runtime;
+mod tidy;
 mod trace;
 mod uniform;
 

@@ -25,6 +25,14 @@ struct Logged<'a> {
     values: Vec<Operand>,
 }
 
+/// Which screening of an epoch's reads.
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    First,
+    /// It leaves out the probes whose races are all known.
+    Again,
+}
+
 /// Knows where each entry of the kernel's entry function is kept.
 pub(crate) struct Keeper<'a> {
     kernel: &'a Kernel<'a>,
@@ -246,18 +254,30 @@ impl<'a> Keeper<'a> {
             return;
         }
         let marked = out.compute(Type::B32, "mov.b32", [out.nearest().into()]);
-        if self.screens_reads(close) {
-            self.screen(out, close);
+        let screens = self.screens_reads(close);
+        if screens {
+            self.screen(out, close, Look::First);
         }
-        let operands = [out.nearest().into(), Operand::int(FOREIGN)];
-        let suspects = out.compute(Type::Pred, "setp.lt.u32", operands);
-        let reduction = format!("{opcode}.red.or.pred");
-        let is_suspect = out.compute(Type::Pred, &reduction, [id, suspects.into()]);
-        let (suspect, closed) = (out.label(), out.label());
+        let any_suspects = |out: &mut Emitter<'_>| {
+            let operands = [out.nearest().into(), Operand::int(FOREIGN)];
+            let suspects = out.compute(Type::Pred, "setp.lt.u32", operands);
+            let reduction = format!("{opcode}.red.or.pred");
+            out.compute(Type::Pred, &reduction, [id.clone(), suspects.into()])
+        };
+        let (is_suspect, suspect, closed) = (any_suspects(out), out.label(), out.label());
         out.branch_if(is_suspect, true, suspect);
         out.place(closed);
         out.rarely(|out| {
             out.place(suspect);
+            // A kernel that races in every block comes here every time, and mostly leaves by this.
+            // With warp barriers a suspect epoch is seldom a race, and no block should wait for one.
+            if screens && close.events.iter().all(|&e| self.probe(e).is_some()) {
+                out.emit("mov.b32", [out.nearest().into(), marked.into()]);
+                out.inline("grace_uniform_queue", &[]);
+                self.screen(out, close, Look::Again);
+                let is_still_suspect = any_suspects(out);
+                out.branch_if(is_still_suspect, false, closed);
+            }
             if !self.epochs.uses_column(&close.events) {
                 self.empty_column(out);
             }
@@ -275,7 +295,7 @@ impl<'a> Keeper<'a> {
         });
     }
 
-    fn screen(&self, out: &mut Emitter<'_>, close: &Close) {
+    fn screen(&self, out: &mut Emitter<'_>, close: &Close, look: Look) {
         let (held, in_column): (Vec<Node>, Vec<Node>) =
             (close.events.iter()).partition(|event| self.held.contains_key(event));
         for read in held
@@ -284,8 +304,10 @@ impl<'a> Keeper<'a> {
             .filter(|h| !h.site.writes)
         {
             if_it_ran(out, read, |out| {
-                self.each_cell(out, read, |out, cell| {
-                    out.inline("grace_uniform_screen", &[cell])
+                let probe = Operand::int(read.probe.number.unwrap_or(0));
+                self.each_cell(out, read, |out, cell| match look {
+                    Look::First => out.inline("grace_uniform_screen", &[cell]),
+                    Look::Again => out.inline("grace_uniform_screen_again", &[cell, probe.clone()]),
                 });
             });
         }
@@ -299,7 +321,7 @@ impl<'a> Keeper<'a> {
         if probes().flatten().all(|(_, site)| site.writes) {
             return;
         }
-        if probes().all(|probe| probe.is_some_and(is_one_word)) {
+        if look == Look::First && probes().all(|probe| probe.is_some_and(is_one_word)) {
             let map = Emitter::shared(self.settings.map_offset.into());
             let map = out.compute(Type::B32, "mov.u32", [map]);
             out.inline(

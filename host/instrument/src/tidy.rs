@@ -1,4 +1,5 @@
-//! Removes the moves that inlining leaves: those of arguments, and to and from the runtime's state.
+//! Tidies an inlined function. It removes the moves of arguments, those to and from the runtime's
+//! state, and branches over jumps.
 //!
 //! `ptxas` would remove them too. The emulator runs the PTX as it is, and they would be half its work.
 
@@ -14,16 +15,43 @@ pub(crate) struct Inlined<'a> {
 }
 
 impl Inlined<'_> {
-    pub fn without_copies(mut self) -> Vec<Statement> {
+    pub fn tidy(mut self) -> Vec<Statement> {
         for at in (0..self.body.len()).rev() {
             if let Some((to, from)) = self.copy_at(at)
                 && (self.read_source_instead(at, to, from)
                     || self.write_target_instead(at, to, from))
             {
                 self.body.remove(at);
+            } else if self.jump_straight(at) {
+                self.body.remove(at + 1);
             }
         }
         self.body
+    }
+
+    /// Turns a branch that only skips a jump into that jump, under the opposite guard.
+    fn jump_straight(&mut self, at: usize) -> bool {
+        let [
+            Statement::Instruction(branch),
+            Statement::Instruction(jump),
+            Statement::Label(next),
+            ..,
+        ] = &mut self.body[at..]
+        else {
+            return false;
+        };
+        let skips_jump = branch.opcode.name() == "bra"
+            && branch.targets() == [*next]
+            && jump.opcode.name() == "bra"
+            && jump.guard.is_none();
+        match &mut branch.guard {
+            Some(guard) if skips_jump => {
+                guard.negated ^= true;
+                branch.operands = jump.operands.clone();
+                true
+            }
+            _ => false,
+        }
     }
 
     /// The target and the source of a move between two registers of one type.
