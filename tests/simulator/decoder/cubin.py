@@ -47,7 +47,9 @@ class Cubin:
         self._by_name = {section.name: section for section in self._sections}
         self._symbols = [
             Symbol(_string(self._data(".strtab"), name), section, value)
-            for name, _, _, section, value, _ in struct.iter_unpack("<IBBHQQ", self._data(".symtab"))
+            for name, _, _, section, value, _ in struct.iter_unpack(
+                "<IBBHQQ", self._data(".symtab")
+            )
         ]
 
     def has_kernel(self, kernel: str) -> bool:

@@ -1,4 +1,4 @@
-"""Every form of instruction that the interpreter knows. One that is not here is an error if it runs.
+"""Every form of instruction that the interpreter knows. Any other is an error if it runs.
 
 A form's operands are patterns over one letter for each operand:
 
@@ -111,7 +111,13 @@ FLOATS = [
     Form(f"FSET.BF{FLOAT_COMPARISON}", "r", "VVP", Unit.FLOAT, signs="-|"),
     Form(f"FSETP{FLOAT_COMPARISON}", "pp", "VVP", Unit.FLOAT, signs="-|"),
     Form("FCHK", "p", "VV", Unit.FLOAT, signs="-|"),
-    Form("MUFU.((RCP|RSQ)(64H)?|SQRT|EX2|LG2|SIN|COS|TANH)", "r", "V", Unit.SPECIAL_FUNCTION, signs="-|"),
+    Form(
+        "MUFU.((RCP|RSQ)(64H)?|SQRT|EX2|LG2|SIN|COS|TANH)",
+        "r",
+        "V",
+        Unit.SPECIAL_FUNCTION,
+        signs="-|",
+    ),
     Form(f"(DADD|DMUL){ROUNDING}", "r", "VV", Unit.DOUBLE, signs="-|"),
     Form(f"DFMA{ROUNDING}", "r", "VVV", Unit.DOUBLE, signs="-|"),
     Form(f"DSETP{FLOAT_COMPARISON}", "pp", "VVP", Unit.DOUBLE, signs="-|"),

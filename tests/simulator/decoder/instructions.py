@@ -42,9 +42,11 @@ class Instruction:
         types = [m for m in self.modifiers if re.fullmatch(r"[FUS]\d+", m)]
         floats = 8 if "F64" in types else 4
         integers = 8 if "U64" in types or "S64" in types else 4
-        if self.form.unit == Unit.DOUBLE or self.name == "FRND":
-            return (4, 4) if self.name == "FRND" and floats == 4 else (8, 8)
+        if self.form.unit == Unit.DOUBLE:
+            return 8, 8
         match self.name:
+            case "FRND":
+                return floats, floats
             case "CS2R":
                 return 4 if self.modifiers else 8, 4
             case "F2F":
@@ -83,7 +85,7 @@ def decode(text: str, labels: dict[str, int], immediate: int) -> Instruction:
 def encode(text: str, labels: dict[str, int], immediate: int) -> str:
     """The line that `sass/instruction.cc` reads.
 
-    An unknown instruction fails only if it runs, since a kernel may hold code that it never reaches.
+    An unknown instruction fails only if it runs, since a kernel may never reach it.
     """
     try:
         i = decode(text, labels, immediate)

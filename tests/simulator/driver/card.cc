@@ -100,6 +100,12 @@ Gpu &the_gpu() {
 
 dim3 to_dim3(sass::Dimensions size) { return dim3(size[0], size[1], size[2]); }
 
+[[noreturn]] void report_hang(u64 cycles) {
+  size_t busiest = std::ranges::max_element(running.costs, {}, &Cost::issues) - running.costs.begin();
+  throw Unsupported("the kernel has not ended after " + std::to_string(cycles) + " cycles (--max-cycles); it has most often run " +
+                    running.launch->kernel.code[busiest].describe());
+}
+
 }  // namespace
 
 const Limits &limits() {
@@ -122,7 +128,7 @@ Measurement run(const sass::Launch &launch, u64 cycle_limit) {
   gpu.launch(kernel);
   u32 resident_blocks = gpu.getShaderCoreConfig()->max_cta(*kernel);
   while (gpu.active()) {
-    if (gpu.gpu_sim_cycle >= cycle_limit) throw Unsupported("the kernel has not ended after " + std::to_string(cycle_limit) + " cycles");
+    if (gpu.gpu_sim_cycle >= cycle_limit) report_hang(cycle_limit);
     gpu.cycle();
     gpu.deadlock_check();
   }

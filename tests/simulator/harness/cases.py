@@ -10,7 +10,6 @@ from . import PROJECT, HarnessError
 THREADS = 256
 # For the kernels that work on one input and one output: the words of each for one block.
 WORDS_PER_BLOCK = {
-    # Only the first word for each block is written.
     "reduce": 256,
     "scan": 512,
     "bitonic": 512,
@@ -69,6 +68,8 @@ def launch_file(path: Path) -> Case:
         ptx = (path.parent / keys["ptx"]).read_text()
     except (OSError, KeyError, tomllib.TOMLDecodeError) as error:
         raise HarnessError(f"cannot read the launch file {path} and its PTX: {error}") from error
+    if not keys["ptx"].endswith(".ptx"):
+        raise HarnessError(f"{path} must name a .ptx file, from which the original is run")
     name = path.resolve().parent.name if path.stem == "launch" else path.stem
     return Case(name, ptx, path.resolve(), keys.get("shared_bytes", 0))
 
@@ -106,7 +107,11 @@ def _launch(
         case "transpose":
             grid, n = _rectangle(blocks), 4096
             length = n * 32 * max(grid)
-            return grid, (32, 8), [_input("f32", length), _output("f32", length), f"{{ u32 = {n} }}"]
+            return (
+                grid,
+                (32, 8),
+                [_input("f32", length), _output("f32", length), f"{{ u32 = {n} }}"],
+            )
         case "stencil":
             grid = _rectangle(blocks)
             n = 1 << (16 * max(grid) - 1).bit_length()

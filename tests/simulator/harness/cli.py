@@ -3,19 +3,38 @@
 import argparse
 import os
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
-from . import TARGET, WORK, HarnessError, build, card, cases, digest, judge, profiles, tour
+from . import (
+    TARGET,
+    WORK,
+    HarnessError,
+    build,
+    card,
+    cases,
+    digest,
+    judge,
+    profiles,
+    self_test,
+    tour,
+)
 from .cases import Case
 from .runs import Run, Runner
 
 DESCRIPTION = """Runs kernels on GPGPU-Sim, with and without probes, and fails if a verdict or an
 output is wrong. The cycles are simulated: see docs/simulator.md."""
 HEADING = (
-    f"{'':<26}{'cycles':^25}{'warp instructions':^28}{'registers':^10}{'resident':^10}{'bytes':>9}\n"
+    f"{'':<26}{'cycles':^25}{'warp instructions':^28}"
+    f"{'registers':^10}{'resident':^10}{'bytes':>9}\n"
     f"{'kernel':<26}{'original':>9}{'checked':>9}{'ratio':>7}{'original':>11}{'checked':>10}"
     f"{'ratio':>7}{'':10}{'blocks':^10}{'sent':>9}  verdict"
 )
+
+# A job runs in the folder that it is given, prints its results and gives its mistakes.
+Job = Callable[[Runner, Path], list[str]]
+NAMED_JOBS: dict[str, Job] = {"example": tour.run, "instructions": self_test.run}
 
 
 def _positive(text: str) -> int:
@@ -27,13 +46,47 @@ def _positive(text: str) -> int:
 def _parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="tests/simulator/run", description=DESCRIPTION)
     add = parser.add_argument
-    add("targets", nargs="+", metavar="TARGET", help="a benchmark kernel, `all` for the 13, `example`, or a launch file")
-    add("--gpgpu-sim", type=Path, default=os.environ.get("GPGPU_SIM"), metavar="DIR", help="a build of GPGPU-Sim (default: $GPGPU_SIM)")
-    add("--binary", type=Path, default=TARGET / "release/grace-rs", metavar="PATH", help="the grace-rs to run (default: the release build)")
-    add("--waves", type=_positive, default=3, metavar="N", help="blocks in the grid, in eights for each multiprocessor (default: 3)")
+    add(
+        "targets",
+        nargs="+",
+        metavar="TARGET",
+        help="a benchmark kernel, `all` for the 13, a launch file, `example` or `instructions`",
+    )
+    add(
+        "--gpgpu-sim",
+        type=Path,
+        default=os.environ.get("GPGPU_SIM"),
+        metavar="DIR",
+        help="a build of GPGPU-Sim (default: $GPGPU_SIM)",
+    )
+    add(
+        "--binary",
+        type=Path,
+        default=TARGET / "release/grace-rs",
+        metavar="PATH",
+        help="the grace-rs to run (default: the release build)",
+    )
+    add(
+        "--waves",
+        type=_positive,
+        default=3,
+        metavar="N",
+        help="blocks in the grid, in eights for each multiprocessor (default: 3)",
+    )
     add("--sms", type=_positive, default=5, metavar="N", help="multiprocessors (default: 5)")
-    add("--gemm-size", type=_positive, metavar="N", help="the length of the GEMMs' sums, a multiple of 64")
-    add("--max-cycles", type=_positive, default=20_000_000, metavar="N", help="take a longer launch to hang (default: %(default)s)")
+    add(
+        "--gemm-size",
+        type=_positive,
+        metavar="N",
+        help="the length of the GEMMs' sums, a multiple of 64",
+    )
+    add(
+        "--max-cycles",
+        type=_positive,
+        default=5_000_000,
+        metavar="N",
+        help="take a longer launch to hang (default: %(default)s)",
+    )
     add("--no-static", action="store_true", help="instrument every site")
     add("--racy", action="store_true", help="run the benchmark kernels' racy twins")
     add("--profile", action="store_true", help="say where the checked kernel's time goes")
@@ -45,20 +98,6 @@ def _parse() -> argparse.Namespace:
     if not options.binary.is_file():
         parser.error(f"there is no {options.binary}; run `cargo build --release`, or give --binary")
     return options
-
-
-def _cases(options: argparse.Namespace) -> list[Case]:
-    kernels, found = list(cases.twin_barriers()), []
-    blocks = options.sms * options.waves * card.BLOCKS_PER_WAVE
-    for target in options.targets:
-        if target == "all" or target in kernels:
-            for kernel in kernels if target == "all" else [target]:
-                found.append(cases.benchmark(kernel, blocks, options.racy, options.gemm_size))
-        elif target.endswith(".toml"):
-            found.append(cases.launch_file(Path(target)))
-        elif target != "example":
-            raise HarnessError(f"`{target}` is not known; the kernels are {', '.join(kernels)}")
-    return found
 
 
 def _row(case: Case, original: Run, checked: Run) -> str:
@@ -74,7 +113,7 @@ def _row(case: Case, original: Run, checked: Run) -> str:
     )
 
 
-def _measure(runner: Runner, case: Case, folder: Path, options: argparse.Namespace) -> list[str]:
+def _measure(case: Case, options: argparse.Namespace, runner: Runner, folder: Path) -> list[str]:
     """Prints the case's results, and gives its mistakes."""
     reference = runner.reference(case, folder / "cpu")
     original = runner.original(case, reference)
@@ -86,9 +125,36 @@ def _measure(runner: Runner, case: Case, folder: Path, options: argparse.Namespa
     return judge.mistakes(case, reference, original, checked)
 
 
+def _cases(options: argparse.Namespace) -> list[Case]:
+    kernels, found = list(cases.twin_barriers()), []
+    blocks = options.sms * options.waves * card.BLOCKS_PER_WAVE
+    for target in options.targets:
+        if target == "all" or target in kernels:
+            for kernel in kernels if target == "all" else [target]:
+                found.append(cases.benchmark(kernel, blocks, options.racy, options.gemm_size))
+        elif target.endswith(".toml"):
+            found.append(cases.launch_file(Path(target)))
+        elif target not in NAMED_JOBS:
+            raise HarnessError(f"`{target}` is not known; the kernels are {', '.join(kernels)}")
+    return found
+
+
+def _is_right(name: str, job: Job, runner: Runner, folder: Path) -> bool:
+    try:
+        mistakes = [f"{mistake}; see {folder}" for mistake in job(runner, folder)]
+    except HarnessError as error:
+        mistakes = [str(error)]
+    for mistake in mistakes:
+        print(f"error: {name}: {mistake}", file=sys.stderr, flush=True)
+    return not mistakes
+
+
 def _run(options: argparse.Namespace) -> bool:
     """Runs every target, even after one has failed, and gives whether all were right."""
     chosen = _cases(options)
+    jobs: list[tuple[str, Job]] = [(case.name, partial(_measure, case, options)) for case in chosen]
+    jobs += [(name, job) for name, job in NAMED_JOBS.items() if name in options.targets]
+
     gpgpu_sim = build.GpgpuSim.find(options.gpgpu_sim)
     binary = options.binary.resolve()
     config = card.config(gpgpu_sim, options.sms)
@@ -97,23 +163,10 @@ def _run(options: argparse.Namespace) -> bool:
     settings = (binary, options.sms, options.waves, options.gemm_size, options.no_static)
     folder = WORK / "runs" / digest(str(settings))[:8]
 
-    is_right = True
     if chosen:
         print(HEADING, flush=True)
-    for case in [*chosen, *([None] if "example" in options.targets else [])]:
-        name = case.name if case else "example"
-        try:
-            if case:
-                mistakes = _measure(runner, case, folder / name, options)
-            else:
-                mistakes = tour.run(runner, folder / name)
-            mistakes = [f"{mistake}; see {folder / name}" for mistake in mistakes]
-        except HarnessError as error:
-            mistakes = [str(error)]
-        for mistake in mistakes:
-            print(f"error: {name}: {mistake}", file=sys.stderr, flush=True)
-            is_right = False
-    return is_right
+    results = [_is_right(name, job, runner, folder / name) for name, job in jobs]
+    return all(results)
 
 
 def main() -> int:

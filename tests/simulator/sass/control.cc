@@ -7,8 +7,9 @@
 namespace sass {
 namespace {
 
-// A split that spins on a lane of its own warp gives way after this many YIELDs.
-constexpr u32 PATIENCE = 1000;
+// A split may be spinning on another lane of its own warp. It is taken to be once it has run this
+// many YIELDs with no lanes joining. A NANOSLEEP counts as several.
+constexpr u32 PATIENCE = 1024, YIELDS_PER_SLEEP = 16;
 
 u32 mask_of(const Warp &w, const Operand &o, u32 lane) { return o.sign == '~' ? ~w.word(o, lane) : w.word(o, lane); }
 
@@ -28,9 +29,27 @@ void jump_indirectly(Warp &w, u32 active, const Operand &offset, u32 base) {
   }
 }
 
-void give_way(Warp &w) {
-  std::rotate(w.splits.begin(), w.splits.end() - 1, w.splits.end());
-  w.yields = 0;
+void give_way(Warp &w) { std::rotate(w.splits.begin(), w.splits.end() - 1, w.splits.end()); }
+
+// Lanes that wait at a BSYNC go on without the others, or else one that holds a lock would wait
+// for ever for one that wants it. A WARPSYNC is never given up.
+void give_up_convergence(Warp &w) {
+  for (Split &split : w.splits) {
+    const Instruction &i = w.launch->instruction_at(split.pc);
+    if (!split.waits || i.opcode != Opcode::BSYNC) continue;
+    for (u32 &members : w.convergence_barriers[i.sources[0].number]) members &= ~split.lanes;
+    split = {split.lanes, split.pc + INSTRUCTION_BYTES, false};
+  }
+}
+
+void yield(Warp &w, bool sleeps) {
+  w.yields = w.splits.size() == 1 ? 0 : w.yields + (sleeps ? YIELDS_PER_SLEEP : 1);
+  bool is_spinning = w.yields >= PATIENCE;
+  if (is_spinning) {
+    give_up_convergence(w);
+    w.yields = 0;
+  }
+  if (is_spinning || sleeps) give_way(w);
 }
 
 // The split that a waiting one becomes, if its wait is over.
@@ -59,6 +78,7 @@ void schedule(Warp &w) {
   for (size_t at = w.splits.size(); at-- > 0;) {
     std::optional<Split> next = w.splits[at].waits ? released(w, w.splits[at]) : w.splits[at];
     if (!next) continue;
+    if (next->lanes != w.splits[at].lanes) w.yields = 0;
     for (Split &other : w.splits) other.lanes &= ~next->lanes;
     w.splits.push_back(*next);
     return drop_empty();
@@ -138,11 +158,7 @@ void run_control(const Instruction &i, Warp &w, Effects &effects) {
       }
       break;
     case BSYNC: case WARPSYNC: split_off(w, active, i.pc, true); break;
-    case YIELD:
-      if (w.splits.size() == 1) w.yields = 0;
-      else if (++w.yields == PATIENCE) give_way(w);
-      break;
-    case NANOSLEEP: give_way(w); break;
+    case YIELD: case NANOSLEEP: yield(w, i.opcode == NANOSLEEP); break;
     case BAR:
       if (active != w.alive) split_off(w, active, i.pc, true);
       else if (i.has("RED")) add_to_tally(i, w);

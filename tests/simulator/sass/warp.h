@@ -49,7 +49,7 @@ struct Warp {
   u64 cycle;                  // at which its current instruction is issued
   u32 alive;                  // the lanes that have not exited
   std::vector<Split> splits;  // the last one runs
-  u32 yields;                 // how often it has been asked to switch splits since it last did
+  u32 yields;                 // since lanes last joined
   std::shared_ptr<Tally> tally;
 
   u32 registers[RZ][LANES], uniform_registers[URZ], convergence_barriers[16][LANES];
