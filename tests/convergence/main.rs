@@ -84,6 +84,19 @@ fn the_pruned_corpus_is_converged_on_its_own_architectures() {
     );
 }
 
+/// They have tensor copies, `wgmma` and clusters, in larger kernels than the corpus's.
+#[test]
+fn the_instrumented_hopper_benchmarks_are_converged() {
+    let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/bench/modern");
+    let files = folder.read_dir().unwrap().map(|file| file.unwrap().path());
+    let files = files.filter(|file| file.extension().is_some_and(|e| e == "toml"));
+    assert_converged(files.map(|file| {
+        let launch = Launch::from_file(&file).unwrap();
+        let ptx = instrumented(&launch, false).unwrap();
+        (file.display().to_string(), ptx, own(&launch))
+    }));
+}
+
 #[test]
 fn warp_wide_instructions_straight_after_the_runtime_are_guarded() {
     assert_converged(kernels::all().flat_map(|(name, launch)| {

@@ -5,6 +5,7 @@
 
 mod bench;
 mod devices;
+mod labelled;
 mod script;
 
 use std::env::{self, consts};

@@ -2,7 +2,11 @@
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
-use std::process::Command;
+use std::process::{Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use serde_json::Value;
 
 use crate::{GRACE, Machine, STAND_IN_NAME, assert_contains, expect, tests_folder};
 
@@ -30,8 +34,8 @@ fn edit(machine: &Machine, file: &str, from: &str, to: &str) {
 
 /// The script, with a program that is `grace-rs` but for `cases`, the arms of a shell `case` on
 /// its arguments. The examples and the tour are left out, since their inputs are sized for a GPU,
-/// and so are whole programs.
-fn script(machine: &Machine, cases: &str, options: &[&str]) -> Command {
+/// and so are whole programs. The corpus's clean case stands for every benchmark.
+pub fn script(machine: &Machine, cases: &str, options: &[&str]) -> Command {
     let program = machine.path("program");
     let text = format!(
         r#"#!/usr/bin/env bash
@@ -51,6 +55,7 @@ fn script(machine: &Machine, cases: &str, options: &[&str]) -> Command {
             "--binary", "program", "--corpus", "corpus", "--output", "out",
         ])
         .args(["--programs", "", "--build", "build"])
+        .args(["--modern", "corpus/reduce_warp_tail_fixed"])
         .args(options)
         .args([
             "--",
@@ -77,22 +82,28 @@ fn it_passes_when_all_agree_and_launches_no_hang_or_fault() {
         r#""tier": "core""#,
     );
 
-    let text = expect(&mut script(&machine, "", &[]), 0);
+    let parts = ["check", "tour", "bench", "modern", "racecheck"];
+    let text = expect(&mut script(&machine, "", &parts), 0);
     assert!(text.ends_with(&machine.read("out/summary.txt")), "{text}");
     for part in [
         STAND_IN_NAME,
         "check: 2 of 2 ok",
+        "modern: 1 of 1 ok",
         "racecheck: 2 of 2 ok",
         "PASSED",
     ] {
         assert_contains(&text, part);
     }
-    assert_contains(&machine.read("out/check.log"), "every-epoch: race");
+    assert_contains(&machine.read("out/log.txt"), "every-epoch: race");
     assert_contains(
         &machine.read("out/steps.tsv"),
         "racecheck 1 errors, 0 warnings",
     );
     assert_contains(&machine.read("out/bench.json"), "\"errors\": 0");
+    let modern: Value = serde_json::from_str(&machine.read("out/modern.json")).unwrap();
+    let base = &modern[0]["rows"][0]["base"]["measured"];
+    assert_eq!(base["default"]["verdict"], "clean");
+    assert_eq!(fs::read_dir(machine.path("out")).unwrap().count(), 8);
 
     let log = machine.read("driver.log");
     let mut launches = log.lines().filter(|line| line.starts_with("launch"));
@@ -120,19 +131,70 @@ fn it_reports_every_kind_of_disagreement_and_goes_on() {
     bytes[0] ^= 1;
     fs::write(output, bytes).unwrap();
 
-    let mut command = script(&machine, "doctor) exit 7 ;;", &[]);
-    let text = expect(command.env("MOCK_RACY", "_fixed"), 1);
+    let options = [
+        ["--modern", "corpus/reduce_warp_tail_racy"],
+        ["check", "modern"],
+        ["bench", "tour"],
+    ];
+    let mut command = script(&machine, "doctor) exit 7 ;;", options.as_flattened());
+    let text = expect(&mut command, 1);
     for part in [
         "setup doctor: failed with status 7",
         "fixed: disagrees: uninstrumented: argument 1 against cpu1.bin",
         "racy: disagrees: default: the read-write race of lines [15, 17] was not found",
-        "racecheck: 0 errors, 0 warnings, where the label is race",
-        "racecheck: 1 errors, 0 warnings, where the label is clean",
+        "modern launch: failed with status 1",
         "bench: 1 of 1 ok",
-        "FAILED: 5 of the steps",
+        "FAILED: 4 of the steps",
     ] {
         assert_contains(&text, part);
     }
+    let log = machine.read("out/log.txt");
+    assert_contains(&log, "the verdict is race, not clean");
+}
+
+#[test]
+fn racecheck_fails_only_by_changing_a_recorded_answer() {
+    let machine = Machine::new();
+    copy_cases(
+        &machine,
+        &["reduce_warp_tail_fixed", "reduce_warp_tail_racy"],
+    );
+    fs::write(machine.path("answers"), "other\twarnings\n").unwrap();
+    let run = |output, setting: [&str; 2], code| {
+        let options = ["--answers", "answers", "--output", output, "racecheck"];
+        let mut command = script(&machine, "", &options);
+        expect(command.env(setting[0], setting[1]), code)
+    };
+    let record = |arguments: &[&str], code| {
+        let mut command = machine.command(tests_folder().join("hardware/record"));
+        expect(command.args(arguments), code)
+    };
+
+    // The mock gets both cases the wrong way round.
+    let text = run("first", ["MOCK_RACY", "_fixed"], 0);
+    assert_contains(&text, "racy: 0 errors, 0 warnings, where the label is race");
+    assert_contains(&text, "with 2 noted and 0 skipped");
+    assert_contains(&record(&["first"], 2), "not from a card");
+    record(&["first", "answers"], 0);
+    assert_contains(&run("same", ["MOCK_RACY", "_fixed"], 0), "with 2 noted");
+
+    let text = run("changed", ["MOCK_RACY", "_racy"], 1);
+    assert_contains(&text, "warnings, where its recorded answer is `errors`");
+    assert_contains(&text, "FAILED: 2 of the steps");
+    record(&["changed", "answers"], 0);
+    assert_eq!(
+        machine.read("answers"),
+        format!(
+            "other\twarnings\nreduce_warp_tail_fixed\tnothing\tclean\t{STAND_IN_NAME}\n\
+             reduce_warp_tail_racy\terrors\trace\t{STAND_IN_NAME}\n"
+        )
+    );
+
+    let text = run("refused", ["MOCK_UNSUPPORTED", "1"], 0);
+    assert_contains(&text, "did not check the kernel (Device not supported)");
+    assert_contains(&record(&["refused", "answers"], 2), "holds no answers");
+    edit(&machine, "answers", "nothing", "none");
+    assert_contains(&run("typo", ["MOCK_RACY", "_racy"], 1), "must be one of");
 }
 
 #[test]
@@ -146,7 +208,11 @@ fn it_checks_whole_programs_and_names_those_that_it_skips() {
         *"cupy racy") echo '"verdict": "race"' >"$7" ;;
         *frameworks.py*) echo '"verdict": "clean"' >"$7"; echo 'it: ok' ;;
         *) ;;"#;
-    let mut command = script(&machine, cases, &["--programs", "triton cupy numba"]);
+    let mut command = script(
+        &machine,
+        cases,
+        &["--programs", "triton cupy numba", "programs"],
+    );
     let path = format!(
         "{}:{}",
         machine.path("").display(),
@@ -154,7 +220,7 @@ fn it_checks_whole_programs_and_names_those_that_it_skips() {
     );
     let text = expect(command.env("PATH", path), 1);
     for part in [
-        "programs triton skipped: Python has no triton",
+        "programs triton: Python has no triton",
         "programs numba: failed with status 1: FAILED numba",
         "programs: 1 of 3 ok",
         "FAILED: 1 of the steps",
@@ -167,9 +233,33 @@ fn it_checks_whole_programs_and_names_those_that_it_skips() {
 fn it_ends_when_no_step_does() {
     let machine = Machine::new();
     let stuck = r#""evidence list"*) echo reduction ;; *) exec sleep 600 ;;"#;
-    let text = expect(&mut script(&machine, stuck, &["--seconds", "3"]), 1);
+    let text = expect(
+        &mut script(&machine, stuck, &["--seconds", "6", "--labelled", "."]),
+        1,
+    );
     assert_contains(&text, "check: 0 of 1 ok");
     assert_contains(&text, "bench: 0 of 1 ok");
+    assert_contains(&text, "racecheck: 0 of 1 ok");
+}
+
+#[test]
+fn an_interrupt_stops_the_steps_and_their_children() {
+    let machine = Machine::new();
+    let stuck = r#""evidence list"*) echo reduction ;;
+        "evidence check"*) (trap 'touch stopped; exit' TERM; touch started; sleep 60) ;;"#;
+    let mut command = script(&machine, stuck, &["check"]);
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let appears = |name| {
+        let mut polls = (0..600).inspect(|_| sleep(Duration::from_millis(50)));
+        polls.any(|_| machine.path(name).exists())
+    };
+    assert!(appears("started"));
+    expect(
+        Command::new("bash").args(["-c", &format!("kill {}", child.id())]),
+        0,
+    );
+    assert_eq!(child.wait().unwrap().code(), Some(130));
+    assert!(appears("stopped"));
 }
 
 #[test]

@@ -1,7 +1,8 @@
 //! The steps of the hardware script, `tests/hardware/run`.
 //!
 //! Each runs in a process of its own, since a fault ends a process's use of the GPU. It prints a
-//! line that starts `DISAGREES` for each disagreement, and then exits with 1.
+//! line that starts `DISAGREES` for each disagreement, and then exits with 1. A line that starts
+//! `NOTED` is for the summary, and is no failure.
 
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -15,8 +16,9 @@ use grace_launch::Launch;
 use grace_report::{Report, Verdict};
 use grace_rs::{Backend, CopyBack, Options, Session};
 
+use super::answers::{self, answer};
 use super::parse_seconds;
-use super::racecheck::{Job, TOOL};
+use super::racecheck::{Job, NoAnswer, TOOL};
 use super::table::time;
 use crate::output::print;
 use crate::target::Target;
@@ -36,6 +38,9 @@ pub enum Step {
     /// Runs a target under racecheck, and gives its verdict and time beside ours
     Racecheck {
         target: PathBuf,
+        /// The file of racecheck's recorded answers
+        #[arg(long)]
+        answers: Option<PathBuf>,
         /// When to give up
         #[arg(long, value_parser = parse_seconds, default_value = "30")]
         timeout: Duration,
@@ -47,7 +52,11 @@ impl Step {
         let problems = match self {
             Self::List { corpus } => list(&corpus).map(|()| Vec::new()),
             Self::Check { target } => check(&Labelled::find(&target)?),
-            Self::Racecheck { target, timeout } => racecheck(&target, timeout),
+            Self::Racecheck {
+                target,
+                answers,
+                timeout,
+            } => racecheck(&target, answers.as_deref(), timeout),
         }?;
         Ok(ExitCode::from(u8::from(!problems.is_empty())))
     }
@@ -178,8 +187,12 @@ fn check(target: &Labelled) -> Result<Vec<String>> {
     Ok(problems)
 }
 
-fn racecheck(path: &Path, timeout: Duration) -> Result<Vec<String>> {
+/// racecheck and the labels do not define a race alike, so only a change from its own recorded
+/// answer is a problem.
+fn racecheck(path: &Path, answers: Option<&Path>, timeout: Duration) -> Result<Vec<String>> {
     let target = Labelled::find(path)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let recorded = answers.map_or(Ok(None), |file| answers::recorded(file, &name))?;
     let job = Job {
         target: path.into(),
         blocks: Some(target.launch().shape.blocks()),
@@ -187,20 +200,31 @@ fn racecheck(path: &Path, timeout: Duration) -> Result<Vec<String>> {
         seconds: timeout,
         timeout,
     };
-    let theirs = job.run()?;
-    let theirs = theirs.with_context(|| format!("{TOOL} is not on PATH"))?;
+    let theirs = match job.run() {
+        Err(error) if error.is::<NoAnswer>() => {
+            print(&format!("RESULT racecheck skipped: {error}\n"))?;
+            return Ok(Vec::new());
+        }
+        theirs => theirs?.with_context(|| format!("{TOOL} is not on PATH"))?,
+    };
     print(&theirs.log)?;
 
     let (label, errors, warnings) = (target.label(), theirs.errors, theirs.warnings);
     let counts = format!("{errors} errors, {warnings} warnings");
+    let mut session = Session::open(Backend::Gpu)?;
+    let (answer, card) = (answer(errors, warnings), session.device_name());
+    let card = card.unwrap_or_default();
+    print(&format!("ANSWER {name}\t{answer}\t{label}\t{card}\n"))?;
     let mut problems = Vec::new();
-    if !grace_corpus::racecheck_agrees(label, errors, warnings) {
-        let problem = format!("{counts}, where the label is {label}");
+    if let Some(recorded) = recorded.filter(|&recorded| recorded != answer) {
+        let problem = format!("{counts}, where its recorded answer is `{recorded}`");
         disagree("racecheck", vec![problem], &mut problems)?;
+    } else if !grace_corpus::racecheck_agrees(label, errors, warnings) {
+        print(&format!("NOTED {counts}, where the label is {label}\n"))?;
     }
 
     let options = options(true, CopyBack::Suspect);
-    let ours = Session::open(Backend::Gpu)?.measure(target.launch(), &options, 1)?;
+    let ours = session.measure(target.launch(), &options, 1)?;
     print(&format!(
         "RESULT label {label}; grace-rs {} in {}; racecheck {counts} in {}\n",
         ours.report.verdict().name(),

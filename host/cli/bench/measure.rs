@@ -8,7 +8,7 @@ use grace_ptx::Shape;
 use grace_report::{Report, Verdict, printable, printable_lines};
 use grace_rs::{Backend, CopyBack, Options, Session};
 
-use super::racecheck::{self, Job, OutOfTime, Racecheck};
+use super::racecheck::{self, Job, NoAnswer, Racecheck};
 use super::results::{Base, Beside, Cell, Check, Row};
 use super::subject::{Group, Subject, cut, shrink};
 use super::timing::{Budget, Runner, Timing};
@@ -43,6 +43,8 @@ pub struct Bench {
     pub budget: Budget,
     pub most_blocks: Option<u64>,
     pub deadline: Option<Instant>,
+    /// The right verdict for a subject that does not know its own.
+    pub expected: Option<Verdict>,
 }
 
 /// A subject with its inputs made.
@@ -174,7 +176,7 @@ impl Bench {
         let run = |shape, runs| {
             loaded.launch.shape = shape;
             let measured = self.session.measure(&loaded.launch, options, runs)?;
-            ensure_timeable(&measured.report, subject.verdict())?;
+            ensure_timeable(&measured.report, subject.verdict().or(self.expected))?;
             costs.get_or_insert(measured.costs);
             report = Some(measured.report);
             Ok(measured.times)
@@ -239,7 +241,7 @@ impl Bench {
                 Cell::Measured(Beside { measured, base })
             }
             Ok(None) => Cell::Absent(format!("{} is not on PATH", racecheck::TOOL)),
-            Err(error) if error.is::<OutOfTime>() => Cell::Absent(error.to_string()),
+            Err(error) if error.is::<NoAnswer>() => Cell::Absent(error.to_string()),
             Err(error) => return Err(error),
         })
     }

@@ -1,5 +1,6 @@
 //! `grace-rs bench`, and the hidden commands behind it and the hardware script.
 
+mod answers;
 mod chart;
 mod evidence;
 mod measure;
@@ -22,6 +23,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use grace_report::Verdict;
 use grace_rs::{Backend, Session};
 use serde::Serialize;
 
@@ -61,6 +63,9 @@ pub struct BenchArgs {
     /// Start no measurement after this long, and show the rest as absent
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     time_limit: Option<Duration>,
+    /// Fail unless each launch file's verdict is clean
+    #[arg(long)]
+    expect_clean: bool,
     /// The folder for bench.txt, bench.json and bench.svg
     #[arg(short, long, value_name = "DIR", default_value = "grace-bench")]
     output: PathBuf,
@@ -113,6 +118,7 @@ pub fn run(args: &BenchArgs) -> Result<ExitCode> {
         },
         most_blocks: results.most_blocks,
         deadline,
+        expected: args.expect_clean.then_some(Verdict::Clean),
     };
     let folder = &args.output;
     fs::create_dir_all(folder).with_context(|| format!("cannot make {}", folder.display()))?;

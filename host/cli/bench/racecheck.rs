@@ -88,12 +88,13 @@ impl Job {
         let status = wait(child, self.timeout.saturating_add(GRACE))?;
         ensure!(
             status.success() || started.elapsed() < self.timeout,
-            OutOfTime(self.timeout)
+            NoAnswer(format!("racecheck did not finish in {:.0?}", self.timeout))
         );
         let mut log = Vec::new();
         output.rewind()?;
         output.read_to_end(&mut log)?;
         let log = String::from_utf8_lossy(&log);
+        ensure_checked(&log)?;
         ensure!(status.success(), "{TOOL} failed ({status}):\n{log}");
         let result = parse(&log).map_err(|error| anyhow::anyhow!("{error}:\n{log}"))?;
         Ok(Some(result))
@@ -131,13 +132,13 @@ impl Job {
     }
 }
 
-/// racecheck was stopped before it had finished.
+/// Why racecheck gave no answer, through no fault of the kernel or of this program.
 #[derive(Debug)]
-pub struct OutOfTime(Duration);
+pub struct NoAnswer(String);
 
-impl std::fmt::Display for OutOfTime {
+impl std::fmt::Display for NoAnswer {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "racecheck did not finish in {:.0?}", self.0)
+        f.write_str(&self.0)
     }
 }
 
@@ -150,15 +151,22 @@ fn wait(mut child: Child, timeout: Duration) -> Result<ExitStatus> {
     Ok(child.wait()?)
 }
 
-fn parse(log: &str) -> Result<Racecheck> {
-    // After these it still prints a summary, of no hazards.
+/// Fails with [`NoAnswer`] if the tool could not work. It then still prints a summary, of no hazards.
+fn ensure_checked(log: &str) -> Result<()> {
     for failure in [
         "Internal Sanitizer",
         "Device not supported",
         "Failed to initialize",
     ] {
-        ensure!(!log.contains(failure), "{TOOL} did not check the kernel");
+        ensure!(
+            !log.contains(failure),
+            NoAnswer(format!("{TOOL} did not check the kernel ({failure})"))
+        );
     }
+    Ok(())
+}
+
+fn parse(log: &str) -> Result<Racecheck> {
     let after = |prefix| {
         log.lines()
             .rev()
@@ -219,10 +227,8 @@ mod tests {
     fn a_tool_that_did_not_check_is_not_taken_for_clean() {
         let clean = "========= RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)";
         assert_eq!(counts("========= ERROR SUMMARY: 0 errors"), None);
-        assert_eq!(
-            counts(&format!("========= Error: Device not supported.\n{clean}")),
-            None
-        );
+        let refused = ensure_checked(&format!("========= Error: Device not supported.\n{clean}"));
+        assert!(refused.unwrap_err().is::<NoAnswer>());
         assert!(parse(clean).is_err());
     }
 }
