@@ -23,7 +23,7 @@ pub fn pause(mailbox: u64, nanoseconds: u32) {
 fn await_host(workspace: u64, row: u64) {
     // A read of the host's memory crosses the link, so the device keeps what it last saw there.
     let copy = workspace + offset_of!(Workspace, consumed) as u64;
-    if machine::device_acquire(copy) >= row {
+    if row == 0 || machine::device_acquire(copy) >= row {
         return;
     }
     let mailbox = block::mailbox(workspace);

@@ -13,6 +13,8 @@ use crate::tables::flags::{COLLIDED, FIRST, SPILLED};
 use crate::tables::{Entry, FOREIGN};
 
 const ENTRY_BYTES: u32 = size_of::<Entry>() as u32;
+/// The block has waited for another's turn with the host.
+const WAITED: u32 = 1;
 
 /// How many entries of the column at `log` lie below its top.
 #[inline(always)]
@@ -66,9 +68,9 @@ extern "C" fn grace_uniform_screen(cell: u32) {
 
 /// The same, unless every race of that read's probe is known.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_screen_again(cell: u32, probe: u32) {
+extern "C" fn grace_uniform_screen_again(cell: u32, probe: u64) {
     let (held, owner) = (machine::cell_load(cell), machine::owner());
-    if !facts::is_exhausted(machine::workspace(), probe) {
+    if !facts::is_exhausted(machine::workspace(), probe as u32) {
         compare(held, owner);
     }
 }
@@ -120,24 +122,27 @@ extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
 }
 
 /// Holds back all but the first block to find a race, until the host has told of that one's. Every
-/// thread that has not exited calls this in a suspect epoch.
+/// thread that has not exited calls this in a suspect epoch. If the block has waited, the nearest
+/// distance is then its greatest, and the epoch is worth screening again. Otherwise it is 0.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_queue() {
-    if grace_first_or_wait(machine::workspace()) != 0 {
-        machine::set_flags(machine::flags() | FIRST);
-        machine::set_nearest(0);
-    }
+    let outcome = grace_first_or_wait(machine::workspace());
+    machine::set_flags(machine::flags() | (outcome & FIRST));
+    machine::set_nearest(if outcome == WAITED { u32::MAX } else { 0 });
 }
 
+/// Returns [`WAITED`] in all threads, or [`FIRST`] in one, or else 0.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_first_or_wait(workspace: u64) -> u32 {
-    let asks = !facts::has_had_answer(workspace) && Crew::gather().leads();
+    // If thread 0 has exited, the block takes a turn later, when it has something to send.
+    let asks = block::thread_number() == 0 && !facts::has_had_answer(workspace);
     let is_first = asks && facts::take_turn(workspace, 0);
-    if !machine::barrier_any(is_first) && asks {
+    let waits = asks && !is_first;
+    if waits {
         facts::await_turn(workspace, 0);
     }
-    is_first.into()
+    u32::from(machine::barrier_any(waits)) * WAITED + u32::from(is_first) * FIRST
 }
 
 /// Closes a suspect epoch, all of whose entries are in the column at `log`. `marked` is what the
@@ -167,13 +172,15 @@ extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, w
     signature::clear(board);
     machine::board_store(on_board!(board, crew), 0);
     machine::board_store(on_board!(board, flags), 0);
-    machine::barrier();
+    let must_send = machine::barrier_any(flags & (SPILLED | FIRST) != 0);
     let team = WholeBlock {
         own: Entries::new(Log(log.into()), rows, owner),
         // Any thread may have exited, so the first to get here leads.
         leads: Crew::gather().leads() && machine::board_count(on_board!(board, crew)) == 0,
     };
-    signature::sign(board, team.own);
+    if !must_send {
+        signature::sign(board, team.own);
+    }
     if flags != 0 {
         machine::board_or(on_board!(board, flags), flags);
     }
@@ -183,9 +190,7 @@ extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, w
         signature::total(board),
         machine::board_load(on_board!(board, flags)),
     );
-    let must_send = flags & SPILLED != 0;
-    let is_new = must_send || suspect(team, flags, workspace).claim(pattern);
-    if is_new || flags & FIRST != 0 {
+    if must_send || suspect(team, flags, workspace).claim(pattern) {
         grace_uniform_send(
             log,
             rows,

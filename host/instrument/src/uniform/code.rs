@@ -273,10 +273,13 @@ impl<'a> Keeper<'a> {
             // With warp barriers a suspect epoch is seldom a race, and no block should wait for one.
             if screens && close.events.iter().all(|&e| self.probe(e).is_some()) {
                 out.emit("mov.b32", [out.nearest().into(), marked.into()]);
-                out.inline("grace_uniform_queue", &[]);
                 self.screen(out, close, Look::Again);
                 let is_still_suspect = any_suspects(out);
                 out.branch_if(is_still_suspect, false, closed);
+                out.inline("grace_uniform_queue", &[]);
+                let operands = [out.nearest().into(), Operand::int(0)];
+                let has_waited = out.compute(Type::Pred, "setp.ne.u32", operands);
+                out.branch_if(has_waited, true, suspect);
             }
             if !self.epochs.uses_column(&close.events) {
                 self.empty_column(out);
