@@ -16,6 +16,8 @@ impl Report {
             self.backend = other.backend;
         }
         self.device = self.device.take().or(other.device);
+        self.arch = self.arch.take().or(other.arch);
+        add_new(&mut self.checked, other.checked);
         for launches in other.kernels {
             match self
                 .kernels

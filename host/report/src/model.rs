@@ -9,6 +9,10 @@ pub struct Report {
     pub backend: String,
     /// The card's name, on a GPU.
     pub device: Option<String>,
+    /// The checks that were made. A stored report that does not name them has none here.
+    pub checked: Vec<Check>,
+    /// The architecture that the kernels ran as, such as `sm_90`.
+    pub arch: Option<String>,
     /// The kernels that were launched, in the order met. With none, the report is incomplete.
     pub kernels: Vec<Launches>,
     /// One for each kernel, kind and pair of source lines.
@@ -19,6 +23,13 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// How much work was done, summed over the launches.
     pub stats: Stats,
+}
+
+/// A family of findings that a run looks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Check {
+    /// Races in shared memory, with hangs, faults and misused barriers.
+    Shared,
 }
 
 /// The launches of one kernel that a report covers.
@@ -60,6 +71,12 @@ pub enum Kind {
     MismatchedBarrier,
     /// A lane calls `__syncwarp` with a mask that lacks it.
     SyncwarpMask,
+    /// In another schedule a barrier's or an mbarrier's arrivals and waits would pair up differently.
+    AmbiguousBarrier,
+    /// A barrier is given different counts, or an mbarrier gets more arrivals than it has pending.
+    BarrierCount,
+    /// An access or a copy may still be in flight when the block that owns the memory exits.
+    InFlightAtExit,
 }
 
 /// Whether a finding fails the check.
@@ -108,6 +125,8 @@ pub struct Finding {
     pub epoch: Option<Epoch>,
     /// Why the user accepts it, if a suppression file or a baseline made it a note.
     pub suppressed: Option<String>,
+    /// If only some schedules show it, the flags that run one which does.
+    pub replay: Option<String>,
 }
 
 impl Finding {
@@ -125,6 +144,7 @@ impl Finding {
             fix: None,
             epoch: None,
             suppressed: None,
+            replay: None,
         }
     }
 }

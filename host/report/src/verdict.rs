@@ -3,7 +3,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Barrier, Kind, Op, Report, Scope, Severity};
+use crate::{Barrier, Check, Kind, Op, Report, Scope, Severity};
 
 /// What a check concludes. Where several apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -94,8 +94,10 @@ names! {
         ReadWrite "read-write", WriteWrite "write-write",
         Hang "hang", OutOfBounds "out-of-bounds", Trap "trap",
         DivergentBarrier "divergent-barrier", MismatchedBarrier "mismatched-barrier",
-        SyncwarpMask "syncwarp-mask"
+        SyncwarpMask "syncwarp-mask", AmbiguousBarrier "ambiguous-barrier",
+        BarrierCount "barrier-count", InFlightAtExit "in-flight-at-exit"
     }
+    Check { Shared "shared" }
     Severity { Error "error", Note "note" }
     Scope { IntraWarp "intra-warp", InterWarp "inter-warp", InterBlock "inter-block" }
     Barrier { Warp "warp", Block "block", Cluster "cluster" }

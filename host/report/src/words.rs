@@ -52,6 +52,13 @@ impl Kind {
             Self::DivergentBarrier => "Lanes of one warp wait at different aligned barriers.",
             Self::MismatchedBarrier => "Warps of a block meet at different block barriers.",
             Self::SyncwarpMask => "A lane calls a warp barrier with a mask that lacks it.",
+            Self::AmbiguousBarrier => {
+                "A barrier's arrivals could pair up differently in another schedule."
+            }
+            Self::BarrierCount => "A barrier's arrivals do not fit its count.",
+            Self::InFlightAtExit => {
+                "An access may still be in flight when the block that owns its memory exits."
+            }
         }
     }
 
@@ -81,6 +88,12 @@ impl Finding {
             (Kind::DivergentBarrier, _) => "lanes of one warp wait at different barriers",
             (Kind::MismatchedBarrier, _) => "warps meet at different barriers",
             (Kind::SyncwarpMask, _) => "a warp barrier's mask lacks the calling lane",
+            (Kind::AmbiguousBarrier, _) => "a barrier's arrivals could pair up differently",
+            (Kind::BarrierCount, _) => "a barrier's arrivals do not fit its count",
+            (Kind::InFlightAtExit, Some(name)) => {
+                &format!("an access to {name} is still in flight at exit")
+            }
+            (Kind::InFlightAtExit, None) => "an access is still in flight at exit",
         };
         format!("{what} in {kernel}")
     }

@@ -5,7 +5,7 @@ mod stops;
 
 use grace_analyze::SiteId;
 use grace_check::{Misuse, Misuses};
-use grace_report::{Access, Finding, Kind, Op, Report, Severity, Stats, Unchecked};
+use grace_report::{Access, Check, Finding, Kind, Op, Report, Severity, Stats, Unchecked};
 
 use crate::Options;
 use crate::analysis::Subject;
@@ -72,6 +72,7 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
         findings,
         unchecked,
         stats,
+        checked: vec![Check::Shared],
         ..Report::of_launch(subject.name())
     }
 }

@@ -6,7 +6,7 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Barrier, Kind, Op, Scope, Severity, Verdict};
+use crate::{Barrier, Check, Kind, Op, Scope, Severity, Verdict};
 
 pub use read::ReadError;
 pub use write::to_string;
@@ -21,6 +21,9 @@ pub struct Report {
     verdict: Verdict,
     backend: String,
     device: Option<String>,
+    #[serde(default)]
+    checked: Vec<Check>,
+    arch: Option<String>,
     #[serde(flatten)]
     kernel: Kernel,
     kernels: Option<Vec<Launches>>,
@@ -59,6 +62,7 @@ struct Finding {
     warps: Vec<WarpState>,
     fix: Option<Fix>,
     suppressed: Option<String>,
+    replay: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     epoch: Option<Epoch>,
 }

@@ -78,6 +78,8 @@ impl From<Report> for model::Report {
         Self {
             backend: report.backend,
             device: report.device,
+            checked: report.checked,
+            arch: report.arch,
             kernels: kernels.into_iter().map(launches).collect(),
             findings: each(report.findings),
             unchecked: each(report.unchecked),
@@ -105,6 +107,7 @@ impl From<Finding> for model::Finding {
             launches: finding.launches.unwrap_or(1),
             fix: finding.fix.map(Into::into),
             epoch: finding.epoch.map(Into::into),
+            replay: finding.replay,
             suppressed: finding.suppressed,
         }
     }

@@ -45,6 +45,8 @@ impl From<&model::Report> for Report {
             verdict: report.verdict(),
             backend: report.backend.clone(),
             device: report.device.clone(),
+            checked: report.checked.clone(),
+            arch: report.arch.clone(),
             kernel: only_kernel.into(),
             kernels: Some(launches.collect()),
             findings: each(&report.findings),
@@ -86,6 +88,7 @@ impl From<&model::Finding> for Finding {
             launches: Some(finding.launches),
             warps: each(&finding.warps),
             fix: finding.fix.as_ref().map(Into::into),
+            replay: finding.replay.clone(),
             suppressed: finding.suppressed.clone(),
             epoch: finding.epoch.as_ref().map(Into::into),
         }
