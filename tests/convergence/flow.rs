@@ -74,13 +74,17 @@ impl Analysis<'_> {
             if self.labelled.contains(&at) {
                 state.join();
             }
-            if state.lanes < self.needs(at) {
+            let is_guarded = state.met_under.as_ref() == Some(&self.listing.code[at].guard);
+            if state.lanes < self.needs(at) && !is_guarded {
                 self.unguarded.insert(at);
             }
             if self.listing.code[at].name() == "RET" {
                 returned = Some(returned.map_or(state.clone(), |other| other.merged(&state)));
             }
-            for (next, state) in self.successors(at, state) {
+            for (next, mut state) in self.successors(at, state) {
+                if next == at + 1 {
+                    state.track_guard(&self.listing.code[at]);
+                }
                 let known = states.get(&next);
                 let merged = known.map_or(state.clone(), |known| known.merged(&state));
                 if known != Some(&merged) {

@@ -80,3 +80,19 @@ fn a_test_that_all_lanes_are_active_is_a_guard() {
     assert_eq!(found("-0x1"), [""; 0]);
     assert_eq!(found("0x1"), [reaches("SHFL.BFLY")]);
 }
+
+#[test]
+fn a_guard_holds_for_what_runs_under_the_same_predicate() {
+    let found = |after: &str| hazards_of(&format!("{SPIN}; @P1 WARPSYNC.ALL; {after}"), "NOP");
+    assert_eq!(found("@P1 BAR.SYNC 0x0"), [""; 0]);
+    assert_eq!(found("@!P1 EXIT; BAR.SYNC 0x0"), [""; 0]);
+    for after in [
+        "BAR.SYNC 0x0",
+        "@!P1 BAR.SYNC 0x0",
+        "@P1 EXIT; BAR.SYNC 0x0",
+        "@!P2 EXIT; BAR.SYNC 0x0",
+        "ISETP.EQ.AND P1, PT, R0, RZ, PT; @P1 BAR.SYNC 0x0",
+    ] {
+        assert_eq!(found(after), [reaches("BAR.SYNC")], "{after}");
+    }
+}

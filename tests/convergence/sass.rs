@@ -10,6 +10,8 @@ pub struct Instruction {
     pub offset: String,
     /// Whether it has a guard, so that some lanes may skip it.
     pub is_conditional: bool,
+    /// That guard, such as `!P0`; or nothing.
+    pub guard: String,
     /// The mnemonic with its modifiers.
     pub opcode: String,
     /// The operands, but for a label.
@@ -32,6 +34,7 @@ impl Instruction {
         Self {
             offset: offset.into(),
             is_conditional,
+            guard: first.strip_prefix('@').unwrap_or_default().into(),
             opcode: opcode.into(),
             operands: operands.into_iter().map(operand).collect(),
             label: labels
@@ -43,6 +46,11 @@ impl Instruction {
     /// The mnemonic without its modifiers.
     pub fn name(&self) -> &str {
         self.opcode.split('.').next().unwrap_or_default()
+    }
+
+    /// Whether this is a `CALL` to a label of its own function, which `ptxas` writes to leave a loop.
+    pub fn is_far_branch(&self) -> bool {
+        self.name() == "CALL" && self.label.as_ref().is_some_and(|l| l.starts_with(".L"))
     }
 
     pub fn has(&self, modifier: &str) -> bool {

@@ -27,6 +27,8 @@ pub struct State {
     pub is_left_behind: bool,
     /// Whether there has been a `YIELD` since the function was entered.
     pub has_yielded: bool,
+    /// A guard under which the whole warp has met. Its predicate has not changed since.
+    pub met_under: Option<String>,
 }
 
 impl State {
@@ -38,6 +40,7 @@ impl State {
             has_branched: false,
             is_left_behind: false,
             has_yielded: false,
+            met_under: None,
         }
     }
 
@@ -49,6 +52,7 @@ impl State {
             has_branched: self.has_branched || other.has_branched,
             is_left_behind: self.is_left_behind || other.is_left_behind,
             has_yielded: self.has_yielded || other.has_yielded,
+            met_under: (self.met_under.clone()).filter(|_| self.met_under == other.met_under),
         }
     }
 
@@ -79,6 +83,31 @@ impl State {
             (self.lanes, self.has_branched, self.is_left_behind) = (Lanes::Together, false, false);
         } else {
             self.lanes = self.lanes.max(Lanes::OfMask);
+        }
+    }
+
+    /// Follows a guard under which the warp meets. `self` is the state after `instruction`, for the
+    /// lanes that go on to the next.
+    pub fn track_guard(&mut self, instruction: &Instruction) {
+        let predicate = |guard: &str| guard.trim_start_matches('!').to_owned();
+        let leaves = matches!(instruction.name(), "BRA" | "EXIT") || instruction.is_far_branch();
+        match self.met_under.take() {
+            _ if instruction.name() == "WARPSYNC" && instruction.is_conditional => {
+                let is_whole = instruction.operands.iter().all(|mask| self.is_full(mask));
+                self.met_under = is_whole.then(|| instruction.guard.clone());
+            }
+            // The lanes that have not met leave here.
+            Some(guard) if leaves && guard != instruction.guard => {
+                if predicate(&guard) == predicate(&instruction.guard) {
+                    self.meet(None);
+                }
+            }
+            Some(guard) => {
+                let may_change = instruction.operands.contains(&predicate(&guard))
+                    || matches!(instruction.name(), "YIELD" | "CALL" | "R2P");
+                self.met_under = (!may_change).then_some(guard);
+            }
+            None => {}
         }
     }
 

@@ -100,7 +100,7 @@ fn modes(seed: u64) -> [Options; 6] {
 #[test]
 fn gpu_sim_agrees_with_cpu_on_generated_kernels() {
     let mut verdicts = Vec::new();
-    for seed in 0..std::env::var("SEEDS").map_or(180, |s| s.parse().unwrap()) {
+    for seed in 0..180 {
         let launch = generator::launch(seed, true);
         let options = &modes(seed)[seed as usize % 6];
         let expected = check(
