@@ -4,9 +4,10 @@ use grace_launch::Launch;
 use grace_report::Kind::{ReadWrite, WriteWrite};
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::Error;
-use grace_rs::{CopyBack, Options};
+use grace_rs::{Backend, CopyBack, Options};
 
 use crate::kernels::{assert_finds, bytes_sent, finding, kernel};
+use crate::{check, modes};
 
 /// Whether a kernel with this body closes its epochs the quick way.
 fn is_uniform(body: &str) -> bool {
@@ -95,6 +96,38 @@ fn no_barrier_is_added_where_a_shuffle_waits_for_lanes_to_exit() {
         shfl.sync.bfly.b32 %r2, %t, 2, 31, -1; st.global.u32 [%out], %r2; end: ret;";
     assert!(!is_uniform(body));
     assert_finds(&kernel(2, 64, "", body), &Vec::new());
+}
+
+#[test]
+fn nor_where_lanes_vote_on_their_way_out() {
+    let vote = "setp.lt.u32 %p, %t, 16; @%p bra stay; vote.sync.ballot.b32 %r1, %p, -1; st.global.u32 [%out], %r1;";
+    let stay =
+        "stay: setp.lt.u32 %q, %b, 99; @%q bra last; bar.sync 0; last: st.shared.u32 [%m], 1;";
+    let body = format!("{vote} ret; {stay}");
+    assert!(!is_uniform(&body));
+    assert_finds(&kernel(2, 32, "", &body), &Vec::new());
+    assert!(!is_uniform(&format!("{vote} trap; {stay}")));
+}
+
+#[test]
+fn a_long_epoch_that_never_closes_still_shows_its_race() {
+    for (access, kind) in [
+        ("st.shared.u32 [%s], %t;", WriteWrite),
+        ("ld.volatile.shared.u32 %r2, [%s+2048];", ReadWrite),
+        (
+            "st.shared.u32 [%m], %t; ld.shared.u32 %r2, [%m+4];",
+            ReadWrite,
+        ),
+    ] {
+        let body = format!(
+            "st.shared.u32 [%m+2048], 1; mov.u32 %r1, 0; again: {access} add.u32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 2000; @%p bra again;
+             setp.lt.u32 %p, %b, 99; @%p trap;"
+        );
+        for options in modes(0).iter().filter(|options| !options.prune) {
+            let report = check(Backend::GpuSim, &kernel(1, 32, "", &body), options).report;
+            assert!(report.findings.iter().any(|f| f.kind == kind), "{report:?}");
+        }
+    }
 }
 
 #[test]

@@ -48,7 +48,8 @@ extern "C" fn grace_reserve(rows: u32) {
     let (filled, limit) = (Log::filled(cursor), linked::table_rows() - 1 - rows);
     if crew.any(filled > limit) {
         let (log, owner, workspace) = (Log::of(cursor), machine::owner(), machine::workspace());
-        let mut kept = room::grace_make_room(log.0, filled, limit, owner, workspace, crew.0);
+        let flags = machine::flags();
+        let mut kept = room::grace_make_room(log.0, filled, limit, owner, flags, workspace, crew.0);
         if kept == room::SENT {
             raise(SPILLED);
             kept = 0;

@@ -5,7 +5,9 @@ use core::mem::offset_of;
 use super::block::{self, Log, OWNER_BITS, Slot};
 use super::crew::Crew;
 use super::machine;
-use crate::tables::{Column, Entry, LANES, Mailbox, Message, ROW_BYTES, Workspace, flags, linked};
+use crate::tables::{
+    Column, Entry, LANES, LOCAL_ROWS_LIMIT, Mailbox, Message, ROW_BYTES, Workspace, flags, linked,
+};
 use crate::warp;
 
 /// Pauses a thread that waits for the host or for another block, and ends the kernel if the host
@@ -212,14 +214,17 @@ pub extern "C" fn grace_send_columns(
 
     // The host holds back what follows a warp barrier until it knows what every lane did there.
     let mut gone = 0;
-    for lane in 0..lanes_of(warp) * (1 - linked::traces() - linked::uniform()) {
+    let has_exit_records = linked::traces() == 0 && linked::uniform() == 0;
+    for lane in 0..lanes_of(warp) * u32::from(has_exit_records) {
         let column = slot.log(warp * LANES + lane).column();
         let is_spent = column.tag != tag || (column.rows() == 0 && !column.has(flags::SPILLED));
         gone |= u32::from(column.has(flags::EXITED) && is_spent) << lane;
     }
 
-    // Entries that were held in registers come on top of a column in local memory.
-    let longest = linked::table_rows() << (2 * linked::uniform());
+    let longest = match linked::uniform() {
+        0 => linked::table_rows(),
+        _ => LOCAL_ROWS_LIMIT,
+    };
     let rows = 2 + crew.max(filled, longest);
     let parcel = Parcel::reserve(crew, workspace, rows);
     parcel.copy(1, Log(log), thread, Column::new(tag, filled, flags));

@@ -2,11 +2,17 @@
 //!
 //! A long loop often comes back to the same addresses. Dropping those repeats keeps its epoch on the
 //! device, where the screen may yet clear it.
+//!
+//! An epoch that traps or spins never closes, and a race in it is often the cause. So the first block
+//! to suspect a long epoch sends its full columns once, whether or not they could be made shorter.
 
-use super::block::Log;
+use core::mem::offset_of;
+
+use super::block::{self, Entries, Log, OWNER_BITS, Slot};
 use super::crew::Crew;
-use super::{machine, ring};
-use crate::tables::{Entry, linked};
+use super::{machine, ring, screen};
+use crate::tables::flags::{COLLIDED, SPILLED};
+use crate::tables::{Entry, Workspace, linked};
 
 /// What [`grace_make_room`] returns once it has sent the column.
 pub const SENT: u32 = u32::MAX;
@@ -27,14 +33,16 @@ pub extern "C" fn grace_make_room(
     filled: u32,
     limit: u32,
     owner: u32,
+    flags: u32,
     workspace: u64,
     crew: u32,
 ) -> u32 {
     let mut kept = filled;
     if linked::traces() == 0 {
         kept = drop_repeats(Log(log), filled);
+        let is_due = flags & SPILLED == 0 && is_witness(Log(log), kept, owner, flags, workspace);
         // A column that stays nearly full would be searched again after a few more entries.
-        if !Crew(crew).any(kept > limit - limit / 4) {
+        if !Crew(crew).any(is_due || kept > limit - limit / 4) {
             return kept;
         }
     }
@@ -42,9 +50,26 @@ pub extern "C" fn grace_make_room(
     SENT
 }
 
+/// Whether the calling block is the first to have suspected an epoch that was still open.
+#[inline(always)]
+fn is_witness(log: Log, rows: u32, owner: u32, flags: u32, workspace: u64) -> bool {
+    let (at, own) = (
+        workspace + offset_of!(Workspace, witness) as u64,
+        block::block_number() + 1,
+    );
+    let witness = machine::device_load(at);
+    if witness != 0 {
+        return witness == own;
+    }
+    // The map is still being marked, so this is only a guess. The epoch is screened again at its end.
+    let (map, entries) = (Slot::of(log.0, owner).map(), Entries::new(log, rows, owner));
+    (flags & COLLIDED != 0 || screen::reads_conflict(map, entries, owner >> OWNER_BITS, workspace))
+        && matches!(machine::device_fill(at, own), held if held == 0 || held == own)
+}
+
 /// Drops entries that repeat an earlier one with no warp barrier between them, and returns how many
-/// are left. A store stays if one of its bytes differs for the first time, which is all that a
-/// verdict depends on.
+/// are left. A store stays if one of its bytes differs for the first time, which is all that the
+/// host's check of the epoch depends on.
 #[inline(always)]
 fn drop_repeats(log: Log, filled: u32) -> u32 {
     let mut index = Index::new();

@@ -27,6 +27,12 @@ fn compare(cell: u32, owner: u32) {
     machine::set_nearest(machine::nearest().min(screen::distance(cell, owner)));
 }
 
+/// The thread's flags, given its nearest distance over the marks that it has made.
+#[inline(always)]
+fn flags_given(marked: u32) -> u32 {
+    machine::flags() | (u32::from(marked < FOREIGN) * COLLIDED)
+}
+
 #[inline(always)]
 fn clear_suspicion() {
     machine::set_nearest(u32::MAX);
@@ -66,7 +72,7 @@ extern "C" fn grace_uniform_screen(cell: u32) {
     compare(machine::cell_load(cell), machine::owner());
 }
 
-/// The same, unless every race of that read's probe is known.
+/// Holds a read against its cell again, unless every race of its probe is known.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_screen_again(cell: u32, probe: u64) {
     let (held, owner) = (machine::cell_load(cell), machine::owner());
@@ -75,7 +81,7 @@ extern "C" fn grace_uniform_screen_again(cell: u32, probe: u64) {
     }
 }
 
-/// Does that for all the reads in the column at `log`.
+/// Screens the reads in the column at `log`, but for those whose races are all known.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_screen_column(log: u32) {
     if grace_column_conflicts(log, filled(log), machine::owner(), machine::workspace()) != 0 {
@@ -83,8 +89,8 @@ extern "C" fn grace_uniform_screen_column(log: u32) {
     }
 }
 
-/// Screens the column at `log`, if it holds only stores and reads of one word, and a cell covers a word. `map`
-/// is the map's address. A thread's own store is foreign only if it has collided.
+/// Screens the column at `log`, if it holds only stores and reads of one word, and a cell covers a
+/// word. `map` is the map's address. A thread's own store is foreign only if it has collided.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_screen_words(log: u32, map: u32) {
     let (mut at, owner) = (machine::top(), machine::owner());
@@ -110,8 +116,15 @@ extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
     let crew = Crew::gather();
     if crew.any(machine::top() > end) {
         let (owner, workspace) = (machine::owner(), machine::workspace());
-        let mut kept =
-            room::grace_make_room(log.into(), filled(log), limit, owner, workspace, crew.0);
+        let mut kept = room::grace_make_room(
+            log.into(),
+            filled(log),
+            limit,
+            owner,
+            flags_given(machine::nearest()),
+            workspace,
+            crew.0,
+        );
         if kept == room::SENT {
             machine::set_flags(SPILLED);
             machine::set_nearest(0);
@@ -122,13 +135,13 @@ extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
 }
 
 /// Holds back all but the first block to find a race, until the host has told of that one's. Every
-/// thread that has not exited calls this in a suspect epoch. If the block has waited, the nearest
-/// distance is then its greatest, and the epoch is worth screening again. Otherwise it is 0.
+/// thread that has not exited calls this in a suspect epoch. Returns 1 if the block has waited, so
+/// that the epoch is worth screening again.
 #[unsafe(no_mangle)]
-extern "C" fn grace_uniform_queue() {
+extern "C" fn grace_uniform_queue() -> u32 {
     let outcome = grace_first_or_wait(machine::workspace());
     machine::set_flags(machine::flags() | (outcome & FIRST));
-    machine::set_nearest(if outcome == WAITED { u32::MAX } else { 0 });
+    outcome & WAITED
 }
 
 /// Returns [`WAITED`] in all threads, or [`FIRST`] in one, or else 0.
@@ -149,7 +162,7 @@ extern "C" fn grace_first_or_wait(workspace: u64) -> u32 {
 /// thread's nearest distance was before its reads were screened.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_suspect(log: u32, marked: u32) {
-    let flags = machine::flags() | (u32::from(marked < FOREIGN) * COLLIDED);
+    let flags = flags_given(marked);
     let (owner, workspace) = (machine::owner(), machine::workspace());
     grace_uniform_close(log, filled(log), owner, flags, workspace);
     clear_suspicion();

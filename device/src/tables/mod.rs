@@ -26,6 +26,9 @@ pub const LANES: u32 = 32;
 /// Bytes in a row: eight for each lane, so that a converged warp writes one row at a time.
 pub const ROW_BYTES: u32 = LANES * size_of::<Entry>() as u32;
 
+/// A column in local memory has fewer entries than this, with those that were held in registers.
+pub const LOCAL_ROWS_LIMIT: u32 = 128;
+
 /// An owner, which a cell of the map holds, is an epoch's tag above this many bits that name a
 /// thread or a class of atomics.
 pub const OWNER_BITS: u32 = 11;
@@ -244,8 +247,10 @@ pub struct Workspace {
     /// Twice `learnt`, plus 1 once a block has gone to the host with that much known, or plus 2 once
     /// that block has its answer.
     pub turn: u64,
+    /// One more than the number of the block that first suspected an epoch while it was still open.
+    pub witness: u64,
     /// Aligns the buckets.
-    pub unused: [u64; 27],
+    pub unused: [u64; 26],
     /// Signatures of epochs that can add no finding.
     pub seen: [u64; SIGNATURES],
     /// The races that have been learnt, as a set like `seen`.

@@ -207,6 +207,17 @@ impl<'r> Emitter<'r> {
 
     /// Inlines one of the runtime's functions. Its parameters are scalars, and it returns nothing.
     pub fn inline(&mut self, name: &str, arguments: &[Operand]) {
+        self.inline_into(None, name, arguments);
+    }
+
+    /// The same for one that returns a word.
+    pub fn inline_for_result(&mut self, name: &str, arguments: &[Operand]) -> Reg {
+        let result = self.register(Type::B32);
+        self.inline_into(Some(result), name, arguments);
+        result
+    }
+
+    fn inline_into(&mut self, result: Option<Reg>, name: &str, arguments: &[Operand]) {
         let callee = self.runtime.function(name);
         let mut renaming = Renaming {
             first_register: self.function.registers.len() as u32,
@@ -228,10 +239,16 @@ impl<'r> Emitter<'r> {
                 Statement::Instruction(original) => {
                     let mut instruction = renaming.apply(original);
                     (instruction.line, instruction.location) = self.origin;
-                    if let Some(position) = parameter_read(callee, original) {
+                    if let Some(position) = position_in(&callee.params, original) {
                         let opcode = format!("mov.b{}", callee.params[position].size() * 8);
                         instruction.opcode = Opcode::new(&opcode);
                         instruction.operands[1] = arguments[position].clone();
+                    }
+                    if let Some(result) = result
+                        && position_in(&callee.returns, original).is_some()
+                    {
+                        instruction.opcode = Opcode::new("mov.b32");
+                        instruction.operands[0] = result.into();
                     }
                     if instruction.opcode.name() != "ret" {
                         self.push(Statement::Instruction(instruction));
@@ -269,13 +286,12 @@ pub(crate) fn at_register(reg: Reg, offset: i64) -> Operand {
     })
 }
 
-/// Which of `function`'s parameters the instruction loads, if any.
-fn parameter_read(function: &Function, instruction: &Instruction) -> Option<usize> {
+/// Which of `parameters` the instruction loads or stores, if any.
+fn position_in(parameters: &[Variable], instruction: &Instruction) -> Option<usize> {
     let Base::Symbol(name) = &instruction.address()?.base else {
         return None;
     };
-    function
-        .params
+    parameters
         .iter()
         .position(|parameter| parameter.name == *name)
 }

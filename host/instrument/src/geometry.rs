@@ -2,7 +2,7 @@
 
 use grace_analyze::{Kernel, Sync, sync};
 use grace_device::tables::{
-    Board, MAX_SLOTS, Mailbox, Meetings, ROW_BYTES, Settings, Stray, Workspace,
+    Board, LOCAL_ROWS_LIMIT, MAX_SLOTS, Mailbox, Meetings, ROW_BYTES, Settings, Stray, Workspace,
 };
 use grace_ptx::{Immediate, Operand};
 
@@ -13,8 +13,8 @@ use crate::probes::{Class, Probes};
 const POOL_BYTES: u32 = 240 << 20;
 /// Enough for the widest store, its lock-step mask, and the row of columns.
 const MIN_TABLE_ROWS: u32 = 8;
-/// The most entries in a column in local memory. With the runtime's own frames, that is about the
-/// stack that the driver gives every thread anyway.
+/// The most entries in a column in local memory. The driver reserves a stack for every thread
+/// that the card can hold, and with the runtime's own frames this makes it 1.2 KiB.
 const LOCAL_ROWS: u32 = 96;
 /// Enough for the longest record of a traced kernel: a store of eight elements.
 const MIN_TRACE_ROWS: u32 = 16;
@@ -104,9 +104,9 @@ impl Geometry {
         let mut shared_bytes = kernel.layout.size;
         if probes.epochs.is_some() {
             (shared_bytes, _) = place_board_and_map(&mut settings, kernel, probes, config);
-            settings.table_rows = (limits.table_rows.next_power_of_two())
-                .clamp(least_rows, LOCAL_ROWS.next_power_of_two());
-            settings.ring_rows = (limits.ring_rows.max(2 * LOCAL_ROWS)).next_power_of_two();
+            settings.table_rows =
+                (limits.table_rows.next_power_of_two()).clamp(least_rows, LOCAL_ROWS_LIMIT);
+            settings.ring_rows = (limits.ring_rows.max(2 * LOCAL_ROWS_LIMIT)).next_power_of_two();
         } else if probes.has_tables() {
             let in_slot;
             (shared_bytes, in_slot) = place_board_and_map(&mut settings, kernel, probes, config);

@@ -276,8 +276,8 @@ impl<'a> Keeper<'a> {
                 self.screen(out, close, Look::Again);
                 let is_still_suspect = any_suspects(out);
                 out.branch_if(is_still_suspect, false, closed);
-                out.inline("grace_uniform_queue", &[]);
-                let operands = [out.nearest().into(), Operand::int(0)];
+                let waited = out.inline_for_result("grace_uniform_queue", &[]);
+                let operands = [waited.into(), Operand::int(0)];
                 let has_waited = out.compute(Type::Pred, "setp.ne.u32", operands);
                 out.branch_if(has_waited, true, suspect);
             }

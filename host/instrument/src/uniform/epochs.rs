@@ -84,7 +84,8 @@ impl Epochs {
         }
         epochs.hold(&planner);
 
-        // A thread's column is sent by that thread, so no other can say that it will stay empty.
+        // The host holds back what follows a warp barrier until it has heard from every lane of the
+        // mask. It never hears from one that has departed, so a long epoch would pile up there.
         let has_warp_barriers = epochs.keeping.keys().any(|&e| planner.site(e).is_none());
         let may_spill = epochs.keeping.keys().any(|&e| planner.repeats[e as usize]);
         if planner.departs_with_events()
@@ -110,10 +111,13 @@ impl Epochs {
 
     /// Moves to registers the probes that have at most one access to log in an epoch.
     fn hold(&mut self, planner: &Planner<'_>) {
-        // Beside a warp barrier the order of the entries matters, and the column keeps that.
-        let is_ordered = |close: &&Close| close.events.iter().any(|&e| planner.site(e).is_none());
-        let ordered = self.closes.values().filter(is_ordered);
-        let ordered: FxHashSet<Node> = ordered.flat_map(|c| c.events.iter().copied()).collect();
+        // Beside a warp barrier the order of the entries matters, and the column keeps that. Beside a
+        // loop the column may be sent ahead, and should then show all that the thread has done.
+        let fills_column = |&event: &Node| planner.site(event).is_none() || planner.loops(event);
+        let in_column: FxHashSet<Node> = (self.closes.values())
+            .filter(|close| close.events.iter().any(fills_column))
+            .flat_map(|close| close.events.iter().copied())
+            .collect();
         let mut starts_of: BTreeMap<Node, Vec<Node>> = BTreeMap::new();
         for (&start, events) in &self.starts {
             (events.iter()).for_each(|&event| starts_of.entry(event).or_default().push(start));
@@ -129,7 +133,8 @@ impl Epochs {
             let registers = 1 + rows * u32::from(Class::of(site).stores());
             let has_room =
                 |start| taken.get(start).map_or(0, |t| t.0) + registers <= HELD_REGISTERS;
-            if planner.can_hold(event) && !ordered.contains(&event) && starts.iter().all(has_room) {
+            if planner.is_short(event) && !in_column.contains(&event) && starts.iter().all(has_room)
+            {
                 self.keeping.insert(event, Keeping::Held);
                 for start in starts {
                     let taken = taken.entry(start).or_default();
@@ -201,11 +206,14 @@ impl<'a> Planner<'a> {
         Some(&self.kernel.sites[probe.sites[0].index()])
     }
 
-    fn can_hold(&self, event: Node) -> bool {
-        self.probes.at(self.place(event)).is_some_and(|probe| {
-            let logs_once = probe.once.is_some() || !self.repeats[event as usize];
-            logs_once && probe.sites.len() <= HELD_READS
-        })
+    /// Whether an event may have new entries each time round a loop that has no barrier.
+    fn loops(&self, event: Node) -> bool {
+        let probe = self.probes.at(self.place(event));
+        self.repeats[event as usize] && probe.is_none_or(|probe| probe.once.is_none())
+    }
+
+    fn is_short(&self, event: Node) -> bool {
+        (self.probes.at(self.place(event))).is_some_and(|probe| probe.sites.len() <= HELD_READS)
     }
 
     /// The events that can run in an epoch before one of `goals`, and where that epoch can start.
@@ -243,13 +251,15 @@ impl<'a> Planner<'a> {
     fn exits_beside_last_barrier(&self) -> Option<Exits> {
         let (graph, end) = (&self.flow.graph, self.flow.graph.end());
         // A lane that exits lets the others' collective go ahead. One that waits at a barrier does not.
-        let is_last = self.within.before([end]);
+        let may_end = self.within.before([end]);
+        let is_last = (self.within).after((0..end).filter(|&node| may_end[node as usize]));
+        let departed = self.departed();
         let may_wait_for_lanes = |node: Node| {
             let instruction = self.instruction(node);
             instruction.is_some_and(|i| i.opcode.has("sync") || self.calls_collective(i))
         };
-        let is_apart = |node: Node| is_last[node as usize] && self.flow.is_apart[node as usize];
-        if (0..end).any(|node| is_apart(node) && may_wait_for_lanes(node)) {
+        let is_apart = |node: usize| departed[node] || (is_last[node] && self.flow.is_apart[node]);
+        if (0..end).any(|node| is_apart(node as usize) && may_wait_for_lanes(node)) {
             return None;
         }
 
@@ -261,7 +271,7 @@ impl<'a> Planner<'a> {
                 None => is_exit[node as usize + 1],
             };
         }
-        let (departed, stays) = (self.departed(), self.flow.without_departures().after([0]));
+        let stays = self.flow.without_departures().after([0]);
         let mut exits = Exits::default();
         for from in (0..end).filter(|&node| !is_exit[node as usize]) {
             // `ptxas` would have departing lanes wait at shared code for lanes that wait for them.
