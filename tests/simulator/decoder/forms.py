@@ -178,6 +178,7 @@ CONTROL = [
     Form("CCTL.IVALL", "", ""),
     # These wait for errors or for registers, which the scoreboard covers.
     Form("NOP|ERRBAR", "", "", opcode="NOP"),
+    Form("DEPBAR.LE", "", "ii", opcode="NOP"),
 ]
 
 FORMS = [

@@ -60,6 +60,8 @@ def parse(text: str, labels: dict[str, int], immediate: int) -> Operand:
         return replace(parse(text[1:], labels, immediate), sign=text[0])
     if absolute := re.fullmatch(r"\|(.*)\|(.*)", text):
         return replace(parse(absolute[1] + absolute[2], labels, immediate), is_absolute=True)
+    if scoreboard := re.fullmatch(r"SB(\d)", text):
+        return Operand("i", value=int(scoreboard[1]))
     if text.startswith("SR_"):
         return Operand("s", suffix=text.removeprefix("SR_"))
     if register := re.fullmatch(r"(U?R|SR|U?P|B)(\d+|Z|T)(?:\.(\w+))?", text):

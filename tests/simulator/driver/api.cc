@@ -44,7 +44,9 @@ CUresult give(Place *place, Value value) {
   return CUDA_SUCCESS;
 }
 
-u64 setting(const char *name, u64 otherwise) { return getenv(name) ? std::stoull(getenv(name)) : otherwise; }
+u64 setting(const char *name, u64 otherwise) {
+  return getenv(name) ? std::stoull(getenv(name)) : otherwise;
+}
 
 // Turns a fault into the card's error. What cannot be simulated ends the process, so that the
 // caller cannot take it for an answer of the card and work around it.
@@ -88,9 +90,13 @@ u32 device_attribute(CUdevice_attribute which) {
 }
 
 // How many warps of a kernel the registers of one multiprocessor hold.
-u32 warps_by_registers(const sass::Kernel &kernel) { return card::limits().registers / (32 * card::allocated_registers(kernel)); }
+u32 warps_by_registers(const sass::Kernel &kernel) {
+  return card::limits().registers / (32 * card::allocated_registers(kernel));
+}
 
-u32 thread_limit(const sass::Kernel &kernel) { return std::min(THREADS_PER_BLOCK, 32 * warps_by_registers(kernel)); }
+u32 thread_limit(const sass::Kernel &kernel) {
+  return std::min(THREADS_PER_BLOCK, 32 * warps_by_registers(kernel));
+}
 
 u32 function_attribute(CUfunction_attribute which, const CUfunc_st &function) {
   switch (which) {
@@ -106,17 +112,23 @@ u32 function_attribute(CUfunction_attribute which, const CUfunc_st &function) {
 // Probes add parameters only at the end, so the original can take the same arguments.
 CUfunc_st original_of(const CUfunc_st &function, const char *path) {
   static Module module(read_file(path), std::nullopt);
-  const sass::Kernel *kernel = module.is_compiled ? module.kernel(function.kernel->name, memory) : nullptr;
-  if (!kernel) throw Unsupported(std::string(path) + " does not give the kernel " + function.kernel->name + "\n" + module.log);
+  const sass::Kernel *kernel =
+      module.is_compiled ? module.kernel(function.kernel->name, memory) : nullptr;
+  if (!kernel)
+    throw Unsupported(std::string(path) + " does not give the kernel " + function.kernel->name +
+                      "\n" + module.log);
   return {&module, kernel, ~0u};
 }
 
-void record(const Module &module, const sass::Launch &launch, bool is_cut, const card::Measurement &measured) {
+void record(const Module &module, const sass::Launch &launch, bool is_cut,
+            const card::Measurement &measured) {
   std::ofstream out("launches.jsonl", std::ios::app);
-  out << std::boolalpha << "{\"cubin\": \"" << module.stem << ".cubin\", \"kernel\": \"" << launch.kernel.name
-      << "\", \"is_cut\": " << is_cut << ", \"cycles\": " << measured.cycles
-      << ", \"warp_instructions\": " << measured.warp_instructions << ", \"registers\": " << launch.kernel.registers
-      << ", \"shared_bytes\": " << launch.shared_bytes << ", \"resident_blocks\": " << measured.resident_blocks << ", \"costs\": [";
+  out << std::boolalpha << "{\"cubin\": \"" << module.stem << ".cubin\", \"kernel\": \""
+      << launch.kernel.name << "\", \"is_cut\": " << is_cut << ", \"cycles\": " << measured.cycles
+      << ", \"warp_instructions\": " << measured.warp_instructions
+      << ", \"registers\": " << launch.kernel.registers
+      << ", \"shared_bytes\": " << launch.shared_bytes
+      << ", \"resident_blocks\": " << measured.resident_blocks << ", \"costs\": [";
   const char *separator = "";
   for (card::Cost cost : measured.costs) {
     out << separator << '[' << cost.issues << ", " << cost.cycles << ']';
@@ -125,25 +137,29 @@ void record(const Module &module, const sass::Launch &launch, bool is_cut, const
   out << "]}\n";
 }
 
-CUresult launch(CUfunc_st function, sass::Dimensions grid, sass::Dimensions block, u32 shared, void **arguments) {
+CUresult launch(CUfunc_st function, sass::Dimensions grid, sass::Dimensions block, u32 shared,
+                void **arguments) {
   if (const char *path = getenv("GRACE_SIM_ORIGINAL")) {
     function = original_of(function, path);
     shared = setting("GRACE_SIM_ORIGINAL_SHARED", 0);
   }
   u64 threads = u64(block[0]) * block[1] * block[2];
-  if (!threads || threads > THREADS_PER_BLOCK || !std::ranges::min(grid) || shared > function.dynamic_shared_limit)
+  if (!threads || threads > THREADS_PER_BLOCK || !std::ranges::min(grid) ||
+      shared > function.dynamic_shared_limit)
     return CUDA_ERROR_INVALID_VALUE;
   if (threads > thread_limit(*function.kernel)) return CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   u32 length = setting("GRACE_SIM_BLOCKS", grid[0]);
   bool is_cut = grid[0] > length;
   if (is_cut) grid[0] = length;
 
-  sass::Launch started(*function.kernel, memory, grid, block, shared, card::limits().multiprocessors, arguments);
+  sass::Launch started(*function.kernel, memory, grid, block, shared,
+                       card::limits().multiprocessors, arguments);
   record(*function.module, started, is_cut, card::run(started, setting("GRACE_SIM_CYCLES", ~0ull)));
   return CUDA_SUCCESS;
 }
 
-CUresult load(CUmodule *result, const char *ptx, u32 count, const CUjit_option *options, void **values) {
+CUresult load(CUmodule *result, const char *ptx, u32 count, const CUjit_option *options,
+              void **values) {
   std::optional<u32> register_limit;
   char *log = nullptr;
   size_t log_bytes = 0;
@@ -151,7 +167,9 @@ CUresult load(CUmodule *result, const char *ptx, u32 count, const CUjit_option *
     switch (options[n]) {
       case CU_JIT_MAX_REGISTERS: register_limit = reinterpret_cast<uintptr_t>(values[n]); break;
       case CU_JIT_ERROR_LOG_BUFFER: log = static_cast<char *>(values[n]); break;
-      case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES: log_bytes = reinterpret_cast<uintptr_t>(values[n]); break;
+      case CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES:
+        log_bytes = reinterpret_cast<uintptr_t>(values[n]);
+        break;
       default: refuse("the compiler option", options[n]);
     }
   }
@@ -164,11 +182,14 @@ CUresult load(CUmodule *result, const char *ptx, u32 count, const CUjit_option *
 
 const char *error_name(CUresult code) {
   switch (code) {
-#define NAMED(name) case name: return #name;
-    NAMED(CUDA_ERROR_INVALID_VALUE) NAMED(CUDA_ERROR_OUT_OF_MEMORY) NAMED(CUDA_ERROR_INVALID_PTX)
-    NAMED(CUDA_ERROR_NOT_FOUND) NAMED(CUDA_ERROR_ILLEGAL_ADDRESS) NAMED(CUDA_ERROR_MISALIGNED_ADDRESS)
-    NAMED(CUDA_ERROR_LAUNCH_FAILED) NAMED(CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES)
-#undef NAMED
+    case CUDA_ERROR_INVALID_VALUE: return "CUDA_ERROR_INVALID_VALUE";
+    case CUDA_ERROR_OUT_OF_MEMORY: return "CUDA_ERROR_OUT_OF_MEMORY";
+    case CUDA_ERROR_INVALID_PTX: return "CUDA_ERROR_INVALID_PTX";
+    case CUDA_ERROR_NOT_FOUND: return "CUDA_ERROR_NOT_FOUND";
+    case CUDA_ERROR_ILLEGAL_ADDRESS: return "CUDA_ERROR_ILLEGAL_ADDRESS";
+    case CUDA_ERROR_MISALIGNED_ADDRESS: return "CUDA_ERROR_MISALIGNED_ADDRESS";
+    case CUDA_ERROR_LAUNCH_FAILED: return "CUDA_ERROR_LAUNCH_FAILED";
+    case CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES: return "CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES";
     default: return "CUDA_ERROR_UNKNOWN";
   }
 }
@@ -180,7 +201,9 @@ const char *error_name(CUresult code) {
 CUresult cuInit(unsigned) { return CUDA_SUCCESS; }
 CUresult cuDriverGetVersion(int *version) { return give(version, CUDA_VERSION); }
 CUresult cuGetErrorName(CUresult code, const char **text) { return give(text, error_name(code)); }
-CUresult cuGetErrorString(CUresult, const char **text) { return give(text, "the simulated card gave an error"); }
+CUresult cuGetErrorString(CUresult, const char **text) {
+  return give(text, "the simulated card gave an error");
+}
 
 CUresult cuDeviceGetCount(int *count) { return give(count, 1); }
 CUresult cuDeviceGet(CUdevice *device, int) { return give(device, 0); }
@@ -193,11 +216,15 @@ CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute which, CUdevice) {
   return guarded([&] { return give(value, device_attribute(which)); });
 }
 
-CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) { return give(context, any_handle<CUcontext>()); }
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+  return give(context, any_handle<CUcontext>());
+}
 CUresult cuDevicePrimaryCtxRelease(CUdevice) { return CUDA_SUCCESS; }
 CUresult cuCtxSetCurrent(CUcontext) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) { return give(stream, any_handle<CUstream>()); }
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned, int) {
+  return give(stream, any_handle<CUstream>());
+}
 CUresult cuStreamQuery(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamSynchronize(CUstream) { return CUDA_SUCCESS; }
 CUresult cuStreamDestroy(CUstream) { return CUDA_SUCCESS; }
@@ -210,8 +237,12 @@ CUresult cuMemHostAlloc(void **host, size_t size, unsigned) {
   u64 address = memory.allocate(size);
   return address ? give(host, memory.at(address, size)) : CUDA_ERROR_OUT_OF_MEMORY;
 }
-CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned) { return give(address, memory.address_of(host)); }
-CUresult cuMemFree(CUdeviceptr address) { return memory.release(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE; }
+CUresult cuMemHostGetDevicePointer(CUdeviceptr *address, void *host, unsigned) {
+  return give(address, memory.address_of(host));
+}
+CUresult cuMemFree(CUdeviceptr address) {
+  return memory.release(address) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
 CUresult cuMemFreeHost(void *host) { return cuMemFree(memory.address_of(host)); }
 
 // Copies do not warm the L2 cache, since the benchmark's true buffers are far larger than it.
@@ -225,8 +256,10 @@ CUresult cuMemsetD8(CUdeviceptr address, unsigned char value, size_t size) {
   return guarded([&] { return memset(memory.at(address, size), value, size), CUDA_SUCCESS; });
 }
 
-CUresult cuModuleLoadDataEx(CUmodule *module, const void *ptx, unsigned count, CUjit_option *options, void **values) {
-  return guarded([&] { return load(module, static_cast<const char *>(ptx), count, options, values); });
+CUresult cuModuleLoadDataEx(CUmodule *module, const void *ptx, unsigned count,
+                            CUjit_option *options, void **values) {
+  return guarded(
+      [&] { return load(module, static_cast<const char *>(ptx), count, options, values); });
 }
 CUresult cuModuleUnload(CUmodule module) {
   delete module;
@@ -236,7 +269,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   return guarded([&] {
     const sass::Kernel *kernel = module->kernel(name, memory);
     if (!kernel) return CUDA_ERROR_NOT_FOUND;
-    return give(function, new CUfunc_st{module, kernel, SHARED_WITHOUT_OPT_IN - kernel->static_shared_bytes});
+    return give(function,
+                new CUfunc_st{module, kernel, SHARED_WITHOUT_OPT_IN - kernel->static_shared_bytes});
   });
 }
 
@@ -245,20 +279,28 @@ CUresult cuFuncGetAttribute(int *value, CUfunction_attribute which, CUfunction f
 }
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute which, int value) {
   return guarded([&] {
-    if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) refuse("setting the function attribute", which);
-    if (value < 0 || value + function->kernel->static_shared_bytes > card::limits().shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+    if (which != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+      refuse("setting the function attribute", which);
+    if (value < 0 || value + function->kernel->static_shared_bytes > card::limits().shared_bytes)
+      return CUDA_ERROR_INVALID_VALUE;
     return give(&function->dynamic_shared_limit, value);
   });
 }
-CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads, size_t dynamic_shared) {
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction function, int threads,
+                                                     size_t dynamic_shared) {
   if (threads <= 0) return CUDA_ERROR_INVALID_VALUE;
   const card::Limits &limits = card::limits();
   u32 warps = std::min(limits.threads / 32, warps_by_registers(*function->kernel));
   u32 shared = std::max<u32>(1, function->kernel->static_shared_bytes + dynamic_shared);
-  return give(blocks, std::min({limits.blocks, warps / ((threads + 31) / 32), limits.shared_bytes / shared}));
+  return give(blocks, std::min({limits.blocks, warps / ((threads + 31) / 32),
+                                limits.shared_bytes / shared}));
 }
 
-CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z, unsigned block_x,
-                        unsigned block_y, unsigned block_z, unsigned shared, CUstream, void **arguments, void **) {
-  return guarded([&] { return launch(*function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared, arguments); });
+CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                        CUstream, void **arguments, void **) {
+  return guarded([&] {
+    return launch(*function, {grid_x, grid_y, grid_z}, {block_x, block_y, block_z}, shared,
+                  arguments);
+  });
 }

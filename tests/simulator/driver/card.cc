@@ -31,26 +31,30 @@ namespace {
 Running running;
 
 struct Cluster : simt_core_cluster {
-  Cluster(gpgpu_sim *gpu, unsigned id, const shader_core_config *config, const memory_config *memory,
-          shader_core_stats *stats, memory_stats_t *memory_stats)
+  Cluster(gpgpu_sim *gpu, unsigned id, const shader_core_config *config,
+          const memory_config *memory, shader_core_stats *stats, memory_stats_t *memory_stats)
       : simt_core_cluster(gpu, id, config, memory, stats, memory_stats) {
     create_shader_core_ctx();
   }
   void create_shader_core_ctx() override {
     m_core = new shader_core_ctx *[m_config->n_simt_cores_per_cluster];
     for (unsigned i = 0; i < m_config->n_simt_cores_per_cluster; i++) {
-      m_core[i] = new Core(running, m_gpu, this, m_config->cid_to_sid(i, m_cluster_id), m_cluster_id, m_config, m_mem_config, m_stats);
+      m_core[i] = new Core(running, m_gpu, this, m_config->cid_to_sid(i, m_cluster_id),
+                           m_cluster_id, m_config, m_mem_config, m_stats);
       m_core_sim_order.push_back(i);
     }
   }
 };
 
 struct Gpu : gpgpu_sim {
-  Gpu(const gpgpu_sim_config &config, gpgpu_context *context) : gpgpu_sim(config, context) { createSIMTCluster(); }
+  Gpu(const gpgpu_sim_config &config, gpgpu_context *context) : gpgpu_sim(config, context) {
+    createSIMTCluster();
+  }
   void createSIMTCluster() override {
     m_cluster = new simt_core_cluster *[m_shader_config->n_simt_clusters];
     for (unsigned i = 0; i < m_shader_config->n_simt_clusters; i++)
-      m_cluster[i] = new Cluster(this, i, m_shader_config, m_memory_config, m_shader_stats, m_memory_stats);
+      m_cluster[i] =
+          new Cluster(this, i, m_shader_config, m_memory_config, m_shader_stats, m_memory_stats);
   }
 };
 
@@ -101,8 +105,10 @@ Gpu &the_gpu() {
 dim3 to_dim3(sass::Dimensions size) { return dim3(size[0], size[1], size[2]); }
 
 [[noreturn]] void report_hang(u64 cycles) {
-  size_t busiest = std::ranges::max_element(running.costs, {}, &Cost::issues) - running.costs.begin();
-  throw Unsupported("the kernel has not ended after " + std::to_string(cycles) + " cycles (--max-cycles); it has most often run " +
+  size_t busiest =
+      std::ranges::max_element(running.costs, {}, &Cost::issues) - running.costs.begin();
+  throw Unsupported("the kernel has not ended after " + std::to_string(cycles) +
+                    " cycles (--max-cycles); it has most often run " +
                     running.launch->kernel.code[busiest].describe());
 }
 
@@ -119,11 +125,13 @@ Measurement run(const sass::Launch &launch, u64 cycle_limit) {
   Gpu &gpu = the_gpu();
   running.launch = &launch;
   running.code.clear();
-  for (const sass::Instruction &i : launch.kernel.code) running.code.emplace_back(gpu.getShaderCoreConfig(), i);
+  for (const sass::Instruction &i : launch.kernel.code)
+    running.code.emplace_back(gpu.getShaderCoreConfig(), i);
   running.costs.assign(running.code.size(), {});
 
   // GPGPU-Sim keeps pointers to both after the launch, so they are never freed.
-  auto *kernel = new kernel_info_t(to_dim3(launch.grid), to_dim3(launch.block), new Entry(launch), 0);
+  auto *kernel =
+      new kernel_info_t(to_dim3(launch.grid), to_dim3(launch.block), new Entry(launch), 0);
   gpu.init();
   gpu.launch(kernel);
   u32 resident_blocks = gpu.getShaderCoreConfig()->max_cta(*kernel);

@@ -29,6 +29,8 @@ const Limits &limits();
 Measurement run(const sass::Launch &launch, u64 cycle_limit);
 
 // A card gives out registers by eights.
-inline u32 allocated_registers(const sass::Kernel &kernel) { return (kernel.registers + 7) / 8 * 8; }
+inline u32 allocated_registers(const sass::Kernel &kernel) {
+  return (kernel.registers + 7) / 8 * 8;
+}
 
 }  // namespace card

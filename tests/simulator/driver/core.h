@@ -45,13 +45,18 @@ struct TimedInstruction : warp_inst_t {
 
   // Global atomics, and loads that must see other multiprocessors' stores, go past L1.
   static void set_space(warp_inst_t &timed, const sass::Instruction &i, sass::Space space) {
-    timed.space.set_type(space == sass::Space::SHARED ? shared_space : space == sass::Space::LOCAL ? local_space : global_space);
-    bool is_global = timed.space.is_global(), is_atomic = is_global && i.opcode == sass::Opcode::ATOM;
+    timed.space.set_type(space == sass::Space::SHARED  ? shared_space
+                         : space == sass::Space::LOCAL ? local_space
+                                                       : global_space);
+    bool is_global = timed.space.is_global(),
+         is_atomic = is_global && i.opcode == sass::Opcode::ATOM;
     bool is_coherent = is_global && i.opcode == sass::Opcode::LD && (i.has("GPU") || i.has("SYS"));
     timed.*&TimedInstruction::m_isatomic = is_atomic;
     timed.cache_op = is_atomic || is_coherent ? CACHE_GLOBAL : CACHE_ALL;
   }
-  static void set_passes(warp_inst_t &timed, u32 passes) { timed.*&TimedInstruction::cycles = passes; }
+  static void set_passes(warp_inst_t &timed, u32 passes) {
+    timed.*&TimedInstruction::cycles = passes;
+  }
 
  private:
   void runs_on(op_type unit, u32 result_cycles, u32 interval) {
@@ -63,7 +68,8 @@ struct TimedInstruction : warp_inst_t {
   // The scoreboard takes all registers, and the operand collector only the ordinary ones.
   template <size_t N>
   static u32 list_registers(const std::vector<u32> &registers, unsigned (&all)[N], int *ordinary) {
-    if (registers.size() > N) throw Unsupported("an instruction has more registers than the timing model takes");
+    if (registers.size() > N)
+      throw Unsupported("an instruction has more registers than the timing model takes");
     std::fill_n(all, N, 0);
     std::ranges::copy(registers, all);
     std::ranges::copy_if(registers, ordinary, [](u32 number) { return number <= sass::RZ; });
@@ -89,8 +95,9 @@ struct TimedWarp : shd_warp_t {
 
 class Core : public shader_core_ctx {
  public:
-  Core(Running &running, gpgpu_sim *gpu, simt_core_cluster *cluster, unsigned id, unsigned cluster_id,
-       const shader_core_config *config, const memory_config *memory, shader_core_stats *stats)
+  Core(Running &running, gpgpu_sim *gpu, simt_core_cluster *cluster, unsigned id,
+       unsigned cluster_id, const shader_core_config *config, const memory_config *memory,
+       shader_core_stats *stats)
       : shader_core_ctx(gpu, cluster, id, cluster_id, config, memory, stats), running(running) {
     create_front_pipeline();
     create_shd_warp();
@@ -99,11 +106,12 @@ class Core : public shader_core_ctx {
   }
 
   void create_shd_warp() override {
-    while (m_warp.size() < m_config->max_warps_per_shader) m_warp.push_back(new TimedWarp(this, sass::LANES));
+    while (m_warp.size() < m_config->max_warps_per_shader)
+      m_warp.push_back(new TimedWarp(this, sass::LANES));
   }
 
-  unsigned sim_init_thread(kernel_info_t &kernel, ptx_thread_info **, int, unsigned, unsigned, unsigned, core_t *,
-                           unsigned, unsigned, gpgpu_t *) override {
+  unsigned sim_init_thread(kernel_info_t &kernel, ptx_thread_info **, int, unsigned, unsigned,
+                           unsigned, core_t *, unsigned, unsigned, gpgpu_t *) override {
     if (kernel.no_more_ctas_to_run()) return 0;
     kernel.increment_thread_id();
     if (!kernel.more_threads_in_cta()) kernel.increment_cta_id();
@@ -111,11 +119,13 @@ class Core : public shader_core_ctx {
   }
 
   // Starts block `number` of the grid on the hardware threads from `start` to `end`.
-  void init_warps(unsigned slot, unsigned start, unsigned end, unsigned number, int size, kernel_info_t &kernel) override {
+  void init_warps(unsigned slot, unsigned start, unsigned end, unsigned number, int size,
+                  kernel_info_t &kernel) override {
     shader_core_ctx::init_warps(slot, start, end, number, size, kernel);
     const sass::Launch &launch = *running.launch;
     sass::Block &block = blocks[slot];
-    block.index = {number % launch.grid[0], number / launch.grid[0] % launch.grid[1], number / launch.grid[0] / launch.grid[1]};
+    block.index = {number % launch.grid[0], number / launch.grid[0] % launch.grid[1],
+                   number / launch.grid[0] / launch.grid[1]};
     // A block finds what the one before it left.
     block.shared.resize(launch.shared_bytes, Memory::RUBBISH);
     block.tallies = {};
@@ -136,7 +146,8 @@ class Core : public shader_core_ctx {
   }
 
   // The interpreter's splits take the place of GPGPU-Sim's reconvergence stack.
-  void get_pdom_stack_top_info(unsigned id, const warp_inst_t *, unsigned *pc, unsigned *reconvergence_pc) override {
+  void get_pdom_stack_top_info(unsigned id, const warp_inst_t *, unsigned *pc,
+                               unsigned *reconvergence_pc) override {
     *pc = *reconvergence_pc = warp(id).state.splits.back().pc;
   }
   const active_mask_t &get_active_mask(unsigned id, const warp_inst_t *) override {
@@ -145,8 +156,10 @@ class Core : public shader_core_ctx {
   void updateSIMTStack(unsigned, warp_inst_t *) override {}
   void checkExecutionStatusAndUpdate(warp_inst_t &, unsigned, unsigned) override {}
 
-  void issue_warp(register_set &pipe, const warp_inst_t *next, const active_mask_t &lanes, unsigned id, unsigned scheduler) override {
-    if (next->op != BARRIER_OP) return shader_core_ctx::issue_warp(pipe, next, lanes, id, scheduler);
+  void issue_warp(register_set &pipe, const warp_inst_t *next, const active_mask_t &lanes,
+                  unsigned id, unsigned scheduler) override {
+    if (next->op != BARRIER_OP)
+      return shader_core_ctx::issue_warp(pipe, next, lanes, id, scheduler);
     warp_inst_t barrier = *next;
     if (auto arrival = sass::next_arrival(warp(id).state)) {
       barrier.bar_id = arrival->barrier;
@@ -192,13 +205,15 @@ class Core : public shader_core_ctx {
       u64 address = effects.addresses[lane];
       new_addr_type parts[MAX_ACCESSES_PER_INSN_PER_THREAD] = {address};
       u32 count = 1, thread = w.get_warp_id() * sass::LANES + lane;
-      if (issued.space.is_local()) count = translate_local_memaddr(address, thread, m_config->num_shader(), i.bytes, parts);
+      if (issued.space.is_local())
+        count = translate_local_memaddr(address, thread, m_config->num_shader(), i.bytes, parts);
       issued.set_addr(lane, parts, count);
       if (issued.isatomic()) w.inc_n_atomic();
       lanes_by_bank[address / 4 % 32]++;
     }
     issued.generate_mem_accesses();
-    // GPGPU-Sim would take shared atomics on one word for a broadcast. Only POPC.INC works like that.
+    // GPGPU-Sim would take shared atomics on one word for a broadcast. Only POPC.INC works like
+    // that.
     if (i.opcode == sass::Opcode::ATOM && effects.space == sass::Space::SHARED && !i.has("POPC"))
       TimedInstruction::set_passes(issued, std::ranges::max(lanes_by_bank));
   }

@@ -21,13 +21,16 @@ int run(std::vector<std::string> command, const std::string &log) {
   arguments.push_back(nullptr);
   posix_spawn_file_actions_t actions;
   posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(), O_WRONLY | O_CREAT | O_TRUNC, 0644);
+  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, log.c_str(),
+                                   O_WRONLY | O_CREAT | O_TRUNC, 0644);
   posix_spawn_file_actions_adddup2(&actions, STDOUT_FILENO, STDERR_FILENO);
   pid_t child;
-  int status, error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
+  int status,
+      error = posix_spawnp(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
   posix_spawn_file_actions_destroy(&actions);
   if (error) throw Unsupported("cannot run " + command[0] + ": " + strerror(error));
-  if (waitpid(child, &status, 0) != child || !WIFEXITED(status)) throw Unsupported(command[0] + " was killed");
+  if (waitpid(child, &status, 0) != child || !WIFEXITED(status))
+    throw Unsupported(command[0] + " was killed");
   return WEXITSTATUS(status);
 }
 
@@ -35,7 +38,8 @@ sass::Bytes read_hex(std::istream &in) {
   std::string digits;
   in >> digits;
   sass::Bytes bytes;
-  for (size_t at = 0; at < digits.size(); at += 2) bytes.push_back(std::stoi(digits.substr(at, 2), nullptr, 16));
+  for (size_t at = 0; at < digits.size(); at += 2)
+    bytes.push_back(std::stoi(digits.substr(at, 2), nullptr, 16));
   return bytes;
 }
 
@@ -51,7 +55,8 @@ Module::Module(const std::string &ptx, std::optional<u32> register_limit) {
   static int count;
   stem = "module" + std::to_string(count++);
   std::ofstream(stem + ".ptx") << ptx;
-  std::vector<std::string> command = {"ptxas", "-arch=sm_80", "-v", stem + ".ptx", "-o", stem + ".cubin"};
+  std::vector<std::string> command = {"ptxas",       "-arch=sm_80", "-v",
+                                      stem + ".ptx", "-o",          stem + ".cubin"};
   if (register_limit) command.push_back("-maxrregcount=" + std::to_string(*register_limit));
   is_compiled = run(command, stem + ".ptxas.log") == 0;
   log = read_file(stem + ".ptxas.log");
@@ -100,8 +105,11 @@ sass::Kernel Module::read_kernel(std::istream &in, Memory &memory) {
       u64 offset, addend;
       line >> section >> offset >> target >> addend;
       u64 address = variable_sections.at(target) + addend;
-      if (isdigit(section[0])) memcpy(&kernel.constant_banks.at(std::stoi(section)).at(offset), &address, sizeof address);
-      else if (!has_variables) memcpy(memory.at(variable_sections.at(section) + offset, sizeof address), &address, sizeof address);
+      if (isdigit(section[0]))
+        memcpy(&kernel.constant_banks.at(std::stoi(section)).at(offset), &address, sizeof address);
+      else if (!has_variables)
+        memcpy(memory.at(variable_sections.at(section) + offset, sizeof address), &address,
+               sizeof address);
     } else {
       throw Unsupported("the decoder wrote a line that is not known: " + text);
     }

@@ -15,7 +15,8 @@ char *locate(Warp &w, u32 lane, Space space, u64 address, u32 bytes) {
   bool is_shared = space == Space::SHARED;
   u64 limit = is_shared ? w.launch->shared_bytes : w.launch->stack_bytes;
   if (address + bytes > limit)
-    throw Fault(Fault::ILLEGAL_ADDRESS, hex(address) + " is beyond " + hex(limit) + " bytes of " + (is_shared ? "shared memory" : "stack"));
+    throw Fault(Fault::ILLEGAL_ADDRESS, hex(address) + " is beyond " + hex(limit) + " bytes of " +
+                                            (is_shared ? "shared memory" : "stack"));
   return is_shared ? &w.block->shared[address] : &w.stacks[lane * limit + address];
 }
 
@@ -35,8 +36,11 @@ void store(const Instruction &i, const Warp &w, u32 lane, char *to) {
 
 u64 add_floats(const Instruction &i, u64 a, u64 b) {
   if (i.has("F64")) return std::bit_cast<u64>(std::bit_cast<double>(a) + std::bit_cast<double>(b));
-  auto flushed = [](float x) { return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x; };
-  return std::bit_cast<u32>(flushed(flushed(std::bit_cast<float>(u32(a))) + flushed(std::bit_cast<float>(u32(b)))));
+  auto flushed = [](float x) {
+    return std::fpclassify(x) == FP_SUBNORMAL ? std::copysign(0.0f, x) : x;
+  };
+  return std::bit_cast<u32>(
+      flushed(flushed(std::bit_cast<float>(u32(a))) + flushed(std::bit_cast<float>(u32(b)))));
 }
 
 // What an atomic leaves in memory that held `old`.
@@ -50,14 +54,18 @@ u64 combine(const Instruction &i, u64 old, u64 given, u64 replacement) {
   if (i.has("XOR")) return old ^ given;
   if (i.has("INC")) return old >= given ? 0 : old + 1;
   if (i.has("DEC")) return old == 0 || old > given ? given : old - 1;
-  bool is_less = i.has("S32") ? int32_t(old) < int32_t(given) : i.has("S64") ? int64_t(old) < int64_t(given) : old < given;
+  bool is_less = i.has("S32")   ? int32_t(old) < int32_t(given)
+                 : i.has("S64") ? int64_t(old) < int64_t(given)
+                                : old < given;
   return is_less == i.has("MIN") ? old : given;
 }
 
 // A generic atomic that its space cannot do leaves its predicate false, and ptxas's code then
 // does the work in another way.
 bool is_declined(const Instruction &i, Space space) {
-  if (i.space != Space::GENERIC || space == Space::GLOBAL || i.predicates.empty() || i.predicates[0].number == PT) return false;
+  if (i.space != Space::GENERIC || space == Space::GLOBAL || i.predicates.empty() ||
+      i.predicates[0].number == PT)
+    return false;
   return space == Space::LOCAL || i.has("F32") || (i.bytes == 8 && !i.has("CAS") && !i.has("EXCH"));
 }
 
@@ -80,13 +88,16 @@ void update(const Instruction &i, Warp &w, u32 lane, char *at) {
 
 void run_access(const Instruction &i, Warp &w, Effects &effects) {
   for (u32 lane : Bits{effects.active}) {
-    u64 address = w.address(i.sources[0], lane, i.space == Space::GLOBAL || i.space == Space::GENERIC);
+    u64 address =
+        w.address(i.sources[0], lane, i.space == Space::GLOBAL || i.space == Space::GENERIC);
     Space space = i.space == Space::GENERIC ? space_of(address) : i.space;
     if (i.space == Space::GENERIC && space != Space::GLOBAL) address %= WINDOW_BYTES;
     char *at = locate(w, lane, space, address, i.bytes);
 
-    if (i.opcode == Opcode::LD) load(i, w, lane, at);
-    else if (i.opcode == Opcode::ST) store(i, w, lane, at);
+    if (i.opcode == Opcode::LD)
+      load(i, w, lane, at);
+    else if (i.opcode == Opcode::ST)
+      store(i, w, lane, at);
     else {
       bool is_done = !is_declined(i, space);
       if (is_done) update(i, w, lane, at);

@@ -6,7 +6,9 @@ namespace sass {
 namespace {
 
 u32 lanes_equal_to(const Instruction &i, const Warp &w, u32 active, u32 lane) {
-  auto value = [&](u32 of) { return i.has("U64") ? w.pair(i.sources[0], of) : w.word(i.sources[0], of); };
+  auto value = [&](u32 of) {
+    return i.has("U64") ? w.pair(i.sources[0], of) : w.word(i.sources[0], of);
+  };
   u32 lanes = 0;
   for (u32 other : Bits{active}) lanes |= u32(value(other) == value(lane)) << other;
   return lanes;
@@ -17,12 +19,18 @@ u32 reduce(const Instruction &i, const Warp &w, u32 active) {
   for (u32 lane : Bits{active & (active - 1)}) {
     u32 x = w.word(i.sources[0], lane);
     bool is_less = i.has("S32") ? int32_t(x) < int32_t(all) : x < all;
-    if (i.has("SUM")) all += x;
-    else if (i.has("OR")) all |= x;
-    else if (i.has("XOR")) all ^= x;
-    else if (i.has("MIN")) all = is_less ? x : all;
-    else if (i.has("MAX")) all = is_less ? all : x;
-    else all &= x;
+    if (i.has("SUM"))
+      all += x;
+    else if (i.has("OR"))
+      all |= x;
+    else if (i.has("XOR"))
+      all ^= x;
+    else if (i.has("MIN"))
+      all = is_less ? x : all;
+    else if (i.has("MAX"))
+      all = is_less ? all : x;
+    else
+      all &= x;
   }
   return all;
 }
@@ -31,7 +39,10 @@ u32 reduce(const Instruction &i, const Warp &w, u32 active) {
 Computed shuffle(const Instruction &i, const Warp &w, int lane) {
   int b = w.word(i.sources[1], lane) & 31, c = w.word(i.sources[2], lane), segment = c >> 8 & 31;
   int last = (lane & segment) | (c & 31 & ~segment);
-  int from = i.has("UP") ? lane - b : i.has("DOWN") ? lane + b : i.has("BFLY") ? lane ^ b : (lane & segment) | (b & ~segment);
+  int from = i.has("UP")     ? lane - b
+             : i.has("DOWN") ? lane + b
+             : i.has("BFLY") ? lane ^ b
+                             : (lane & segment) | (b & ~segment);
   bool is_inside = i.has("UP") ? from >= last : from <= last;
   return {w.word(i.sources[0], is_inside ? from : lane), is_inside};
 }
@@ -62,7 +73,8 @@ Computed compute(const Instruction &i, const Warp &w, u32 active, u32 lane) {
 void run_collective(const Instruction &i, Warp &w, u32 active) {
   // Every lane reads before any writes, since a result may replace a source.
   std::array<Computed, LANES> computed;
-  for (u32 lane : Bits{i.is_uniform() ? active & -active : active}) computed[lane] = compute(i, w, active, lane);
+  for (u32 lane : Bits{i.is_uniform() ? active & -active : active})
+    computed[lane] = compute(i, w, active, lane);
   for (u32 lane : Bits{active}) {
     const Computed &own = computed[i.is_uniform() ? *Bits{active} : lane];
     for (const Operand &result : i.results) w.set(result, lane, own.value);

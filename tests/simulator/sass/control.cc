@@ -11,7 +11,9 @@ namespace {
 // many YIELDs with no lanes joining. A NANOSLEEP counts as several.
 constexpr u32 PATIENCE = 1024, YIELDS_PER_SLEEP = 16;
 
-u32 mask_of(const Warp &w, const Operand &o, u32 lane) { return o.sign == '~' ? ~w.word(o, lane) : w.word(o, lane); }
+u32 mask_of(const Warp &w, const Operand &o, u32 lane) {
+  return o.sign == '~' ? ~w.word(o, lane) : w.word(o, lane);
+}
 
 // Takes lanes out of the running split.
 void split_off(Warp &w, u32 lanes, u32 pc, bool waits) {
@@ -56,7 +58,9 @@ void yield(Warp &w, bool sleeps) {
 std::optional<Split> released(const Warp &w, Split split) {
   const Instruction &i = w.launch->instruction_at(split.pc);
   // Part of a warp may be at a block barrier only if the rest is on its way out.
-  if (i.opcode == Opcode::BAR) return split.lanes == w.alive ? std::optional(Split{split.lanes, split.pc, false}) : std::nullopt;
+  if (i.opcode == Opcode::BAR)
+    return split.lanes == w.alive ? std::optional(Split{split.lanes, split.pc, false})
+                                  : std::nullopt;
   u32 awaited = mask_of(w, i.sources[0], *Bits{split.lanes}), here = 0;
   for (Split other : w.splits)
     if (other.waits && other.pc == split.pc) here |= other.lanes;
@@ -66,7 +70,9 @@ std::optional<Split> released(const Warp &w, Split split) {
 
 [[noreturn]] void report_deadlock(const Warp &w) {
   std::string message = "the lanes of a warp wait for each other, or reach a block barrier apart:";
-  for (Split split : w.splits) message += "\n  lanes " + hex(split.lanes) + " are at " + w.launch->instruction_at(split.pc).describe();
+  for (Split split : w.splits)
+    message += "\n  lanes " + hex(split.lanes) + " are at " +
+               w.launch->instruction_at(split.pc).describe();
   throw Unsupported(message);
 }
 
@@ -103,7 +109,9 @@ void add_to_tally(const Instruction &i, Warp &w) {
   u32 own = 1u << w.first_thread / LANES;
   // The last use of the barrier is over if this warp took part in it, or if it has all its threads.
   if (!tally || tally->warps & own || arrival.threads == LANES * std::popcount(tally->warps))
-    tally = std::make_shared<Tally>(Tally{i.has("AND") ? Tally::AND : i.has("OR") ? Tally::OR : Tally::POPC});
+    tally = std::make_shared<Tally>(Tally{i.has("AND")  ? Tally::AND
+                                          : i.has("OR") ? Tally::OR
+                                                        : Tally::POPC});
   tally->warps |= own;
   tally->threads += std::popcount(w.alive);
   tally->true_threads += std::popcount(w.alive & w.lanes_where(i.sources.back()));
@@ -122,7 +130,8 @@ void branch(const Instruction &i, Warp &w, u32 active) {
 
 std::optional<Arrival> next_arrival(const Warp &w) {
   const Instruction &i = w.launch->instruction_at(w.splits.back().pc);
-  if (i.opcode != Opcode::BAR || (w.splits.back().lanes & w.lanes_where(i.guard)) != w.alive) return std::nullopt;
+  if (i.opcode != Opcode::BAR || (w.splits.back().lanes & w.lanes_where(i.guard)) != w.alive)
+    return std::nullopt;
   return arrival_at(i, w);
 }
 
@@ -135,9 +144,12 @@ void run_control(const Instruction &i, Warp &w, Effects &effects) {
   switch (i.opcode) {
     case BRA: branch(i, w, active); break;
     case BRX: jump_indirectly(w, active, s[0], i.pc + INSTRUCTION_BYTES + s[1].value); break;
-    case CALL: case RET:
-      if (s[0].kind == Kind::REGISTER) jump_indirectly(w, active, s[0], s[1].value);
-      else split_off(w, active, s.back().value, false);
+    case CALL:
+    case RET:
+      if (s[0].kind == Kind::REGISTER)
+        jump_indirectly(w, active, s[0], s[1].value);
+      else
+        split_off(w, active, s.back().value, false);
       break;
     case EXIT:
       w.splits.back().lanes &= ~active;
@@ -157,14 +169,19 @@ void run_control(const Instruction &i, Warp &w, Effects &effects) {
         if (i.has("CLEAR")) w.set(s[0], lane, 0);
       }
       break;
-    case BSYNC: case WARPSYNC: split_off(w, active, i.pc, true); break;
-    case YIELD: case NANOSLEEP: yield(w, i.opcode == NANOSLEEP); break;
+    case BSYNC:
+    case WARPSYNC: split_off(w, active, i.pc, true); break;
+    case YIELD:
+    case NANOSLEEP: yield(w, i.opcode == NANOSLEEP); break;
     case BAR:
-      if (active != w.alive) split_off(w, active, i.pc, true);
-      else if (i.has("RED")) add_to_tally(i, w);
+      if (active != w.alive)
+        split_off(w, active, i.pc, true);
+      else if (i.has("RED"))
+        add_to_tally(i, w);
       break;
     case CCTL: effects.empties_l1 = true; break;
-    case MEMBAR: case NOP: break;
+    case MEMBAR:
+    case NOP: break;
     default: throw Unsupported("it is not a control instruction");
   }
   schedule(w);

@@ -12,7 +12,8 @@ Letter read_letter(std::istream &in) {
 
 std::istream &operator>>(std::istream &in, Operand &o) {
   o.kind = read_letter<Kind>(in);
-  in >> o.sign >> o.is_absolute >> o.suffix >> o.number >> o.scale >> o.uniform >> o.bank >> o.value;
+  in >> o.sign >> o.is_absolute >> o.suffix >> o.number >> o.scale >> o.uniform >> o.bank >>
+      o.value;
   if (o.suffix == "-") o.suffix.clear();
   return in;
 }
@@ -30,7 +31,8 @@ std::vector<Item> read_list(std::istream &in) {
 Opcode read_opcode(std::istream &in) {
   std::string name;
   in >> name;
-#define SASS_MATCH(opcode) if (name == #opcode) return Opcode::opcode;
+#define SASS_MATCH(opcode) \
+  if (name == #opcode) return Opcode::opcode;
   SASS_OPCODES(SASS_MATCH)
 #undef SASS_MATCH
   throw Unsupported("the decoder wrote the opcode `" + name + "`, which the interpreter lacks");
@@ -47,7 +49,8 @@ Instruction::Instruction(u32 pc, std::istream &line) : pc(pc) {
   line >> guard;
   for (auto *list : {&results, &predicates, &sources}) *list = read_list<Operand>(line);
   for (auto *list : {&written, &read}) *list = read_list<u32>(line);
-  if (!std::getline(line >> std::ws, text)) throw Unsupported("the decoded instruction at " + hex(pc) + " is cut short");
+  if (!std::getline(line >> std::ws, text))
+    throw Unsupported("the decoded instruction at " + hex(pc) + " is cut short");
 }
 
 }  // namespace sass

@@ -11,7 +11,9 @@
 
 namespace sass {
 
-// A uniform instruction has the opcode of the ordinary one that it mirrors.
+// The opcodes, grouped by the file that runs them. `step` relies on the order of the groups. A
+// uniform instruction has the opcode of the ordinary one that it mirrors.
+// clang-format off
 #define SASS_OPCODES(X)                                                                                     \
   X(UNKNOWN)                                                                                                \
   /* integer.cc */                                                                                          \
@@ -27,6 +29,7 @@ namespace sass {
   /* control.cc */                                                                                          \
   X(BRA) X(BRX) X(CALL) X(RET) X(EXIT) X(BPT) X(BSSY) X(BSYNC) X(BREAK) X(BMOV) X(WARPSYNC) X(YIELD)        \
   X(NANOSLEEP) X(BAR) X(MEMBAR) X(CCTL) X(NOP)
+// clang-format on
 
 #define SASS_ENUMERATOR(name) name,
 enum class Opcode { SASS_OPCODES(SASS_ENUMERATOR) };
@@ -34,18 +37,34 @@ enum class Opcode { SASS_OPCODES(SASS_ENUMERATOR) };
 
 // Every instruction is this long.
 constexpr u32 INSTRUCTION_BYTES = 16;
-// The register and the uniform register that are always zero, and the predicate that is always true.
+// The register and the uniform register that are always zero, and the predicate that is always
+// true.
 constexpr int RZ = 255, URZ = 63, PT = 7;
 
 // The letters of these three types are those of the decoder.
 enum class Unit : char {
-  INTEGER = 'i', FLOAT = 'f', DOUBLE = 'd', SPECIAL_FUNCTION = 's', BRANCH = 'b', UNIFORM = 'u',
-  MEMORY = 'm', FENCE = 'F', BARRIER = 'B', EXIT = 'E',
+  INTEGER = 'i',
+  FLOAT = 'f',
+  DOUBLE = 'd',
+  SPECIAL_FUNCTION = 's',
+  BRANCH = 'b',
+  UNIFORM = 'u',
+  MEMORY = 'm',
+  FENCE = 'F',
+  BARRIER = 'B',
+  EXIT = 'E',
 };
 enum class Space : char { NONE = '-', GLOBAL = 'G', SHARED = 'S', LOCAL = 'L', GENERIC = '*' };
 enum class Kind : char {
-  REGISTER = 'r', UNIFORM_REGISTER = 'u', PREDICATE = 'p', UNIFORM_PREDICATE = 'q', IMMEDIATE = 'i',
-  CONSTANT = 'c', ADDRESS = 'a', CONVERGENCE_BARRIER = 'b', SPECIAL_REGISTER = 's',
+  REGISTER = 'r',
+  UNIFORM_REGISTER = 'u',
+  PREDICATE = 'p',
+  UNIFORM_PREDICATE = 'q',
+  IMMEDIATE = 'i',
+  CONSTANT = 'c',
+  ADDRESS = 'a',
+  CONVERGENCE_BARRIER = 'b',
+  SPECIAL_REGISTER = 's',
 };
 
 struct Operand {
@@ -70,12 +89,14 @@ struct Instruction {
   std::vector<std::string> modifiers;
   Operand guard;
   std::vector<Operand> results, predicates, sources;  // it writes the first two
-  std::vector<u32> written, read;                     // its registers, as the scoreboard numbers them
+  std::vector<u32> written, read;  // its registers, as the scoreboard numbers them
   std::string text;
 
   Instruction(u32 pc, std::istream &line);
 
-  bool has(std::string_view modifier) const { return std::ranges::find(modifiers, modifier) != modifiers.end(); }
+  bool has(std::string_view modifier) const {
+    return std::ranges::find(modifiers, modifier) != modifiers.end();
+  }
   bool is_uniform() const { return unit == Unit::UNIFORM; }
   std::string describe() const { return "`" + text + "` at " + hex(pc); }
 };

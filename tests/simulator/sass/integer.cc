@@ -16,7 +16,9 @@ struct Sources {
   u64 addend(size_t n) const { return with_sign(i.sources[n].sign, w.word(i.sources[n], lane)); }
   u32 operator[](size_t n) const { return addend(n); }
   // As a number, signed unless the instruction says otherwise.
-  int64_t number(size_t n) const { return i.has("U32") ? int64_t((*this)[n]) : int32_t((*this)[n]); }
+  int64_t number(size_t n) const {
+    return i.has("U32") ? int64_t((*this)[n]) : int32_t((*this)[n]);
+  }
   // A predicate that is left out is false.
   bool holds(size_t n) const {
     if (n >= i.sources.size()) return false;
@@ -30,12 +32,15 @@ Computed with_carries(u64 sum) { return {sum, u32(sum >> 32 >= 1) | u32(sum >> 3
 u32 low_bits(u32 count) { return count >= 32 ? ~0u : (1u << count) - 1; }
 
 // The count of a shift or the width of a field: `.W` wraps it, and otherwise it is clamped.
-u32 bit_count(const Instruction &i, u32 count, u32 width = 32) { return i.has("W") ? count % width : std::min(count, width); }
+u32 bit_count(const Instruction &i, u32 count, u32 width = 32) {
+  return i.has("W") ? count % width : std::min(count, width);
+}
 
 // Applies a truth table of three inputs to each bit.
 u32 look_up(u32 a, u32 b, u32 c, u32 table) {
   u32 x = 0;
-  for (u32 row : Bits{table & 0xFF}) x |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
+  for (u32 row : Bits{table & 0xFF})
+    x |= (row & 4 ? a : ~a) & (row & 2 ? b : ~b) & (row & 1 ? c : ~c);
   return x;
 }
 
@@ -63,7 +68,12 @@ Computed shift_add(const Instruction &i, const Sources &s) {
 u32 compare(const Instruction &i, const Sources &s) {
   int64_t a = s.number(0), b = s.number(1);
   std::string_view how = i.modifiers[0];
-  bool holds = how == "EQ" ? a == b : how == "NE" ? a != b : how == "LT" ? a < b : how == "LE" ? a <= b : how == "GT" ? a > b : a >= b;
+  bool holds = how == "EQ"   ? a == b
+               : how == "NE" ? a != b
+               : how == "LT" ? a < b
+               : how == "LE" ? a <= b
+               : how == "GT" ? a > b
+                             : a >= b;
   // Where the upper words are equal, the comparison of the lower words decides.
   if (i.has("EX") && a == b) holds = s.holds(3);
   return comparison_flags(i, holds, s.holds(2));
@@ -109,9 +119,11 @@ u32 permute(const Instruction &i, const Sources &s) {
 }
 
 u32 dot_product(const Instruction &i, const Sources &s) {
-  u32 terms = i.has("4A") ? 4 : 2, bits = 32 / terms, bytes = s[1] >> (i.has("HI") ? 16 : 0), sum = s[2];
+  u32 terms = i.has("4A") ? 4 : 2, bits = 32 / terms, bytes = s[1] >> (i.has("HI") ? 16 : 0),
+      sum = s[2];
   auto is_signed = [&](int from_end) { return i.modifiers.end()[-from_end][0] == 'S'; };
-  for (u32 n = 0; n < terms; n++) sum += extend(s[0] >> bits * n, bits, is_signed(2)) * extend(bytes >> 8 * n, 8, is_signed(1));
+  for (u32 n = 0; n < terms; n++)
+    sum += extend(s[0] >> bits * n, bits, is_signed(2)) * extend(bytes >> 8 * n, 8, is_signed(1));
   return sum;
 }
 
@@ -172,7 +184,8 @@ Computed compute_integer(const Instruction &i, Warp &w, u32 lane) {
     case MOV: return {move(i, s)};
     case S2R: return {special_register(i.sources[0].suffix, w, lane)};
     case SEL: return {s.holds(2) ? s[0] : s[1]};
-    case IADD3: return with_carries(s.addend(0) + s.addend(1) + s.addend(2) + s.holds(3) + s.holds(4));
+    case IADD3:
+      return with_carries(s.addend(0) + s.addend(1) + s.addend(2) + s.holds(3) + s.holds(4));
     case IMAD: return multiply_add(i, s);
     case LEA: return shift_add(i, s);
     case IABS: return {u64(std::abs(s.number(0)))};
@@ -186,7 +199,9 @@ Computed compute_integer(const Instruction &i, Warp &w, u32 lane) {
       return {x, i.has("PAND") ? x && s.holds(4) : x || s.holds(4)};
     }
     case PLOP3: {
-      auto output = [&](size_t table) { return look_up(s.holds(0), s.holds(1), s.holds(2), s[table]) & 1; };
+      auto output = [&](size_t table) {
+        return look_up(s.holds(0), s.holds(1), s.holds(2), s[table]) & 1;
+      };
       return {0, output(3) | output(4) << 1};
     }
     case SHF: return {funnel_shift(i, s)};
@@ -198,9 +213,11 @@ Computed compute_integer(const Instruction &i, Warp &w, u32 lane) {
     case PRMT: return {permute(i, s)};
     case P2R: return {pack_predicates(i, s)};
     case R2P:
-      for (u32 n : Bits{s[1] & low_bits(PT)}) w.set(predicate(i, n), lane, s[0] >> byte_shift(i.sources[0].suffix) >> n & 1);
+      for (u32 n : Bits{s[1] & low_bits(PT)})
+        w.set(predicate(i, n), lane, s[0] >> byte_shift(i.sources[0].suffix) >> n & 1);
       return {};
-    case QSPC: return {0, space_of(w.address(i.sources[0], lane, true)) == Space(i.modifiers.back()[0])};
+    case QSPC:
+      return {0, space_of(w.address(i.sources[0], lane, true)) == Space(i.modifiers.back()[0])};
     default: throw Unsupported("it is not an integer instruction");
   }
 }

@@ -50,7 +50,9 @@ void run_control(const Instruction &i, Warp &w, Effects &effects);
 
 // Joins a comparison with a further predicate. The second flag is for the opposite comparison.
 inline u32 comparison_flags(const Instruction &i, bool holds, bool other) {
-  auto join = [&](bool own) { return i.has("AND") ? own && other : i.has("OR") ? own || other : own != other; };
+  auto join = [&](bool own) {
+    return i.has("AND") ? own && other : i.has("OR") ? own || other : own != other;
+  };
   return join(holds) | join(!holds) << 1;
 }
 

@@ -9,8 +9,8 @@ constexpr u32 DEFAULT_STACK_BYTES = 1024, FIRST_PARAMETER = 0x160;
 constexpr u64 CONSTANT_WINDOW = LOCAL_WINDOW + WINDOW_BYTES;
 }  // namespace
 
-Launch::Launch(const Kernel &kernel, Memory &memory, Dimensions grid, Dimensions block, u32 dynamic_shared_bytes,
-               u32 multiprocessors, void **arguments)
+Launch::Launch(const Kernel &kernel, Memory &memory, Dimensions grid, Dimensions block,
+               u32 dynamic_shared_bytes, u32 multiprocessors, void **arguments)
     : kernel(kernel),
       memory(memory),
       grid(grid),
@@ -31,7 +31,8 @@ Launch::Launch(const Kernel &kernel, Memory &memory, Dimensions grid, Dimensions
   put(0x10C, multiprocessors);
   put(0x114, u32(0));  // the shared memory that the system reserves
   put(0x118, u64(0));  // a descriptor of global memory, which accesses do not use here
-  for (auto [offset, bytes] : kernel.parameters) memcpy(&bank.at(FIRST_PARAMETER + offset), *arguments++, bytes);
+  for (auto [offset, bytes] : kernel.parameters)
+    memcpy(&bank.at(FIRST_PARAMETER + offset), *arguments++, bytes);
 }
 
 const Instruction &Launch::instruction_at(u32 pc) const {

@@ -39,8 +39,8 @@ struct Launch {
   u32 stack_bytes;
   std::map<int, Bytes> constant_banks;
 
-  Launch(const Kernel &kernel, Memory &memory, Dimensions grid, Dimensions block, u32 dynamic_shared_bytes,
-         u32 multiprocessors, void **arguments);
+  Launch(const Kernel &kernel, Memory &memory, Dimensions grid, Dimensions block,
+         u32 dynamic_shared_bytes, u32 multiprocessors, void **arguments);
 
   const Instruction &instruction_at(u32 pc) const;
   u32 constant(int bank, u64 offset) const;

@@ -32,6 +32,7 @@ bool Memory::release(u64 address) { return ends.erase(address); }
 char *Memory::at(u64 address, u64 size) const {
   auto next = ends.upper_bound(address);
   if (next == ends.begin() || address > (--next)->second || size > next->second - address)
-    throw Fault(Fault::ILLEGAL_ADDRESS, std::to_string(size) + " bytes at " + hex(address) + " are in no allocation");
+    throw Fault(Fault::ILLEGAL_ADDRESS,
+                std::to_string(size) + " bytes at " + hex(address) + " are in no allocation");
   return bytes + (address - START);
 }

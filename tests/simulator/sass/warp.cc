@@ -28,7 +28,9 @@ u32 Warp::word(const Operand &o, u32 lane, int part) const {
 }
 
 u32 Warp::lanes_where(const Operand &o) const {
-  u32 lanes = o.number == PT ? ~0u : (o.kind == Kind::PREDICATE ? predicates : uniform_predicates)[o.number];
+  u32 lanes = o.number == PT
+                  ? ~0u
+                  : (o.kind == Kind::PREDICATE ? predicates : uniform_predicates)[o.number];
   return o.sign == '!' ? ~lanes : lanes;
 }
 
@@ -55,7 +57,8 @@ void Warp::set(const Operand &o, u32 lane, u32 value, int part) {
       if (o.number != URZ) uniform_registers[o.number + part] = value;
       break;
     case Kind::PREDICATE:
-      if (o.number != PT) predicates[o.number] = (predicates[o.number] & ~(1u << lane)) | u32(value != 0) << lane;
+      if (o.number != PT)
+        predicates[o.number] = (predicates[o.number] & ~(1u << lane)) | u32(value != 0) << lane;
       break;
     case Kind::UNIFORM_PREDICATE:
       if (o.number != PT) uniform_predicates[o.number] = value ? ~0u : 0;

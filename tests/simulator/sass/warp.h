@@ -26,7 +26,11 @@ struct Tally {
   u32 warps = 0;  // a bit for each warp of the block that has arrived
   u32 threads = 0, true_threads = 0;
 
-  u32 result() const { return operation == POPC ? true_threads : operation == OR ? true_threads > 0 : true_threads == threads; }
+  u32 result() const {
+    return operation == POPC ? true_threads
+           : operation == OR ? true_threads > 0
+                             : true_threads == threads;
+  }
 };
 
 struct Block {
