@@ -50,6 +50,7 @@ struct Gpu : gpgpu_sim {
   Gpu(const gpgpu_sim_config &config, gpgpu_context *context) : gpgpu_sim(config, context) {
     createSIMTCluster();
   }
+  bool is_deadlocked() const { return gpu_deadlock; }
   void createSIMTCluster() override {
     m_cluster = new simt_core_cluster *[m_shader_config->n_simt_clusters];
     for (unsigned i = 0; i < m_shader_config->n_simt_clusters; i++)
@@ -138,7 +139,8 @@ Measurement run(const sass::Launch &launch, u64 cycle_limit) {
   while (gpu.active()) {
     if (gpu.gpu_sim_cycle >= cycle_limit) report_hang(cycle_limit);
     gpu.cycle();
-    gpu.deadlock_check();
+    if (gpu.is_deadlocked())
+      throw Unsupported("no warp can go on, as at a barrier that never fills");
   }
 
   Measurement measurement{gpu.gpu_sim_cycle, 0, resident_blocks, running.costs};

@@ -91,6 +91,14 @@ struct TimedWarp : shd_warp_t {
   kernel_info_t *kernel = nullptr;
   sass::Warp state{};
   active_mask_t running_lanes;
+  bool is_held = false;  // at a counted barrier
+};
+
+// A barrier for a given number of threads. GPGPU-Sim's own cannot take a warp that arrives twice,
+// or a block that ends with arrivals left over.
+struct CountedBarrier {
+  u32 threads = 0;
+  std::vector<TimedWarp *> held;
 };
 
 class Core : public shader_core_ctx {
@@ -129,6 +137,7 @@ class Core : public shader_core_ctx {
     // A block finds what the one before it left.
     block.shared.resize(launch.shared_bytes, Memory::RUBBISH);
     block.tallies = {};
+    counted_barriers[slot] = {};
     for (u32 thread = start; thread < end; thread += sass::LANES) {
       TimedWarp &w = warp(thread / sass::LANES);
       w.kernel = &kernel;
@@ -161,14 +170,19 @@ class Core : public shader_core_ctx {
     if (next->op != BARRIER_OP)
       return shader_core_ctx::issue_warp(pipe, next, lanes, id, scheduler);
     warp_inst_t barrier = *next;
-    if (auto arrival = sass::next_arrival(warp(id).state)) {
+    std::optional<sass::Arrival> arrival = sass::next_arrival(warp(id).state);
+    if (arrival && !arrival->threads) {
       barrier.bar_id = arrival->barrier;
-      barrier.bar_count = arrival->threads.value_or(-1);
-      barrier.bar_type = arrival->waits ? SYNC : ARRIVE;
+      barrier.bar_type = SYNC;
     } else {
       barrier.op = INTP_OP;
+      if (arrival) count_arrival(warp(id), *arrival);
     }
     shader_core_ctx::issue_warp(pipe, &barrier, lanes, id, scheduler);
+  }
+
+  bool warp_waiting_at_barrier(unsigned id) const override {
+    return warp(id).is_held || shader_core_ctx::warp_waiting_at_barrier(id);
   }
 
   void func_exec_inst(warp_inst_t &issued) override {
@@ -193,9 +207,22 @@ class Core : public shader_core_ctx {
  private:
   Running &running;
   sass::Block blocks[MAX_CTA_PER_SHADER];
+  std::array<CountedBarrier, sass::BARRIERS> counted_barriers[MAX_CTA_PER_SHADER];
 
   TimedWarp &warp(unsigned id) const { return *static_cast<TimedWarp *>(m_warp[id]); }
   u64 now() const { return m_gpu->gpu_tot_sim_cycle + m_gpu->gpu_sim_cycle; }
+
+  void count_arrival(TimedWarp &w, sass::Arrival arrival) {
+    CountedBarrier &barrier = counted_barriers[w.get_cta_id()][arrival.barrier];
+    if (arrival.waits) {
+      w.is_held = true;
+      barrier.held.push_back(&w);
+    }
+    barrier.threads += sass::LANES;
+    if (barrier.threads < arrival.threads) return;
+    for (TimedWarp *held : barrier.held) held->is_held = false;
+    barrier = {};
+  }
 
   void time_access(warp_inst_t &issued, TimedWarp &w, const sass::Effects &effects) {
     const sass::Instruction &i = running.launch->instruction_at(issued.pc);

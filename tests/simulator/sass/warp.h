@@ -8,7 +8,7 @@
 
 namespace sass {
 
-constexpr u32 LANES = 32;
+constexpr u32 LANES = 32, BARRIERS = 16;
 
 // The set bits of a mask, lowest first: `for (u32 lane : Bits{mask})`.
 struct Bits {
@@ -36,7 +36,7 @@ struct Tally {
 struct Block {
   Dimensions index;
   Bytes shared;
-  std::array<std::shared_ptr<Tally>, 16> tallies;  // by barrier
+  std::array<std::shared_ptr<Tally>, BARRIERS> tallies;  // by barrier
 };
 
 // Lanes that run together. If they wait, it is at the instruction at `pc`.
