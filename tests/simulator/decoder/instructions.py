@@ -64,7 +64,8 @@ class Instruction:
 
 
 def decode(text: str, labels: dict[str, int], immediate: int) -> Instruction:
-    words = text.replace(",", " ").split()
+    # DEPBAR may list further scoreboards in braces.
+    words = re.sub(r"\{[\d,]+\}", "", text).replace(",", " ").split()
     guard = operands.parse(words.pop(0)[1:], labels, 0) if words[0][0] == "@" else ALWAYS
     spelling, *texts = (word for word in words if word not in ("PR", "UPR"))
     name, *modifiers = spelling.split(".")

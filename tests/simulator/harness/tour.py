@@ -4,7 +4,7 @@ from pathlib import Path
 
 from .runs import Runner, empty
 
-# After its two checks, the tour times launches that would take days to simulate. They are cut to
+# After its two checks, the tour times launches that are far too large to simulate. They are cut to
 # this many blocks, which is more than the checked launches have, and their times are not shown.
 BLOCKS = 8
 

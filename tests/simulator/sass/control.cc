@@ -9,7 +9,7 @@ namespace {
 
 // A split may be spinning on another lane of its own warp. It is taken to be once it has run this
 // many YIELDs with no lanes joining. A NANOSLEEP counts as several.
-constexpr u32 PATIENCE = 1024, YIELDS_PER_SLEEP = 16;
+constexpr u32 PATIENCE = 1024, YIELDS_PER_SLEEP = 256;
 
 u32 mask_of(const Warp &w, const Operand &o, u32 lane) {
   return o.sign == '~' ? ~w.word(o, lane) : w.word(o, lane);
@@ -94,7 +94,7 @@ void schedule(Warp &w) {
 
 Arrival arrival_at(const Instruction &i, const Warp &w) {
   u32 lane = *Bits{w.alive};
-  Arrival arrival{w.word(i.sources[0], lane) % 16, std::nullopt, !i.has("ARV")};
+  Arrival arrival{w.word(i.sources[0], lane) % BARRIERS, std::nullopt, !i.has("ARV")};
   if (i.sources.size() > 1 && !i.sources[1].is_predicate()) {
     // If both are in a register it is the same one, with the count in its upper half.
     bool is_packed = i.sources[0].kind == Kind::REGISTER && i.sources[1].kind == Kind::REGISTER;
