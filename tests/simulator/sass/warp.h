@@ -8,7 +8,7 @@
 
 namespace sass {
 
-constexpr u32 LANES = 32;
+constexpr u32 LANES = 32, BARRIERS = 16;
 
 // The set bits of a mask, lowest first: `for (u32 lane : Bits{mask})`.
 struct Bits {
@@ -26,13 +26,17 @@ struct Tally {
   u32 warps = 0;  // a bit for each warp of the block that has arrived
   u32 threads = 0, true_threads = 0;
 
-  u32 result() const { return operation == POPC ? true_threads : operation == OR ? true_threads > 0 : true_threads == threads; }
+  u32 result() const {
+    return operation == POPC ? true_threads
+           : operation == OR ? true_threads > 0
+                             : true_threads == threads;
+  }
 };
 
 struct Block {
   Dimensions index;
   Bytes shared;
-  std::array<std::shared_ptr<Tally>, 16> tallies;  // by barrier
+  std::array<std::shared_ptr<Tally>, BARRIERS> tallies;  // by barrier
 };
 
 // Lanes that run together. If they wait, it is at the instruction at `pc`.
