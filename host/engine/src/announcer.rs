@@ -5,7 +5,7 @@ use std::ops::Range;
 use grace_analyze::Kernel;
 use grace_check::Races;
 use grace_device::tables::{Fact, Pair};
-use grace_instrument::Probe;
+use grace_instrument::Instrumented;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ring::Ring;
@@ -26,6 +26,8 @@ pub(crate) struct Announcer {
     roles: FxHashMap<u32, Role>,
     /// For each logged site, its probe's number and which of that probe's sites it is.
     places: FxHashMap<u32, (u32, u32)>,
+    /// Probes can run in one epoch only if one of these has both.
+    epochs: Vec<Vec<u32>>,
 }
 
 /// The facts that one ring has been given.
@@ -33,10 +35,9 @@ pub(crate) struct Announcer {
 pub(crate) struct Announced(FxHashSet<Fact>);
 
 impl Announcer {
-    /// `probes` are in order of number.
-    pub fn new(kernel: &Kernel<'_>, probes: &[Probe]) -> Self {
+    pub fn new(kernel: &Kernel<'_>, instrumented: &Instrumented) -> Self {
         let (mut roles, mut places) = (FxHashMap::default(), FxHashMap::default());
-        for (number, probe) in (0..).zip(probes) {
+        for (number, probe) in (0..).zip(&instrumented.probes) {
             let Some(site) = probe.sites.first().map(|id| &kernel.sites[id.index()]) else {
                 continue;
             };
@@ -49,7 +50,11 @@ impl Announcer {
             roles.insert(number, role);
             places.extend((probe.sites.iter().zip(0..)).map(|(id, n)| (id.0, (number, n))));
         }
-        Self { roles, places }
+        Self {
+            roles,
+            places,
+            epochs: instrumented.epochs.clone(),
+        }
     }
 
     /// Gives the device what `races` add to the facts that it has.
@@ -85,7 +90,7 @@ impl Announcer {
     }
 
     /// Whether each of a probe's reads is known to race, within warps and between them, with every
-    /// write that can reach its bytes.
+    /// write that can reach its bytes in its epoch.
     fn is_exhausted(&self, other: u32, known: &FxHashSet<Fact>) -> bool {
         let reader = &self.roles[&other];
         let is_rival = |role: &Role| {
@@ -93,8 +98,11 @@ impl Announcer {
                 && role.bounds.start < reader.bounds.end
                 && reader.bounds.start < role.bounds.end
         };
-        let mut rivals = self.roles.iter().filter(|(_, role)| is_rival(role));
-        rivals.all(|(&writer, _)| {
+        let beside = self.epochs.iter().filter(|epoch| epoch.contains(&other));
+        let mut rivals = beside
+            .flatten()
+            .filter(|&probe| is_rival(&self.roles[probe]));
+        rivals.all(|&writer| {
             (0..reader.members).all(|member| {
                 let pair = Pair {
                     writer,

@@ -54,7 +54,7 @@ impl Decoder {
             });
         Self {
             meaning: Meaning::new(subject, subject.rules(options), maps),
-            announcer: Announcer::new(&subject.kernel, &instrumented.probes),
+            announcer: Announcer::new(&subject.kernel, instrumented),
             probes: (!method.traces).then(|| probes.collect()),
             records: instrumented
                 .stray_sites

@@ -61,6 +61,8 @@ pub struct Instrumented {
     pub geometry: Geometry,
     /// The probes that log, by the number in their entries. Number 0, a warp barrier, has no sites.
     pub probes: Vec<Probe>,
+    /// Sets of those numbers. Probes can run in one epoch only if some set has both.
+    pub epochs: Vec<Vec<u32>>,
     /// The site of each record of an access that left its bounds. Unless the kernel is traced, two
     /// records follow for each step of its script: a misuse within a warp, and one between warps.
     pub stray_sites: Vec<SiteId>,
@@ -117,6 +119,10 @@ pub fn instrument(
         module: module::assemble(&rewriter, config, geometry.shared_bytes),
         geometry,
         probes: probes.by_number(),
+        epochs: match &probes.epochs {
+            Some(epochs) => epochs.numbers(kernel, &probes),
+            None => vec![probes.logged().filter_map(|probe| probe.number).collect()],
+        },
         stray_sites: probes
             .all()
             .iter()

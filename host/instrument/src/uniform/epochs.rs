@@ -99,6 +99,21 @@ impl Epochs {
         Some(epochs)
     }
 
+    /// For each place where an epoch closes, the numbers of the probes that can have logged.
+    pub fn numbers(&self, kernel: &Kernel<'_>, probes: &Probes<'_>) -> Vec<Vec<u32>> {
+        let function = kernel.entry;
+        let number = |&statement: &Node| {
+            probes
+                .at(Place {
+                    function,
+                    statement,
+                })?
+                .number
+        };
+        let of = |close: &Close| close.events.iter().filter_map(number).collect();
+        self.closes.values().map(of).collect()
+    }
+
     /// Whether closing takes a barrier. A column may have been sent ahead, and must then be ended.
     pub fn needs_barrier(&self, close: &Close) -> bool {
         close.writes || self.uses_column(&close.events)
