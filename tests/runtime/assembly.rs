@@ -169,6 +169,7 @@ fn unusual_kernels_and_modes_assemble() {
     for (index, (name, launch)) in kernels::unusual()
         .into_iter()
         .chain(crate::traced::unusual())
+        .chain(crate::model::unusual())
         .chain(generated)
         .enumerate()
     {

@@ -6,6 +6,8 @@ mod fences;
 mod generator;
 mod kernels;
 mod known;
+mod model;
+mod pairing;
 mod traced;
 mod traffic;
 mod uniform;

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use grace_launch::Launch;
 use grace_report::Kind::{
-    DivergentBarrier, Hang, MismatchedBarrier, OutOfBounds, ReadWrite, SyncwarpMask, WriteWrite,
+    AmbiguousBarrier, DivergentBarrier, Hang, InFlightAtExit, MismatchedBarrier, OutOfBounds,
+    ReadWrite, SyncwarpMask, WriteWrite,
 };
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::{Error, Note};
@@ -96,8 +97,9 @@ fn a_copy_races_with_its_own_thread_until_that_waits_for_its_group() {
         finding(ReadWrite, Error, &[1, 2], &[IntraWarp]),
         "ld.shared.u32 %r1, [%m];",
     );
-    assert_finds(&copy(load), &race);
-    assert_finds(&copy(&format!("cp.async.wait_group 0; {load}")), &race);
+    let then = |rest: &str| copy(&format!("{rest} cp.async.wait_all;"));
+    assert_finds(&then(load), &race);
+    assert_finds(&then(&format!("cp.async.wait_group 0; {load}")), &race);
     assert_finds(&copy(&format!("cp.async.wait_all; {load}")), &Vec::new());
 }
 
@@ -156,7 +158,7 @@ fn clustered(body: &str) -> Launch {
 fn a_block_must_outlive_the_accesses_to_its_memory() {
     let (meet, late) = (
         "barrier.cluster.arrive; barrier.cluster.wait;",
-        finding(OutOfBounds, Error, &[1], &[]),
+        finding(InFlightAtExit, Error, &[1], &[]),
     );
     let read = format!(
         "st.shared.u32 [%m], %b; {meet} mov.u32 %r1, %cluster_ctarank; xor.b32 %r1, %r1, 1;
@@ -166,7 +168,7 @@ fn a_block_must_outlive_the_accesses_to_its_memory() {
     assert_finds(&clustered(&format!("{read} {meet}")), &Vec::new());
     let store = "st.shared.u32 [%m], %b; fence.proxy.async; bar.sync 0; setp.ne.u32 %p, %t, 0; @%p exit;
         .loc 1 1 0\n cp.async.bulk.global.shared::cta.bulk_group [%out], [%s], 128; cp.async.bulk.commit_group;";
-    assert_finds(&clustered(store), &late);
+    assert_finds(&clustered(store), &finding(InFlightAtExit, Note, &[1], &[]));
     assert_finds(
         &clustered(&format!("{store} cp.async.bulk.wait_group.read 0;")),
         &Vec::new(),
@@ -205,10 +207,9 @@ fn a_bulk_copy_hands_on_only_its_own_bytes() {
 fn more_bytes_than_an_mbarrier_expects_are_never_clean() {
     let launch = bulk_load(&(bulk_copy(0) + &bulk_copy(64)), "ld.shared.u32 %r1, [%s];");
     let report = check(Backend::Cpu, &launch, &Options::default()).report;
+    let mut found = report.findings.iter();
     assert!(
-        report.unchecked[0]
-            .reason
-            .contains("`expect_tx` is too small"),
+        found.any(|f| (f.kind, f.severity) == (AmbiguousBarrier, Error)),
         "{report:?}"
     );
 }

@@ -9,5 +9,5 @@ pub use kernel::{Event, Form, Kernel, Site, SiteId, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
 pub use prove::{Proofs, plan};
 pub use survey::{
-    Completion, Length, Method, Moment, Op, Queue, Script, Step, Strength, Sync, sync,
+    Completion, Length, Method, Moment, Op, Queue, Script, Step, Strength, Sync, Taken, sync,
 };

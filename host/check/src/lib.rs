@@ -23,9 +23,12 @@ mod tables;
 
 pub use block::{Block, Checker, Row};
 pub use meetings::{Arrival, Meeting, Misuse, Misuses};
-pub use ordered::{Cluster, Issue, Mbarrier, Status, Strength, ThreadState};
-pub use races::{Race, Races, Scene, Witness};
-pub use rules::{Rules, Site, Value, bytes_per_rank};
+pub use ordered::{
+    Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status, Strength,
+    ThreadState,
+};
+pub use races::{Cause, Race, Races, Scene, Witness};
+pub use rules::{Role, Rules, Site, Value, bytes_per_rank};
 pub use tables::{Probe, TableError, TableReader, columns};
 
 const LANES: usize = grace_device::tables::LANES as usize;

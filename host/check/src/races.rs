@@ -16,6 +16,36 @@ pub struct Witness {
     pub offset: u32,
 }
 
+/// What is missing between two accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// Nothing orders them.
+    #[default]
+    Unordered,
+    /// An ordinary write comes before an access by the asynchronous proxy, with no proxy fence.
+    WriteWithoutProxyFence,
+    /// A load may still be in flight when its buffer is freed.
+    LoadInFlight,
+    /// A write is handed to another block by an mbarrier operation at the block's scope.
+    OutOfScope,
+    /// A load has finished before a bulk copy writes over it, with no proxy fence.
+    ReadWithoutProxyFence,
+    /// A `cp.async` has completed before a matrix product reads it, with no proxy fence.
+    CopyWithoutProxyFence,
+    /// An access has finished, and its buffer is freed for another block at the block's scope.
+    FreedOutOfScope,
+}
+
+impl Cause {
+    /// Whether real libraries rely on it and hardware was seen to allow it, so that it is a note.
+    pub fn is_tolerated(self) -> bool {
+        matches!(
+            self,
+            Self::ReadWithoutProxyFence | Self::CopyWithoutProxyFence | Self::FreedOutOfScope
+        )
+    }
+}
+
 /// Everything that was seen of two sites that race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Race {
@@ -25,8 +55,10 @@ pub struct Race {
     pub inter_warp: bool,
     /// Whether threads of different blocks of a cluster race.
     pub inter_block: bool,
-    /// False if both sites are plain stores and agreed on the value every time.
+    /// False if, every time, the two were stores that agreed or their cause was tolerated.
     pub harmful: bool,
+    /// What the example lacks.
+    pub cause: Cause,
     /// The block of the example: the lowest that has one.
     pub block: u64,
     /// An example, harmful if the race is.
@@ -42,6 +74,7 @@ impl Race {
         if (!other.harmful, other.block) < (!self.harmful, self.block) {
             (self.harmful, self.block, self.accesses) =
                 (other.harmful, other.block, other.accesses);
+            self.cause = other.cause;
         }
     }
 

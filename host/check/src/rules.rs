@@ -10,6 +10,20 @@ pub enum Value {
     Stored,
     /// A number that stands for where they are copied from.
     Source,
+    /// A number that stands for one lane's part of a matrix, and for where the matrix goes.
+    Fragment,
+}
+
+/// What a site takes its bytes for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Role {
+    /// Anything but an mbarrier.
+    #[default]
+    Data,
+    /// An mbarrier, which it sets up or operates on.
+    Mbarrier,
+    /// An mbarrier, which it invalidates. That is checked only between warps.
+    Invalidation,
 }
 
 /// One instruction that accesses shared memory.
@@ -25,9 +39,11 @@ pub struct Site {
     pub value: Value,
     /// Whether it is atomic only among the threads of its block.
     pub block_scope: bool,
-    /// Whether it goes through the asynchronous proxy, and so sees an ordinary write only after a
-    /// proxy fence.
+    /// Whether it goes through the asynchronous proxy, and so follows an ordinary access only after
+    /// a proxy fence.
     pub proxy: bool,
+    /// What it takes its bytes for.
+    pub role: Role,
 }
 
 impl Site {
@@ -36,10 +52,19 @@ impl Site {
         self.value == Value::Stored
     }
 
-    /// Whether the asynchronous proxy sees its writes only after a proxy fence. Those of `cp.async`
-    /// are let off: Triton feeds them to `wgmma` with no fence.
-    pub fn needs_proxy_fence(self) -> bool {
-        self.writes && !self.proxy && self.value != Value::Source
+    /// Whether it is the destination of a `cp.async`.
+    pub fn is_copy(self) -> bool {
+        self.value == Value::Source
+    }
+
+    /// Whether the manual wants a proxy fence between it and a `later` access to the same bytes.
+    pub fn needs_proxy_fence_before(self, later: Self) -> bool {
+        let conflicts = match self.role {
+            Role::Data => self.writes || later.writes,
+            Role::Mbarrier => self.writes,
+            Role::Invalidation => false,
+        };
+        later.proxy && !self.proxy && conflicts
     }
 
     /// Bytes in one row of its accesses. A store comes a word at a time, each with its value.

@@ -8,7 +8,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::clocks::{FOREVER, Stamp};
-use crate::{LANES, Race, Races, Rules, Value, Witness};
+use crate::{Cause, LANES, Race, Races, Rules, Value, Witness};
 
 /// One thread's access to one cell.
 #[derive(Clone, Copy)]
@@ -50,6 +50,11 @@ pub(crate) trait Order {
 
     /// Whether `thread`'s access at `site` is not ordered before the touch.
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool;
+
+    /// What is missing between such an access and the touch.
+    fn cause(&self, _site: u32, _thread: u32, _stamp: Stamp) -> Cause {
+        Cause::Unordered
+    }
 }
 
 /// What a touch is checked in.
@@ -240,7 +245,7 @@ impl Group {
             .enumerate()
         {
             let records = records.into_iter().flatten();
-            let Some((thread, harmful)) = self
+            let Some((thread, harmful, cause)) = self
                 .rival(touch, records, context)
                 .filter(|_| in_block || relation == 2)
             else {
@@ -262,6 +267,7 @@ impl Group {
                     inter_warp,
                     inter_block,
                     harmful,
+                    cause,
                     block: context.block,
                     accesses,
                 },
@@ -276,7 +282,7 @@ impl Group {
         touch: Touch,
         records: impl Iterator<Item = &'r Record>,
         context: &Context<'_, impl Order>,
-    ) -> Option<(u32, bool)> {
+    ) -> Option<(u32, bool, Cause)> {
         let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site).value);
         let can_agree = ours == theirs && ours != Value::Unknown;
         let mut found = None;
@@ -286,13 +292,18 @@ impl Group {
             if !is_concurrent(record.stamp) {
                 continue;
             }
+            let cause = context.order.cause(self.site, record.thread, record.stamp);
+            if cause.is_tolerated() {
+                found = found.or(Some((record.thread, false, cause)));
+                continue;
+            }
             if !can_agree
                 || record.value != touch.value
                 || record.differed.is_some_and(is_concurrent)
             {
-                return Some((record.thread, true));
+                return Some((record.thread, true, cause));
             }
-            found = found.or(Some((record.thread, false)));
+            found = found.or(Some((record.thread, false, cause)));
             if self.agreed == Some(touch.value) {
                 break;
             }

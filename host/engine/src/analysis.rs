@@ -1,7 +1,7 @@
 //! What is known of a launch before it runs.
 
 use grace_analyze::{Form, Kernel, Method, Op as Step, Plan, SiteId, Treatment, Unmodelled};
-use grace_check::{Rules, Value};
+use grace_check::{Role, Rules, Value};
 use grace_launch::{Argument, Launch};
 use grace_report::{Op, Position, Stats, Unchecked};
 
@@ -157,11 +157,14 @@ impl<'l> Subject<'l> {
         let site = &self.kernel.sites[id.index()];
         let step = self.method.script.at(site.place).map(|(_, step)| step);
         let op = step.map(|step| step.op);
+        let captured = step.map_or(0, |step| step.captures.len());
         let value = match (op, site.form) {
             (_, Form::Copy) => Value::Source,
             (Some(Step::MbarrierInit), _) => Value::Stored,
+            (Some(Step::Matrix { .. }), _) if captured > 1 => Value::Stored,
+            (Some(Step::Rows { .. }), _) if captured > 2 => Value::Fragment,
             // A store of 128 bits in one register has no captured value.
-            _ if step.is_some_and(|step| step.captures.len() < 2) => Value::Unknown,
+            _ if captured == 1 => Value::Unknown,
             (_, Form::Plain) if site.writes && !site.atomic => Value::Stored,
             _ => Value::Unknown,
         };
@@ -172,6 +175,16 @@ impl<'l> Subject<'l> {
             value,
             block_scope: matches!(op, Some(Step::Atomic { strength, .. }) if !strength.wide),
             proxy: matches!(op, Some(Step::Bulk { proxy: true, .. } | Step::Product)),
+            role: match op {
+                Some(Step::MbarrierInval) => Role::Invalidation,
+                Some(
+                    Step::MbarrierInit
+                    | Step::MbarrierUpdate { .. }
+                    | Step::MbarrierWait(_)
+                    | Step::CopyArrive { .. },
+                ) => Role::Mbarrier,
+                _ => Role::Data,
+            },
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use grace_analyze::SiteId;
-use grace_check::{Misuses, Races};
+use grace_check::{Breaches, Misuses, Races};
 use grace_emulate::Stop;
 use grace_ptx::{Module, Place};
 
@@ -17,6 +17,15 @@ pub struct Stray {
     pub thread: u32,
     /// The offset in shared memory, wrapping.
     pub offset: u32,
+}
+
+/// An access that may come after the block whose memory it is in has exited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Late {
+    /// Whether it is that block's own bulk store or `cp.async`, which is only a note.
+    pub is_tolerated: bool,
+    /// The access.
+    pub at: Stray,
 }
 
 /// Why a kernel did not run to its end.
@@ -60,9 +69,11 @@ pub struct Evidence {
     /// The first access of each site that left its bounds.
     pub strays: BTreeMap<SiteId, Stray>,
     /// The first of each site that may come after the block whose memory it is in has exited.
-    pub outliving: BTreeMap<SiteId, Stray>,
+    pub outliving: BTreeMap<SiteId, Late>,
     /// Misused barriers, by their steps in the subject's script.
     pub misuses: Misuses,
+    /// Barriers and mbarriers with wrong counts or a doubtful pairing, likewise by their steps.
+    pub breaches: Breaches,
     /// Why the kernel ended early, if it did.
     pub interruption: Option<Interruption>,
     /// What the tables tell of a cluster that did not finish.
@@ -108,6 +119,7 @@ impl Evidence {
     pub fn absorb(&mut self, other: Self) {
         self.races.merge(&other.races);
         self.misuses.merge(&other.misuses);
+        self.breaches.merge(&other.breaches);
         other
             .strays
             .into_iter()

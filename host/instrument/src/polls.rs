@@ -19,6 +19,7 @@ impl Polls {
     pub fn new(script: &Script) -> Self {
         let may_repeat = |step: &Step| match step.op {
             Op::Atomic { reads, .. } => reads && step.moment == Moment::Together,
+            Op::Volatile { writes } => !writes && step.moment == Moment::Together,
             op => matches!(op, Op::MbarrierWait(_) | Op::Fence(_)),
         };
         let numbers = (0..)

@@ -186,6 +186,19 @@ impl Tracer<'_> {
                 widen(out, &start.into())
             }
             Capture::TensorMap(operand) => digest(out, operand),
+            Capture::Digest(operands) => {
+                let hash = widen(out, &Operand::int(0));
+                for operand in operands {
+                    let word = widen(out, operand);
+                    mix(out, hash, word);
+                }
+                hash
+            }
+            Capture::RowWord {
+                matrices,
+                transposes,
+                word,
+            } => row_word(out, matrices, *transposes, *word),
         })
     }
 
@@ -297,15 +310,49 @@ fn digest(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
                 offset,
             })],
         );
-        out.emit(
-            "mad.lo.u64",
-            [
-                hash.into(),
-                hash.into(),
-                Operand::int(DIGEST_FACTOR as i64),
-                word.into(),
-            ],
-        );
+        mix(out, hash, word);
     }
     hash
+}
+
+/// Adds one word to a digest.
+fn mix(out: &mut Emitter<'_>, hash: Reg, word: Reg) {
+    let factor = Operand::int(DIGEST_FACTOR as i64);
+    out.emit(
+        "mad.lo.u64",
+        [hash.into(), hash.into(), factor, word.into()],
+    );
+}
+
+/// Fetches one word of the row of a `stmatrix` whose address this lane gives. Lane `8m + r` gives
+/// that of row `r` of matrix `m`, whose words are in lanes `4r` to `4r + 3`.
+fn row_word(out: &mut Emitter<'_>, matrices: &[Operand], transposes: bool, word: u32) -> Reg {
+    let int = |value: u32| Operand::int(value);
+    let lane = out.compute(Type::B32, "mov.u32", [Operand::Special("%laneid".into())]);
+    let row = out.compute(Type::B32, "and.b32", [lane.into(), int(7)]);
+    let holder = out.compute(Type::B32, "mad.lo.u32", [row.into(), int(4), int(word)]);
+    let own = out.compute(Type::B32, "shr.u32", [lane.into(), int(3)]);
+    let result = out.compute(Type::B32, "mov.b32", [int(0)]);
+    for (index, matrix) in (0..).zip(matrices) {
+        let mut value = out.compute(Type::B32, "mov.b32", [matrix.clone()]);
+        if transposes {
+            out.emit("bar.warp.sync", [Operand::int(-1)]);
+            value = out.compute(
+                Type::B32,
+                "movmatrix.sync.aligned.m8n8.trans.b16",
+                [value.into()],
+            );
+        }
+        let fetched = out.compute(
+            Type::B32,
+            "shfl.sync.idx.b32",
+            [value.into(), holder.into(), int(31), Operand::int(-1)],
+        );
+        let is_own = out.compute(Type::Pred, "setp.eq.u32", [own.into(), int(index)]);
+        out.emit(
+            "selp.b32",
+            [result.into(), fetched.into(), result.into(), is_own.into()],
+        );
+    }
+    widen(out, &result.into())
 }

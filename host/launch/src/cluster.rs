@@ -41,9 +41,10 @@ pub fn impose(source: &mut Source, entry: FunctionId, cluster: [u32; 3]) -> Resu
     for (brace, _) in source.text[start..].match_indices('{').take(MOST_BRACES) {
         let mut text = source.text.clone();
         text.insert_str(start + brace, &format!(" .{DIRECTIVE} {x}, {y}, {z} "));
-        if let Ok(module) = grace_ptx::parse(&text)
+        if let Ok(mut module) = grace_ptx::parse(&text)
             && module.function(entry).directive(DIRECTIVE).is_some()
         {
+            module.spell_out_printed_strings();
             (source.text, source.module) = (text, module);
             return Ok(());
         }

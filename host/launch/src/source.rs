@@ -34,8 +34,9 @@ impl Source {
             .replace("\r\n", "\n")
             .replace('\r', "\n")
             + "\n";
-        let module = grace_ptx::parse(&text)
+        let mut module = grace_ptx::parse(&text)
             .map_err(|error| anyhow!("{}:{}: {}", path.display(), error.line, error.message))?;
+        module.spell_out_printed_strings();
         Ok(Self { path, text, module })
     }
 }

@@ -16,6 +16,17 @@ pub enum Capture {
     SharedBase,
     /// The [`digest`] of the 128 bytes at the generic address in this operand.
     TensorMap(Operand),
+    /// The [`digest`] of these registers before the instruction.
+    Digest(Vec<Operand>),
+    /// One word of the row whose address the lane gives to a `stmatrix`. Other lanes hold it.
+    RowWord {
+        /// The instruction's registers, one for each matrix.
+        matrices: Vec<Operand>,
+        /// Whether it transposes them.
+        transposes: bool,
+        /// Which of the row's four words.
+        word: u32,
+    },
 }
 
 /// An address, in a form that is the same on every backend.
@@ -61,8 +72,8 @@ impl Pointer {
 /// The multiplier of [`digest`].
 pub const DIGEST_FACTOR: u64 = 0x9e37_79b9_7f4a_7c15;
 
-/// Identifies a tensor map, whose contents are opaque, by its sixteen little-endian words.
-pub fn digest(words: &[u64; 16]) -> u64 {
+/// Identifies some words, such as the sixteen little-endian ones of an opaque tensor map.
+pub fn digest<const N: usize>(words: &[u64; N]) -> u64 {
     words.iter().fold(0, |hash: u64, &word| {
         hash.wrapping_mul(DIGEST_FACTOR).wrapping_add(word)
     })

@@ -13,6 +13,7 @@ mod parse;
 mod print;
 mod query;
 mod shape;
+mod strings;
 
 pub use ast::*;
 pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};

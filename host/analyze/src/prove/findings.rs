@@ -38,6 +38,8 @@ pub struct SiteFindings {
     /// Whether it took a comparison of threads' addresses to judge it.
     pub has_neighbours: bool,
     pub needs_warp_barrier: bool,
+    /// Whether it is a copy that may be in flight when its thread exits.
+    pub may_outlive: bool,
     pub rival: Option<Rival>,
 }
 
@@ -53,6 +55,7 @@ impl SiteFindings {
     fn cost(&self) -> u8 {
         match self.rival {
             Some(_) => 2,
+            None if self.may_outlive => 2,
             None => self.may_stray.into(),
         }
     }
@@ -61,7 +64,7 @@ impl SiteFindings {
     pub fn is_in_doubt(&self) -> bool {
         match self.rival {
             Some(rival) => !rival.is_exact || self.is_conditional,
-            None => self.may_stray,
+            None => self.may_stray || self.may_outlive,
         }
     }
 }
@@ -131,6 +134,7 @@ impl Findings {
         for (own, other) in self.sites.iter_mut().zip(other.sites) {
             own.is_reached |= other.is_reached;
             own.may_stray |= other.may_stray;
+            own.may_outlive |= other.may_outlive;
             own.is_inexact |= other.is_inexact;
             own.is_conditional |= other.is_conditional;
             own.has_neighbours |= other.has_neighbours;
@@ -149,6 +153,10 @@ impl Findings {
             Some(rival) => (
                 Treatment::Logged,
                 self.danger(kernel, id, rival, is_certain(&rival)),
+            ),
+            None if own.may_outlive => (
+                Treatment::Logged,
+                "a thread may exit while its copy is still in flight".into(),
             ),
             None if own.may_stray => {
                 let doubt = match own.is_inexact {

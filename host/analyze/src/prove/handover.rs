@@ -7,6 +7,8 @@
 //! unless the first thread exits: its access then stays in all later epochs, and the second path
 //! may cross barriers.
 //!
+//! A `.volatile` access counts as an atomic here.
+//!
 //! A last-block reduction has a barrier in one of the paths, or lacks one of them.
 //!
 //! Every path of the control-flow graph is taken for possible, so a mistake can only cost a trace.
@@ -86,6 +88,11 @@ impl<'k> Steps<'k> {
                     steps.atomic_reads.extend(reads.then_some(node));
                     steps.atomic_writes.extend(writes.then_some(node));
                     strength
+                }
+                Some(Op::Volatile { writes }) if kernel.may_be_flag(place, plan) => {
+                    steps.atomic_reads.extend((!writes).then_some(node));
+                    steps.atomic_writes.extend(writes.then_some(node));
+                    continue;
                 }
                 Some(Op::WarpSync) => {
                     steps.warp_barriers.insert(node);

@@ -2,7 +2,7 @@
 //!
 //! An opcode is harmless only if it is listed here as such.
 
-use grace_ptx::{Immediate, Instruction, Opcode, Operand, Shape, WARP_SIZE};
+use grace_ptx::{Immediate, Instruction, Opcode, Operand, Shape, Space, WARP_SIZE};
 
 /// A barrier for a warp or for the whole block.
 #[derive(Clone, Debug, PartialEq)]
@@ -42,6 +42,11 @@ pub fn sync(instruction: &Instruction, shape: &Shape) -> Option<Sync> {
 /// Whether the access is atomic. `.volatile` is not.
 pub(super) fn is_atomic(opcode: &Opcode) -> bool {
     matches!(opcode.name(), "atom" | "red") || opcode.has("relaxed") || orders(opcode)
+}
+
+/// Whether it is a `.volatile` access to memory that another thread can reach.
+pub(super) fn is_volatile(opcode: &Opcode) -> bool {
+    opcode.has("volatile") && opcode.space() != Some(Space::Local)
 }
 
 /// Whether the access releases or acquires.

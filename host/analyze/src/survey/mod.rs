@@ -5,15 +5,17 @@ mod effects;
 mod op;
 mod origins;
 mod script;
+mod takers;
 
 use grace_ptx::{FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space};
 
-use crate::{Event, Kernel, Site, SiteId, Unmodelled};
+use crate::{Event, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
 use decode::{Decoded, Reach};
 pub use effects::{Sync, sync};
 pub use op::{Completion, Length, Op, Queue, Strength};
 use origins::{Origin, Origins};
 pub use script::{Method, Moment, Script, Step};
+pub use takers::Taken;
 
 impl<'m> Kernel<'m> {
     /// Surveys `entry` and everything that it may call.
@@ -33,7 +35,7 @@ impl<'m> Kernel<'m> {
             unmodelled: Vec::new(),
             may_order: None,
         };
-        let (mut has_atomic, mut reserved) = (false, None);
+        let (mut has_atomic, mut has_volatile, mut reserved) = (false, false, None);
         for function in functions {
             for (statement, instruction) in module.function(function).instructions() {
                 let place = Place {
@@ -42,6 +44,7 @@ impl<'m> Kernel<'m> {
                 };
                 has_atomic |=
                     instruction.address().is_some() && effects::is_atomic(&instruction.opcode);
+                has_volatile |= effects::is_volatile(&instruction.opcode);
                 let is_reserved = |o: &Operand| matches!(o, Operand::Special(name) if name.starts_with("%reserved_smem"));
                 reserved = reserved.or(instruction
                     .operands
@@ -51,7 +54,7 @@ impl<'m> Kernel<'m> {
                 kernel.note(place, instruction, &origins);
             }
         }
-        kernel.may_order.take_if(|_| !has_atomic);
+        kernel.may_order.take_if(|_| !has_atomic && !has_volatile);
         // Cooperative groups keep the flags of tiles wider than a warp there.
         let what = "a sign of cooperative-groups tiles wider than a warp (or of `this_thread_block()` in a -G build)";
         kernel.unmodelled.extend(
@@ -77,6 +80,18 @@ impl<'m> Kernel<'m> {
             partial.map(move |(statement, _)| Place { function, statement })
         });
         places.collect()
+    }
+
+    /// Whether the instruction at `place` can be a flag that a fence orders by: an atomic, or a
+    /// `.volatile` access. One that is proved free of races tells a thread nothing new.
+    pub(crate) fn may_be_flag(&self, place: Place, plan: &Plan) -> bool {
+        let is_settled =
+            |id: SiteId| !self.sites[id.index()].generic && plan.treatment(id) != Treatment::Logged;
+        match op_at(self, place) {
+            Some(Op::Atomic { .. }) => true,
+            Some(Op::Volatile { .. }) => !self.site_at(place).is_some_and(is_settled),
+            _ => false,
+        }
     }
 
     /// Blocks in a cluster.
@@ -112,10 +127,10 @@ impl<'m> Kernel<'m> {
                 self.note_ordering(place, "a release or an acquire");
                 is_remote
             }
-            Op::Access | Op::Atomic { .. } => is_remote,
+            Op::Access | Op::Volatile { .. } | Op::Atomic { .. } => is_remote,
             Op::Rows { .. } => self.sites.len() > earlier,
             Op::Barrier { .. } | Op::WarpSync => sync(instruction, &self.shape).is_none(),
-            Op::Matrix { .. } | Op::Copy | Op::ProxyFence => false,
+            Op::Matrix { .. } | Op::Copy | Op::ProxyFence | Op::Collective => false,
             _ => true,
         };
         self.events.extend(is_event.then_some(Event { place, op }));

@@ -45,10 +45,17 @@ pub enum Length {
 pub enum Op {
     /// A plain load or store: the address, then each element that is stored.
     Access,
+    /// The same with `.volatile`. It races as a plain access, and orders as a relaxed one.
+    Volatile {
+        /// Whether it is a store.
+        writes: bool,
+    },
     /// An atomic access: the address, and for a `cas` the value compared and the value found.
     Atomic {
-        /// Whether it reads.
+        /// Whether it reads, so that it can acquire. A `red` does not.
         reads: bool,
+        /// Whether it makes the new value from the old, and so continues a release sequence.
+        updates: bool,
         /// Whether it writes.
         writes: bool,
         /// Its size.
@@ -64,6 +71,8 @@ pub enum Op {
     ProxyFence,
     /// `bar.warp.sync`: the mask.
     WarpSync,
+    /// `match.sync` or `elect.sync`, where lanes wait for each other and order no memory: the mask.
+    Collective,
     /// A block's barrier: its id, and its count of threads or 0.
     Barrier {
         /// False for `bar.arrive`.
@@ -77,6 +86,8 @@ pub enum Op {
     ClusterWait,
     /// `mbarrier.init`: the address and the count.
     MbarrierInit,
+    /// `mbarrier.inval`: the address.
+    MbarrierInval,
     /// `mbarrier.arrive`, `expect_tx` or `complete_tx`: the address, the arrivals and the bytes.
     MbarrierUpdate {
         /// Whether later phases expect that many fewer arrivals.
@@ -116,12 +127,13 @@ pub enum Op {
         /// Whether it goes through the asynchronous proxy.
         proxy: bool,
     },
-    /// `ldmatrix` or `stmatrix`: the address of a row.
+    /// `ldmatrix` or `stmatrix`: the address of a row, and the four words that are stored there.
     Matrix {
         /// How many lanes give one.
         lanes: u32,
     },
-    /// `wmma.load` or `wmma.store`: the address, and the elements from one row to the next.
+    /// `wmma.load` or `wmma.store`: the address, the elements from one row to the next, and the digest
+    /// of the lane's registers that are stored.
     Rows {
         /// How many rows.
         rows: u32,
@@ -132,4 +144,6 @@ pub enum Op {
     },
     /// `wgmma.mma_async`: the start of shared memory, then each descriptor; B's comes last.
     Product,
+    /// Any other instruction that takes the value of a load, and so waits for it.
+    Use,
 }

@@ -4,7 +4,8 @@ use grace_ptx::{Capture, Operand, Place};
 
 use super::decode::decode;
 use super::op::{Completion, Op, Queue};
-use crate::{Form, Kernel, Plan, SiteId, Treatment};
+use super::takers::{Taken, takers};
+use crate::{Form, Kernel, Plan, Site, SiteId, Treatment};
 
 /// When a step must reach the host, so that steps arrive in an order that agrees with
 /// happens-before.
@@ -33,6 +34,8 @@ pub struct Step {
     pub site: Option<SiteId>,
     /// When it must reach the host.
     pub moment: Moment,
+    /// The loads that have finished once it has run. A load that names itself finishes at once.
+    pub takes: Vec<Taken>,
 }
 
 impl Step {
@@ -98,7 +101,8 @@ impl Script {
             )
         };
         let mut sites = kernel.sites.iter().zip(&plan.decisions);
-        let has_flags = plan.fences_may_order && kernel.sites.iter().any(|site| site.atomic);
+        let is_flag = |site: &Site| kernel.may_be_flag(site.place, plan);
+        let has_flags = plan.fences_may_order && kernel.sites.iter().any(is_flag);
         kernel.cluster_size() > 1
             || kernel.events.iter().any(|event| !is_copy_group(event.op))
             || (has_flags && plan.count(Treatment::Logged) > 0)
@@ -109,59 +113,45 @@ impl Script {
 
     /// Every step but the accesses that `plan` prunes. An atomic that may synchronise is kept.
     fn new(kernel: &Kernel<'_>, plan: &Plan) -> Self {
-        let mut steps = Vec::new();
+        let (mut steps, mut takers) = (Vec::new(), takers(kernel));
+        let has_waits = (kernel.events.iter()).any(|event| matches!(event.op, Op::MbarrierWait(_)));
         for &function in &kernel.functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
                 let place = Place {
                     function,
                     statement,
                 };
-                let Ok(Some(decoded)) = decode(instruction) else {
-                    continue;
-                };
+                let takes = takers.remove(&place).unwrap_or_default();
                 let site = kernel
                     .site_at(place)
                     .filter(|&id| plan.treatment(id) != Treatment::Pruned);
-                let moment = match decoded.op {
-                    Op::Atomic { .. } if kernel.may_order.is_some() => Moment::Together,
-                    Op::Access
-                    | Op::Atomic { .. }
-                    | Op::Matrix { .. }
-                    | Op::Rows { .. }
-                    | Op::Copy
-                        if site.is_none() =>
-                    {
-                        continue;
-                    }
-                    Op::MbarrierWait(_) => Moment::After,
-                    Op::WarpSync
-                    | Op::Barrier { .. }
-                    | Op::ClusterArrive(_)
-                    | Op::ClusterWait
-                    | Op::MbarrierInit
-                    | Op::MbarrierUpdate { .. }
-                    | Op::CopyArrive { .. }
-                    | Op::Bulk {
-                        completion: Completion::Mbarrier,
-                        ..
-                    } => Moment::Before,
-                    _ => Moment::Whenever,
+                let recorded = decode(instruction).ok().flatten().and_then(|decoded| {
+                    let moment = match decoded.op {
+                        _ if kernel.may_order.is_some() && kernel.may_be_flag(place, plan) => {
+                            Moment::Together
+                        }
+                        // It matters only to whether a lane can be late for an mbarrier.
+                        Op::Collective if !has_waits => return None,
+                        op => moment(op, site.is_some())?,
+                    };
+                    Some((decoded.op, decoded.captures, moment))
+                });
+                let only_takes =
+                    || (!takes.is_empty()).then(|| (Op::Use, Vec::new(), Moment::Whenever));
+                let Some((op, mut captures, moment)) = recorded.or_else(only_takes) else {
+                    continue;
                 };
-                let mut captures = decoded.captures;
-                if moment == Moment::Whenever {
+                if moment == Moment::Whenever && matches!(op, Op::Atomic { .. }) {
                     // Whether a `cas` succeeded matters only to what it orders.
-                    captures.truncate(if matches!(decoded.op, Op::Atomic { .. }) {
-                        1
-                    } else {
-                        usize::MAX
-                    });
+                    captures.truncate(1);
                 }
                 steps.push(Step {
                     place,
-                    op: decoded.op,
+                    op,
                     captures,
                     site,
                     moment,
+                    takes,
                 });
             }
         }
@@ -187,5 +177,39 @@ impl Script {
             .binary_search_by_key(&place, |step| step.place)
             .ok()?;
         Some((index as u32, &self.steps[index]))
+    }
+}
+
+/// When a step that is not a flag must reach the host, or `None` if it need not at all.
+fn moment(op: Op, has_site: bool) -> Option<Moment> {
+    match op {
+        Op::Access
+        | Op::Volatile { .. }
+        | Op::Atomic { .. }
+        | Op::Matrix { .. }
+        | Op::Rows { .. }
+        | Op::Copy => has_site.then_some(Moment::Whenever),
+        Op::MbarrierWait(_) => Some(Moment::After),
+        Op::WarpSync
+        | Op::Collective
+        | Op::Barrier { .. }
+        | Op::ClusterArrive(_)
+        | Op::ClusterWait
+        | Op::MbarrierInit
+        | Op::MbarrierUpdate { .. }
+        | Op::CopyArrive { .. }
+        | Op::Product
+        | Op::Bulk {
+            completion: Completion::Mbarrier,
+            ..
+        } => Some(Moment::Before),
+        Op::Fence(_)
+        | Op::InitFence
+        | Op::ProxyFence
+        | Op::MbarrierInval
+        | Op::Commit(_)
+        | Op::Wait { .. }
+        | Op::Bulk { .. }
+        | Op::Use => Some(Moment::Whenever),
     }
 }

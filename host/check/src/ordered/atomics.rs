@@ -1,5 +1,7 @@
 //! Release and acquire, by an atomic alone or by a fence beside it, and the proxy fence.
 
+use rustc_hash::FxHashMap;
+
 use super::clock::View;
 use super::groups::INITS;
 use super::{Cluster, Strength};
@@ -9,7 +11,7 @@ use super::{Cluster, Strength};
 #[derive(Default)]
 pub(super) struct Fences {
     /// What it knew at its latest fence of at least that scope.
-    released: [View; 2],
+    pub released: [View; 2],
     /// What its atomics have read there, which its next such fence acquires.
     observed: [View; 2],
 }
@@ -21,18 +23,21 @@ pub(super) struct Location {
     within: Vec<View>,
     /// To those of any block, if their scope is wide enough.
     wide: View,
+    /// What each thread's own earlier operations on the address add to its later ones.
+    patterns: FxHashMap<u32, Patterns>,
+}
+
+/// The first halves of one thread's release and acquire patterns on one address, by scope as in
+/// [`Fences`]. They outlast any store to the address.
+#[derive(Default)]
+struct Patterns {
+    /// What it has released there, which its later writes carry too.
+    released: [View; 2],
+    /// What its relaxed reads have found there, which its next acquire there takes too.
+    observed: [View; 2],
 }
 
 impl Cluster<'_> {
-    /// What a write hands on: all that the thread knows if it `releases`, else what a fence does.
-    pub(super) fn released(&mut self, thread: u32, releases: bool, wide: bool) -> View {
-        if releases {
-            self.release(thread)
-        } else {
-            self.threads[thread as usize].fences.released[usize::from(wide)].clone()
-        }
-    }
-
     /// Takes what a read finds: at once if it `acquires`, else at the next fence.
     pub(super) fn observe(&mut self, thread: u32, view: &View, acquires: bool, wide: bool) {
         if acquires {
@@ -44,17 +49,26 @@ impl Cluster<'_> {
 
     /// The thread reads the atomic at `address`, in any space.
     pub fn atomic_read(&mut self, thread: u32, address: u64, strength: Strength) {
-        let Some(location) = self.locations.remove(&address) else {
+        let Some(mut location) = self.locations.remove(&address) else {
             return;
         };
-        if let Some(view) = location
-            .within
-            .get((thread / self.rules.threads_per_rank()) as usize)
+        let within = location.within.get(self.rank(thread) as usize);
+        let found = [within, Some(&location.wide)];
+        for (scope, view) in found
+            .into_iter()
+            .enumerate()
+            .take(1 + usize::from(strength.wide))
         {
-            self.observe(thread, view, strength.acquire, false);
-        }
-        if strength.wide {
-            self.observe(thread, &location.wide, strength.acquire, true);
+            let view = view.filter(|view| !view.is_empty());
+            view.inspect(|view| self.observe(thread, view, strength.acquire, scope == 1));
+            if strength.acquire {
+                if let Some(own) = location.patterns.get_mut(&thread) {
+                    self.view(thread)
+                        .join(&std::mem::take(&mut own.observed[scope]));
+                }
+            } else if let Some(view) = view {
+                location.patterns.entry(thread).or_default().observed[scope].join(view);
+            }
         }
         self.locations.insert(address, location);
     }
@@ -62,31 +76,36 @@ impl Cluster<'_> {
     /// The thread writes the atomic at `address`. Unless that `updates` the value, it ends the
     /// release sequence there.
     pub fn atomic_write(&mut self, thread: u32, address: u64, updates: bool, strength: Strength) {
-        if !updates {
-            self.locations.remove(&address);
+        if strength.release {
+            self.fence_loads(thread);
         }
-        let view = self.released(thread, strength.release, false);
-        if view.known.is_empty() {
+        let release = strength.release.then(|| self.release(thread));
+        let rank = self.rank(thread) as usize;
+        let fenced = &self.threads[thread as usize].fences.released;
+        if release.is_none() && fenced[0].is_empty() && !self.locations.contains_key(&address) {
             return;
         }
-        let wide = strength.wide.then(|| {
-            if strength.release {
-                view.clone()
-            } else {
-                self.released(thread, false, true)
-            }
-        });
-        let rank = (thread / self.rules.threads_per_rank()) as usize;
         let location = self.locations.entry(address).or_default();
-        location
-            .within
-            .resize_with(location.within.len().max(rank + 1), View::default);
-        location.within[rank].join(&view);
-        wide.inspect(|wide| location.wide.join(wide));
+        if !updates {
+            (location.within, location.wide) = Default::default();
+        }
+        let scopes = 1 + usize::from(strength.wide);
+        if let Some(view) = release {
+            location.patterns.entry(thread).or_default().released[..scopes].fill(view);
+        }
+        let ranks = location.within.len().max(rank + 1);
+        location.within.resize_with(ranks, View::default);
+        let own = location.patterns.get(&thread);
+        let carriers = [&mut location.within[rank], &mut location.wide];
+        for (scope, carried) in carriers.into_iter().enumerate().take(scopes) {
+            carried.join(&fenced[scope]);
+            own.inspect(|own| carried.join(&own.released[scope]));
+        }
     }
 
     /// The thread executes a fence.
     pub fn fence(&mut self, thread: u32, strength: Strength) {
+        self.fence_loads(thread);
         let scopes = 0..=usize::from(strength.wide);
         for scope in scopes.clone().filter(|_| strength.acquire) {
             let observed =
@@ -109,8 +128,9 @@ impl Cluster<'_> {
             .for_each(|view| view.known.learn(time));
     }
 
-    /// The thread executes a proxy fence, which covers every write that it knows of.
+    /// The thread executes a proxy fence, which covers every access that it knows of.
     pub fn proxy_fence(&mut self, thread: u32) {
+        self.fence_loads(thread);
         let view = self.view(thread);
         view.fenced = view.known.clone();
         self.advance(thread);

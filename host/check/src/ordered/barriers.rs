@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::clock::View;
+use super::pairing::{Breach, Mark};
 use super::{Cluster, Status};
 use crate::{Arrival, LANES, Meeting, Misuses};
 
@@ -19,6 +20,16 @@ pub(super) struct Barrier {
     /// The threads that are expected, or 0 for all that have not exited.
     expected: u32,
     meeting: Meeting,
+    /// The arrivals so far.
+    arrived: Vec<WarpArrival>,
+}
+
+/// One warp's arrival at a barrier.
+pub(super) struct WarpArrival {
+    /// That of each lane which has not exited.
+    lanes: Vec<Mark>,
+    /// The threads that it expects, where a barrier with no count expects the whole block.
+    count: u32,
 }
 
 pub(super) struct ClusterBarrier {
@@ -41,7 +52,7 @@ impl ClusterBarrier {
     }
 }
 
-fn warp_of(thread: u32) -> Range<u32> {
+pub(super) fn warp_of(thread: u32) -> Range<u32> {
     thread / WARP * WARP..(thread / WARP + 1) * WARP
 }
 
@@ -54,17 +65,27 @@ impl Cluster<'_> {
         self.threads[thread as usize].status = status;
     }
 
-    fn rank(&self, thread: u32) -> u32 {
+    pub(super) fn rank(&self, thread: u32) -> u32 {
         thread / self.rules.threads_per_rank()
     }
 
-    fn block_of(&self, thread: u32) -> Range<u32> {
+    pub(super) fn block_of(&self, thread: u32) -> Range<u32> {
         let size = self.rules.threads_per_rank();
         self.rank(thread) * size..(self.rank(thread) + 1) * size
     }
 
     /// The thread comes to a warp barrier whose mask holds it.
     pub fn warp_sync(&mut self, thread: u32, mask: u32) {
+        self.wait_in_warp(thread, mask, true);
+    }
+
+    /// The thread comes to an instruction that waits for the lanes of `mask`, but orders no memory.
+    pub fn warp_collective(&mut self, thread: u32, mask: u32) {
+        self.wait_in_warp(thread, mask, false);
+    }
+
+    fn wait_in_warp(&mut self, thread: u32, mask: u32, orders: bool) {
+        self.threads[thread as usize].orders_warp = orders;
         self.set_status(thread, Status::InWarp(mask));
         self.try_warp_sync(thread, mask);
     }
@@ -83,9 +104,13 @@ impl Cluster<'_> {
             .filter(|&other| self.status(other) != Status::Exited)
             .collect();
         let mut gathered = View::default();
-        present
-            .iter()
-            .for_each(|&other| gathered.join(&self.release(other)));
+        for &other in &present {
+            let view = self.release(other);
+            match self.threads[other as usize].orders_warp {
+                true => gathered.join(&view),
+                false => gathered.join_elapsed(&view),
+            }
+        }
         self.let_go(present, &mut gathered);
     }
 
@@ -122,6 +147,8 @@ impl Cluster<'_> {
                 misuses,
             );
         }
+        self.threads[thread as usize].barrier_count = count;
+        self.finish_loads(thread);
         self.set_status(thread, Status::AtBarrier { id, waits });
         self.try_warp_arrival(thread, id);
     }
@@ -139,6 +166,8 @@ impl Cluster<'_> {
         let key = (self.rank(thread), id);
         let mut barrier = self.barriers.remove(&key).unwrap_or_default();
         barrier.arrivals += 1;
+        let arrival = self.check_arrival(thread, key, &barrier);
+        barrier.arrived.push(arrival);
         for lane in warp_of(thread) {
             let Status::AtBarrier { waits, .. } = self.status(lane) else {
                 continue;
@@ -154,6 +183,44 @@ impl Cluster<'_> {
         self.try_barrier(thread, id);
     }
 
+    /// Checks that the warp of `thread`, which is all at `barrier`, agrees on the count with those
+    /// that came before it, and could not have come before the barrier last completed.
+    fn check_arrival(&mut self, thread: u32, key: (u32, u32), barrier: &Barrier) -> WarpArrival {
+        let present = warp_of(thread).filter(|&lane| self.status(lane) != Status::Exited);
+        let lanes: Vec<Mark> = present.map(|lane| self.mark(lane)).collect();
+        let count_of =
+            |mark: &Mark| match self.threads[mark.operation.thread as usize].barrier_count {
+                0 => self.rules.threads_per_rank(),
+                count => count,
+            };
+        let (own, count) = (lanes[0], count_of(&lanes[0]));
+        let follows = |earlier: &WarpArrival| {
+            lanes.iter().any(|lane| {
+                let view = &self.threads[lane.time.agent as usize].view;
+                earlier.lanes.iter().any(|mark| view.has_elapsed(mark.time))
+            })
+        };
+        let previous = self.generations.get(&key).into_iter().flatten();
+        // A barrier for one warp pairs it with no other.
+        let overtaken = previous
+            .filter(|earlier| (earlier.count, count) != (WARP, WARP))
+            .find(|earlier| !follows(earlier));
+        let mut rivals = barrier.arrived.first().into_iter().chain(overtaken);
+        let other_count = (rivals
+            .find(|other| other.count != count)
+            .map(|other| &other.lanes[0]))
+        .or_else(|| lanes.iter().find(|lane| count_of(lane) != count));
+        let breach = match (other_count, overtaken) {
+            _ if !count.is_multiple_of(WARP) => Some((Breach::PartialWarp, own)),
+            (Some(&other), _) => Some((Breach::MixedCounts, other)),
+            (None, earlier) => earlier.map(|earlier| (Breach::BarrierOvertaken, earlier.lanes[0])),
+        };
+        if let Some((breach, other)) = breach {
+            self.breach(breach, [other, own]);
+        }
+        WarpArrival { lanes, count }
+    }
+
     /// The warps of the thread's block that have not exited, as a mask.
     fn live_warps(&self, thread: u32) -> u32 {
         let is_live = |first: u32| warp_of(first).any(|lane| self.status(lane) != Status::Exited);
@@ -165,14 +232,11 @@ impl Cluster<'_> {
             })
     }
 
-    /// The threads that have arrived, and that are expected. Once all that are left wait there, a
-    /// barrier does not expect those that have exited.
+    /// The threads that have arrived, and that are expected. Only a barrier with no count does
+    /// without the warps that have exited.
     fn progress(&self, thread: u32, barrier: &Barrier) -> (u32, u32) {
-        let live = self.live_warps(thread);
-        let exited = self.rules.threads_per_rank() - live.count_ones() * WARP;
         let expected = match barrier.expected {
-            0 => live.count_ones() * WARP,
-            count if barrier.warps == live => count.saturating_sub(exited),
+            0 => self.live_warps(thread).count_ones() * WARP,
             count => count,
         };
         (barrier.arrivals * WARP, expected)
@@ -204,6 +268,7 @@ impl Cluster<'_> {
         let waiting: Vec<u32> = block.clone().filter(is_waiting).collect();
         let is_everyone = waiting.len() as u32 == self.live;
         self.let_go(waiting, &mut barrier.gathered);
+        self.generations.insert(key, barrier.arrived);
         if is_everyone {
             self.common = Some(barrier.gathered);
         }
@@ -212,9 +277,20 @@ impl Cluster<'_> {
     /// The thread arrives at the cluster's barrier. Unless it `releases`, it hands on only what
     /// came before its latest fence.
     pub fn cluster_arrive(&mut self, thread: u32, releases: bool) {
-        let view = self.released(thread, releases, true);
-        self.cluster_barrier.gathered.join(&view);
-        let state = &mut self.threads[thread as usize];
+        if releases {
+            self.finish_loads(thread);
+        }
+        let view = self.release(thread);
+        let (gathered, state) = (
+            &mut self.cluster_barrier.gathered,
+            &mut self.threads[thread as usize],
+        );
+        if releases {
+            gathered.join(&view);
+        } else {
+            gathered.join(&state.fences.released[1]);
+            gathered.join_elapsed(&view);
+        }
         if state.cluster_arrivals == self.cluster_barrier.phases {
             state.cluster_arrivals += 1;
             self.count_in_cluster();
@@ -248,7 +324,7 @@ impl Cluster<'_> {
         };
     }
 
-    /// The thread exits. That orders nothing, but no barrier waits for it any more.
+    /// The thread exits. That orders nothing, but only a barrier with a count still needs it.
     pub fn exit(&mut self, thread: u32) {
         self.set_status(thread, Status::Exited);
         self.live -= 1;

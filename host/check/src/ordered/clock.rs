@@ -124,22 +124,59 @@ impl Clock {
 }
 
 /// What a thread knows, or what has been released to a synchronising object.
+///
+/// The last two clocks are weaker orders than happens-before. Each holds only what it adds to the
+/// one before, so they stay empty in a kernel that has no use for them.
 #[derive(Clone, Debug, Default)]
 pub(super) struct View {
     /// What happens before.
     pub known: Clock,
     /// What happens before a proxy fence that happens before.
     pub fenced: Clock,
+    /// What would happen before, if every mbarrier operation had the cluster's scope.
+    out_of_scope: Clock,
+    /// What has been executed before, though its effects on memory may not be visible.
+    elapsed: Clock,
 }
 
 impl View {
+    pub fn is_empty(&self) -> bool {
+        self.known.is_empty()
+    }
+
+    pub fn knows_at_any_scope(&self, time: Time) -> bool {
+        self.known.knows(time) || self.out_of_scope.knows(time)
+    }
+
+    pub fn has_elapsed(&self, time: Time) -> bool {
+        self.knows_at_any_scope(time) || self.elapsed.knows(time)
+    }
+
     pub fn join(&mut self, other: &Self) {
         self.known.join(&other.known);
         self.fenced.join(&other.fenced);
+        self.out_of_scope.join(&other.out_of_scope);
+        self.elapsed.join(&other.elapsed);
+    }
+
+    /// Takes what comes through a release and an acquire whose scopes do not include each other.
+    pub fn join_out_of_scope(&mut self, other: &Self) {
+        self.out_of_scope.join(&other.known);
+        self.out_of_scope.join(&other.out_of_scope);
+        self.elapsed.join(&other.elapsed);
+    }
+
+    /// Takes what comes through an operation that waits for another, but orders no memory.
+    pub fn join_elapsed(&mut self, other: &Self) {
+        self.elapsed.join(&other.known);
+        self.elapsed.join(&other.out_of_scope);
+        self.elapsed.join(&other.elapsed);
     }
 
     pub fn fold(&mut self) {
         self.known.fold();
         self.fenced.fold();
+        self.out_of_scope.fold();
+        self.elapsed.fold();
     }
 }

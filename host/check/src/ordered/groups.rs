@@ -8,8 +8,10 @@ use crate::LANES;
 
 /// The queue of `cp.async`.
 pub(super) const COPIES: usize = 0;
+/// The queue of `cp.async.bulk` with `.bulk_group`.
+pub(super) const BULK: usize = 1;
 /// The queue that a warp's lanes share.
-const PRODUCTS: usize = 2;
+pub(super) const PRODUCTS: usize = 2;
 /// Not a queue, but an agent like theirs for the thread's `mbarrier.init`s.
 pub(super) const INITS: usize = 3;
 /// A wait names a literal count of groups to leave. Older groups than this are joined up.
@@ -28,6 +30,11 @@ pub(super) struct Groups {
 }
 
 impl Groups {
+    /// Whether `time` is that of one of its operations.
+    pub fn has(&self, time: Time) -> bool {
+        self.agent == Some(time.agent)
+    }
+
     pub fn pending(&self) -> u32 {
         self.issued.wrapping_sub(self.done)
     }
@@ -87,6 +94,9 @@ impl Cluster<'_> {
             return;
         };
         groups.done = done;
+        if queue == PRODUCTS {
+            self.threads[thread as usize].unclaimed_products = Some(tick);
+        }
         let agent = self.queue_time(thread, queue).agent;
         self.view(thread).known.learn(Time { agent, tick });
     }

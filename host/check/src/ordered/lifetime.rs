@@ -1,68 +1,98 @@
 //! A block's shared memory lasts until its last thread exits.
 //!
-//! So another block's access to it, or a bulk copy, must happen before the exit of one of its threads.
+//! So another block's access to it, or a copy, must happen before the exit of one of its threads.
 
 use super::Cluster;
-use super::clock::{Clock, Time};
-use crate::Witness;
+use super::clock::{Time, View};
+use super::groups::{BULK, COPIES};
+use crate::{Role, Witness};
+
+/// An access that may come after its memory is gone.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Outliving {
+    /// The access.
+    pub access: Witness,
+    /// Whether it is the block's own bulk store or `cp.async`, which hardware was seen to finish.
+    pub is_tolerated: bool,
+}
 
 pub(super) struct Lifetime {
     /// The block's threads that have not exited.
     live: u32,
     /// What the others knew when they did.
-    departed: Clock,
+    departed: View,
 }
 
 impl Lifetime {
     pub fn new(threads: u32) -> Self {
         Self {
             live: threads,
-            departed: Clock::default(),
+            departed: View::default(),
         }
     }
 }
 
 impl Cluster<'_> {
     /// For each site that has one, an access that may come after its memory is gone.
-    pub fn outliving(&self) -> &[Witness] {
+    pub fn outliving(&self) -> &[Outliving] {
         &self.outliving
     }
 
-    fn note_outliving(&mut self, access: Witness) {
-        if !self.outliving.iter().any(|known| known.site == access.site) {
-            self.outliving.push(access);
+    fn note_outliving(&mut self, late: Outliving) {
+        if !self
+            .outliving
+            .iter()
+            .any(|known| known.access.site == late.access.site)
+        {
+            self.outliving.push(late);
         }
     }
 
     pub(super) fn check_alive(&mut self, access: Witness) {
         if self.lifetimes[(access.offset / self.rules.bytes_per_rank()) as usize].live == 0 {
-            self.note_outliving(access);
+            self.note_outliving(Outliving {
+                access,
+                is_tolerated: false,
+            });
         }
     }
 
     pub(super) fn depart(&mut self, thread: u32) {
         let (rules, owner) = (self.rules, self.owner(thread));
-        if self.lifetimes.len() == 1 && !rules.sites.iter().any(|site| site.proxy) {
+        if self.lifetimes.len() == 1 && !rules.sites.iter().any(|site| site.proxy || site.is_copy())
+        {
             return;
         }
         let rank = thread / rules.threads_per_rank();
         let lifetime = &mut self.lifetimes[rank as usize];
-        lifetime.departed.join(&self.threads[owner].view.known);
+        lifetime.departed.join(&self.threads[owner].view);
         lifetime.live -= 1;
         if lifetime.live > 0 {
             return;
         }
-        let may_outlive = |access: &Witness| {
-            access.thread / rules.threads_per_rank() != rank || rules.site(access.site).proxy
-        };
-        let late = self.shadow.stamped(rules).filter(|(access, stamp)| {
-            access.offset / rules.bytes_per_rank() == rank
-                && may_outlive(access)
-                && !lifetime.departed.knows(Time::of(*stamp))
+        let late = self.shadow.stamped(rules).filter_map(|(access, stamp)| {
+            let (site, time) = (rules.site(access.site), Time::of(stamp));
+            let is_own = access.thread / rules.threads_per_rank() == rank;
+            let may_outlive = !is_own || site.proxy || site.is_copy();
+            // An ordinary access may have been executed, and still be on its way.
+            let is_over =
+                match site.role == Role::Data && (time.agent as usize) < self.threads.len() {
+                    true => lifetime.departed.knows_at_any_scope(time),
+                    false => lifetime.departed.has_elapsed(time),
+                };
+            let queues = &self.threads[access.thread as usize].queues;
+            let is_tolerated = is_own && (queues[COPIES].has(time) || queues[BULK].has(time));
+            (access.offset / rules.bytes_per_rank() == rank && may_outlive && !is_over).then_some(
+                Outliving {
+                    access,
+                    is_tolerated,
+                },
+            )
         });
-        let mut late: Vec<Witness> = late.map(|(access, _)| access).collect();
-        late.sort_unstable_by_key(|access| (access.site, access.thread, access.offset));
-        late.into_iter()
-            .for_each(|access| self.note_outliving(access));
+        let mut late: Vec<Outliving> = late.collect();
+        late.sort_unstable_by_key(|Outliving { access, .. }| {
+            (access.site, access.thread, access.offset)
+        });
+        late.into_iter().for_each(|late| self.note_outliving(late));
     }
 }

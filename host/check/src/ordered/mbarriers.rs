@@ -2,10 +2,33 @@
 //!
 //! A bulk copy's bytes are counted when it is issued, which decides its phase. Its accesses are in
 //! the past only of a thread that has seen that phase complete.
+//!
+//! Only the block that owns an mbarrier can wait on it. So an arrival from another block
+//! synchronises with a wait only if both have the cluster's scope.
 
-use super::Cluster;
+use std::collections::BTreeMap;
+
 use super::clock::{Time, View};
 use super::groups::COPIES;
+use super::pairing::{Breach, Mark};
+use super::{Cluster, Strength};
+use crate::LANES;
+
+/// The operations that one phase needs to complete.
+#[derive(Default)]
+struct Phase {
+    arrivals: Vec<Mark>,
+    /// One that takes effect some time after it is issued, if there is any.
+    asynchronous: Option<Mark>,
+}
+
+impl Phase {
+    /// An operation that `view` does not know to have taken effect.
+    fn outstanding(&self, view: &View) -> Option<Mark> {
+        let is_unknown = |arrival: &&Mark| !view.has_elapsed(arrival.time);
+        (self.asynchronous).or_else(|| self.arrivals.iter().find(is_unknown).copied())
+    }
+}
 
 /// One mbarrier object.
 #[derive(Default)]
@@ -18,66 +41,157 @@ pub struct Mbarrier {
     pub bytes: i64,
     /// The arrivals that a new phase needs.
     count: i64,
-    /// The agent of the copies that count their bytes here.
+    /// The agent of the copies that count their bytes here. Each phase is one of its ticks.
     agent: u32,
-    /// The time of the latest copy that did.
-    latest_copy: Option<Time>,
+    /// What arrivals have released to a wait of any scope.
     gathered: View,
-    /// What the latest even and odd phases gathered.
+    /// What those of other blocks have released to a wait at the cluster's scope.
+    remote: View,
+    /// What the phases have taken from copies: their accesses, and what came before their issue.
+    copied: View,
+    /// What the latest phase hands to a wait at the block's scope, and at the cluster's.
     completed: [View; 2],
+    /// The current phase, then the two before it.
+    recent: [Phase; 3],
+    /// The operations that make the current phase wait for a copy, but are not arrivals.
+    expectations: Vec<Mark>,
+    /// The latest thread that raised the bytes expected.
+    expecter: Option<u32>,
+    /// Each thread's latest wait that saw the previous phase complete.
+    waits: BTreeMap<u32, Mark>,
+    /// Whether it has had a breach that is an error. Later ones would only follow from that.
+    is_broken: bool,
 }
 
 impl Mbarrier {
-    fn time(&self) -> Time {
+    /// When the phase that is `back` before the current one completes.
+    fn end_of_phase(&self, back: u32) -> Time {
         Time {
             agent: self.agent,
-            tick: self.phases.saturating_add(1),
+            tick: self.phases.saturating_add(1).saturating_sub(back),
         }
     }
 
-    fn update(&mut self, view: &View, arrivals: i64, bytes: i64) {
-        self.gathered.join(view);
-        self.pending -= arrivals;
-        self.bytes += bytes;
-        if self.pending == 0 && self.bytes == 0 {
-            self.gathered.known.learn(self.time());
-            self.gathered.fold();
-            self.completed[self.phases as usize % 2] = self.gathered.clone();
-            (self.phases, self.pending) = (self.phases.wrapping_add(1), self.count);
+    /// Whether some arrival so far comes after `mark`.
+    fn has_arrival_after(&self, mark: &Mark) -> bool {
+        self.gathered.has_elapsed(mark.time) || self.remote.has_elapsed(mark.time)
+    }
+
+    /// What could have come too late for the phase that is now complete.
+    fn stragglers(&self) -> Option<(Breach, Mark)> {
+        let mut expectations = self.expectations.iter();
+        if let Some(&late) = expectations.find(|mark| !self.has_arrival_after(mark)) {
+            return Some((Breach::LateExpectation, late));
         }
+        let is_safe =
+            |wait: &Mark| self.has_arrival_after(wait) || self.copied.has_elapsed(wait.time);
+        let has_safe_sibling = |wait: &Mark| {
+            let first = wait.operation.thread / LANES as u32 * LANES as u32;
+            let mut warp = self.waits.range(first..first + LANES as u32);
+            warp.any(|(_, other)| other.operation.step == wait.operation.step && is_safe(other))
+        };
+        let mut lapped = self.waits.values().filter(|wait| !is_safe(wait)).peekable();
+        let first = **lapped.peek()?;
+        Some(match lapped.find(|wait| !has_safe_sibling(wait)) {
+            Some(&wait) => (Breach::Lapped, wait),
+            None => (Breach::LaneLapped, first),
+        })
+    }
+
+    fn start_next_phase(&mut self) {
+        self.copied.known.learn(self.end_of_phase(0));
+        let mut narrow = self.gathered.clone();
+        narrow.join(&self.copied);
+        narrow.fold();
+        let mut wide = narrow.clone();
+        wide.join(&self.remote);
+        narrow.join_out_of_scope(&self.remote);
+        self.completed = [narrow, wide];
+        self.completed.iter_mut().for_each(View::fold);
+        self.recent.rotate_right(1);
+        self.recent[0] = Phase::default();
+        self.expectations.clear();
+        self.waits.clear();
+        (self.phases, self.pending) = (self.phases.wrapping_add(1), self.count);
     }
 }
 
 impl Cluster<'_> {
     /// The mbarrier at `offset`, if one has been used there.
     pub fn mbarrier(&self, offset: u32) -> Option<&Mbarrier> {
-        self.mbarriers.get(&offset)
+        self.mbarriers.get(&offset).map(Box::as_ref)
     }
 
-    /// The mbarrier at `offset`. One that was never initialised never completes.
-    fn mbarrier_mut(&mut self, offset: u32) -> &mut Mbarrier {
-        if !self.mbarriers.contains_key(&offset) {
-            self.mbarrier_init(offset, u32::MAX);
-        }
-        self.mbarriers.entry(offset).or_default()
+    /// Calls `work` with the mbarrier at `offset`. One that was never initialised never completes.
+    fn with_mbarrier<T>(
+        &mut self,
+        offset: u32,
+        work: impl FnOnce(&mut Self, &mut Mbarrier) -> T,
+    ) -> T {
+        let known = self.mbarriers.remove(&offset);
+        let mut mbarrier = known.unwrap_or_else(|| self.new_mbarrier(u32::MAX));
+        let result = work(self, &mut mbarrier);
+        self.mbarriers.insert(offset, mbarrier);
+        result
+    }
+
+    fn new_mbarrier(&mut self, count: u32) -> Box<Mbarrier> {
+        Box::new(Mbarrier {
+            count: count.into(),
+            pending: count.into(),
+            agent: self.new_agent(),
+            ..Mbarrier::default()
+        })
     }
 
     pub(super) fn mbarrier_time(&mut self, offset: u32) -> Time {
-        self.mbarrier_mut(offset).time()
+        self.with_mbarrier(offset, |_, mbarrier| mbarrier.end_of_phase(0))
     }
 
     /// Sets up an mbarrier that expects `count` arrivals in each phase.
     pub fn mbarrier_init(&mut self, offset: u32, count: u32) {
-        let (count, agent) = (count.into(), self.new_agent());
-        self.mbarriers.insert(
-            offset,
-            Mbarrier {
-                count,
-                pending: count,
-                agent,
-                ..Mbarrier::default()
-            },
-        );
+        let mbarrier = self.new_mbarrier(count);
+        self.mbarriers.insert(offset, mbarrier);
+    }
+
+    fn mbarrier_breach(&mut self, mbarrier: &mut Mbarrier, breach: Breach, marks: [Mark; 2]) {
+        if !mbarrier.is_broken {
+            mbarrier.is_broken = !breach.is_tolerated();
+            self.breach(breach, marks);
+        }
+    }
+
+    /// Checks that what the thread does now can count towards no phase but the current one.
+    fn enter_phase(&mut self, thread: u32, mbarrier: &mut Mbarrier) -> Mark {
+        let (mark, view) = (self.mark(thread), self.view(thread));
+        if mbarrier.phases > 0 && !view.has_elapsed(mbarrier.end_of_phase(1)) {
+            let (breach, other) = match mbarrier.recent[1].outstanding(view) {
+                Some(other) => (Breach::PhaseOvertaken, other),
+                None => (Breach::Unwaited, mark),
+            };
+            self.mbarrier_breach(mbarrier, breach, [other, mark]);
+        }
+        mark
+    }
+
+    /// Counts what `mark` brings, and completes the phase if that was all it lacked.
+    fn count(&mut self, mbarrier: &mut Mbarrier, mark: Mark, arrivals: u32, bytes: i64) {
+        if i64::from(arrivals) > mbarrier.pending {
+            self.mbarrier_breach(mbarrier, Breach::OverArrival, [mark; 2]);
+        }
+        // One that is broken may never complete, and must not grow for ever.
+        if arrivals > 0 && !mbarrier.is_broken {
+            mbarrier.recent[0].arrivals.push(mark);
+        }
+        mbarrier.pending -= i64::from(arrivals);
+        mbarrier.bytes += bytes;
+        if mbarrier.pending == 0 && mbarrier.bytes == 0 {
+            if let Some((breach, late)) = mbarrier.stragglers() {
+                let last = mbarrier.recent[0].arrivals.last().copied();
+                self.mbarrier_breach(mbarrier, breach, [late, last.unwrap_or(mark)]);
+            }
+            mbarrier.start_next_phase();
+        }
     }
 
     /// The thread makes `arrivals`, and adds `bytes` to those expected; a negative number has come.
@@ -86,47 +200,120 @@ impl Cluster<'_> {
         &mut self,
         thread: u32,
         offset: u32,
-        arrivals: u32,
+        (arrivals, drops): (u32, bool),
         bytes: i64,
-        drops: bool,
-        releases: bool,
+        strength: Strength,
     ) {
-        let view = if releases || arrivals > 0 {
-            self.released(thread, releases, false)
-        } else {
-            View::default()
-        };
-        let mbarrier = self.mbarrier_mut(offset);
-        mbarrier.count -= i64::from(arrivals) * i64::from(drops);
-        mbarrier.update(&view, arrivals.into(), bytes);
+        if arrivals == 0 && bytes < 0 {
+            return self.count_bytes(thread, offset, bytes.unsigned_abs() as u32);
+        }
+        self.claim_products(thread);
+        let is_remote = offset / self.rules.bytes_per_rank() != self.rank(thread);
+        self.with_mbarrier(offset, |this, mbarrier| {
+            let mark = this.enter_phase(thread, mbarrier);
+            // Bytes that this thread has expected, and that no copy has brought, hold the phase open.
+            let is_held = mbarrier.bytes > 0 && mbarrier.expecter == Some(thread);
+            mbarrier.expecter = (bytes > 0).then_some(thread).or(mbarrier.expecter);
+            if arrivals > 0 {
+                this.hand_to(mbarrier, thread, strength, is_remote);
+            } else if !is_held {
+                mbarrier.expectations.push(mark);
+            }
+            mbarrier.count -= i64::from(arrivals) * i64::from(drops);
+            this.count(mbarrier, mark, arrivals, bytes);
+        });
     }
 
-    /// Counts the bytes of a copy that the thread issues. That hands on nothing but the copy.
-    ///
-    /// Returns false if an earlier phase's copies may still be in flight. These bytes could then
-    /// complete that phase in place of theirs, and it cannot be told which have landed.
-    pub fn count_bytes(&mut self, thread: u32, offset: u32, bytes: u32) -> bool {
-        let mbarrier = self.mbarrier_mut(offset);
-        let now = mbarrier.time();
-        let earlier = mbarrier
-            .latest_copy
-            .replace(now)
-            .filter(|&earlier| earlier != now);
-        mbarrier.update(&View::default(), 0, -i64::from(bytes));
-        earlier.is_none_or(|earlier| self.view(thread).known.knows(earlier))
+    /// Gives the mbarrier what the thread's arrival releases.
+    fn hand_to(
+        &mut self,
+        mbarrier: &mut Mbarrier,
+        thread: u32,
+        strength: Strength,
+        is_remote: bool,
+    ) {
+        if strength.release && strength.wide {
+            // At this scope the release is a fence in the machine's code.
+            self.finish_loads(thread);
+        }
+        let now = self.release(thread);
+        if !strength.release {
+            mbarrier.gathered.join_elapsed(&now);
+        }
+        let [narrow, wide] = match strength.release {
+            true => [&now; 2],
+            false => self.threads[thread as usize].fences.released.each_ref(),
+        };
+        if !is_remote {
+            return mbarrier.gathered.join(narrow);
+        }
+        if strength.wide {
+            mbarrier.remote.join(wide);
+        }
+        if !(strength.wide && strength.release) {
+            mbarrier.gathered.join_out_of_scope(narrow);
+        }
+    }
+
+    /// Counts the bytes of a copy that the thread issues. That releases nothing but the copy.
+    pub fn count_bytes(&mut self, thread: u32, offset: u32, bytes: u32) {
+        self.with_mbarrier(offset, |this, mbarrier| {
+            let mark = this.enter_phase(thread, mbarrier);
+            mbarrier.copied.join_elapsed(&this.release(thread));
+            mbarrier.recent[0].asynchronous = Some(mark);
+            this.count(mbarrier, mark, 0, -i64::from(bytes));
+        });
     }
 
     /// The thread has the current phase wait for its copies so far. That `counts` as an arrival, or not.
     pub fn copy_arrive(&mut self, thread: u32, offset: u32, counts: bool) {
-        let mut view = View::default();
-        view.known.learn(self.cut(thread, COPIES));
-        self.mbarrier_mut(offset).update(&view, counts.into(), 0);
+        self.with_mbarrier(offset, |this, mbarrier| {
+            let mark = this.enter_phase(thread, mbarrier);
+            mbarrier.copied.known.learn(this.cut(thread, COPIES));
+            mbarrier.recent[0].asynchronous = Some(mark);
+            if counts {
+                mbarrier.gathered.join_elapsed(&this.release(thread));
+            } else {
+                mbarrier.expectations.push(mark);
+            }
+            this.count(mbarrier, mark, counts.into(), 0);
+        });
     }
 
     /// The thread has seen the latest phase complete, or the latest with this parity.
-    pub fn mbarrier_wait(&mut self, thread: u32, offset: u32, parity: Option<u32>, acquires: bool) {
-        let mbarrier = self.mbarrier_mut(offset);
-        let view = mbarrier.completed[parity.unwrap_or(!mbarrier.phases) as usize % 2].clone();
-        self.observe(thread, &view, acquires, false);
+    pub fn mbarrier_wait(
+        &mut self,
+        thread: u32,
+        offset: u32,
+        parity: Option<u32>,
+        strength: Strength,
+    ) {
+        self.with_mbarrier(offset, |this, mbarrier| {
+            this.check_wait(thread, mbarrier, parity);
+            let [narrow, wide] = &mbarrier.completed;
+            if !strength.acquire {
+                this.view(thread).join_elapsed(narrow);
+                this.observe(thread, narrow, false, false);
+            }
+            let view = if strength.wide { wide } else { narrow };
+            this.observe(thread, view, strength.acquire, strength.wide);
+        });
+    }
+
+    /// Checks that a wait which has succeeded could have seen no earlier phase. That it could have
+    /// seen no later one is checked when the next phase completes.
+    fn check_wait(&mut self, thread: u32, mbarrier: &mut Mbarrier, parity: Option<u32>) {
+        let (mark, view) = (self.mark(thread), self.view(thread));
+        mbarrier.waits.insert(thread, mark);
+        if parity.is_some_and(|parity| parity % 2 == mbarrier.phases % 2) {
+            // On a GPU, all that the next phase needs was on its way while this wait succeeded.
+            let last = mbarrier.recent[1].arrivals.last().copied();
+            self.mbarrier_breach(mbarrier, Breach::Lapped, [last.unwrap_or(mark), mark]);
+        } else if mbarrier.phases > 1
+            && !view.has_elapsed(mbarrier.end_of_phase(2))
+            && let Some(other) = mbarrier.recent[2].outstanding(view)
+        {
+            self.mbarrier_breach(mbarrier, Breach::EarlyWait, [other, mark]);
+        }
     }
 }

@@ -9,22 +9,31 @@
 
 mod atomics;
 mod barriers;
+mod causes;
 mod clock;
 mod groups;
 mod lifetime;
+mod loads;
 mod mbarriers;
+mod pairing;
+mod warpgroups;
 
 use rustc_hash::FxHashMap;
 
-use crate::clocks::Stamp;
-use crate::shadow::{Context, Order, Shadow, Touch};
-use crate::{LANES, Races, Rules, Witness};
+use crate::shadow::{Context, Shadow, Touch};
+use crate::{LANES, Races, Role, Rules, Site, Witness};
 use atomics::{Fences, Location};
-use barriers::{Barrier, ClusterBarrier};
+use barriers::{Barrier, ClusterBarrier, WarpArrival};
+use causes::InCluster;
 use clock::{Time, View};
-use groups::{Groups, INITS};
+use groups::{Groups, INITS, PRODUCTS};
 use lifetime::Lifetime;
+pub use lifetime::Outliving;
+pub use loads::Executions;
+use loads::Loads;
 pub use mbarriers::Mbarrier;
+pub use pairing::{Breach, Breaches, Operation};
+use warpgroups::Warpgroup;
 
 /// How strongly an operation orders.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +58,12 @@ pub enum Issue {
     Queue(usize),
     /// An engine that counts its bytes on the mbarrier at this offset.
     Mbarrier(u32),
+}
+
+impl Issue {
+    fn is_product(self) -> bool {
+        self == Self::Queue(PRODUCTS)
+    }
 }
 
 /// What a thread is doing.
@@ -93,6 +108,15 @@ struct Thread {
     queues: [Groups; 4],
     /// How many times it has arrived at the cluster's barrier.
     cluster_arrivals: u32,
+    /// The number of its latest step.
+    step: u32,
+    /// The count of threads that it gave at its latest block barrier.
+    barrier_count: u32,
+    /// Whether the warp-level instruction that it waits at orders memory.
+    orders_warp: bool,
+    loads: Loads,
+    /// The latest group of products that it has waited for, until it frees a buffer after them.
+    unclaimed_products: Option<u32>,
 }
 
 /// The state of one cluster, which may be a single block.
@@ -106,14 +130,21 @@ pub struct Cluster<'r> {
     /// How many agents there are. Threads come first.
     agents: u32,
     barriers: FxHashMap<(u32, u32), Barrier>,
+    /// The arrivals with which each of those last completed.
+    generations: FxHashMap<(u32, u32), Vec<WarpArrival>>,
     cluster_barrier: ClusterBarrier,
-    mbarriers: FxHashMap<u32, Mbarrier>,
+    mbarriers: FxHashMap<u32, Box<Mbarrier>>,
+    /// By their first threads.
+    warpgroups: FxHashMap<u32, Warpgroup>,
+    breaches: Breaches,
+    /// Whether it can matter that a load is still in flight.
+    follows_loads: bool,
     locations: FxHashMap<u64, Location>,
     /// What every thread has come to know, if the shadow has not been cleared of it yet.
     common: Option<View>,
     /// Each block's, by rank.
     lifetimes: Vec<Lifetime>,
-    outliving: Vec<Witness>,
+    outliving: Vec<Outliving>,
     shadow: Shadow,
 }
 
@@ -146,7 +177,11 @@ impl<'r> Cluster<'r> {
             agents,
             barriers: FxHashMap::default(),
             cluster_barrier: ClusterBarrier::new(blocks * rules.threads),
+            generations: FxHashMap::default(),
             mbarriers: FxHashMap::default(),
+            warpgroups: FxHashMap::default(),
+            breaches: Breaches::default(),
+            follows_loads: blocks > 1 || rules.sites.iter().any(|site| site.proxy && site.writes),
             locations: FxHashMap::default(),
             lifetimes: (0..blocks).map(|_| Lifetime::new(rules.threads)).collect(),
             outliving: Vec::new(),
@@ -191,16 +226,19 @@ impl<'r> Cluster<'r> {
         });
         let (rules, owner) = (self.rules, self.owner(thread));
         let now = match issue {
-            Issue::Now => Time {
-                agent: owner as u32,
-                tick: self.threads[owner].tick,
-            },
+            Issue::Now => self.now(thread),
             Issue::Init => self.cut(thread, INITS),
             Issue::Queue(queue) => self.queue_time(thread, queue),
             Issue::Mbarrier(offset) => self.mbarrier_time(offset),
         };
+        let info = rules.site(site);
+        if self.follows_loads && issue == Issue::Now && !info.writes && info.role == Role::Data {
+            self.threads[thread as usize].loads.issue(site, now.tick);
+        }
         let order = InCluster {
             rules,
+            threads: &self.threads,
+            issue,
             view: &self.threads[owner].view,
             site,
             thread,
@@ -232,9 +270,12 @@ impl<'r> Cluster<'r> {
         };
         self.finish_scenes(races);
         let rules = self.rules;
-        let has_proxy = rules.sites.iter().any(|site| site.proxy);
+        // A write conflicts with all that a read does, so one of the former stands for every site.
+        let proxied = rules.sites.iter().filter(|site| site.proxy);
+        let proxied: Option<&Site> = proxied.max_by_key(|site| site.writes);
         self.shadow.forget(|site, stamp| {
-            let needs_fence = has_proxy && rules.site(site).needs_proxy_fence();
+            let needs_fence =
+                proxied.is_some_and(|&later| rules.site(site).needs_proxy_fence_before(later));
             (if needs_fence {
                 &view.fenced
             } else {
@@ -261,6 +302,15 @@ impl<'r> Cluster<'r> {
         }
     }
 
+    /// The time of what the thread does now.
+    fn now(&self, thread: u32) -> Time {
+        let owner = self.owner(thread);
+        Time {
+            agent: owner as u32,
+            tick: self.threads[owner].tick,
+        }
+    }
+
     fn view(&mut self, thread: u32) -> &mut View {
         let owner = self.owner(thread);
         &mut self.threads[owner].view
@@ -279,6 +329,7 @@ impl<'r> Cluster<'r> {
     /// What the thread hands on to whoever acquires from it. Its later accesses are not covered.
     fn release(&mut self, thread: u32) -> View {
         let view = self.view(thread).clone();
+        self.threads[thread as usize].loads.released = self.now(thread).tick;
         self.advance(thread);
         view
     }
@@ -286,39 +337,5 @@ impl<'r> Cluster<'r> {
     fn new_agent(&mut self) -> u32 {
         self.agents += 1;
         self.agents - 1
-    }
-}
-
-/// The order in a cluster, as one access sees it.
-struct InCluster<'a> {
-    rules: &'a Rules,
-    /// What its thread knows.
-    view: &'a View,
-    site: u32,
-    thread: u32,
-    now: Time,
-}
-
-impl Order for InCluster<'_> {
-    fn now(&self) -> Stamp {
-        self.now.stamp()
-    }
-
-    fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
-        let (earlier, later, time) = (
-            self.rules.site(site),
-            self.rules.site(self.site),
-            Time::of(stamp),
-        );
-        let is_same_instruction =
-            self.rules.lockstep && time == self.now && site == self.site && thread != self.thread;
-        let needs_fence = later.proxy && earlier.needs_proxy_fence();
-        is_same_instruction
-            || !(if needs_fence {
-                &self.view.fenced
-            } else {
-                &self.view.known
-            })
-            .knows(time)
     }
 }

@@ -34,7 +34,7 @@ enum Step {
     },
     Arrive {
         mbarrier: u32,
-        releases: bool,
+        strength: Strength,
         bytes: i64,
     },
     CopyArrive {
@@ -43,7 +43,7 @@ enum Step {
     },
     MbarrierWait {
         mbarrier: u32,
-        acquires: bool,
+        strength: Strength,
     },
     Atomic {
         address: u64,
@@ -68,6 +68,13 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
     let mbarrier = || prop_oneof![3 => Just(MBARRIERS[0]), 1 => Just(MBARRIERS[1])];
     let issue = prop_oneof![4 => Just(Issue::Now), 1 => Just(Issue::Init), 3 => (0..3_usize).prop_map(Issue::Queue), 1 => mbarrier().prop_map(Issue::Mbarrier)];
     let mostly = || prop::bool::weighted(0.8);
+    let mostly_ordering = || {
+        (mostly(), any::<bool>()).prop_map(|(orders, wide)| Strength {
+            acquire: orders,
+            release: orders,
+            wide,
+        })
+    };
     let step = prop_oneof![
         8 => (any::<bool>(), 0..2_u32, issue).prop_map(|(writes, cell, issue)| Step::Access { writes, cell: cell * 16, issue }),
         4 => (0..3_usize).prop_map(Step::Commit),
@@ -75,10 +82,10 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
         2 => Just(Step::WarpSync),
         2 => any::<bool>().prop_map(|both_wait| Step::Barrier { both_wait }),
         1 => mostly().prop_map(|releases| Step::ClusterSync { releases }),
-        5 => (mbarrier(), mostly(), prop_oneof![8 => Just(0_i64), 1 => Just(16), 1 => Just(-16)])
-            .prop_map(|(mbarrier, releases, bytes)| Step::Arrive { mbarrier, releases, bytes }),
+        5 => (mbarrier(), mostly_ordering(), prop_oneof![8 => Just(0_i64), 1 => Just(16), 1 => Just(-16)])
+            .prop_map(|(mbarrier, strength, bytes)| Step::Arrive { mbarrier, strength, bytes }),
         1 => (mbarrier(), any::<bool>()).prop_map(|(mbarrier, counts)| Step::CopyArrive { mbarrier, counts }),
-        4 => (mbarrier(), mostly()).prop_map(|(mbarrier, acquires)| Step::MbarrierWait { mbarrier, acquires }),
+        4 => (mbarrier(), mostly_ordering()).prop_map(|(mbarrier, strength)| Step::MbarrierWait { mbarrier, strength }),
         8 => (0..2_u64, mostly(), mostly(), strength())
             .prop_map(|(address, reads, writes, strength)| Step::Atomic { address, reads, writes, strength }),
         5 => strength().prop_map(Step::Fence),
@@ -117,9 +124,11 @@ fn members(thread: u32, span: u32, live: &[bool]) -> Vec<u32> {
         .collect()
 }
 
-/// Lane 0 issues a warp's matrix products, and all its lanes commit them.
+/// Lane 0 issues a warp's matrix products, and all its lanes commit them. Only the block that owns
+/// an mbarrier waits on it.
 fn is_possible(thread: u32, step: Step, live: &[bool]) -> bool {
     live[thread as usize]
+        && !matches!(step, Step::MbarrierWait { mbarrier, .. } if mbarrier / 16 != thread / 64)
         && (thread.is_multiple_of(32)
             || !matches!(
                 step,
@@ -181,12 +190,12 @@ fn check(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             }
             Step::Arrive {
                 mbarrier,
-                releases,
+                strength,
                 bytes,
-            } => cluster.mbarrier_update(thread, mbarrier, 1, bytes, false, releases),
+            } => cluster.mbarrier_update(thread, mbarrier, (1, false), bytes, strength),
             Step::CopyArrive { mbarrier, counts } => cluster.copy_arrive(thread, mbarrier, counts),
-            Step::MbarrierWait { mbarrier, acquires } => {
-                cluster.mbarrier_wait(thread, mbarrier, None, acquires)
+            Step::MbarrierWait { mbarrier, strength } => {
+                cluster.mbarrier_wait(thread, mbarrier, None, strength)
             }
             Step::Atomic {
                 address,
@@ -236,6 +245,9 @@ struct Thread {
     /// By scope: the block's, then the wider one.
     at_fence: [Past; 2],
     unacquired: [Past; 2],
+    /// By address and scope: what it has released there, and what its relaxed reads found there.
+    released_at: [[Past; 2]; 2],
+    read_at: [[Past; 2]; 2],
     inits: u128,
     issued: [u128; 3],
     /// What had been issued at each commit.
@@ -264,13 +276,14 @@ impl Thread {
 struct Phases {
     arrived: i64,
     bytes: i64,
-    gathered: Past,
-    completed: Past,
+    /// For waits of any scope, then from other blocks for those of the wider one.
+    gathered: [Past; 2],
+    completed: [Past; 2],
 }
 
 impl Phases {
     fn update(&mut self, past: Past, arrivals: i64, bytes: i64) {
-        self.gathered |= past;
+        self.gathered[0] |= past;
         (self.arrived, self.bytes) = (self.arrived + arrivals, self.bytes + bytes);
         if (self.arrived, self.bytes) == (ARRIVALS, 0) {
             (self.completed, self.arrived) = (self.gathered, 0);
@@ -311,7 +324,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             } => {
                 for &(earlier, other, _) in accesses.iter().filter(|access| access.2 == cell) {
                     let theirs = site(steps[earlier as usize].1);
-                    let past = if site(step).proxy && theirs.needs_proxy_fence() {
+                    let past = if site(step).proxy && !theirs.proxy {
                         me.past.1
                     } else {
                         me.past.0
@@ -336,7 +349,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                         .for_each(|&lane| threads[lane as usize].issued[2] |= 1 << number),
                     Issue::Queue(queue) => me.issued[queue] |= 1 << number,
                     Issue::Mbarrier(at) => {
-                        mbarriers.entry(at).or_default().gathered.0 |= 1 << number
+                        mbarriers.entry(at).or_default().gathered[0].0 |= 1 << number
                     }
                 }
             }
@@ -369,22 +382,31 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             }
             Step::Arrive {
                 mbarrier,
-                releases,
+                strength,
                 bytes,
-            } => mbarriers
-                .entry(mbarrier)
-                .or_default()
-                .update(me.hands_on(releases, 0), 1, bytes),
+            } => {
+                let (phases, mut local) = (mbarriers.entry(mbarrier).or_default(), Past::default());
+                if mbarrier / 16 == thread / 64 {
+                    local = me.hands_on(strength.release, 0);
+                } else if strength.wide {
+                    phases.gathered[1] |= me.hands_on(strength.release, 1);
+                }
+                phases.update(local, 1, bytes);
+            }
             Step::CopyArrive { mbarrier, counts } => mbarriers.entry(mbarrier).or_default().update(
                 Past(me.issued[0], 0),
                 counts.into(),
                 0,
             ),
-            Step::MbarrierWait { mbarrier, acquires } => me.takes(
-                mbarriers.entry(mbarrier).or_default().completed,
-                acquires,
-                0,
-            ),
+            Step::MbarrierWait { mbarrier, strength } => {
+                for scope in 0..=usize::from(strength.wide) {
+                    me.takes(
+                        mbarriers.entry(mbarrier).or_default().completed[scope],
+                        strength.acquire,
+                        scope,
+                    );
+                }
+            }
             Step::Atomic {
                 address,
                 reads,
@@ -399,13 +421,23 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                         .take(1 + usize::from(strength.wide))
                 };
                 for (scope, place) in scopes().filter(|_| reads) {
-                    me.takes(carried[place], strength.acquire, scope);
+                    me.read_at[address as usize][scope] |= carried[place];
+                    let found = if strength.acquire {
+                        me.read_at[address as usize][scope]
+                    } else {
+                        carried[place]
+                    };
+                    me.takes(found, strength.acquire, scope);
                 }
                 if writes && !reads {
                     *carried = Default::default();
                 }
                 for (scope, place) in scopes().filter(|_| writes) {
-                    carried[place] |= me.hands_on(strength.release, scope);
+                    if strength.release {
+                        me.released_at[address as usize][scope] = me.past;
+                    }
+                    carried[place] |= me.at_fence[scope];
+                    carried[place] |= me.released_at[address as usize][scope];
                 }
             }
             Step::Fence(strength) => {

@@ -47,8 +47,12 @@ impl Decoder<'_, '_> {
             "wmma" if self.take("mma") => self.wmma(),
             "wmma" => self.fragment_access(),
             _ if self.take("mma_async") => self.wgmma(),
+            _ if self.take("commit_group") => {
+                self.meet_warpgroup();
+                Ok(())
+            }
             _ => {
-                self.require(&[("fence", ()), ("commit_group", ()), ("wait_group", ())])?;
+                self.require(&[("fence", ()), ("wait_group", ())])?;
                 self.optional(Type::U32)?;
                 self.aligned(Box::new(|_, _| Ok(())));
                 Ok(())

@@ -112,6 +112,16 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
+    /// Holds a warp until the rest of its warpgroup has issued the same products. One thread that
+    /// has waited for them may then free their operands for all.
+    pub fn meet_warpgroup(&mut self) {
+        self.push_control(Control::Barrier(Barrier {
+            id: Slot::ZERO,
+            threads: Slot::ZERO,
+            arrival: Arrival::Warpgroup,
+        }));
+    }
+
     fn tally(&mut self) -> Decoded<Tally> {
         if self.take("popc") {
             let ty = self.ty(is_word)?;

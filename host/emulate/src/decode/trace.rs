@@ -7,6 +7,7 @@ use super::operands::Fit;
 use super::{Decoded, Decoder};
 use crate::execute::Context;
 use crate::execute::access::{Access, Target};
+use crate::execute::matrix::transpose;
 use crate::lanes::{self, low_bits};
 use crate::program::{Action, Control};
 use crate::registers::{Predicate, Value};
@@ -20,7 +21,13 @@ enum Probe {
     Value(Value, u64),
     Predicate(Predicate),
     SharedBase,
-    Digest(Value),
+    TensorMap(Value),
+    Digest(Vec<Probe>),
+    RowWord {
+        matrices: Vec<Value>,
+        transposes: bool,
+        word: usize,
+    },
 }
 
 impl Probe {
@@ -40,10 +47,28 @@ impl Probe {
             Self::SharedBase => {
                 lanes::for_each(lanes, |lane| row[lane] = shared_base(cx.block.rank).into());
             }
-            Self::Digest(address) => {
+            Self::Digest(ref parts) => {
+                let mut words = [0; 32];
+                for part in parts {
+                    part.take(cx, lanes, &mut words)?;
+                    lanes::for_each(lanes, |lane| row[lane] = digest(&[row[lane], words[lane]]));
+                }
+            }
+            Self::RowWord {
+                ref matrices,
+                transposes,
+                word,
+            } => {
+                for (rows, matrix) in row.chunks_mut(8).zip(matrices) {
+                    let tile = cx.regs.row(matrix.low);
+                    let tile = if transposes { &transpose(tile) } else { tile };
+                    (0..8).for_each(|index| rows[index] = tile[4 * index + word].into());
+                }
+            }
+            Self::TensorMap(address) => {
                 for lane in lanes::each(lanes) {
                     let at = cx.pointer(Target::Generic, cx.regs.get(address, lane));
-                    row[lane] = digest(&bytemuck::cast(cx.fetch::<128>(lane, at, 16)?));
+                    row[lane] = digest::<16>(&bytemuck::cast(cx.fetch::<128>(lane, at, 16)?));
                 }
             }
         }
@@ -130,7 +155,25 @@ impl Decoder<'_, '_> {
             Capture::Before(operand) | Capture::After(operand) => self.operand_probe(operand)?,
             Capture::SharedBase => Probe::SharedBase,
             Capture::TensorMap(operand) => {
-                Probe::Digest(self.read(operand, Type::B64, Fit::Exact)?)
+                Probe::TensorMap(self.read(operand, Type::B64, Fit::Exact)?)
+            }
+            Capture::Digest(operands) => {
+                let parts = operands.iter().map(|operand| self.operand_probe(operand));
+                Probe::Digest(parts.collect::<Decoded<_>>()?)
+            }
+            Capture::RowWord {
+                matrices,
+                transposes,
+                word,
+            } => {
+                let matrices = matrices
+                    .iter()
+                    .map(|matrix| self.read(matrix, Type::B32, Fit::Exact));
+                Probe::RowWord {
+                    matrices: matrices.collect::<Decoded<_>>()?,
+                    transposes: *transposes,
+                    word: *word as usize,
+                }
             }
         };
         Ok((probe, matches!(capture, Capture::After(_))))

@@ -1,4 +1,4 @@
-//! A block's sixteen barriers, and a cluster's one.
+//! A block's sixteen barriers, the meetings of its warpgroups, and a cluster's barrier.
 //!
 //! A warp arrives once all of its live lanes have reached the same barrier, by any instructions,
 //! and then counts as 32 threads.
@@ -14,6 +14,8 @@ use crate::registers::{Predicate, Registers, Slot};
 use crate::step::Flow;
 
 const BARRIERS: u32 = 16;
+/// Each warpgroup meets at a barrier of its own, whose id follows those that a kernel can name.
+const WARPGROUPS: u32 = 8;
 
 /// A `bar` or `barrier` instruction.
 pub struct Barrier {
@@ -30,6 +32,8 @@ pub enum Arrival {
     Arrive,
     /// Waits, and learns for how many threads the predicate holds.
     Reduce(Predicate, Tally),
+    /// Waits for the warps of its warpgroup, whatever the id and the count.
+    Warpgroup,
 }
 
 /// What `bar.red` gives, and where.
@@ -62,7 +66,10 @@ impl Barrier {
             }
             at.push(Waiter {
                 path: Path { pc, lanes },
-                id,
+                id: match self.arrival {
+                    Arrival::Warpgroup => BARRIERS + cx.warp / 4,
+                    _ => id,
+                },
                 threads: cx.regs.row(self.threads)[lane],
                 arrival: self.arrival,
             });
@@ -86,10 +93,9 @@ struct State {
 /// The state of a block's barriers.
 #[derive(Default)]
 pub struct Barriers {
-    states: [State; BARRIERS as usize],
+    states: [State; (BARRIERS + WARPGROUPS) as usize],
     /// The warps that have a live lane, one bit each.
     pub live: u32,
-    exited: u32,
     /// The barriers at which some warp has arrived, one bit each.
     in_use: u32,
 }
@@ -114,7 +120,6 @@ impl Barriers {
         let mut woken = 0;
         let ids = if warps[index].lanes.live == 0 {
             self.live &= !(1 << index);
-            self.exited += 1;
             self.in_use
         } else if let Some(id) = self.arrive(&mut warps[index], index) {
             woken |= u32::from(!warps[index].lanes.ready.is_empty()) << index;
@@ -123,12 +128,12 @@ impl Barriers {
             0
         };
         for id in lanes::each(ids) {
-            if self.is_complete(self.states[id]) {
+            if self.states[id].arrived >= self.expected(id as u32) {
                 self.in_use &= !(1 << id);
                 let State {
                     waiting, reduces, ..
                 } = std::mem::take(&mut self.states[id]);
-                if waiting == self.live && waiting != 0 {
+                if waiting == self.live && waiting != 0 && id < BARRIERS as usize {
                     observer.block_barrier();
                 }
                 if reduces {
@@ -161,17 +166,13 @@ impl Barriers {
         Some(first.id)
     }
 
-    /// A barrier that lacks only warps that have exited is complete.
-    fn is_complete(&self, state: State) -> bool {
-        let only_exited_are_absent =
-            state.waiting == self.live && state.arrived + self.exited >= state.expected;
-        state.arrived >= self.expected(state) || only_exited_are_absent
-    }
-
-    fn expected(&self, state: State) -> u32 {
-        match state.expected {
-            0 => self.live.count_ones(),
-            warps => warps,
+    /// How many warps it takes. A barrier with a count needs them even if they have exited: the
+    /// manual says otherwise, but hardware hangs.
+    fn expected(&self, id: u32) -> u32 {
+        match (id.checked_sub(BARRIERS), self.states[id as usize].expected) {
+            (Some(warpgroup), _) => (self.live >> (4 * warpgroup) & 0xF).count_ones(),
+            (None, 0) => self.live.count_ones(),
+            (None, warps) => warps,
         }
     }
 
@@ -180,8 +181,9 @@ impl Barriers {
         let lanes = &warp.lanes;
         lanes.at_barrier.iter().map(|&Waiter { path, id, .. }| {
             let state = self.states[id as usize];
-            let (arrived, expected) = (state.arrived * 32, self.expected(state).saturating_mul(32));
+            let (arrived, expected) = (state.arrived * 32, self.expected(id).saturating_mul(32));
             let what = match absent(&lanes.at_barrier, id, lanes.live) {
+                _ if id >= BARRIERS => Wait::Warpgroup,
                 0 => Wait::Barrier {
                     id,
                     arrived,

@@ -38,6 +38,7 @@ pub enum Wait {
         expected: u32,
     },
     ClusterBarrier,
+    Warpgroup,
 }
 
 struct Dump<'a> {
@@ -186,6 +187,7 @@ impl Dump<'_> {
             } => {
                 format!("waits at barrier {id}, where {arrived} of {expected} threads have arrived")
             }
+            Wait::Warpgroup => "waits for the rest of its warpgroup".to_owned(),
             Wait::ClusterBarrier => {
                 let count = |mask: fn(&Warp) -> u32| {
                     self.cluster
@@ -209,7 +211,7 @@ impl Dump<'_> {
             Wait::Meeting { .. } => 2,
             Wait::Warp { .. } => 3,
             Wait::Barrier { id: 1.., .. } => 4,
-            Wait::Barrier { .. } | Wait::ClusterBarrier => 5,
+            Wait::Barrier { .. } | Wait::ClusterBarrier | Wait::Warpgroup => 5,
         };
         let threads = self.launch.program.shape.warps() * 32;
         match waits
@@ -262,6 +264,7 @@ impl Dump<'_> {
                     "barrier {id} expects {expected} threads, and only {arrived} come to it{others}"
                 )
             }
+            Wait::Warpgroup => "only part of a warpgroup reaches `wgmma.commit_group`".to_owned(),
             Wait::ClusterBarrier => {
                 "some threads of the cluster never arrive at its barrier".to_owned()
             }

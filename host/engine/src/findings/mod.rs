@@ -1,5 +1,6 @@
 //! Turns the evidence of a run into findings.
 
+mod ordering;
 mod races;
 mod stops;
 
@@ -26,11 +27,8 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
         .strays
         .iter()
         .for_each(|(&site, stray)| builder.stray(site, stray));
-    for (&site, late) in &evidence.outliving {
-        let access = builder.access(site, late.block, late.thread, late.offset);
-        let detail = "the block that owns this memory may exit first; before it does, it must meet the cluster or wait for the copy";
-        builder.add(Kind::OutOfBounds, vec![access], detail.into());
-    }
+    builder.outliving(&evidence.outliving);
+    builder.breaches(&evidence.breaches);
     builder.misuses(&evidence.misuses);
     if let Some(interruption) = &evidence.interruption {
         builder.interruption(interruption, evidence.stall.as_ref(), options);

@@ -72,11 +72,7 @@ impl Builder<'_> {
             (race.inter_warp, Scope::InterWarp),
             (race.inter_block, Scope::InterBlock),
         ];
-        let detail = if race.harmful {
-            self.asynchrony(&race)
-        } else {
-            Some("the writes all store the same value")
-        };
+        let detail = self.explanation(&race);
         let scenes = || alike.iter().filter_map(|other| races.scene(other));
         Finding {
             severity: if race.harmful {
@@ -92,22 +88,6 @@ impl Builder<'_> {
                 .scene(&race)
                 .map(|scene| self.epoch(&race, scene, scenes())),
             ..self.finding(kind, self.sides(&race).into(), detail.map(Into::into))
-        }
-    }
-
-    /// What a barrier alone would not cure, if a side of the race is asynchronous.
-    fn asynchrony(&self, race: &Race) -> Option<&'static str> {
-        let [a, b] = race
-            .accesses
-            .map(|witness| self.subject.checked_site(SiteId(witness.site)));
-        let is_copy =
-            |site: grace_check::Site| site.proxy || site.value == grace_check::Value::Source;
-        if (a.proxy && b.needs_proxy_fence()) || (b.proxy && a.needs_proxy_fence()) {
-            Some(
-                "an asynchronous operation sees an ordinary write only after `fence.proxy.async`, and lasts until it is waited for",
-            )
-        } else {
-            (is_copy(a) || is_copy(b)).then_some("an asynchronous operation lasts until it is waited for; a barrier does not complete it")
         }
     }
 

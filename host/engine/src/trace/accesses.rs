@@ -3,7 +3,7 @@
 use grace_analyze::{Length, Op, SiteId};
 use grace_check::Issue;
 use grace_emulate::{Factor, wgmma_reads};
-use grace_ptx::{Pointer, WARP_SIZE};
+use grace_ptx::{Pointer, WARP_SIZE, digest};
 
 use super::{Execution, issue};
 use crate::evidence::Stray;
@@ -18,7 +18,7 @@ impl Execution<'_, '_> {
         let (op, words, lane) = (self.step.op, self.words, self.thread % WARP_SIZE);
         let size = self.follower.meaning.sites[site.index()].size;
         match op {
-            Op::Access => {
+            Op::Access | Op::Volatile { .. } => {
                 let stored = self.stored();
                 self.touch(site, words[0], size, Issue::Now, |piece| {
                     (stored >> (32 * piece)) as u32
@@ -26,6 +26,9 @@ impl Execution<'_, '_> {
             }
             Op::MbarrierInit => self.touch(site, words[0], size, Issue::Init, |_| words[1] as u32),
             Op::Matrix { lanes } if lane >= lanes => {}
+            Op::Matrix { .. } => self.touch(site, words[0], size, Issue::Now, |piece| {
+                words.get(1 + piece as usize).map_or(0, |&word| word as u32)
+            }),
             Op::Copy => {
                 // Two copies agree if they take the same bytes to the same place.
                 let distance = words[1].wrapping_sub(words[0]) ^ words[2] << 56;
@@ -64,6 +67,14 @@ impl Execution<'_, '_> {
         let Pointer::Shared { rank, offset } = Pointer::decode(self.words[0]) else {
             return;
         };
+        // Two stores agree if they are of one form, and each lane gives both the same.
+        let opcode = self.instruction.opcode.modifiers();
+        let form = opcode
+            .filter(|&modifier| !modifier.starts_with("shared"))
+            .flat_map(str::bytes);
+        let words = form.map(u64::from).chain(self.words.iter().copied());
+        let fragment = words.fold(0, |hash, word| digest(&[hash, word]));
+        let fragment = (digest(&[fragment, 0]) >> 32) as u32;
         for (half, shift) in [(0, 5), (1, 13)] {
             let row = (self.thread + shift) % WARP_SIZE;
             let start = u64::from(row * bits) * u64::from(self.words[1] as u32) / 8;
@@ -76,7 +87,7 @@ impl Execution<'_, '_> {
                 Pointer::Shared { rank, offset }.encode(),
                 bytes,
                 Issue::Now,
-                |_| 0,
+                |_| fragment,
             );
         }
     }

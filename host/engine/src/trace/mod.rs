@@ -5,14 +5,14 @@ mod stall;
 
 use std::sync::{Arc, RwLock};
 
-use grace_analyze::{Completion, Length, Moment, Op, Queue, Site, SiteId, Step};
-use grace_check::{Cluster, Issue, Misuse, Rules, Strength};
+use grace_analyze::{Completion, Length, Moment, Op, Queue, Site, SiteId, Step, Taken};
+use grace_check::{Cluster, Executions, Issue, Misuse, Outliving, Rules, Strength};
 use grace_ptx::{Instruction, Pointer, WARP_SIZE, digest};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::Subject;
 use crate::clusters::Clusters;
-use crate::evidence::{Evidence, Stray};
+use crate::evidence::{Evidence, Late, Stray};
 use stall::Latest;
 
 /// The tensor maps that kernels may use. Their contents are opaque, so whoever encodes one says here
@@ -27,7 +27,7 @@ impl TensorMaps {
             .0
             .write()
             .unwrap_or_else(|poisoned| poisoned.into_inner());
-        known.insert(digest(&bytemuck::pod_read_unaligned(map)), box_bytes);
+        known.insert(digest::<16>(&bytemuck::pod_read_unaligned(map)), box_bytes);
     }
 
     fn box_bytes(&self, digest: u64) -> Option<u32> {
@@ -82,8 +82,17 @@ pub(crate) struct Follower<'m> {
     latest: Vec<Latest>,
     /// Whether its events have stopped making sense, so that nothing more can be concluded.
     is_lost: bool,
+    /// Whether a barrier's operations may have paired up otherwise than the checker takes them to.
+    is_ambiguous: bool,
     exited: u32,
 }
+
+/// How a `.volatile` access orders.
+const VOLATILE: Strength = Strength {
+    acquire: false,
+    release: false,
+    wide: true,
+};
 
 fn strength(strength: grace_analyze::Strength) -> Strength {
     Strength {
@@ -113,6 +122,7 @@ impl<'m> Follower<'m> {
             cluster,
             latest,
             is_lost: false,
+            is_ambiguous: false,
             exited: 0,
         }
     }
@@ -123,22 +133,31 @@ impl<'m> Follower<'m> {
 
     pub fn finish(&self, evidence: &mut Evidence) {
         self.cluster.finish_scenes(&mut evidence.races);
-        for access in self.cluster.outliving() {
+        for &Outliving {
+            access,
+            is_tolerated,
+        } in self.cluster.outliving()
+        {
             let (block, thread) = self.meaning.clusters.locate(self.block, access.thread);
             let offset = access.offset % self.meaning.rules.bytes_per_rank();
             evidence
                 .outliving
                 .entry(SiteId(access.site))
-                .or_insert(Stray {
-                    block,
-                    thread,
-                    offset,
+                .or_insert(Late {
+                    is_tolerated,
+                    at: Stray {
+                        block,
+                        thread,
+                        offset,
+                    },
                 });
         }
     }
 
     /// Whether the thread's next event can be taken. If not, the cluster is given up.
     fn expects(&mut self, thread: u32, evidence: &mut Evidence) -> bool {
+        // An error has been reported that explains it.
+        self.is_lost |= self.is_ambiguous && !self.cluster.is_running(thread);
         if !self.is_lost && !self.cluster.is_running(thread) {
             self.give_up(
                 "a thread passed a barrier that should have held it",
@@ -157,6 +176,26 @@ impl<'m> Follower<'m> {
         self.exited += 1;
         if self.expects(thread, evidence) {
             self.cluster.exit(thread);
+            self.collect_breaches(evidence);
+        }
+    }
+
+    fn collect_breaches(&mut self, evidence: &mut Evidence) {
+        let breaches = self.cluster.take_breaches();
+        if !breaches.0.is_empty() {
+            self.is_ambiguous |= breaches.has_error();
+            evidence.breaches.merge(&breaches);
+        }
+    }
+
+    fn take_values<'t>(&mut self, thread: u32, loads: impl Iterator<Item = &'t Taken>) {
+        for load in loads {
+            let which = if load.is_latest {
+                Executions::All
+            } else {
+                Executions::Earlier
+            };
+            self.cluster.take_value(thread, load.site.0, which);
         }
     }
 
@@ -177,6 +216,12 @@ impl<'m> Follower<'m> {
             step: Some(number),
             polled: None,
         };
+        self.cluster.begin_step(thread, number);
+        let is_own = |load: &&Taken| Some(load.site) == step.site;
+        self.take_values(thread, step.takes.iter().filter(|load| !is_own(load)));
+        if matches!(step.op, Op::Bulk { .. }) {
+            self.cluster.claim_products(thread);
+        }
         let mut at = Execution {
             follower: self,
             evidence,
@@ -187,6 +232,8 @@ impl<'m> Follower<'m> {
         };
         at.accesses();
         at.synchronise(number);
+        self.take_values(thread, step.takes.iter().filter(is_own));
+        self.collect_breaches(evidence);
     }
 }
 
@@ -254,6 +301,7 @@ impl Execution<'_, '_> {
             (
                 Op::Atomic {
                     reads,
+                    updates,
                     writes,
                     bytes,
                     strength: how,
@@ -268,7 +316,15 @@ impl Execution<'_, '_> {
                     self.follower.latest[thread as usize].polled = Some(words[0]);
                 }
                 if writes && !failed {
-                    cluster.atomic_write(thread, words[0], reads, strength(how));
+                    cluster.atomic_write(thread, words[0], updates, strength(how));
+                }
+            }
+            (Op::Volatile { writes }, _) if self.step.moment == Moment::Together => {
+                if writes {
+                    cluster.atomic_write(thread, words[0], false, VOLATILE);
+                } else {
+                    cluster.atomic_read(thread, words[0], VOLATILE);
+                    self.follower.latest[thread as usize].polled = Some(words[0]);
                 }
             }
             (Op::Fence(how), _) => cluster.fence(thread, strength(how)),
@@ -280,6 +336,10 @@ impl Execution<'_, '_> {
                     .add(Misuse::Mask, number, self.follower.block, thread);
             }
             (Op::WarpSync, _) => cluster.warp_sync(thread, words[0] as u32),
+            (Op::Collective, _) if words[0] >> (thread % WARP_SIZE) & 1 == 1 => {
+                cluster.warp_collective(thread, words[0] as u32)
+            }
+            (Op::Product, _) => cluster.issue_product(thread),
             (Op::Barrier { waits, aligned }, _) => {
                 let (id, count) = (words[0] as u32 % 16, words[1] as u32);
                 cluster.barrier(
@@ -302,13 +362,13 @@ impl Execution<'_, '_> {
                 Some(at),
             ) => {
                 let bytes = i64::from(words[2] as u32) * if completes { -1 } else { 1 };
-                cluster.mbarrier_update(thread, at, words[1] as u32, bytes, drops, how.release);
+                cluster.mbarrier_update(thread, at, (words[1] as u32, drops), bytes, strength(how));
             }
             (Op::MbarrierWait(_), Some(_)) if words[1] == 0 => {
                 self.follower.latest[thread as usize].polled = Some(words[0])
             }
             (Op::MbarrierWait(how), Some(at)) => {
-                cluster.mbarrier_wait(thread, at, words.get(2).map(|&p| p as u32), how.acquire)
+                cluster.mbarrier_wait(thread, at, words.get(2).map(|&p| p as u32), strength(how))
             }
             (Op::CopyArrive { counts }, Some(at)) => cluster.copy_arrive(thread, at, counts),
             (Op::Copy, _) => cluster.issue(thread, queue(Queue::Copies)),
@@ -336,12 +396,8 @@ impl Execution<'_, '_> {
             (Op::Bulk { length, .. }, _) => {
                 let bytes = self.bulk_bytes(length);
                 for pointer in self.multicast(words[1]) {
-                    if self
-                        .flatten(pointer)
-                        .is_some_and(|at| !self.follower.cluster.count_bytes(thread, at, bytes))
-                    {
-                        let cause = "a copy may have completed an mbarrier's phase in place of an earlier one, as when `expect_tx` is too small";
-                        self.follower.give_up(cause, self.evidence);
+                    if let Some(at) = self.flatten(pointer) {
+                        self.follower.cluster.count_bytes(thread, at, bytes);
                     }
                 }
             }

@@ -116,11 +116,14 @@ impl Image {
             };
             for text in texts {
                 match grace_ptx::parse(&text) {
-                    Ok(module) => code.units.push(Arc::new(Unit {
-                        name: format!("module-{:012x}.ptx", digest(&text) >> 16),
-                        text,
-                        module: Arc::new(module),
-                    })),
+                    Ok(mut module) => {
+                        module.spell_out_printed_strings();
+                        code.units.push(Arc::new(Unit {
+                            name: format!("module-{:012x}.ptx", digest(&text) >> 16),
+                            text,
+                            module: Arc::new(module),
+                        }));
+                    }
                     Err(error) => {
                         let (line, message) = (error.line, error.message);
                         code.trouble =

@@ -175,7 +175,13 @@ impl<'k, 'm> Translator<'k, 'm> {
             }
             ("bra" | "brx", _) => return Err(GaveUp::Malformed),
             ("ret", _) => End::Jump(self.frame.after),
-            ("exit" | "trap", _) => End::Exit,
+            ("exit", _) => End::Exit,
+            ("trap", _) => {
+                // The whole kernel stops, so its copies outlive nothing.
+                self.code.push(Op::Commit);
+                self.code.push(Op::Wait { pending: 0 });
+                End::Exit
+            }
             ("call", _) => return self.call(instruction.call().ok_or(GaveUp::Malformed)?),
             _ => {
                 self.step(statement, instruction);

@@ -1,6 +1,6 @@
 //! Instructions that read or write matrices in shared memory.
 
-use grace_ptx::{Capture, Space};
+use grace_ptx::{Capture, Operand, Space};
 
 use super::{Decoded, Reach, Reader, before, number};
 use crate::{Form, Op, Queue};
@@ -12,6 +12,20 @@ impl<'i> Reader<'i> {
             .find(|count| self.opcode.has(&format!("x{count}")))?;
         let lanes = self.opcode.has("m8n8").then_some(8 * matrices)?;
         let writes = self.opcode.name() == "stmatrix";
+        let stored = self
+            .operands
+            .get(1)
+            .filter(|_| writes && self.opcode.has("b16"));
+        let stored = stored
+            .and_then(registers)
+            .filter(|stored| stored.len() == matrices as usize);
+        let words = stored.iter().flat_map(|matrices| {
+            (0..4).map(|word| Capture::RowWord {
+                matrices: matrices.clone(),
+                transposes: self.opcode.has("trans"),
+                word,
+            })
+        });
         Reach::new(
             self.first_address()?.1,
             self.opcode.space(),
@@ -19,7 +33,7 @@ impl<'i> Reader<'i> {
             writes,
             16,
         )
-        .step(Op::Matrix { lanes }, [])
+        .step(Op::Matrix { lanes }, words)
     }
 
     pub(super) fn rows(&self) -> Option<Decoded<'i>> {
@@ -50,6 +64,11 @@ impl<'i> Reader<'i> {
             .operands
             .get(2)
             .map_or(Some(number(elements)), before)?;
+        let stored = self
+            .operands
+            .get(1)
+            .filter(|_| has("store"))
+            .and_then(registers);
         let size = 1 << (row_bytes / 2).trailing_zeros().min(4);
         let reach = Reach::new(
             self.first_address()?.1,
@@ -68,7 +87,7 @@ impl<'i> Reader<'i> {
                 elements,
                 bits,
             },
-            [stride],
+            [stride].into_iter().chain(stored.map(Capture::Digest)),
         )
     }
 
@@ -97,6 +116,15 @@ impl<'i> Reader<'i> {
             reaches,
         })
     }
+}
+
+/// The elements of a vector, if each is a register or an integer.
+fn registers(vector: &Operand) -> Option<Vec<Operand>> {
+    let elements = vector.elements();
+    elements
+        .iter()
+        .all(|element| before(element).is_some())
+        .then(|| elements.to_vec())
 }
 
 /// The numbers of `m16n16k16`.

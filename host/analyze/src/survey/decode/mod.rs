@@ -50,9 +50,9 @@ pub(super) fn decode<'i>(
         "fence" | "membar" if opcode.has("proxy") => return Ok(None),
         "fence" | "membar" => Some(simple(Op::Fence(reader.strength(true, true, true)), [])),
         "bar" | "barrier" => reader.barrier(),
-        // libcu++ invalidates a pipeline's mbarriers with no barrier between the lanes that used them.
-        "mbarrier" if has_any(&["inval", "pending_count"]) => return Ok(None),
+        "mbarrier" if opcode.has("pending_count") => return Ok(None),
         "mbarrier" => reader.mbarrier(),
+        "match" | "elect" => return Ok(reader.collective()),
         "cp" if opcode.has("prefetch") => return Ok(None),
         "cp" if opcode
             .modifiers()
@@ -209,7 +209,8 @@ impl<'i> Reader<'i> {
                 .filter(|_| has_outcome)
                 .map(|c| [c, Capture::After(self.operands[0].clone())]);
             let op = Op::Atomic {
-                reads,
+                reads: reads && name != "red",
+                updates: reads && writes,
                 writes,
                 bytes: reach.size,
                 strength: self.strength(false, false, true),
@@ -223,7 +224,15 @@ impl<'i> Reader<'i> {
             _ => before(element).filter(|_| ty != Type::B128),
         };
         let values: Option<Vec<Capture>> = stored.unwrap_or_default().iter().map(value).collect();
-        reach.step(Op::Access, values.unwrap_or_default())
+        let op = match effects::is_volatile(self.opcode) {
+            true => Op::Volatile { writes },
+            false => Op::Access,
+        };
+        reach.step(op, values.unwrap_or_default())
+    }
+
+    fn collective(&self) -> Option<Decoded<'i>> {
+        Some(simple(Op::Collective, [before(self.operands.last()?)?]))
     }
 
     fn barrier(&self) -> Option<Decoded<'i>> {
@@ -258,11 +267,14 @@ impl<'i> Reader<'i> {
         let operand = self.operands.get(position + 1);
         let is_wait = has("test_wait") || has("try_wait");
         let reach = Reach {
-            atomic: !has("init"),
+            atomic: !has("init") && !has("inval"),
             ..Reach::new(at, self.opcode.space(), Form::Event, !is_wait, 8)
         };
         if has("init") {
             return reach.step(Op::MbarrierInit, [before(operand?)?]);
+        }
+        if has("inval") {
+            return reach.step(Op::MbarrierInval, []);
         }
         if is_wait {
             let parity = if has("parity") {
@@ -273,7 +285,7 @@ impl<'i> Reader<'i> {
             let result = matches!(self.operands[0], Operand::Reg(_))
                 .then(|| Capture::After(self.operands[0].clone()));
             return reach.step(
-                Op::MbarrierWait(self.strength(true, false, true)),
+                Op::MbarrierWait(self.strength(true, false, false)),
                 [result?].into_iter().chain(parity),
             );
         }
@@ -288,7 +300,7 @@ impl<'i> Reader<'i> {
             Op::MbarrierUpdate {
                 drops,
                 completes,
-                strength: self.strength(false, arrives, true),
+                strength: self.strength(false, arrives, false),
             },
             amounts,
         )

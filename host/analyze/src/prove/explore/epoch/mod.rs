@@ -178,6 +178,10 @@ impl<'e, 'a> Epoch<'e, 'a> {
                 }
             }
             End::Exit => {
+                for (copy, _) in state.copies.iter() {
+                    let site = self.explorer.accesses.get(copy).0.site;
+                    self.explorer.findings.sites[site.index()].may_outlive = true;
+                }
                 let clocks = self.clocks();
                 self.outcome.log.exits.push(Exit { threads, clocks });
             }

@@ -1,0 +1,82 @@
+//! Decides whether an earlier access is ordered before a later one, and if not, what is missing.
+
+use super::clock::{Time, View};
+use super::{Issue, Thread};
+use crate::clocks::Stamp;
+use crate::shadow::Order;
+use crate::{Cause, LANES, Role, Rules};
+
+/// The order in a cluster, as one access sees it.
+pub(super) struct InCluster<'a> {
+    pub rules: &'a Rules,
+    pub threads: &'a [Thread],
+    /// What its thread knows.
+    pub view: &'a View,
+    pub site: u32,
+    pub thread: u32,
+    pub issue: Issue,
+    pub now: Time,
+}
+
+impl InCluster<'_> {
+    /// Whether the access is known to be over, by any mbarrier, whatever its scope. An ordinary
+    /// write never is: it may have left its thread, and not yet be visible.
+    fn has_finished(&self, site: u32, thread: u32, time: Time) -> bool {
+        let is_asynchronous = time.agent as usize >= self.threads.len();
+        let earlier = self.rules.site(site);
+        let tick = match () {
+            () if is_asynchronous && earlier.role == Role::Data => Some(time.tick),
+            () if earlier.writes => None,
+            () => self.threads[thread as usize]
+                .loads
+                .finish_of(site, time.tick),
+        };
+        tick.is_some_and(|tick| self.view.knows_at_any_scope(Time { tick, ..time }))
+    }
+}
+
+impl Order for InCluster<'_> {
+    fn now(&self) -> Stamp {
+        self.now.stamp()
+    }
+
+    fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
+        let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
+        let (view, time) = (self.view, Time::of(stamp));
+        if self.rules.lockstep && time == self.now && site == self.site && thread != self.thread {
+            return true;
+        }
+        let is_same_warp = thread / LANES as u32 == self.thread / LANES as u32;
+        let is_ordered = match (earlier.role, later.role) {
+            (Role::Invalidation, _) | (_, Role::Invalidation) if is_same_warp => true,
+            (Role::Mbarrier, Role::Invalidation) => view.has_elapsed(time),
+            _ if earlier.needs_proxy_fence_before(later) => view.fenced.knows(time),
+            (Role::Mbarrier, _) if earlier.atomic => view.knows_at_any_scope(time),
+            _ => view.known.knows(time),
+        };
+        !is_ordered
+    }
+
+    fn cause(&self, site: u32, thread: u32, stamp: Stamp) -> Cause {
+        let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
+        let (view, time) = (self.view, Time::of(stamp));
+        let has_finished = || self.has_finished(site, thread, time);
+        if !view.knows_at_any_scope(time) || time == self.now {
+            return Cause::Unordered;
+        }
+        let lacks_fence = earlier.needs_proxy_fence_before(later);
+        match (earlier.writes, view.known.knows(time)) {
+            (false, _) if !has_finished() => Cause::LoadInFlight,
+            (false, true) => Cause::ReadWithoutProxyFence,
+            (true, true) if earlier.is_copy() && self.issue.is_product() => {
+                Cause::CopyWithoutProxyFence
+            }
+            (true, true) => Cause::WriteWithoutProxyFence,
+            (false, false) => Cause::FreedOutOfScope,
+            (true, false) if later.writes && !lacks_fence && has_finished() => {
+                Cause::FreedOutOfScope
+            }
+            (true, false) => Cause::OutOfScope,
+        }
+    }
+}

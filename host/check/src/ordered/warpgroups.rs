@@ -1,0 +1,61 @@
+//! One thread may free a buffer for its whole warpgroup.
+//!
+//! The four warps execute a `wgmma.mma_async` as one operation. So a thread that has waited for it
+//! may arrive at an mbarrier, or issue a bulk copy, on behalf of all four. That covers the product's
+//! reads, and tells that each warp has come as far as the product. It hands on no other access.
+
+use std::collections::BTreeMap;
+
+use super::Cluster;
+use super::clock::{Time, View};
+use super::groups::PRODUCTS;
+use crate::LANES;
+
+const THREADS: u32 = 4 * LANES as u32;
+/// Groups that are older than this many are taken together.
+const MAX_GROUPS: usize = 16;
+
+/// For the latest groups of a warpgroup's products, by tick: what had elapsed when they were issued.
+#[derive(Default)]
+pub(super) struct Warpgroup(BTreeMap<u32, View>);
+
+impl Cluster<'_> {
+    /// The first thread of the thread's warpgroup.
+    fn warpgroup_of(&self, thread: u32) -> u32 {
+        thread - thread % self.rules.threads_per_rank() % THREADS
+    }
+
+    /// The thread takes part in a matrix product.
+    pub fn issue_product(&mut self, thread: u32) {
+        let (tick, view) = (self.queue_time(thread, PRODUCTS).tick, self.release(thread));
+        let groups = &mut self
+            .warpgroups
+            .entry(self.warpgroup_of(thread))
+            .or_default()
+            .0;
+        groups.entry(tick).or_default().join_elapsed(&view);
+        if groups.len() > MAX_GROUPS
+            && let Some((_, oldest)) = groups.pop_first()
+            && let Some(mut next) = groups.first_entry()
+        {
+            next.get_mut().join(&oldest);
+        }
+    }
+
+    /// The thread is about to free a buffer, after the products that it has waited for.
+    pub fn claim_products(&mut self, thread: u32) {
+        let Some(tick) = self.threads[thread as usize].unclaimed_products.take() else {
+            return;
+        };
+        let (first, owner) = (self.warpgroup_of(thread), self.owner(thread));
+        let end = (first + THREADS).min(self.block_of(thread).end);
+        for warp in (first..end).step_by(LANES) {
+            let agent = self.queue_time(warp, PRODUCTS).agent;
+            self.view(thread).known.learn(Time { agent, tick });
+        }
+        let groups = self.warpgroups.get(&first).into_iter();
+        for (_, issued) in groups.flat_map(|groups| groups.0.range(..=tick)) {
+            self.threads[owner].view.join(issued);
+        }
+    }
+}

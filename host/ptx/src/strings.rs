@@ -1,0 +1,182 @@
+//! Spells out the reads that `printf` makes of its strings.
+//!
+//! `vprintf` belongs to the driver, so nothing can watch it read a string in shared memory. After
+//! each call that may, this adds a loop of ordinary loads of the same bytes, at the call's line. Later
+//! stages treat those like any others, and drop them where no shared address can reach them.
+
+use std::sync::LazyLock;
+
+use crate::{
+    Base, Function, Guard, Initial, Instruction, Label, Module, Operand, Reg, Space, Statement,
+    Type,
+};
+
+/// The loop, as a function whose parameters are those of `vprintf`.
+static READER: LazyLock<Function> = LazyLock::new(|| {
+    let module = crate::parse(include_str!("strings.ptx"));
+    module.expect("the reader is valid PTX").functions.remove(0)
+});
+
+impl Module {
+    /// Adds loads of the strings that each `printf` reads, unless its format is known to take none.
+    pub fn spell_out_printed_strings(&mut self) {
+        for index in 0..self.functions.len() {
+            let function = &self.functions[index];
+            let calls = function
+                .instructions()
+                .filter_map(|(at, _)| Printf::at(function, at as usize));
+            let calls: Vec<Printf> = calls
+                .filter(|call| self.may_read_strings(function, call))
+                .collect();
+            for call in calls.iter().rev() {
+                call.add_reader(&mut self.functions[index]);
+            }
+        }
+    }
+
+    fn may_read_strings(&self, function: &Function, call: &Printf) -> bool {
+        let Some(format) = self.constant_text(function, &call.arguments[0].1) else {
+            return true;
+        };
+        let is_conversion = |byte: &&u8| byte.is_ascii_alphabetic() && !b"hlzjtL".contains(byte);
+        let mut conversions = format.split(|&byte| byte == b'%').skip(1);
+        conversions.any(|rest| rest.iter().find(is_conversion) == Some(&b's'))
+    }
+
+    /// The initial bytes of the string literal that `operand` points to, if it plainly does.
+    fn constant_text(&self, function: &Function, operand: &Operand) -> Option<Vec<u8>> {
+        let mut operand = operand;
+        // A literal's address goes through a `mov` and a `cvta`, and a few more in a debug build.
+        for _ in 0..8 {
+            if let Operand::Symbol(name, 0) = operand {
+                let variable = self
+                    .variables
+                    .iter()
+                    .find(|variable| variable.name == *name)?;
+                let byte = |initial: &Initial| match initial {
+                    Initial::Number(number) => Some(number.bits(Type::U8) as u8),
+                    Initial::Address { .. } => None,
+                };
+                return variable
+                    .init
+                    .iter()
+                    .map(byte)
+                    .collect::<Option<Vec<u8>>>()
+                    .filter(|text| !text.is_empty());
+            }
+            let instructions = function.instructions().map(|(_, instruction)| instruction);
+            let mut writers = instructions.filter(|i| i.destination() == Some(operand));
+            let writer = writers.next().filter(|_| writers.next().is_none())?;
+            operand = writer
+                .operands
+                .get(1)
+                .filter(|_| matches!(writer.opcode.name(), "mov" | "cvta"))?;
+        }
+        None
+    }
+}
+
+/// One call of `vprintf`.
+struct Printf {
+    call: Instruction,
+    /// The format and the list of values, each with the statement that passes it.
+    arguments: [(usize, Operand); 2],
+    /// The first statement after the call and its result.
+    end: usize,
+}
+
+impl Printf {
+    fn at(function: &Function, at: usize) -> Option<Self> {
+        let (body, instruction) = (&function.body, function.body[at].instruction()?);
+        let call = instruction.call()?;
+        let (Operand::Symbol(name, _), [format, values]) = (call.callee, call.arguments) else {
+            return None;
+        };
+        if &**name != "vprintf" {
+            return None;
+        }
+        let passed = |argument: &Operand| {
+            let Operand::Symbol(name, _) = argument else {
+                return Some((at, argument.clone()));
+            };
+            (0..at).rev().find_map(|index| {
+                let store = body[index]
+                    .instruction()
+                    .filter(|i| i.opcode.name() == "st")?;
+                let is_it = matches!(&store.address()?.base, Base::Symbol(other) if other == name);
+                Some((index, store.operands.get(1).filter(|_| is_it)?.clone()))
+            })
+        };
+        let takes_result = |statement: &&Statement| {
+            let load = statement.instruction().map(|i| &i.opcode);
+            load.is_some_and(|load| load.name() == "ld" && load.space() == Some(Space::Param))
+        };
+        Some(Self {
+            call: instruction.clone(),
+            arguments: [passed(format)?, passed(values)?],
+            end: at + 1 + body[at + 1..].iter().take_while(takes_result).count(),
+        })
+    }
+
+    fn instruction(&self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) -> Statement {
+        let opcode = crate::Opcode::new(opcode);
+        Statement::Instruction(Instruction {
+            guard,
+            opcode,
+            operands,
+            ..self.call.clone()
+        })
+    }
+
+    fn add_reader(&self, function: &mut Function) {
+        let (registers, labels) = (function.registers.len() as u32, function.labels);
+        let done = Label(labels + READER.labels);
+        function.registers.extend(&READER.registers);
+        function.labels = done.0 + 1;
+        let reg = |reg: Reg| Reg(registers + reg.0);
+        let copy = |statement: &Statement| match statement {
+            Statement::Label(label) => Some(Statement::Label(Label(labels + label.0))),
+            Statement::Instruction(original) => {
+                let mut operands = original.operands.clone();
+                for operand in &mut operands {
+                    match operand {
+                        Operand::Reg(own)
+                        | Operand::Address(crate::Address {
+                            base: Base::Reg(own),
+                            ..
+                        }) => *own = reg(*own),
+                        Operand::Label(label) => label.0 += labels,
+                        _ => {}
+                    }
+                }
+                let guard = original.guard.map(|guard| Guard {
+                    reg: reg(guard.reg),
+                    ..guard
+                });
+                Some(self.instruction(guard, original.opcode.as_str(), operands))
+            }
+            _ => None,
+        };
+        let skip = self.call.guard.map(|guard| {
+            let unless = Guard {
+                negated: !guard.negated,
+                ..guard
+            };
+            self.instruction(Some(unless), "bra", vec![Operand::Label(done)])
+        });
+        let reader = skip.into_iter().chain(READER.body.iter().filter_map(copy));
+        function
+            .body
+            .splice(self.end..self.end, reader.chain([Statement::Label(done)]));
+
+        let formals = READER.params.iter().filter_map(|formal| formal.register);
+        let mut saved: Vec<_> = self.arguments.iter().zip(formals).collect();
+        saved.sort_by_key(|((at, _), _)| std::cmp::Reverse(*at));
+        for ((at, value), formal) in saved {
+            let operands = vec![reg(formal).into(), value.clone()];
+            function
+                .body
+                .insert(*at, self.instruction(None, "mov.b64", operands));
+        }
+    }
+}
