@@ -3,6 +3,7 @@
 use grace_launch::Launch;
 use grace_report::Kind::{self, Hang, InFlightAtExit, ReadWrite, WriteWrite};
 use grace_report::Severity::{self, Error, Note};
+use grace_report::Verdict;
 use grace_rs::{Backend, Options};
 
 use crate::kernels::kernel;
@@ -107,7 +108,7 @@ fn refill(consumer: &str) -> Launch {
 }
 
 const LOAD: &str = "#1 ld.shared.u32 %r1, [%s]; #9 add.u32 %r2, %r1, 1;";
-const KEEP: &str = "st.global.u32 [%out+64], %r2;";
+const KEEP: &str = "st.global.u32 [%out], %r2;";
 
 #[test]
 fn a_load_must_have_finished_when_its_buffer_is_freed_for_a_bulk_copy() {
@@ -119,6 +120,9 @@ fn a_load_must_have_finished_when_its_buffer_is_freed_for_a_bulk_copy() {
         (KEEP, Note),
         ("st.shared.u32 [%s+64], %r2;", Note),
         ("fence.acq_rel.cta;", Note),
+        ("shfl.sync.idx.b32 %r3, %r2, 0, 31, 1;", Note),
+        ("setp.eq.u32 %q, %r2, 12345; @%q trap;", Note),
+        ("setp.eq.u32 %q, %r2, 12345; selp.u32 %r2, 1, 2, %q;", Error),
     ] {
         let launch = refill(&format!("{LOAD} {between} FREE {KEEP}"));
         assert_gives(&launch, &[(ReadWrite, severity, &[1, 2])]);
@@ -133,6 +137,14 @@ fn a_load_must_have_finished_when_its_buffer_is_freed_for_a_bulk_copy() {
 fn a_load_may_be_in_flight_while_another_buffer_is_freed() {
     let launch = refill(&format!("{LOAD} {} {KEEP} FREE", arrive(4016)));
     assert_gives(&launch, &[(ReadWrite, Note, &[1, 2])]);
+}
+
+#[test]
+fn a_load_whose_value_the_thread_will_not_use_cannot_be_overtaken() {
+    for skip in [format!("@%q {KEEP}"), format!("@!%q bra on; {KEEP} on:")] {
+        let launch = refill(&format!("{LOAD} setp.eq.u32 %q, %t, 5; {skip} FREE"));
+        assert_gives(&launch, &[(ReadWrite, Note, &[1, 2])]);
+    }
 }
 
 #[test]
@@ -156,10 +168,7 @@ fn a_block_barrier_finishes_a_load() {
         set_up(&[1]),
         wait(4000, 0)
     );
-    assert_gives(
-        &hopper(1, 64, "", &body.replace("+64]", "]")),
-        &[(ReadWrite, Note, &[1, 2])],
-    );
+    assert_gives(&hopper(1, 64, "", &body), &[(ReadWrite, Note, &[1, 2])]);
 }
 
 /// A product on line 2 of operands that start at `[%s]`, and the wait for it.
@@ -195,11 +204,13 @@ fn one_thread_frees_a_buffer_for_its_warpgroup_and_hands_on_nothing_else() {
         hopper(1, 160, "", &body)
     };
     assert_gives(&launch("", ""), &[]);
-    let read = format!("#4 ld.shared.u32 %r2, [%s+3200]; {KEEP}").replace("+64]", "]");
+    let read = format!("#4 ld.shared.u32 %r2, [%s+3200]; {KEEP}");
     assert_gives(
         &launch("#3 st.shared.u32 [%m+3000], 1; #9", &read),
         &[(ReadWrite, Error, &[3, 4])],
     );
+    let operand = "#3 ld.shared.u32 %r2, [%s]; #9 st.global.u32 [%out], %r2;";
+    assert_gives(&launch(operand, ""), &[(ReadWrite, Note, &[1, 3])]);
     let overwrite = format!("{PRODUCT} setp.eq.u32 %p, %t, 0; #1 @%p st.shared.u32 [%s], 0;");
     assert_gives(
         &hopper(1, 128, "", &overwrite),
@@ -298,6 +309,16 @@ fn a_volatile_flag_carries_the_order_of_fences_and_races_only_in_shared_memory()
     assert_gives(&launch("global.u32 [%d1]", ""), &[DATA_RACE]);
     assert_gives(&launch("shared.u32 [%s+64]", "membar.cta;"), &[flag_race]);
     assert_gives(&launch("shared.u32 [%s+64]", ""), &[DATA_RACE, flag_race]);
+}
+
+#[test]
+fn a_volatile_byte_that_is_never_set_is_a_hang() {
+    let launch = handover(
+        "membar.cta;",
+        "ld.volatile.global.u8 %h, [%d1]; cvt.u32.u16 %r1, %h;",
+        "membar.cta;",
+    );
+    assert!(reports(&launch).all(|report| report.verdict() == Verdict::Hang));
 }
 
 #[test]

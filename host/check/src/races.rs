@@ -32,7 +32,8 @@ pub enum Cause {
     ReadWithoutProxyFence,
     /// A `cp.async` has completed before a matrix product reads it, with no proxy fence.
     CopyWithoutProxyFence,
-    /// An access has finished, and its buffer is freed for another block at the block's scope.
+    /// An access has finished, and its buffer is freed for another block at the block's scope, or
+    /// by another thread of its warpgroup.
     FreedOutOfScope,
 }
 

@@ -51,7 +51,7 @@ pub(crate) struct Poll {
 }
 
 impl Poll {
-    /// Gives `None` unless the atomic has a result of 32 or 64 bits.
+    /// Gives `None` unless it is a load of one value, or has a result of 32 or 64 bits.
     pub fn new(out: &mut Emitter<'_>, instruction: &Instruction, pointer: Reg) -> Option<Self> {
         let [
             Operand::Reg(result),
@@ -62,10 +62,12 @@ impl Poll {
             return None;
         };
         let opcode = &instruction.opcode;
-        let bytes = opcode.types().last()?.bytes();
-        let ty = [Type::B32, Type::B64]
-            .into_iter()
-            .find(|ty| ty.bytes() == bytes && out.type_of(*result).bytes() == bytes)?;
+        let (accessed, bytes) = (opcode.types().last()?, out.type_of(*result).bytes());
+        let is_load = opcode.name() == "ld";
+        let ty = [Type::B16, Type::B32, Type::B64].into_iter().find(|ty| {
+            ty.bytes() == bytes && (is_load || (accessed.bytes() == bytes && bytes > 2))
+        })?;
+        let loaded = if is_load { accessed } else { ty };
         let effect = Effect::of(out, instruction, operands, ty);
         // The atomic may overwrite its own address register.
         let mut address = address.clone();
@@ -86,7 +88,7 @@ impl Poll {
             .map_or(String::new(), |space| format!(".{}", space.name()));
         let found = out.register(ty);
         let peek = Instruction {
-            opcode: Opcode::new(&format!("ld.acquire.{scope}{space}.{}", ty.name())),
+            opcode: Opcode::new(&format!("ld.acquire.{scope}{space}.{}", loaded.name())),
             operands: vec![found.into(), Operand::Address(address)],
             ..instruction.clone()
         };

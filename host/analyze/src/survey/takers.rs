@@ -1,12 +1,13 @@
 //! Finds the instructions that wait for a load from shared memory, by taking its value.
 //!
 //! The hardware holds a thread at the first instruction that needs the value, but `ptxas` may move
-//! arithmetic past an mbarrier arrival. So only stores, atomics and matrix instructions count.
+//! arithmetic past an mbarrier arrival. So only stores, matrix and warp-level instructions and
+//! branches count. A load also stops mattering on a path where none of those will ever take it.
 
 use std::collections::BTreeMap;
 
 use grace_ptx::flow::{Graph, Node};
-use grace_ptx::{Function, Instruction, Place, Reg, Space};
+use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::op::Op;
@@ -67,43 +68,65 @@ pub(super) fn takers(kernel: &Kernel<'_>) -> BTreeMap<Place, Vec<Taken>> {
     takers
 }
 
-/// Follows the value of `load` along every path, to the first instruction that takes it. Each comes
-/// with whether the path gets there without passing the load again.
-fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<(Node, bool)> {
+/// A statement, and whether the path from the load gets there without passing the load again.
+type Point = (Node, bool);
+
+/// One path's knowledge of where the value is.
+#[derive(Clone)]
+struct Path {
+    at: Point,
+    /// The registers whose contents depend on it.
+    holders: FxHashSet<Reg>,
+    /// The latest place for a step, unless the path has since forked or may have freed a buffer.
+    latest: Option<Point>,
+}
+
+/// Follows the value of `load` along every path, to the first instruction that takes it.
+fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
     let instruction = |node: Node| function.body.get(node as usize)?.instruction();
-    let mut loaded = FxHashSet::default();
-    instruction(load).inspect(|load| load.visit_written(&mut |reg| _ = loaded.insert(reg)));
-    let mut open = vec![(load + 1, true, loaded)];
+    let mut holders = FxHashSet::default();
+    instruction(load).inspect(|load| load.visit_written(&mut |reg| _ = holders.insert(reg)));
+    let mut open = vec![Path {
+        at: (load + 1, true),
+        holders,
+        latest: Some((load, true)),
+    }];
     // The registers that have been followed from each place where paths join.
-    let mut followed = FxHashMap::<(Node, bool), FxHashSet<Reg>>::default();
-    let mut found = FxHashSet::default();
-    while let Some((node, mut is_latest, mut holders)) = open.pop() {
+    let mut followed = FxHashMap::<Point, FxHashSet<Reg>>::default();
+    let (mut walked, mut needs, mut found) = (Vec::new(), Vec::new(), FxHashSet::default());
+    // Where the value has been taken, but not by an instruction that can be a step.
+    let mut beyond = Vec::new();
+    while let Some(mut path) = open.pop() {
+        let (from @ (node, is_latest), holders) = (path.at, &mut path.holders);
         if graph.predecessors[node as usize].len() > 1 {
-            let known = followed.entry((node, is_latest)).or_default();
+            let known = followed.entry(from).or_default();
             holders.retain(|&reg| known.insert(reg));
         }
+        if holders.is_empty() {
+            continue;
+        }
+        let successors = &graph.successors[node as usize];
+        let onward = successors
+            .iter()
+            .map(|&next| (next, is_latest && node != load));
         if let Some(instruction) = instruction(node) {
-            let mut has_value = false;
-            // A matrix product also reads the accumulator that it writes.
-            let inputs = if instruction.opcode.name() == "wgmma" {
-                &instruction.operands
-            } else {
-                instruction.sources()
-            };
-            for input in inputs {
-                input.visit_registers(&mut |reg| has_value |= holders.contains(&reg));
-            }
+            let is_decided = instruction
+                .guard
+                .is_some_and(|guard| holders.contains(&guard.reg));
+            let has_value = is_decided || reads_any(instruction, holders);
             let is_taken = has_value && takes_operands(instruction);
-            if is_taken {
-                // A call or a return waits for its operands, but no step can go among them.
-                let is_passed = instruction.opcode.space() == Some(Space::Param);
-                found.insert(if is_passed {
-                    (load, true)
-                } else {
-                    (node, is_latest)
-                });
+            match path.latest {
+                _ if !is_taken => {}
+                _ if !is_decided && can_be_step(instruction) => _ = found.insert(from),
+                Some(before) => _ = found.insert(before),
+                None => beyond.extend(onward.clone()),
             }
-            if instruction.guard.is_none() && (is_taken || waits_for_loads(instruction)) {
+            let is_final = (is_taken || waits_for_loads(instruction))
+                && (is_decided || instruction.guard.is_none());
+            if is_taken || is_final {
+                needs.push(from);
+            }
+            if is_final {
                 continue;
             }
             instruction.visit_written(&mut |reg| match has_value {
@@ -111,29 +134,105 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<(Node, bo
                 false if instruction.guard.is_none() => _ = holders.remove(&reg),
                 false => {}
             });
-            is_latest &= node != load;
-        }
-        if let Some((&last, others)) = graph.successors[node as usize]
-            .split_last()
-            .filter(|_| !holders.is_empty())
-        {
-            open.extend(
-                others
-                    .iter()
-                    .map(|&next| (next, is_latest, holders.clone())),
+            let may_free = matches!(
+                instruction.opcode.name(),
+                "mbarrier" | "bar" | "barrier" | "cp" | "call"
             );
-            open.push((last, is_latest, holders));
+            if may_free || successors.len() > 1 {
+                path.latest = None;
+            } else if instruction.guard.is_none() && can_be_step(instruction) {
+                path.latest = Some(from);
+            }
+        }
+        for (at, path) in onward.zip(std::iter::repeat_n(path, successors.len())) {
+            walked.push((at, from));
+            open.push(Path { at, ..path });
+        }
+    }
+    let needed = leading_to(needs, &mut walked);
+    let dropped = walked
+        .iter()
+        .filter(|(to, from)| needed.contains(from) && !needed.contains(to));
+    beyond.extend(dropped.map(|&(to, _)| to));
+    found.extend(first_steps(function, graph, beyond, &needed));
+    found
+}
+
+/// The `goals`, and every point that leads to one. Each edge has its end first.
+fn leading_to(mut goals: Vec<Point>, edges: &mut [(Point, Point)]) -> FxHashSet<Point> {
+    edges.sort_unstable();
+    let mut leading = FxHashSet::default();
+    while let Some(point) = goals.pop() {
+        if leading.insert(point) {
+            let into = &edges[edges.partition_point(|edge| edge.0 < point)..];
+            goals.extend(
+                into.iter()
+                    .take_while(|edge| edge.0 == point)
+                    .map(|edge| edge.1),
+            );
+        }
+    }
+    leading
+}
+
+/// The first places for a step from `starts` on, short of those where the value is still `needed`.
+fn first_steps(
+    function: &Function,
+    graph: &Graph,
+    mut starts: Vec<Point>,
+    needed: &FxHashSet<Point>,
+) -> Vec<Point> {
+    let (mut seen, mut found) = (FxHashSet::default(), Vec::new());
+    while let Some(point @ (node, is_latest)) = starts.pop() {
+        if needed.contains(&point) || !seen.insert(point) {
+            continue;
+        }
+        let instruction = function
+            .body
+            .get(node as usize)
+            .and_then(Statement::instruction);
+        let step = instruction.filter(|instruction| can_be_step(instruction));
+        found.extend(step.map(|_| point));
+        if step.is_none_or(|step| step.guard.is_some()) {
+            starts.extend(
+                graph.successors[node as usize]
+                    .iter()
+                    .map(|&next| (next, is_latest)),
+            );
         }
     }
     found
 }
 
+fn reads_any(instruction: &Instruction, registers: &FxHashSet<Reg>) -> bool {
+    // A matrix product also reads the accumulator that it writes.
+    let inputs = match instruction.opcode.name() {
+        "wgmma" => &instruction.operands,
+        _ => instruction.sources(),
+    };
+    let mut reads = false;
+    for input in inputs {
+        input.visit_registers(&mut |reg| reads |= registers.contains(&reg));
+    }
+    reads
+}
+
+#[rustfmt::skip]
 fn takes_operands(instruction: &Instruction) -> bool {
-    let opcode = &instruction.opcode;
     matches!(
+        instruction.opcode.name(),
+        "st" | "atom" | "red" | "cp" | "mbarrier" | "stmatrix" | "mma" | "wmma" | "wgmma"
+        | "shfl" | "vote" | "redux" | "match" | "bra" | "brx" | "call" | "ret" | "exit" | "trap"
+    )
+}
+
+/// Whether the code that records a step can go in front of it.
+fn can_be_step(instruction: &Instruction) -> bool {
+    let opcode = &instruction.opcode;
+    !matches!(
         opcode.name(),
-        "st" | "atom" | "red" | "stmatrix" | "mma" | "wmma" | "cp"
-    ) || opcode.has("mma_async")
+        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "setmaxnreg"
+    ) && opcode.space() != Some(Space::Param)
 }
 
 /// Whether it is a block's barrier, after which no load is in flight anyway.

@@ -65,6 +65,8 @@ impl Order for InCluster<'_> {
             return Cause::Unordered;
         }
         let lacks_fence = earlier.needs_proxy_fence_before(later);
+        let is_same_block =
+            thread / self.rules.threads_per_rank() == self.thread / self.rules.threads_per_rank();
         match (earlier.writes, view.known.knows(time)) {
             (false, _) if !has_finished() => Cause::LoadInFlight,
             (false, true) => Cause::ReadWithoutProxyFence,
@@ -76,6 +78,7 @@ impl Order for InCluster<'_> {
             (true, false) if later.writes && !lacks_fence && has_finished() => {
                 Cause::FreedOutOfScope
             }
+            (true, false) if is_same_block => Cause::Unordered,
             (true, false) => Cause::OutOfScope,
         }
     }

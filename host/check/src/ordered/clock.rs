@@ -133,7 +133,8 @@ pub(super) struct View {
     pub known: Clock,
     /// What happens before a proxy fence that happens before.
     pub fenced: Clock,
-    /// What would happen before, if every mbarrier operation had the cluster's scope.
+    /// What would happen before, if every mbarrier operation had the cluster's scope, and a thread
+    /// that frees a buffer released for its whole warpgroup.
     out_of_scope: Clock,
     /// What has been executed before, though its effects on memory may not be visible.
     elapsed: Clock,

@@ -3,7 +3,7 @@
 //! A thread goes on before its load has read memory, and an mbarrier arrival at the block's scope
 //! does not wait for it. That matters only against writes from outside the order of the block's own
 //! accesses: those of a bulk copy, and of another block. A load has finished once its thread passes a
-//! fence or a barrier, or gives the value to a store or a matrix instruction.
+//! fence or a barrier, or executes an instruction that must wait for the value, such as a store of it.
 
 use std::collections::VecDeque;
 

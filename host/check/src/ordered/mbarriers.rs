@@ -207,7 +207,6 @@ impl Cluster<'_> {
         if arrivals == 0 && bytes < 0 {
             return self.count_bytes(thread, offset, bytes.unsigned_abs() as u32);
         }
-        self.claim_products(thread);
         let is_remote = offset / self.rules.bytes_per_rank() != self.rank(thread);
         self.with_mbarrier(offset, |this, mbarrier| {
             let mark = this.enter_phase(thread, mbarrier);

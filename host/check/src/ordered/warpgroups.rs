@@ -2,7 +2,8 @@
 //!
 //! The four warps execute a `wgmma.mma_async` as one operation. So a thread that has waited for it
 //! may arrive at an mbarrier, or issue a bulk copy, on behalf of all four. That covers the product's
-//! reads, and tells that each warp has come as far as the product. It hands on no other access.
+//! reads, and the loads that had finished when it was issued, such as those of its register operand.
+//! It hands on no ordinary write.
 
 use std::collections::BTreeMap;
 
@@ -15,7 +16,7 @@ const THREADS: u32 = 4 * LANES as u32;
 /// Groups that are older than this many are taken together.
 const MAX_GROUPS: usize = 16;
 
-/// For the latest groups of a warpgroup's products, by tick: what had elapsed when they were issued.
+/// For the latest groups of a warpgroup's products, by tick: what its threads had done when they issued them.
 #[derive(Default)]
 pub(super) struct Warpgroup(BTreeMap<u32, View>);
 
@@ -33,7 +34,7 @@ impl Cluster<'_> {
             .entry(self.warpgroup_of(thread))
             .or_default()
             .0;
-        groups.entry(tick).or_default().join_elapsed(&view);
+        groups.entry(tick).or_default().join_out_of_scope(&view);
         if groups.len() > MAX_GROUPS
             && let Some((_, oldest)) = groups.pop_first()
             && let Some(mut next) = groups.first_entry()

@@ -91,7 +91,7 @@ fn barriers_count_votes_and_do_without_threads_that_exit() {
     );
     assert_each(
         128,
-        &format!("{leave} bar.red.popc.u32 %r0, 3, 128, !%p1;"),
+        &format!("{leave} bar.red.popc.u32 %r0, 3, 96, !%p1;"),
         stayed(20),
     );
     let flag = "selp.u32 %r0, 1, 2, %p2;";

@@ -55,7 +55,7 @@ impl Builder<'_> {
                 "the `cp.async` has completed before the product starts; the PTX manual also wants `fence.proxy.async` between them, which Triton and CUTLASS omit"
             }
             Cause::FreedOutOfScope => {
-                "the first access has finished when its buffer is freed for another block; the PTX manual also wants `.cluster` scope on that mbarrier, which CUTLASS omits"
+                "the first access has finished when its buffer is freed, as in CUTLASS; the PTX manual also wants its own thread to release it, and `.cluster` scope between blocks"
             }
         })
     }

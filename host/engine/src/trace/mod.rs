@@ -219,7 +219,7 @@ impl<'m> Follower<'m> {
         self.cluster.begin_step(thread, number);
         let is_own = |load: &&Taken| Some(load.site) == step.site;
         self.take_values(thread, step.takes.iter().filter(|load| !is_own(load)));
-        if matches!(step.op, Op::Bulk { .. }) {
+        if matches!(step.op, Op::Bulk { .. } | Op::MbarrierUpdate { .. }) {
             self.cluster.claim_products(thread);
         }
         let mut at = Execution {
