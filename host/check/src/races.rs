@@ -1,4 +1,4 @@
-//! The races found so far: one for each pair of sites.
+//! The races found so far: one for each pair of sites and variable.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -16,7 +16,7 @@ pub struct Witness {
     pub offset: u32,
 }
 
-/// Everything that was seen of two sites that race.
+/// Everything that was seen of two sites that race on one variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Race {
     /// Whether lanes of one warp race.
@@ -31,7 +31,14 @@ pub struct Race {
     pub block: u64,
     /// An example, harmful if the race is.
     pub accesses: [Witness; 2],
+    /// The variable, as [`Rules::variable_at`](crate::Rules::variable_at) numbers it.
+    pub variable: u32,
+    /// Whether the example's first thread had exited before a barrier that its second has passed.
+    pub after_exit: bool,
 }
+
+/// Two sites, the lower first, and a variable.
+type Key = (u32, u32, u32);
 
 impl Race {
     /// Adds what `other` saw, and keeps the better example.
@@ -42,12 +49,13 @@ impl Race {
         if (!other.harmful, other.block) < (!self.harmful, self.block) {
             (self.harmful, self.block, self.accesses) =
                 (other.harmful, other.block, other.accesses);
+            self.after_exit = other.after_exit;
         }
     }
 
-    fn sites(&self) -> (u32, u32) {
+    fn sites(&self) -> Key {
         let [a, b] = self.accesses.map(|access| access.site);
-        (a.min(b), a.max(b))
+        (a.min(b), a.max(b), self.variable)
     }
 }
 
@@ -63,14 +71,14 @@ pub struct Scene {
 /// A set of races.
 #[derive(Clone, Debug, Default)]
 pub struct Races {
-    by_sites: FxHashMap<(u32, u32), Race>,
+    by_sites: FxHashMap<Key, Race>,
     /// Whether a race that is not known to be harmful was added since this was last taken.
     saw_benign: bool,
     /// How often a pair, a scope or a harm has been added.
     discoveries: u64,
-    scenes: FxHashMap<(u32, u32), Scene>,
+    scenes: FxHashMap<Key, Scene>,
     /// The scenes whose epochs are still open, each with its block.
-    unfinished: FxHashMap<(u32, u32), u64>,
+    unfinished: FxHashMap<Key, u64>,
 }
 
 impl Races {

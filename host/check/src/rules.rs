@@ -69,6 +69,8 @@ pub struct Rules {
     pub(crate) lockstep: bool,
     /// Whether each race's example keeps the accesses of its epoch.
     pub keeps_scenes: bool,
+    /// The offset at which each shared variable starts, in order. Races on each are kept apart.
+    pub variable_starts: Vec<u32>,
     /// log2 of a cell's size. No access covers only part of a cell.
     pub(crate) grain: u32,
 }
@@ -84,6 +86,7 @@ impl Rules {
             shared_bytes,
             lockstep,
             keeps_scenes: false,
+            variable_starts: Vec::new(),
             grain,
         }
     }
@@ -96,6 +99,13 @@ impl Rules {
     /// Its shared memory is likewise one range, with this many bytes for each block.
     pub fn bytes_per_rank(&self) -> u32 {
         bytes_per_rank(self.shared_bytes)
+    }
+
+    /// A number for the variable that holds the byte at `offset`, in any block of a cluster.
+    pub fn variable_at(&self, offset: u32) -> u32 {
+        let offset = offset % self.bytes_per_rank();
+        self.variable_starts
+            .partition_point(|&start| start <= offset) as u32
     }
 
     /// Threads in a block.

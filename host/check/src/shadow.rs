@@ -50,6 +50,11 @@ pub(crate) trait Order {
 
     /// Whether `thread`'s access at `site` is not ordered before the touch.
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool;
+
+    /// Whether `thread`, after its access at `stamp`, exited before a barrier that precedes the touch.
+    fn exited_before_barrier(&self, _thread: u32, stamp: Stamp) -> bool {
+        stamp == FOREVER
+    }
 }
 
 /// What a touch is checked in.
@@ -240,7 +245,7 @@ impl Group {
             .enumerate()
         {
             let records = records.into_iter().flatten();
-            let Some((thread, harmful)) = self
+            let Some((Record { thread, stamp, .. }, harmful)) = self
                 .rival(touch, records, context)
                 .filter(|_| in_block || relation == 2)
             else {
@@ -264,19 +269,21 @@ impl Group {
                     harmful,
                     block: context.block,
                     accesses,
+                    variable: rules.variable_at(touch.cell << rules.grain),
+                    after_exit: context.order.exited_before_barrier(thread, stamp),
                 },
                 rules.keeps_scenes,
             );
         }
     }
 
-    /// A thread whose record races with the touch, and whether harmfully. It is if any is.
+    /// A record that races with the touch, and whether harmfully. It is if any is.
     fn rival<'r>(
         &self,
         touch: Touch,
         records: impl Iterator<Item = &'r Record>,
         context: &Context<'_, impl Order>,
-    ) -> Option<(u32, bool)> {
+    ) -> Option<(Record, bool)> {
         let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site).value);
         let can_agree = ours == theirs && ours != Value::Unknown;
         let mut found = None;
@@ -290,9 +297,9 @@ impl Group {
                 || record.value != touch.value
                 || record.differed.is_some_and(is_concurrent)
             {
-                return Some((record.thread, true));
+                return Some((*record, true));
             }
-            found = found.or(Some((record.thread, false)));
+            found = found.or(Some((*record, false)));
             if self.agreed == Some(touch.value) {
                 break;
             }

@@ -180,6 +180,8 @@ impl<'l> Subject<'l> {
         let (threads, bytes) = (self.launch.shape.threads(), self.kernel.layout.size);
         let mut rules = Rules::new(sites.collect(), threads, bytes, options.lockstep_warps);
         rules.keeps_scenes = options.picture;
+        let variables = self.kernel.layout.symbols.iter();
+        rules.variable_starts = variables.map(|symbol| symbol.bytes.start).collect();
         rules
     }
 

@@ -1,4 +1,7 @@
 //! Tells the device which races the host has found, so that it stops sending them.
+//!
+//! A fact names two probes and no variable. So it is given only once their race has been found on
+//! every variable that both can reach.
 
 use std::ops::Range;
 
@@ -26,6 +29,8 @@ pub(crate) struct Announcer {
     roles: FxHashMap<u32, Role>,
     /// For each logged site, its probe's number and which of that probe's sites it is.
     places: FxHashMap<u32, (u32, u32)>,
+    /// The bytes of each shared variable. Names for dynamic shared memory count as one.
+    variables: Vec<Range<u32>>,
 }
 
 /// The facts that one ring has been given.
@@ -49,12 +54,28 @@ impl Announcer {
             roles.insert(number, role);
             places.extend((probe.sites.iter().zip(0..)).map(|(id, n)| (id.0, (number, n))));
         }
-        Self { roles, places }
+        let symbols = kernel.layout.symbols.iter();
+        let mut variables: Vec<_> = symbols.map(|symbol| symbol.bytes.clone()).collect();
+        variables.dedup_by_key(|bytes| bytes.start);
+        Self {
+            roles,
+            places,
+            variables,
+        }
+    }
+
+    /// How many variables both probes can reach.
+    fn shared_variables(&self, one: &Role, two: &Role) -> usize {
+        let start = one.bounds.start.max(two.bounds.start);
+        let end = one.bounds.end.min(two.bounds.end);
+        let is_reached = |bytes: &&Range<u32>| bytes.start.max(start) < bytes.end.min(end);
+        self.variables.iter().filter(is_reached).count()
     }
 
     /// Gives the device what `races` add to the facts that it has.
     pub fn announce(&self, races: &Races, announced: &mut Announced, ring: Ring<'_>) {
         let (known, mut news, mut readers) = (&mut announced.0, Vec::new(), FxHashSet::default());
+        let mut found_on = FxHashMap::<Fact, FxHashSet<u32>>::default();
         for race in races.sorted() {
             let [Some(&one), Some(&two)] = race.accesses.map(|a| self.places.get(&a.site)) else {
                 continue;
@@ -66,12 +87,18 @@ impl Announcer {
                     other,
                     member,
                 };
+                let variables = self.shared_variables(first, second);
                 let scopes = [(true, race.intra_warp), (false, race.inter_warp)];
                 let harms = [(true, race.harmful), (false, first.stores && second.stores)];
                 for (in_warp, _) in scopes.into_iter().filter(|&(_, has)| has && first.writes) {
                     for (harmful, _) in harms.into_iter().filter(|&(_, has)| has) {
                         let fact = Fact::race(pair, in_warp, harmful);
-                        if known.insert(fact) {
+                        let is_whole = variables <= 1 || {
+                            let found = found_on.entry(fact).or_default();
+                            found.insert(race.variable);
+                            found.len() >= variables
+                        };
+                        if is_whole && known.insert(fact) {
                             news.push(fact);
                             readers.extend((!second.writes).then_some(other));
                         }
