@@ -9,6 +9,7 @@ mod instrument;
 mod kernel_crate;
 mod options;
 mod output;
+mod output_file;
 mod program;
 mod reporter;
 mod run;

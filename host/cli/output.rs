@@ -1,21 +1,59 @@
 //! Writes to the standard streams and to files. Colour reaches only a terminal that wants it.
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
-use anstream::adapter::strip_str;
-use anyhow::{Context, Result, ensure};
+use anstream::adapter::StripBytes;
+use anstream::stream::RawStream;
+use anstream::{AutoStream, ColorChoice};
+use anyhow::{Context, Result};
 use clap::builder::styling::{AnsiColor, Style};
 use grace_report::printable_lines;
 
+pub use crate::output_file::OutputFile;
+
+/// Writes some text, which may have colours, each time that it is called.
+pub type Render<'a> = &'a dyn Fn(&mut dyn Write) -> io::Result<()>;
+
 /// Writes to standard output. A reader that has gone, as `head` does, is no error.
 pub fn print(text: &str) -> Result<()> {
-    let mut stdout = anstream::stdout().lock();
-    let written = stdout
-        .write_all(text.as_bytes())
-        .and_then(|()| stdout.flush());
-    unless_closed(written).context("cannot write to standard output")
+    print_with(&|out| out.write_all(text.as_bytes()))
+}
+
+fn print_with(render: Render<'_>) -> Result<()> {
+    unless_closed(show(io::stdout().lock(), render)).context("cannot write to standard output")
+}
+
+/// Writes text of any length that is already safe to print to standard error.
+pub fn status_with(render: Render<'_>) {
+    // There is nowhere left to report a failure.
+    let _ = show(io::stderr().lock(), render);
+}
+
+fn show(stream: impl RawStream, render: Render<'_>) -> io::Result<()> {
+    let is_plain = AutoStream::choice(&stream) == ColorChoice::Never;
+    let mut out = BufWriter::new(stream);
+    match is_plain {
+        true => render(&mut Plain(&mut out, StripBytes::new()))?,
+        false => render(&mut out)?,
+    }
+    out.flush()
+}
+
+/// Takes the colours out of what is written.
+struct Plain<'w>(&'w mut dyn Write, StripBytes);
+
+impl Write for Plain<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        for part in self.1.strip_next(bytes) {
+            self.0.write_all(part)?;
+        }
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 /// Writes a line that is already safe to print to standard error.
@@ -54,7 +92,8 @@ fn labelled(label: &str, style: Style, message: &str) {
     ));
 }
 
-fn unless_closed(result: io::Result<()>) -> io::Result<()> {
+/// Forgives a write whose reader has gone.
+pub fn unless_closed(result: io::Result<()>) -> io::Result<()> {
     match result {
         Err(error) if error.kind() == ErrorKind::BrokenPipe => Ok(()),
         other => other,
@@ -93,78 +132,18 @@ impl Output {
 
     /// Writes `text`. If the file fails after all, as on a full disk, it goes to standard output.
     pub fn write(self, text: &str) -> Result<()> {
+        self.write_with(&|out| out.write_all(text.as_bytes()))
+    }
+
+    /// The same for text that is written as it is made.
+    pub fn write_with(self, render: Render<'_>) -> Result<()> {
         let Some(file) = self.0 else {
-            return print(text);
+            return print_with(render);
         };
-        let written = file.write(strip_str(text).to_string().as_bytes());
+        let written = file.write_with(|out| render(&mut Plain(out, StripBytes::new())));
         if written.is_err() {
-            print(text)?;
+            print_with(render)?;
         }
         written
-    }
-}
-
-/// A file that is known to be writable. What it holds is kept until there is something to write.
-pub struct OutputFile {
-    path: PathBuf,
-    file: File,
-    /// Whether opening made it, and nothing has been written.
-    is_placeholder: bool,
-}
-
-impl OutputFile {
-    /// Opens `path`, which must not be one of `inputs` under any name.
-    pub fn open(path: &Path, inputs: &[PathBuf]) -> Result<Self> {
-        // Comparing opens both files, which would block on a pipe.
-        for input in inputs
-            .iter()
-            .filter(|input| input.is_file() && path.is_file())
-        {
-            ensure!(
-                !same_file::is_same_file(path, input).unwrap_or(false),
-                "writing {} would overwrite {}, which this command uses; choose another path",
-                path.display(),
-                input.display()
-            );
-        }
-        let is_placeholder = path.symlink_metadata().is_err();
-        let file = File::options()
-            .write(true)
-            .create(true)
-            .truncate(false)
-            .open(path)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self {
-            path: path.to_owned(),
-            file,
-            is_placeholder,
-        })
-    }
-
-    /// The path that it was opened by.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-
-    /// Replaces the contents.
-    pub fn write(mut self, bytes: &[u8]) -> Result<()> {
-        let replace = |mut file: &File| {
-            if file.metadata()?.is_file() {
-                file.set_len(0)?;
-            }
-            unless_closed(file.write_all(bytes))
-        };
-        replace(&self.file).with_context(|| format!("cannot write {}", self.path.display()))?;
-        self.is_placeholder = false;
-        Ok(())
-    }
-}
-
-impl Drop for OutputFile {
-    fn drop(&mut self) {
-        if self.is_placeholder {
-            // An empty file could pass for a result. One that cannot be removed does no other harm.
-            let _ = fs::remove_file(&self.path);
-        }
     }
 }

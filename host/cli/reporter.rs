@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::env;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -10,7 +11,7 @@ use grace_launch::read_text;
 use grace_report::{Baseline, Report, Sources, Suppressions, json};
 use serde::Serialize;
 
-use crate::output::{self, Output, OutputFile};
+use crate::output::{self, Output, OutputFile, Render};
 
 /// The form of a report.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]
@@ -82,10 +83,10 @@ pub struct Reporter {
 
 /// A JSON report, with where its source files were found.
 #[derive(Serialize)]
-struct Located {
+struct Located<'r> {
     #[serde(flatten)]
-    report: json::Report,
-    sources: BTreeMap<String, String>,
+    report: &'r Report,
+    sources: BTreeMap<&'r str, String>,
 }
 
 impl Reporter {
@@ -131,8 +132,7 @@ impl Reporter {
     /// Judges `report` and writes it. The exit code follows from the report that is returned.
     pub fn finish(mut self, mut report: Report, sources: &dyn Sources) -> Result<Report> {
         self.accept(&mut report, sources);
-        let text = self.render(&report, sources);
-        self.write(&text, Some(&report))?;
+        self.write_report(&report, sources, Some(&report))?;
         Ok(report)
     }
 
@@ -149,30 +149,32 @@ impl Reporter {
         }
     }
 
-    /// `report` in the form that was asked for.
-    pub fn render(&self, report: &Report, sources: &dyn Sources) -> String {
-        let here = env::current_dir().and_then(|path| path.canonicalize());
-        let here = here.unwrap_or_default();
-        match self.format {
-            Format::Text => report.to_text_limited(sources, self.limit),
-            Format::Json => json::to_string(&Located {
-                report: report.into(),
-                sources: locate(report.clone(), sources, &here),
-            }),
-            Format::Sarif => report.to_sarif(sources, repository(&here)),
-            Format::Junit => report.to_junit(sources),
-            Format::Html => report.to_html(sources),
-        }
+    /// Writes `report` in the form that was asked for. `summed_up` is as for [`Self::write`].
+    pub fn write_report(
+        self,
+        report: &Report,
+        sources: &dyn Sources,
+        summed_up: Option<&Report>,
+    ) -> Result<()> {
+        let (format, limit) = (self.format, self.limit);
+        self.write_with(
+            &|out| render(report, format, limit, sources, out),
+            summed_up,
+        )
     }
 
     /// Writes `text`, and the baseline if it is to be updated. If the text goes to a file, the
     /// warnings and the verdict of `report` go to standard error.
     pub fn write(self, text: &str, report: Option<&Report>) -> Result<()> {
+        self.write_with(&|out| out.write_all(text.as_bytes()), report)
+    }
+
+    fn write_with(self, render: Render<'_>, report: Option<&Report>) -> Result<()> {
         let is_in_file = self.output.as_ref().and_then(Output::path).is_some();
         let written = match self.output {
-            Some(output) => output.write(text),
+            Some(output) => output.write_with(render),
             None => {
-                output::status(text);
+                output::status_with(render);
                 Ok(())
             }
         };
@@ -185,10 +187,32 @@ impl Reporter {
         }
         if let (Some(file), Some(baseline)) = (self.updated, self.baseline) {
             let path = file.path().display().to_string();
-            file.write(baseline.to_json().as_bytes())?;
+            file.write_with(|out| baseline.write(out))?;
             output::note(&format!("the baseline {path} was written"));
         }
         written
+    }
+}
+
+/// Writes `report` a finding at a time, so that the memory taken does not grow with the text.
+fn render(
+    report: &Report,
+    format: Format,
+    limit: usize,
+    sources: &dyn Sources,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let here = env::current_dir().and_then(|path| path.canonicalize());
+    let here = here.unwrap_or_default();
+    match format {
+        Format::Text => report.write_text(sources, limit, out),
+        Format::Json => {
+            let sources = locate(report, sources, &here);
+            json::write(&Located { report, sources }, out)
+        }
+        Format::Sarif => report.write_sarif(sources, repository(&here), out),
+        Format::Junit => report.write_junit(sources, out),
+        Format::Html => report.write_html(sources, out),
     }
 }
 
@@ -210,20 +234,13 @@ fn read_baseline(path: &Path, may_be_new: bool) -> Result<Baseline> {
 }
 
 /// The path of each source file that was found, relative to `here` if it lies inside.
-fn locate(mut report: Report, sources: &dyn Sources, here: &Path) -> BTreeMap<String, String> {
-    let mut files: Vec<_> = report
-        .positions_mut()
-        .iter()
-        .map(|at| at.file.clone())
-        .collect();
-    files.sort();
-    files.dedup();
-    let found = |file: String| {
-        let path = sources.locate(&file)?;
+fn locate<'r>(report: &'r Report, sources: &dyn Sources, here: &Path) -> BTreeMap<&'r str, String> {
+    let found = |file: &'r str| {
+        let path = sources.locate(file)?;
         let path = path.strip_prefix(here).unwrap_or(&path).to_str()?.into();
         Some((file, path))
     };
-    files.into_iter().filter_map(found).collect()
+    report.files().into_iter().filter_map(found).collect()
 }
 
 /// The Git checkout that holds `folder`, since code scanning wants paths from its root; else `folder`.

@@ -5,12 +5,12 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use grace_examples::Size;
 use grace_launch::Launch;
-use grace_report::{Kind, Report, json, printable};
+use grace_report::{Check, Kind, Report, json, printable};
 use grace_rs::{Checked, Options, Session};
 use serde::Serialize;
 
@@ -46,6 +46,9 @@ pub struct RunArgs {
     pub backend: BackendArg,
     #[command(flatten)]
     pub probes: ProbeArgs,
+    /// What to look for; `shared` is races in shared memory, with hangs, faults and misused barriers [default: shared]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_check)]
+    check: Vec<Check>,
     /// Report this kind of finding as a note, which does not fail the check
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind_parser())]
     allow: Vec<Kind>,
@@ -75,6 +78,16 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
         .try_map(|name| Kind::from_name(&name).context("unknown kind"))
 }
 
+fn parse_check(name: &str) -> Result<Check> {
+    let missing = match name {
+        "global" => "races in global memory",
+        "streams" => "races between streams",
+        "undefined" => "reads of undefined values",
+        _ => return Check::from_name(name).context("the only check is `shared`"),
+    };
+    bail!("no backend looks for {missing}; the only check is `shared`")
+}
+
 /// Reads a time limit.
 pub fn parse_seconds(text: &str) -> Result<Duration> {
     const YEAR: f64 = 365.0 * 24.0 * 3600.0;
@@ -94,6 +107,13 @@ impl RunArgs {
             timeout: self.timeout.or(options.timeout),
             ..options
         }
+    }
+
+    /// The checks to make.
+    pub fn checks(&self) -> Vec<Check> {
+        let all = Check::ALL.iter().copied();
+        all.filter(|check| self.check.is_empty() || self.check.contains(check))
+            .collect()
     }
 
     /// Opens the backend. If that was left to `auto`, says which it took.
@@ -140,12 +160,14 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     output::kernel(&checked.printed);
     reporter.accept(&mut checked.report, &target);
     let outcome = Outcome::new(&target, &checked);
-    let text = match (&target, args.report.format) {
-        (Target::Example(..), Format::Text) => outcome.to_text(),
-        (Target::Example(..), Format::Json) => json::to_string(&outcome.to_json()),
-        _ => reporter.render(&checked.report, &target),
+    let report = &checked.report;
+    let written = match (&target, args.report.format) {
+        (Target::Example(..), Format::Text) => reporter.write(&outcome.to_text(), Some(report)),
+        (Target::Example(..), Format::Json) => {
+            reporter.write(&json::to_string(&outcome.to_json()), Some(report))
+        }
+        _ => reporter.write_report(report, &target, Some(report)),
     };
-    let written = reporter.write(&text, Some(&checked.report));
     written.and(write_dumps(dumps, &checked))?;
     if outcome.is_miscomputed() {
         output::error(
@@ -212,9 +234,9 @@ pub struct Outcome<'a> {
 
 /// The JSON form of an [`Outcome`].
 #[derive(Serialize)]
-pub struct OutcomeJson {
+pub struct OutcomeJson<'a> {
     #[serde(flatten)]
-    report: json::Report,
+    report: &'a Report,
     #[serde(skip_serializing_if = "Option::is_none")]
     matches_reference: Option<bool>,
 }
@@ -252,9 +274,9 @@ impl<'a> Outcome<'a> {
     }
 
     /// The JSON report, with `matches_reference` if there is one.
-    pub fn to_json(&self) -> OutcomeJson {
+    pub fn to_json(&self) -> OutcomeJson<'a> {
         OutcomeJson {
-            report: self.report.into(),
+            report: self.report,
             matches_reference: self.reference.as_ref().map(Result::is_ok),
         }
     }

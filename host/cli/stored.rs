@@ -45,18 +45,14 @@ struct OnDisk<'a> {
 /// Merges the reports, and gives the verdict's exit code.
 pub fn run(args: &StoredArgs) -> Result<ExitCode> {
     let mut merged = Report::default();
-    for path in &args.reports {
-        merged.merge(read(path)?);
-    }
+    // Each is merged before the next is read, so that what they share is held once.
+    let mut failure = None;
+    let reports = args.reports.iter().map(|path| read(path));
+    merged.merge_all(reports.map_while(|report| report.map_err(|e| failure = Some(e)).ok()));
+    failure.map_or(Ok(()), Err)?;
+    let sources = merged.files().into_iter().map(PathBuf::from);
     let mut inputs = args.reports.clone();
-    inputs.extend(
-        merged
-            .positions_mut()
-            .iter()
-            .map(|at| PathBuf::from(&at.file)),
-    );
-    inputs.sort();
-    inputs.dedup();
+    inputs.extend(sources.filter(|path| path.exists()));
     let reporter = Reporter::open(&args.report, &inputs, Stream::Stdout)?;
     let first_report = &args.reports[0];
     let report = reporter.finish(merged, &OnDisk { first_report })?;
@@ -93,6 +89,10 @@ impl Sources for OnDisk<'_> {
     fn locate(&self, file: &str) -> Option<PathBuf> {
         let path = Path::new(file).canonicalize().ok();
         path.filter(|path| path.is_file())
+    }
+
+    fn remedy(&self) -> &'static str {
+        "run this in the folder where the report was made"
     }
 
     fn subject(&self) -> Option<PathBuf> {

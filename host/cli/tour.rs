@@ -40,10 +40,10 @@ struct Times {
 }
 
 #[derive(Serialize)]
-struct TourJson {
+struct TourJson<'a> {
     schema: u32,
     as_expected: bool,
-    reports: [OutcomeJson; 2],
+    reports: [OutcomeJson<'a>; 2],
     times: Option<Times>,
 }
 
@@ -76,6 +76,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     } else {
         None
     };
+    let code = ExitCode::from(u8::from(!as_expected));
     let text = match args.report.format {
         Format::Text => {
             let mut parts = vec![introduction(session.backend(), options.copy_back)];
@@ -94,11 +95,12 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
             let [clean, racy] = stops;
             let mut report = clean.checked.report;
             report.merge(racy.checked.report);
-            reporter.render(&report, &racy.target)
+            reporter.write_report(&report, &racy.target, None)?;
+            return Ok(code);
         }
     };
     reporter.write(&text, None)?;
-    Ok(ExitCode::from(u8::from(!as_expected)))
+    Ok(code)
 }
 
 fn introduction(backend: Backend, copy_back: CopyBack) -> String {

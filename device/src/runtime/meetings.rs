@@ -48,19 +48,21 @@ extern "C" fn grace_compare_barrier(number: u32, is_for_all: u32, first_record: 
     }
 }
 
+/// Each barrier's record holds the other's entry too. Records are claimed one by one, perhaps by
+/// different blocks, so each must be a whole witness.
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_note_meeting(workspace: u64, record: u32, ours: u32, theirs: u32) {
-    let note = |entry: u32| {
+    let note = |entry: u32, other: u32| {
         strays::note(
             workspace,
             record + 2 * (entry >> OWNER_BITS),
             entry % (1 << OWNER_BITS),
-            0,
+            other,
         )
     };
-    note(ours);
-    note(theirs);
+    note(ours, theirs);
+    note(theirs, ours);
 }
 
 /// Records that the calling thread is not in the mask of its warp barrier.

@@ -279,7 +279,8 @@ pub struct Mailbox {
 pub struct Stray {
     /// The block's number in the grid.
     pub block: u64,
-    /// The offset in shared memory, wrapping.
+    /// The offset in shared memory, wrapping. For threads that met at different barriers, it is the
+    /// other thread's number, with its barrier's above [`OWNER_BITS`].
     pub offset: u32,
     /// The thread's number plus one; 0 if the record is empty.
     pub thread: u32,

@@ -15,21 +15,30 @@ pub enum Misuse {
     Mask,
 }
 
-/// For each misuse and barrier, the lowest block and thread seen there.
+/// For each misuse and two barriers, the lower first: the lowest block that showed it, and a thread
+/// of that block at each barrier. A misuse of one barrier names it twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Misuses(pub BTreeMap<(Misuse, u32), (u64, u32)>);
+pub struct Misuses(pub BTreeMap<(Misuse, [u32; 2]), (u64, [u32; 2])>);
 
 impl Misuses {
     /// Notes that a thread misused the barrier with this number.
     pub fn add(&mut self, misuse: Misuse, barrier: u32, block: u64, thread: u32) {
-        let known = self.0.entry((misuse, barrier)).or_insert((block, thread));
-        *known = (block, thread).min(*known);
+        self.add_pair(misuse, block, [(barrier, thread); 2]);
+    }
+
+    /// Notes that two threads of a block met, each given after the number of its barrier.
+    pub fn add_pair(&mut self, misuse: Misuse, block: u64, mut sides: [(u32, u32); 2]) {
+        sides.sort_unstable();
+        let witness = (block, sides.map(|(_, thread)| thread));
+        let barriers = sides.map(|(barrier, _)| barrier);
+        let known = self.0.entry((misuse, barriers)).or_insert(witness);
+        *known = witness.min(*known);
     }
 
     /// Adds another set's.
     pub fn merge(&mut self, other: &Self) {
-        for (&(misuse, barrier), &(block, thread)) in &other.0 {
-            self.add(misuse, barrier, block, thread);
+        for (&(misuse, [one, two]), &(block, [first, second])) in &other.0 {
+            self.add_pair(misuse, block, [(one, first), (two, second)]);
         }
     }
 }
@@ -67,8 +76,8 @@ impl Meeting {
                 Misuse::Mismatched
             };
             if same_warp(other) || (other.is_for_all && new.is_for_all) {
-                misuses.add(misuse, other.barrier, block, other.thread);
-                misuses.add(misuse, new.barrier, block, new.thread);
+                let sides = [*other, new].map(|side| (side.barrier, side.thread));
+                misuses.add_pair(misuse, block, sides);
             }
         }
         self.0.push(new);

@@ -39,6 +39,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         .iter()
         .map(Into::into)
         .chain([subject.clone()])
+        .filter(|path| path.exists())
         .collect();
     let reporter =
         Reporter::open(&report_args, &inputs, Stream::Stderr)?.print_limit(options.print_limit());
@@ -55,6 +56,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     command.args(&args.program[usize::from(built.is_none())..]);
     let mut outcome = grace_launcher::run(LIBRARY, &settings, command)?;
 
+    outcome.report.checked = args.checks();
     outcome.report.backend = backend.name().into();
     if backend != Backend::Gpu {
         outcome.report.device = None;

@@ -37,6 +37,10 @@ impl Sources for ProgramSources {
             .ok()
     }
 
+    fn remedy(&self) -> &'static str {
+        "put it beside the program"
+    }
+
     fn subject(&self) -> Option<PathBuf> {
         Some(
             self.subject

@@ -2,7 +2,7 @@
 
 use grace_analyze::{Op, SiteId};
 use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
-use grace_device::tables::{Entry, LANES, Message, Stray, flags};
+use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, Stray, flags};
 use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
@@ -107,8 +107,14 @@ impl Decoder {
                         offset,
                     },
                 ),
+                Record::Misuse(Misuse::Mask, step) => {
+                    evidence.misuses.add(Misuse::Mask, step, block, thread - 1)
+                }
                 Record::Misuse(misuse, step) => {
-                    evidence.misuses.add(misuse, step, block, thread - 1)
+                    let other = (offset >> OWNER_BITS, offset % (1 << OWNER_BITS));
+                    evidence
+                        .misuses
+                        .add_pair(misuse, block, [(step, thread - 1), other])
                 }
             }
         }

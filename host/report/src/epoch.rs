@@ -18,7 +18,7 @@ pub struct Epoch {
 /// One instruction, and one variable that it accesses.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct EpochSite {
-    /// The outermost inlined call site.
+    /// The innermost line that is the user's.
     pub at: Position,
     /// A read or a write.
     pub op: Op,

@@ -1,81 +1,210 @@
 //! The JUnit report: a test for each finding and each unchecked part, or for a kernel with neither.
 
-use quick_junit::{NonSuccessKind, TestCase, TestCaseStatus, TestSuite};
+use std::collections::{HashMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::io::{self, Write};
+
+use quick_xml::Writer;
+use quick_xml::events::{BytesDecl, BytesText, Event};
 
 use crate::snippet::Snippets;
-use crate::words::{Gap, kernel_name, place};
+use crate::words::{Gap, full_kernel_name, place};
 use crate::{Finding, Report, Severity, Sources, printable, printable_lines, text};
 
 const SUITE: &str = "grace-rs";
+
+type Xml<'w> = Writer<&'w mut dyn Write>;
+
+/// One test.
+struct Case<'r> {
+    /// As mangled; empty for the run as a whole.
+    kernel: &'r str,
+    name: String,
+    /// Unless it passes: the element that says so, its message and its type.
+    outcome: Option<(&'static str, String, &'static str)>,
+    /// What the text report says of it.
+    text: String,
+}
 
 impl Report {
     /// The report as JUnit XML. An error fails, what was not checked is an error, and what is
     /// suppressed is skipped.
     pub fn to_junit(&self, sources: &dyn Sources) -> String {
-        let mut snippets = Snippets::new(sources);
-        let mut suite = TestSuite::new(SUITE);
-        suite.add_property(("verdict", self.verdict().name()));
-        suite.add_property(("backend", printable(&self.backend).as_str()));
-        for finding in self.ranked() {
-            suite.add_test_case(finding_case(finding, &mut snippets));
-        }
-        let gaps = self.gaps();
-        for gap in &gaps {
-            suite.add_test_case(gap_case(gap, &mut snippets));
-        }
-        for kernel in self.kernels.iter().map(|launches| launches.kernel.as_str()) {
-            let has_case = self.findings.iter().any(|finding| finding.kernel == kernel)
-                || gaps.iter().any(|gap| gap.kernel == kernel);
-            if !has_case {
-                suite.add_test_case(case(kernel, "no finding", TestCaseStatus::success()));
+        crate::written(|out| self.write_junit(sources, out))
+    }
+
+    /// Writes [that XML](Self::to_junit), a test at a time.
+    pub fn write_junit(&self, sources: &dyn Sources, out: &mut dyn Write) -> io::Result<()> {
+        let (gaps, clean) = (self.gaps(), self.clean_kernels());
+        let count = |test: fn(&&Finding) -> bool| self.findings.iter().filter(test).count();
+        let counts = [
+            ("tests", self.findings.len() + gaps.len() + clean.len()),
+            (
+                "skipped",
+                count(|f| f.severity == Severity::Note && f.suppressed.is_some()),
+            ),
+            ("failures", count(|f| f.severity == Severity::Error)),
+            ("errors", gaps.len()),
+        ];
+        let counts = counts.map(|(name, count)| (name, count.to_string()));
+        let attributes = || {
+            let counts = counts.iter().map(|(name, count)| (*name, count.as_str()));
+            std::iter::once(("name", SUITE)).chain(counts)
+        };
+        let suite = |xml: &mut Xml<'_>| {
+            self.write_properties(xml)?;
+            let (mut snippets, mut names) = (Snippets::new(sources), Names::default());
+            for finding in self.ranked() {
+                names
+                    .make_unique(Case::of_finding(finding, &mut snippets))
+                    .write(xml)?;
             }
-        }
-        if !self.warnings.is_empty() {
-            suite.set_system_err(printable_lines(&self.warnings.join("\n")));
-        }
-        let mut report = quick_junit::Report::new(SUITE);
-        report.add_test_suite(suite);
-        let xml = report.to_string().expect("writing to memory cannot fail");
-        // XML has no way to write these two.
-        xml.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
+            for gap in &gaps {
+                Case::of_gap(gap, &mut snippets).write(xml)?;
+            }
+            for kernel in &clean {
+                Case::of_clean(kernel).write(xml)?;
+            }
+            write_text(
+                xml,
+                "system-err",
+                &printable_lines(&self.warnings.join("\n")),
+            )
+        };
+        let mut xml = Writer::new_with_indent(out, b' ', 4);
+        xml.write_event(Event::Decl(BytesDecl::new("1.0", Some("UTF-8"), None)))?;
+        let suites = xml
+            .create_element("testsuites")
+            .with_attributes(attributes());
+        suites.write_inner_content(|xml| {
+            let element = xml
+                .create_element("testsuite")
+                .with_attributes(attributes());
+            element.write_inner_content(suite).map(drop)
+        })?;
+        xml.into_inner().write_all(b"\n")
+    }
+
+    /// The kernels that have no finding and no unchecked part.
+    fn clean_kernels(&self) -> Vec<&str> {
+        let found = self.findings.iter().map(|finding| &finding.kernel);
+        let named: HashSet<_> = found
+            .chain(self.unchecked.iter().map(|part| &part.kernel))
+            .collect();
+        let kernels = self.kernels.iter().map(|launches| &launches.kernel);
+        kernels
+            .filter(|kernel| !named.contains(kernel))
+            .map(String::as_str)
+            .collect()
+    }
+
+    fn write_properties(&self, xml: &mut Xml<'_>) -> io::Result<()> {
+        let checked: Vec<_> = self.checked.iter().map(|check| check.name()).collect();
+        let properties = [
+            ("verdict", self.verdict().name()),
+            ("backend", &self.backend),
+            ("checked", &checked.join(",")),
+            ("arch", self.arch.as_deref().unwrap_or_default()),
+        ];
+        let write = |xml: &mut Xml<'_>| {
+            for (name, value) in properties.iter().filter(|(_, value)| !value.is_empty()) {
+                let attributes = [("name", *name), ("value", &legal(&printable(value)))];
+                xml.create_element("property")
+                    .with_attributes(attributes)
+                    .write_empty()?;
+            }
+            Ok(())
+        };
+        xml.create_element("properties")
+            .write_inner_content(write)
+            .map(drop)
     }
 }
 
-fn case(kernel: &str, name: &str, status: TestCaseStatus) -> TestCase {
-    let mut case = TestCase::new(name, status);
-    case.set_classname(match kernel {
-        "" => SUITE.into(),
-        kernel => kernel_name(kernel),
-    });
-    case
-}
+/// How many tests have had each name, by its hash. A CI shows tests of one name as one.
+#[derive(Default)]
+struct Names(RandomState, HashMap<u64, u32>);
 
-fn finding_case(finding: &Finding, snippets: &mut Snippets<'_>) -> TestCase {
-    let text = text::plain(&text::finding(finding, snippets));
-    let kind = finding.kind.name();
-    let name = match finding.places().as_str() {
-        "" => kind.into(),
-        places => format!("{kind} at {places}"),
-    };
-    let mut status = match (finding.severity, &finding.suppressed) {
-        (Severity::Error, _) => TestCaseStatus::non_success(NonSuccessKind::Failure),
-        (Severity::Note, Some(_)) => TestCaseStatus::skipped(),
-        (Severity::Note, None) => {
-            let mut case = case(&finding.kernel, &name, TestCaseStatus::success());
-            case.set_system_out(text);
-            return case;
+impl Names {
+    fn make_unique<'r>(&mut self, mut case: Case<'r>) -> Case<'r> {
+        let count = self
+            .1
+            .entry(self.0.hash_one((case.kernel, &case.name)))
+            .or_default();
+        *count += 1;
+        if *count > 1 {
+            case.name += &format!(" ({count})");
         }
-    };
-    let reason = finding.suppressed.as_deref().map(printable);
-    status.set_message(reason.unwrap_or_else(|| finding.title()));
-    status.set_type(kind).set_description(text);
-    case(&finding.kernel, &name, status)
+        case
+    }
 }
 
-fn gap_case(gap: &Gap<'_>, snippets: &mut Snippets<'_>) -> TestCase {
-    let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
-    status.set_message(gap.title()).set_type("unchecked");
-    status.set_description(text::plain(&text::gap(gap, snippets)));
-    let name = gap.at.map(|at| format!("unchecked at {}", place(at)));
-    case(gap.kernel, name.as_deref().unwrap_or("unchecked"), status)
+impl<'r> Case<'r> {
+    fn of_finding(finding: &'r Finding, snippets: &mut Snippets<'_>) -> Self {
+        let kind = finding.kind.name();
+        Self {
+            kernel: &finding.kernel,
+            name: match finding.places().as_str() {
+                "" => kind.into(),
+                places => format!("{kind} at {places}"),
+            },
+            outcome: match (finding.severity, &finding.suppressed) {
+                (Severity::Error, _) => Some(("failure", finding.title(), kind)),
+                (Severity::Note, Some(reason)) => Some(("skipped", printable(reason), kind)),
+                (Severity::Note, None) => None,
+            },
+            text: text::plain(&text::finding(finding, None, snippets)),
+        }
+    }
+
+    fn of_gap(gap: &Gap<'r>, snippets: &mut Snippets<'_>) -> Self {
+        let name = gap.at.map(|at| format!("unchecked at {}", place(at)));
+        Self {
+            kernel: gap.kernel,
+            name: name.unwrap_or_else(|| "unchecked".into()),
+            outcome: Some(("error", gap.title(), "unchecked")),
+            text: text::plain(&text::gap(gap, snippets)),
+        }
+    }
+
+    fn of_clean(kernel: &'r str) -> Self {
+        Self {
+            kernel,
+            name: "no finding".into(),
+            outcome: None,
+            text: String::new(),
+        }
+    }
+
+    fn write(&self, xml: &mut Xml<'_>) -> io::Result<()> {
+        let class = match self.kernel {
+            "" => SUITE.into(),
+            kernel => legal(&full_kernel_name(kernel)),
+        };
+        let attributes = [("name", &*legal(&self.name)), ("classname", &class)];
+        let case = xml.create_element("testcase").with_attributes(attributes);
+        let content = |xml: &mut Xml<'_>| match &self.outcome {
+            None => write_text(xml, "system-out", &self.text),
+            Some((element, message, kind)) => xml
+                .create_element(*element)
+                .with_attributes([("message", &*legal(message)), ("type", kind)])
+                .write_text_content(BytesText::new(&legal(&self.text)))
+                .map(drop),
+        };
+        case.write_inner_content(content).map(drop)
+    }
+}
+
+/// Writes an element that holds `text`, unless that is empty.
+fn write_text(xml: &mut Xml<'_>, element: &str, text: &str) -> io::Result<()> {
+    if !text.is_empty() {
+        let element = xml.create_element(element);
+        element.write_text_content(BytesText::new(&legal(text)))?;
+    }
+    Ok(())
+}
+
+/// Printable text without the two characters that XML has no way to write.
+fn legal(text: &str) -> String {
+    text.replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }

@@ -3,9 +3,12 @@
 mod accept;
 mod epoch;
 mod escape;
+mod fold;
 mod html;
+mod identity;
 pub mod json;
 mod junit;
+mod library;
 mod merge;
 mod model;
 mod sarif;
@@ -19,10 +22,18 @@ mod words;
 pub use accept::{Baseline, FileError, Suppressions};
 pub use epoch::{Epoch, EpochSite, Touch};
 pub use escape::{printable, printable_lines};
+pub use identity::{FindingIndex, Line};
 pub use model::*;
 pub use sources::Sources;
 pub use verdict::Verdict;
 pub use words::plural;
+
+/// What `write` writes, which must be UTF-8.
+fn written(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -> String {
+    let mut bytes = Vec::new();
+    write(&mut bytes).expect("writing to memory cannot fail");
+    String::from_utf8(bytes).expect("every form of a report is UTF-8")
+}
 
 #[cfg(test)]
 mod tests;

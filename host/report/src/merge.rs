@@ -1,6 +1,9 @@
 //! Puts the reports of several launches together.
 
-use crate::{Finding, Report, Stats};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::hash::Hash;
+
+use crate::{Finding, FindingIndex, Launches, Report, Stats};
 
 impl Report {
     /// How many launches the report covers.
@@ -12,61 +15,108 @@ impl Report {
     /// Adds `other`. A finding that both have is kept once, with the gravest and then the earliest
     /// witness, so the report grows with what is found and not with the number of launches.
     pub fn merge(&mut self, other: Self) {
-        if self.backend.is_empty() {
-            self.backend = other.backend;
-        }
-        self.device = self.device.take().or(other.device);
-        self.arch = self.arch.take().or(other.arch);
-        add_new(&mut self.checked, other.checked);
-        for launches in other.kernels {
-            match self
-                .kernels
-                .iter_mut()
-                .find(|l| l.kernel == launches.kernel)
-            {
-                Some(known) => known.count = known.count.saturating_add(launches.count),
-                None => self.kernels.push(launches),
+        self.merge_all([other]);
+    }
+
+    /// [Merges](Self::merge) each of `others`, in time that is linear in the size of them all.
+    pub fn merge_all(&mut self, others: impl IntoIterator<Item = Self>) {
+        let mut findings = Merger::default();
+        let (mut kernels, mut unchecked, mut warnings) = (Vec::new(), Vec::new(), Vec::new());
+        for other in others {
+            if self.backend.is_empty() {
+                self.backend = other.backend;
             }
-        }
-        for finding in other.findings {
-            match self.findings.iter_mut().find(|f| f.is_same(&finding)) {
-                Some(known) => known.absorb(finding),
-                None => self.findings.push(finding),
+            self.device = self.device.take().or(other.device);
+            self.arch = join(self.arch.take(), other.arch);
+            add_new(&mut self.checked, other.checked);
+            for finding in other.findings {
+                findings.add(&mut self.findings, finding);
             }
+            kernels.extend(other.kernels);
+            unchecked.extend(other.unchecked);
+            warnings.extend(other.warnings);
+            self.stats = self.stats.plus(other.stats);
         }
-        add_new(&mut self.unchecked, other.unchecked);
-        add_new(&mut self.warnings, other.warnings);
-        self.stats = self.stats.plus(other.stats);
+        add_launches(&mut self.kernels, kernels);
+        add_new(&mut self.unchecked, unchecked);
+        add_new(&mut self.warnings, warnings);
     }
 }
 
-fn add_new<T: PartialEq>(known: &mut Vec<T>, more: Vec<T>) {
-    for item in more {
-        if !known.contains(&item) {
-            known.push(item);
+/// Adds findings to a list. Only the kernels that they are of are indexed, since a program merges a
+/// small report after each launch.
+#[derive(Default)]
+struct Merger {
+    index: FindingIndex,
+    /// For each kernel that has not been indexed, the positions of the findings that the list had.
+    waiting: Option<HashMap<String, Vec<usize>>>,
+}
+
+impl Merger {
+    fn add(&mut self, list: &mut Vec<Finding>, finding: Finding) {
+        let waiting = self.waiting.get_or_insert_with(|| by_kernel(list));
+        for position in waiting.remove(&finding.kernel).unwrap_or_default() {
+            self.index.find_or_note(list, &list[position], position);
+        }
+        match self.index.find_or_note(list, &finding, list.len()) {
+            Some(known) => list[known].absorb(finding),
+            None => list.push(finding),
         }
     }
+}
+
+fn by_kernel(findings: &[Finding]) -> HashMap<String, Vec<usize>> {
+    let (mut positions, mut start) = (HashMap::<String, Vec<usize>>::new(), 0);
+    for run in findings.chunk_by(|a, b| a.kernel == b.kernel) {
+        let known = positions.entry(run[0].kernel.clone()).or_default();
+        known.extend(start..start + run.len());
+        start += run.len();
+    }
+    positions
+}
+
+/// The architectures of both, each once.
+fn join(ours: Option<String>, theirs: Option<String>) -> Option<String> {
+    let names = ours.iter().chain(&theirs).flat_map(|list| list.split(','));
+    let names: BTreeSet<&str> = names.collect();
+    (!names.is_empty()).then(|| Vec::from_iter(names).join(","))
+}
+
+fn add_launches(known: &mut Vec<Launches>, more: Vec<Launches>) {
+    if more.is_empty() {
+        return;
+    }
+    let names = known.iter().map(|launches| launches.kernel.clone());
+    let mut positions: HashMap<String, usize> = names.zip(0..).collect();
+    for launches in more {
+        let position = positions.entry(launches.kernel.clone());
+        let position = *position.or_insert(known.len());
+        match known.get_mut(position) {
+            Some(same) => same.count = same.count.saturating_add(launches.count),
+            None => known.push(launches),
+        }
+    }
+}
+
+fn add_new<T: Clone + Eq + Hash>(known: &mut Vec<T>, more: Vec<T>) {
+    if more.is_empty() {
+        return;
+    }
+    let mut seen: HashSet<&T> = known.iter().collect();
+    let new = more.iter().filter(|item| seen.insert(item));
+    let new: Vec<T> = new.cloned().collect();
+    known.extend(new);
 }
 
 impl Finding {
-    /// The files and lines of the witness, sorted and without repeats.
-    pub fn lines(&self) -> Vec<(&str, u32)> {
-        let places = self.accesses.iter().map(|access| &access.at);
-        let mut lines: Vec<_> = places.map(|at| (at.file.as_str(), at.line)).collect();
-        lines.sort_unstable();
-        lines.dedup();
-        lines
-    }
-
-    /// Whether both have one kernel, one kind and the same lines.
-    pub fn is_same(&self, other: &Self) -> bool {
-        self.kind == other.kind && self.kernel == other.kernel && self.lines() == other.lines()
-    }
-
     fn absorb(&mut self, mut other: Self) {
         // An error sorts before a note.
         if other.severity < self.severity {
             std::mem::swap(self, &mut other);
+        }
+        // A finding that the default schedule shows needs no flags.
+        if other.severity == self.severity && other.replay.is_none() {
+            self.replay = None;
         }
         self.launches = self.launches.saturating_add(other.launches);
         add_new(&mut self.scopes, other.scopes);

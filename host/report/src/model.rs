@@ -9,13 +9,13 @@ pub struct Report {
     pub backend: String,
     /// The card's name, on a GPU.
     pub device: Option<String>,
-    /// The checks that were made. A stored report that does not name them has none here.
+    /// The checks that were made.
     pub checked: Vec<Check>,
-    /// The architecture that the kernels ran as, such as `sm_90`.
+    /// The architecture that the kernels ran as, such as `sm_90`. Several are joined by commas.
     pub arch: Option<String>,
     /// The kernels that were launched, in the order met. With none, the report is incomplete.
     pub kernels: Vec<Launches>,
-    /// One for each kernel, kind and pair of source lines.
+    /// One for each kernel, kind, variable and pair of [call paths](Finding::call_path).
     pub findings: Vec<Finding>,
     /// What was not checked.
     pub unchecked: Vec<Unchecked>,
@@ -26,7 +26,7 @@ pub struct Report {
 }
 
 /// A family of findings that a run looks for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Check {
     /// Races in shared memory, with hangs, faults and misused barriers.
     Shared,
@@ -79,6 +79,26 @@ pub enum Kind {
     InFlightAtExit,
 }
 
+impl Kind {
+    /// Whether it is a data race. After any other error the kernel has not run as written.
+    pub fn is_race(self) -> bool {
+        matches!(self, Self::ReadWrite | Self::WriteWrite)
+    }
+
+    /// The kind under which earlier releases reported it, and which users' files may still name.
+    pub(crate) fn former(self) -> Self {
+        match self {
+            Self::InFlightAtExit => Self::OutOfBounds,
+            kind => kind,
+        }
+    }
+
+    /// Whether a user who names this kind, to allow or suppress it, means `found` too.
+    pub fn covers(self, found: Self) -> bool {
+        self == found || self == found.former()
+    }
+}
+
 /// Whether a finding fails the check.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Severity {
@@ -89,7 +109,7 @@ pub enum Severity {
 }
 
 /// How two racing threads are related.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Scope {
     /// They are lanes of one warp.
     IntraWarp,
@@ -251,7 +271,7 @@ pub struct Position {
 }
 
 /// Something that was not checked.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Unchecked {
     /// The kernel's name, as mangled; empty if this is about the run as a whole.
     pub kernel: String,

@@ -1,14 +1,20 @@
 //! The report in SARIF 2.1.0, which code-scanning services and editors read.
 
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use serde::{Serialize, Serializer};
 use serde_json::{Value, json};
 
 use crate::sources::Files;
 use crate::warps::WarpTable;
-use crate::words::{Gap, kernel_name, place};
-use crate::{Finding, Insertion, Kind, Position, Report, Severity, Sources, printable_lines};
+use crate::words::{Gap, full_kernel_name, place};
+use crate::{
+    Access, Finding, Insertion, Kind, Position, Report, Severity, Sources, printable_lines,
+};
 
 const SCHEMA: &str =
     "https://docs.oasis-open.org/sarif/sarif/v2.1.0/errata01/os/schemas/sarif-schema-2.1.0.json";
@@ -25,33 +31,84 @@ const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC
 impl Report {
     /// The report as SARIF. Files inside `root` are named relative to it.
     pub fn to_sarif(&self, sources: &dyn Sources, root: &Path) -> String {
-        let files = Files::new(sources);
-        let mut writer = Writer { files, root };
-        let gaps = self.gaps();
-        let findings = self.ranked().into_iter();
-        let mut results: Vec<_> = findings.map(|finding| writer.finding(finding)).collect();
-        results.extend(gaps.iter().map(|gap| writer.gap(gap)));
+        crate::written(|out| self.write_sarif(sources, root, out))
+    }
+
+    /// Writes [that SARIF](Self::to_sarif), a result at a time.
+    pub fn write_sarif(
+        &self,
+        sources: &dyn Sources,
+        root: &Path,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let (files, artifacts) = (Files::new(sources), HashMap::new());
         let warning =
             |text: &String| json!({"level": "warning", "message": message(&printable_lines(text))});
-        crate::json::to_string(&json!({
-            "$schema": SCHEMA,
-            "version": "2.1.0",
-            "runs": [{
-                "tool": {"driver": {
-                    "name": "grace-rs",
-                    "semanticVersion": env!("CARGO_PKG_VERSION"),
-                    "rules": rules(),
-                }},
-                "invocations": [{
-                    // A service takes a successful run with no results to mean that all is well.
-                    "executionSuccessful": gaps.is_empty(),
-                    "toolExecutionNotifications": self.warnings.iter().map(warning).collect::<Value>(),
-                }],
-                "columnKind": "unicodeCodePoints",
-                "results": results,
-                "properties": {"verdict": self.verdict(), "backend": self.backend},
+        let about = json!({
+            "tool": {"driver": {
+                "name": "grace-rs",
+                "semanticVersion": env!("CARGO_PKG_VERSION"),
+                "rules": rules(),
+            }},
+            "invocations": [{
+                // A service takes a successful run with no results to mean that all is well.
+                "executionSuccessful": self.gaps().is_empty(),
+                "toolExecutionNotifications": self.warnings.iter().map(warning).collect::<Value>(),
             }],
-        }))
+            "columnKind": "unicodeCodePoints",
+            "properties": {
+                "verdict": self.verdict(),
+                "backend": self.backend,
+                "checked": self.checked,
+                "arch": self.arch,
+            },
+        });
+        let results = Results {
+            report: self,
+            writer: RefCell::new(Writer {
+                files,
+                artifacts,
+                root,
+            }),
+        };
+        let log = Log {
+            schema: SCHEMA,
+            version: "2.1.0",
+            runs: [Run { about, results }],
+        };
+        crate::json::write(&log, out)
+    }
+}
+
+#[derive(Serialize)]
+struct Log<'a> {
+    #[serde(rename = "$schema")]
+    schema: &'static str,
+    version: &'static str,
+    runs: [Run<'a>; 1],
+}
+
+#[derive(Serialize)]
+struct Run<'a> {
+    #[serde(flatten)]
+    about: Value,
+    results: Results<'a>,
+}
+
+/// The results of a report. Each is made as it is written, since they take far more room than findings.
+struct Results<'a> {
+    report: &'a Report,
+    writer: RefCell<Writer<'a>>,
+}
+
+impl Serialize for Results<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let (findings, gaps) = (self.report.ranked(), self.report.gaps());
+        let findings = findings
+            .iter()
+            .map(|found| self.writer.borrow_mut().finding(found));
+        let gaps = gaps.iter().map(|gap| self.writer.borrow_mut().gap(gap));
+        serializer.collect_seq(findings.chain(gaps))
     }
 }
 
@@ -79,6 +136,8 @@ fn message(text: &str) -> Value {
 
 struct Writer<'a> {
     files: Files<'a>,
+    /// The location of each source file, which takes a search on disk.
+    artifacts: HashMap<String, Value>,
     root: &'a Path,
 }
 
@@ -89,20 +148,20 @@ impl Writer<'_> {
         lines.extend(
             labels
                 .iter()
-                .map(|(a, label)| format!("{}: {label}", place(&a.at))),
+                .map(|(_, at, label)| format!("{}: {label}", place(at))),
         );
         lines.extend(finding.context());
         lines.extend(WarpTable::new(&finding.warps).map(|table| table.to_text()));
         lines.extend(finding.conclusion().into_iter().chain(finding.help()));
-        let related = labels.iter().enumerate().map(|(id, (access, label))| {
+        let related = labels.iter().enumerate().map(|(id, (_, at, label))| {
             json!({
                 "id": id,
-                "physicalLocation": self.physical(&access.at),
+                "physicalLocation": self.physical(at),
                 "message": message(label),
             })
         });
         let related: Value = related.collect();
-        let at = finding.accesses.first().map(|access| &access.at);
+        let at = labels.first().map(|&(_, at, _)| at);
         let mut result = json!({
             "ruleId": finding.kind,
             "level": if finding.severity == Severity::Error { "error" } else { "note" },
@@ -111,6 +170,18 @@ impl Writer<'_> {
             "relatedLocations": related,
             "occurrenceCount": finding.launches.max(1),
         });
+        let inlined = labels
+            .iter()
+            .filter(|(access, ..)| !access.stack.is_empty());
+        let stacks: Vec<_> = inlined
+            .map(|(access, _, label)| self.stack(access, label))
+            .collect();
+        if !stacks.is_empty() {
+            result["stacks"] = stacks.into();
+        }
+        if let Some(flags) = &finding.replay {
+            result["properties"] = json!({"replay": flags});
+        }
         if let Some(reason) = &finding.suppressed {
             result["suppressions"] = json!([{"kind": "external", "justification": reason}]);
         }
@@ -119,6 +190,13 @@ impl Writer<'_> {
             result["fixes"] = json!([{"description": message(&help), "artifactChanges": changes}]);
         }
         result
+    }
+
+    /// The inlined frames of an access, innermost first.
+    fn stack(&mut self, access: &Access, label: &str) -> Value {
+        let frame = |at| json!({"location": {"physicalLocation": self.physical(at)}});
+        let frames: Value = access.frames().rev().map(frame).collect();
+        json!({"message": message(label), "frames": frames})
     }
 
     fn gap(&mut self, gap: &Gap<'_>) -> Value {
@@ -157,7 +235,7 @@ impl Writer<'_> {
         if !kernel.is_empty() {
             location["logicalLocations"] = json!([{
                 "kind": "function",
-                "fullyQualifiedName": kernel_name(kernel),
+                "fullyQualifiedName": full_kernel_name(kernel),
                 "decoratedName": kernel,
             }]);
         }
@@ -175,9 +253,15 @@ impl Writer<'_> {
         location
     }
 
-    fn source(&self, file: &str) -> Value {
+    fn source(&mut self, file: &str) -> Value {
+        if let Some(known) = self.artifacts.get(file) {
+            return known.clone();
+        }
         let path = self.files.sources.locate(file);
-        self.artifact(&path.unwrap_or_else(|| PathBuf::from(file.replace('\\', "/"))))
+        let artifact =
+            self.artifact(&path.unwrap_or_else(|| PathBuf::from(file.replace('\\', "/"))));
+        self.artifacts.insert(file.into(), artifact.clone());
+        artifact
     }
 
     fn artifact(&self, path: &Path) -> Value {

@@ -7,6 +7,9 @@ use annotate_snippets::{AnnotationKind, Element, Level, Origin, Patch, Snippet};
 use crate::sources::Files;
 use crate::{Insertion, Position, Sources, printable};
 
+/// Lines that are further apart than this get a snippet each, since the renderer reads all between.
+const MAX_DISTANCE: u32 = 64;
+
 /// A place, and what to say about it.
 pub struct Label<'r> {
     pub at: &'r Position,
@@ -65,7 +68,14 @@ impl<'s> Snippets<'s> {
                 .filter(|(label, _)| label.at.file == file)
                 .collect();
             if self.can_show(file, positions()) {
-                snippets.push(snippet(file, &self.files.lines(file), &here));
+                let lines = self.files.lines(file);
+                let is_near = |(a, _): &(&Label<'_>, _), (b, _): &(&Label<'_>, _)| {
+                    a.at.line.abs_diff(b.at.line) <= MAX_DISTANCE
+                };
+                snippets.extend(
+                    here.chunk_by(is_near)
+                        .map(|near| snippet(file, &lines, near)),
+                );
             } else {
                 bare.extend(here.iter().flat_map(|(label, _)| without_code(label)));
             }

@@ -1,10 +1,10 @@
 //! The source files that positions name, which may be missing or may have changed.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::PathBuf;
 use std::rc::Rc;
 
-use crate::{Fix, Position, Report};
+use crate::{Access, Fix, Position, Report};
 
 /// Where a report gets source code.
 pub trait Sources {
@@ -17,6 +17,11 @@ pub trait Sources {
     /// Where that file lies on this machine, if that is known.
     fn locate(&self, _file: &str) -> Option<PathBuf> {
         None
+    }
+
+    /// How to make a source file found, as a command.
+    fn remedy(&self) -> &'static str {
+        "put it beside the PTX"
     }
 
     /// The file that was checked, which stands for the place of a finding that has none.
@@ -72,6 +77,25 @@ impl<'s> Files<'s> {
 }
 
 impl Report {
+    /// The files that the report's positions name.
+    pub fn files(&self) -> BTreeSet<&str> {
+        let mut files = BTreeSet::new();
+        for finding in &self.findings {
+            let frames = finding.accesses.iter().flat_map(Access::frames);
+            let warps = finding.warps.iter().flat_map(|row| &row.at);
+            let fix = finding.insertions().iter().map(|new| &new.before);
+            let sites = finding.epoch.iter().flat_map(|epoch| &epoch.sites);
+            let positions = frames
+                .chain(warps)
+                .chain(fix)
+                .chain(sites.map(|site| &site.at));
+            files.extend(positions.map(|at| at.file.as_str()));
+        }
+        let unchecked = self.unchecked.iter().flat_map(|part| &part.at);
+        files.extend(unchecked.map(|at| at.file.as_str()));
+        files
+    }
+
     /// Every position in the report, so that a caller can say where its file lies.
     pub fn positions_mut(&mut self) -> Vec<&mut Position> {
         let mut positions = Vec::new();

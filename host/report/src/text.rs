@@ -1,5 +1,7 @@
 //! The text report, in the style of rustc.
 
+use std::io::{self, Write};
+
 use annotate_snippets::renderer::{
     DEFAULT_ERROR_STYLE, DEFAULT_NOTE_STYLE, DEFAULT_WARNING_STYLE, Style,
 };
@@ -18,25 +20,40 @@ impl Report {
 
     /// The same with at most `limit` findings, errors first. The verdict still counts them all.
     pub fn to_text_limited(&self, sources: &dyn Sources, limit: usize) -> String {
-        let mut snippets = Snippets::new(sources);
-        let mut parts = Vec::new();
-        let findings = self.ranked().into_iter().take(limit);
-        parts.extend(findings.map(|found| finding(found, &mut snippets)));
-        if let hidden @ 1.. = self.findings.len().saturating_sub(limit) {
-            let hidden = format!("not shown: {}", plural(hidden, "more finding"));
-            parts.push(remark(Level::NOTE, hidden));
-        }
-        parts.extend(self.gaps().iter().map(|part| gap(part, &mut snippets)));
-        let warnings = self.warnings.iter().map(|text| printable_lines(text));
-        parts.extend(warnings.map(|text| remark(Level::WARNING, text)));
-        let hints = self.hints(&snippets.missing, sources).into_iter();
-        parts.extend(hints.map(|text| remark(Level::HELP, text)));
-        let renderer = Renderer::styled();
-        let rendered = parts.iter().map(|part| renderer.render(part) + "\n\n");
-        rendered.chain([self.summary()]).collect()
+        crate::written(|out| self.write_text(sources, limit, out))
     }
 
-    /// The line that closes the text report: the verdict, the kernel and the backend.
+    /// Writes [that text](Self::to_text_limited), a finding at a time.
+    pub fn write_text(
+        &self,
+        sources: &dyn Sources,
+        limit: usize,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let (mut snippets, renderer) = (Snippets::new(sources), Renderer::styled());
+        let mut write = |part: Vec<Group<'_>>| write!(out, "{}\n\n", renderer.render(&part));
+        let mut hidden = self.findings.len();
+        for shown in self.folded().iter().take(limit) {
+            write(finding(shown.finding, shown.others(), &mut snippets))?;
+            hidden -= 1 + shown.folded.len();
+        }
+        if hidden > 0 {
+            let hidden = format!("not shown: {}", plural(hidden, "more finding"));
+            write(remark(Level::NOTE, hidden))?;
+        }
+        for part in self.gaps() {
+            write(gap(&part, &mut snippets))?;
+        }
+        for text in &self.warnings {
+            write(remark(Level::WARNING, printable_lines(text)))?;
+        }
+        for text in self.hints(&snippets.missing, sources) {
+            write(remark(Level::HELP, text))?;
+        }
+        out.write_all(self.summary().as_bytes())
+    }
+
+    /// The line that closes the text report: the verdict, and what it covers.
     pub fn summary(&self) -> String {
         let verdict = self.verdict();
         let (style, name) = (colour(verdict), verdict.name());
@@ -60,7 +77,12 @@ fn colour(verdict: Verdict) -> Style {
     }
 }
 
-pub(crate) fn finding(finding: &Finding, snippets: &mut Snippets<'_>) -> Vec<Group<'static>> {
+/// `others` tells of the notes that are folded into this one.
+pub(crate) fn finding(
+    finding: &Finding,
+    others: Option<String>,
+    snippets: &mut Snippets<'_>,
+) -> Vec<Group<'static>> {
     let level = match finding.severity {
         Severity::Error => Level::ERROR,
         Severity::Note => Level::NOTE,
@@ -73,15 +95,15 @@ pub(crate) fn finding(finding: &Finding, snippets: &mut Snippets<'_>) -> Vec<Gro
         let reason = note(format!("suppressed: {}", printable_lines(reason)));
         return vec![group.elements(places).element(reason)];
     }
-    let labels = finding.labels().into_iter().map(|(access, text)| Label {
-        at: &access.at,
-        text,
-    });
+    let labels = finding
+        .labels()
+        .into_iter()
+        .map(|(_, at, text)| Label { at, text });
     let table = WarpTable::new(&finding.warps).map(|table| table.to_text());
     let notes = finding.context().into_iter().chain(table);
     let group = group
         .elements(snippets.show(&labels.collect::<Vec<_>>()))
-        .elements(notes.chain(finding.conclusion()).map(note));
+        .elements(notes.chain(finding.conclusion()).chain(others).map(note));
     match (finding.help(), snippets.patch(finding.insertions())) {
         (Some(help), patches) if !patches.is_empty() => {
             let fix = Group::with_title(Level::HELP.secondary_title(help));

@@ -1,7 +1,10 @@
 //! The sentences that every form of a report shares. All of them are safe to print.
 
+use std::collections::{BTreeSet, HashMap};
+
+use crate::library::is_library;
 use crate::{
-    Access, Finding, Fix, Insertion, Kind, Op, Position, Report, Scope, Severity, Sources,
+    Access, Check, Finding, Fix, Insertion, Kind, Op, Position, Report, Scope, Severity, Sources,
     Unchecked, printable, printable_lines,
 };
 
@@ -11,12 +14,24 @@ const NO_LAUNCH: &str = "no kernel was launched";
 const NO_LINES: &str = "the PTX has no line information here; to see source lines, build with \
     `nvcc -lineinfo`, Numba's `lineinfo=True` or rustc's `-Cdebuginfo=line-directives-only`";
 
+const NO_LINE_HERE: &str =
+    "the compiler gave some of these instructions no source line, so their PTX is shown";
+
+/// More frames of a library than this, one after another, are not all listed.
+const MAX_LIBRARY_FRAMES: usize = 3;
+
 /// A count with its noun: `1 error`, `2 errors`.
 pub fn plural(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// A kernel's name for people, which may lack template arguments.
 pub(crate) fn kernel_name(mangled: &str) -> String {
+    printable(&grace_demangle::short_function(mangled))
+}
+
+/// A kernel's name for tools, which tells instances of a template apart.
+pub(crate) fn full_kernel_name(mangled: &str) -> String {
     printable(&grace_demangle::function(mangled))
 }
 
@@ -69,7 +84,30 @@ impl Kind {
                 Some("move the barrier out of the branch, so that all threads reach the same one")
             }
             Self::SyncwarpMask => Some("add the lane to the mask, or keep it from making the call"),
-            _ => None,
+            Self::AmbiguousBarrier => Some(
+                "keep each use of the barrier from starting before the last has ended: wait in \
+                 between, or give each group of threads a barrier of its own",
+            ),
+            Self::BarrierCount => Some(
+                "make the count equal the arrivals of one phase, and give every arrival at one \
+                 barrier the same count",
+            ),
+            Self::InFlightAtExit => Some(
+                "before the block exits, wait for each of its copies; if other blocks use its \
+                 shared memory, meet them with `cluster.sync()`",
+            ),
+            Self::ReadWrite | Self::WriteWrite | Self::Hang | Self::OutOfBounds | Self::Trap => {
+                None
+            }
+        }
+    }
+}
+
+impl Check {
+    /// What it covers, as a noun.
+    fn subject(self) -> &'static str {
+        match self {
+            Self::Shared => "shared memory",
         }
     }
 }
@@ -98,22 +136,28 @@ impl Finding {
         format!("{what} in {kernel}")
     }
 
-    /// The witness's lines: `a.cu:3 and a.cu:5`.
+    /// The witness's lines, as they are shown: `a.cu:3 and a.cu:5`.
     pub(crate) fn places(&self) -> String {
-        let lines = self.lines().into_iter();
-        let lines = lines.map(|(file, line)| format!("{}:{line}", printable(file)));
+        let shown = self.accesses.iter().map(|access| self.shown(access));
+        let lines: BTreeSet<_> = shown.map(|at| (&at.file, at.line)).collect();
+        let lines = lines
+            .iter()
+            .map(|(file, line)| format!("{}:{line}", printable(file)));
         lines.collect::<Vec<_>>().join(" and ")
     }
 
-    /// Each access of the witness, with what its thread does.
-    pub(crate) fn labels(&self) -> Vec<(&Access, String)> {
-        match self.accesses.as_slice() {
-            // A thread can race with itself through asynchronous copies.
-            [first, second] if first.at == second.at && self.label(first) == self.label(second) => {
-                vec![(first, self.label(first) + ", twice")]
-            }
-            accesses => accesses.iter().map(|a| (a, self.label(a))).collect(),
+    /// Each access of the witness, with the line that is shown for it and what its thread does.
+    pub(crate) fn labels(&self) -> Vec<(&Access, &Position, String)> {
+        let labels = self.accesses.iter();
+        let mut labels: Vec<_> = labels.map(|a| (a, self.shown(a), self.label(a))).collect();
+        // A thread can race with itself through asynchronous copies.
+        if let [first, second] = labels.as_mut_slice()
+            && (first.1, &first.2) == (second.1, &second.2)
+        {
+            first.2 += ", twice";
+            labels.pop();
         }
+        labels
     }
 
     fn label(&self, access: &Access) -> String {
@@ -144,9 +188,41 @@ impl Finding {
     /// What is said between the source and the table of warps.
     pub(crate) fn context(&self) -> Vec<String> {
         let launches = (self.launches > 1).then(|| format!("seen in {} launches", self.launches));
-        let frames = self.accesses.iter().filter_map(inlined_frames);
+        let frames = self.accesses.iter().filter_map(|a| self.inlined_frames(a));
         let relation = self.relation().into_iter();
-        relation.chain(frames).chain(launches).collect()
+        let replay = self.replay.as_deref().map(printable);
+        let replay =
+            replay.map(|flags| format!("only some schedules show this; replay one with `{flags}`"));
+        relation
+            .chain(frames)
+            .chain(launches)
+            .chain(replay)
+            .collect()
+    }
+
+    /// The calls that led to an access, innermost first, if it is inlined.
+    fn inlined_frames(&self, access: &Access) -> Option<String> {
+        let (innermost, _) = access.stack.split_first()?;
+        let shown = self.shown(access);
+        let callers: Vec<_> = access.frames().rev().skip(1).collect();
+        let is_inner = |at: &Position| !std::ptr::eq(at, shown) && is_library(&at.file);
+        let mut text = format!(
+            "thread {}'s {} is at {}",
+            triple(access.thread),
+            access.op.name(),
+            place(innermost)
+        );
+        for mut run in callers.chunk_by(|a, b| is_inner(a) && is_inner(b)) {
+            if run.len() > MAX_LIBRARY_FRAMES {
+                text += &format!("\n  inlined through {} frames of libraries", run.len() - 1);
+                run = &run[run.len() - 1..];
+            }
+            text.extend(
+                run.iter()
+                    .map(|at| format!("\n  inlined into {}", place(at))),
+            );
+        }
+        Some(text)
     }
 
     /// What is said after the table of warps.
@@ -209,20 +285,6 @@ impl Finding {
     }
 }
 
-fn inlined_frames(access: &Access) -> Option<String> {
-    let (innermost, callers) = access.stack.split_first()?;
-    let callers = callers.iter().chain([&access.at]);
-    let callers: String = callers
-        .map(|at| format!("\n  inlined into {}", place(at)))
-        .collect();
-    Some(format!(
-        "thread {}'s {} is at {}{callers}",
-        triple(access.thread),
-        access.op.name(),
-        place(innermost)
-    ))
-}
-
 /// The unchecked parts that have one kernel and one place.
 pub(crate) struct Gap<'r> {
     /// As mangled; empty for the run as a whole.
@@ -253,9 +315,11 @@ impl Report {
     /// Everything that makes the report incomplete.
     pub(crate) fn gaps(&self) -> Vec<Gap<'_>> {
         let mut gaps: Vec<Gap<'_>> = Vec::new();
+        let mut positions = HashMap::new();
         for Unchecked { kernel, reason, at } in &self.unchecked {
             let (at, reason) = (at.as_ref(), printable_lines(reason));
-            match gaps.iter_mut().find(|g| g.kernel == kernel && g.at == at) {
+            let position = *positions.entry((kernel, at)).or_insert(gaps.len());
+            match gaps.get_mut(position) {
                 Some(gap) => gap.reasons.push(reason),
                 None => gaps.push(Gap {
                     kernel,
@@ -274,7 +338,7 @@ impl Report {
         gaps
     }
 
-    /// What follows the verdict: the counts, what was launched, and where.
+    /// What follows the verdict: the counts, what was launched, where, and what was looked for.
     pub(crate) fn circumstances(&self) -> String {
         let count = |test: fn(&&Finding) -> bool| self.findings.iter().filter(test).count();
         let suppressed = count(|f| f.suppressed.is_some());
@@ -294,6 +358,11 @@ impl Report {
             Some(device) => format!("backend {} on {device}", self.backend),
             None => format!("backend {}", self.backend),
         });
+        parts.extend(self.arch.iter().map(|arch| format!("arch {arch}")));
+        let checks: Vec<_> = self.checked.iter().map(|check| check.subject()).collect();
+        if !checks.is_empty() {
+            parts.push(format!("checked: {} only", checks.join(" and ")));
+        }
         printable(&parts.join(", "))
     }
 
@@ -312,16 +381,34 @@ impl Report {
 
     /// How to get source lines, if some could not be shown. `missing` names the files not found.
     pub(crate) fn hints(&self, missing: &[String], sources: &dyn Sources) -> Vec<String> {
-        let not_found = missing.iter().map(|file| {
-            let file = printable(file);
-            format!("{file} was not found, or has changed; to see its lines, put it beside the PTX")
-        });
+        let not_found = missing
+            .iter()
+            .filter(|file| !sources.is_ptx(file))
+            .map(|file| {
+                let (file, remedy) = (printable(file), sources.remedy());
+                format!("{file} was not found, or has changed; to see its lines, {remedy}")
+            });
         let accesses = self.findings.iter().flat_map(|finding| &finding.accesses);
         let unchecked = self.unchecked.iter().flat_map(|unchecked| &unchecked.at);
-        let mut positions = accesses.map(|access| &access.at).chain(unchecked);
-        let lacks_lines = positions.any(|at| sources.is_ptx(&at.file));
+        let positions = accesses.map(|access| &access.at).chain(unchecked);
+        let files: BTreeSet<&str> = positions.map(|at| at.file.as_str()).collect();
+        // A module that names source files was built with line information already.
+        let advice = files
+            .into_iter()
+            .filter(|file| sources.is_ptx(file))
+            .map(|file| {
+                let ptx = sources.text(file).unwrap_or_default();
+                match ptx
+                    .lines()
+                    .any(|line| line.trim_start().starts_with(".file"))
+                {
+                    true => NO_LINE_HERE,
+                    false => NO_LINES,
+                }
+            });
+        let advice: BTreeSet<_> = advice.collect();
         not_found
-            .chain(lacks_lines.then(|| NO_LINES.into()))
+            .chain(advice.into_iter().map(Into::into))
             .collect()
     }
 }

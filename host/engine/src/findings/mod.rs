@@ -1,11 +1,13 @@
 //! Turns the evidence of a run into findings.
 
+mod misuses;
 mod races;
 mod stops;
 
 use grace_analyze::SiteId;
-use grace_check::{Misuse, Misuses};
-use grace_report::{Access, Check, Finding, Kind, Op, Report, Severity, Stats, Unchecked};
+use grace_report::{
+    Access, Check, Finding, FindingIndex, Kind, Report, Severity, Stats, Unchecked,
+};
 
 use crate::Options;
 use crate::analysis::Subject;
@@ -20,6 +22,7 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
         subject,
         clusters,
         findings: Vec::new(),
+        index: FindingIndex::default(),
         unchecked: subject.unmodelled(),
     };
     evidence
@@ -48,17 +51,20 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
             .map(|gap| subject.unchecked(gap.clone(), None)),
     );
 
-    for finding in &mut findings {
-        if finding.severity == Severity::Error && options.allow.contains(&finding.kind) {
-            finding.severity = Severity::Note;
-            finding
-                .detail
-                .get_or_insert_with(|| "this kind of finding is allowed".into());
-            if matches!(finding.kind, Kind::OutOfBounds | Kind::Hang | Kind::Trap) {
-                let reason = "the kernel did not run as written, so not all of it was checked";
-                unchecked.push(subject.unchecked(reason.into(), None));
-            }
-        }
+    let is_allowed = |finding: &&mut Finding| {
+        let mut kinds = options.allow.iter();
+        finding.severity == Severity::Error && kinds.any(|kind| kind.covers(finding.kind))
+    };
+    let mut ran_as_written = true;
+    for finding in findings.iter_mut().filter(is_allowed) {
+        finding.severity = Severity::Note;
+        let cause = finding.detail.take().map(|cause| cause + "; ");
+        finding.detail = Some(cause.unwrap_or_default() + "this kind of finding is allowed");
+        ran_as_written &= finding.kind.is_race();
+    }
+    if !ran_as_written {
+        let reason = "the kernel did not run as written, so not all of it was checked";
+        unchecked.push(subject.unchecked(reason.into(), None));
     }
     findings.sort_by_key(|finding| finding.severity);
     let (thread_instructions, bytes_copied_back) =
@@ -81,12 +87,17 @@ struct Builder<'a> {
     subject: &'a Subject<'a>,
     clusters: Clusters,
     findings: Vec<Finding>,
+    /// Of the findings that [`Builder::add`] has added.
+    index: FindingIndex,
     unchecked: Vec<Unchecked>,
 }
 
-/// A file and a line.
-fn line_of(access: &Access) -> (String, u32) {
-    (access.at.file.clone(), access.at.line)
+/// The file and the line of each frame, outermost first.
+fn frame_lines(access: &Access) -> Vec<(String, u32)> {
+    access
+        .frames()
+        .map(|at| (at.file.clone(), at.line))
+        .collect()
 }
 
 impl Builder<'_> {
@@ -98,10 +109,13 @@ impl Builder<'_> {
         }
     }
 
-    /// Adds an error, unless there is one of that kind at the same lines.
+    /// Adds an error, unless it is the same as one that was added.
     fn add(&mut self, kind: Kind, accesses: Vec<Access>, detail: String) {
         let finding = self.finding(kind, accesses, Some(detail));
-        if !self.findings.iter().any(|known| known.is_same(&finding)) {
+        let known = self
+            .index
+            .find_or_note(&self.findings, &finding, self.findings.len());
+        if known.is_none() {
             self.findings.push(finding);
         }
     }
@@ -150,48 +164,5 @@ impl Builder<'_> {
             vec![self.access(id, stray.block, stray.thread, stray.offset)],
             detail,
         );
-    }
-
-    /// Adds one finding for each kind of misuse, with every barrier that it involves.
-    fn misuses(&mut self, misuses: &Misuses) {
-        let Subject { launch, method, .. } = self.subject;
-        let has = |kind| misuses.0.keys().any(|&(misuse, _)| misuse == kind);
-        let kinds = [
-            (
-                Misuse::Divergent,
-                Kind::DivergentBarrier,
-                "every lane of a warp must execute the same aligned barrier",
-            ),
-            (
-                Misuse::Mismatched,
-                Kind::MismatchedBarrier,
-                "every thread of a block must reach the same `__syncthreads`",
-            ),
-            (
-                Misuse::Mask,
-                Kind::SyncwarpMask,
-                "a lane must be in the mask that it gives; this one was not held",
-            ),
-        ];
-        for (misuse, kind, detail) in kinds {
-            // A warp that is split differs from the other warps too, which says nothing more.
-            if !has(misuse) || (misuse == Misuse::Mismatched && has(Misuse::Divergent)) {
-                continue;
-            }
-            let involved = misuses.0.iter().filter(|((other, _), _)| *other == misuse);
-            let waits = involved.map(|(&(_, step), &(block, thread))| {
-                let (block, thread) = self.clusters.locate(block, thread);
-                Source::at(launch, method.script.steps[step as usize].place).visited(
-                    launch,
-                    Op::Wait,
-                    block,
-                    thread,
-                )
-            });
-            let mut waits: Vec<Access> = waits.collect();
-            waits.sort_by_key(line_of);
-            waits.dedup_by_key(|access| line_of(access));
-            self.add(kind, waits, detail.into());
-        }
     }
 }

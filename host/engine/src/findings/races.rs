@@ -1,13 +1,19 @@
-//! One finding for each kind of race and pair of source lines.
+//! One finding for each kind of race, variable and pair of call paths.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use grace_analyze::SiteId;
-use grace_check::{Race, Races, Scene, Witness};
-use grace_report::{Access, Epoch, EpochSite, Finding, Kind, Op, Scope, Severity, Touch};
+use grace_check::{Race, Races, Witness};
+use grace_report::{
+    Access, Epoch, EpochSite, Finding, FindingIndex, Kind, Op, Scope, Severity, Touch,
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Builder, line_of};
-use crate::places::{self, Source};
+use super::{Builder, frame_lines};
+use crate::places::Source;
+
+/// How many races of a launch get a picture. Each takes up to 200 kB.
+const MAX_PICTURES: usize = 32;
 
 impl Builder<'_> {
     /// The offset in its own block of a byte of the cluster's shared memory.
@@ -26,73 +32,123 @@ impl Builder<'_> {
                 self.in_block(witness.offset),
             )
         });
-        sides.sort_by_key(|access| (access.op != Op::Write, line_of(access)));
+        let rank = |access: &Access| (access.op != Op::Write, frame_lines(access));
+        if rank(&sides[1]) < rank(&sides[0]) {
+            sides.swap(0, 1);
+        }
         sides
     }
 
     pub(super) fn races(&mut self, races: &Races) {
-        let mut by_lines: BTreeMap<_, Vec<Race>> = BTreeMap::new();
-        for race in races.sorted() {
-            let sides = self.sides(&race);
-            let kind = if sides[1].op == Op::Write {
-                Kind::WriteWrite
-            } else {
-                Kind::ReadWrite
-            };
-            let mut lines = sides.each_ref().map(line_of);
-            lines.sort();
-            by_lines.entry((lines, kind)).or_default().push(race);
+        let (mut findings, groups) = self.group(races);
+        if let Some(ordering) = self.subject.unfollowed_ordering() {
+            let at = Source::at(self.subject.launch, ordering.place).at;
+            let reasons = findings.iter().map(|finding| {
+                let [one, two] = [0, 1].map(|side| finding.shown(&finding.accesses[side]));
+                let (first, second) = (one.min(two), one.max(two));
+                format!(
+                    "no barrier orders the accesses at lines {} and {} of {}; {} with an atomic in global \
+                     memory may, and only a traced run can tell",
+                    first.line, second.line, first.file, ordering.what
+                )
+            });
+            let reasons: BTreeSet<String> = reasons.collect();
+            let gaps = reasons
+                .into_iter()
+                .map(|reason| self.subject.unchecked(reason, Some(at.clone())));
+            return self.unchecked.extend(gaps);
         }
-        for (([(file, first), (_, second)], kind), alike) in by_lines {
-            let Some(ordering) = self.subject.unfollowed_ordering() else {
-                self.findings.push(self.race(kind, &alike, races));
-                continue;
-            };
-            let reason = format!(
-                "no barrier orders the accesses at lines {first} and {second} of {file}; {} with an atomic in global \
-                 memory may, and only a traced run can tell",
-                ordering.what
-            );
-            let unchecked = self.subject.unchecked(
-                reason,
-                Some(Source::at(self.subject.launch, ordering.place).at),
-            );
-            if !self.unchecked.contains(&unchecked) {
-                self.unchecked.push(unchecked);
-            }
+        for (finding, alike) in std::iter::zip(&mut findings, &groups) {
+            self.describe(finding, alike);
         }
+        let mut order: Vec<usize> = (0..findings.len()).collect();
+        order.sort_by_key(|&index| rank(&findings[index]));
+        for &index in order.iter().take(MAX_PICTURES) {
+            findings[index].epoch = self.epoch(&findings[index], &groups[index], races);
+        }
+        findings.sort_by(|one, two| rank(one).cmp(&rank(two)));
+        // Races may be very many, so the other findings move to their list.
+        findings.splice(..0, std::mem::take(&mut self.findings));
+        self.findings = findings;
     }
 
-    /// The finding for races that are all at the same two lines.
-    fn race(&self, kind: Kind, alike: &[Race], races: &Races) -> Finding {
-        let mut race = alike[0];
-        alike.iter().for_each(|other| race.absorb(other));
+    /// The distinct findings that `races` make, with only a witness, and the races of each.
+    fn group(&self, races: &Races) -> (Vec<Finding>, Vec<Vec<Race>>) {
+        let (mut findings, mut groups) = (Vec::new(), Vec::<Vec<Race>>::new());
+        let (classes, mut index) = (self.site_classes(), FindingIndex::default());
+        let mut by_classes = FxHashMap::default();
+        for race in races.sorted() {
+            let key = (
+                race.accesses.map(|side| classes[side.site as usize]),
+                race.variable,
+            );
+            let position = *by_classes.entry(key).or_insert_with(|| {
+                let sides = self.sides(&race);
+                let kind = match sides[1].op {
+                    Op::Write => Kind::WriteWrite,
+                    _ => Kind::ReadWrite,
+                };
+                let (finding, next) = (self.finding(kind, sides.into(), None), findings.len());
+                index
+                    .find_or_note(&findings, &finding, next)
+                    .unwrap_or_else(|| {
+                        findings.push(finding);
+                        groups.push(Vec::with_capacity(1));
+                        next
+                    })
+            });
+            groups[position].push(race);
+        }
+        (findings, groups)
+    }
+
+    /// For each site, the first that reports cannot tell from it, as the copies of an unrolled loop.
+    fn site_classes(&self) -> Vec<u32> {
+        let (launch, mut firsts) = (self.subject.launch, FxHashMap::default());
+        let classes = (0..).zip(&self.subject.kernel.sites).map(|(id, site)| {
+            let Source { at, stack, .. } = Source::at(launch, site.place);
+            *firsts
+                .entry((at, stack, site.symbol, site.writes))
+                .or_insert(id)
+        });
+        classes.collect()
+    }
+
+    /// Fills in the finding that all of `alike` make, with the best of their witnesses.
+    fn describe(&self, finding: &mut Finding, alike: &[Race]) {
+        let race = combined(alike);
         let scopes = [
             (race.intra_warp, Scope::IntraWarp),
             (race.inter_warp, Scope::InterWarp),
             (race.inter_block, Scope::InterBlock),
         ];
-        let detail = if race.harmful {
-            self.asynchrony(&race)
+        finding.scopes = scopes
+            .into_iter()
+            .filter_map(|(seen, scope)| seen.then_some(scope))
+            .collect();
+        finding.accesses = self.sides(&race).into();
+        if race.harmful {
+            let asynchrony = self.asynchrony(&race).map(String::from);
+            finding.detail = asynchrony.or_else(|| self.early_exit(&race));
         } else {
-            Some("the writes all store the same value")
-        };
-        let scenes = || alike.iter().filter_map(|other| races.scene(other));
-        Finding {
-            severity: if race.harmful {
-                Severity::Error
-            } else {
-                Severity::Note
-            },
-            scopes: scopes
-                .into_iter()
-                .filter_map(|(seen, scope)| seen.then_some(scope))
-                .collect(),
-            epoch: races
-                .scene(&race)
-                .map(|scene| self.epoch(&race, scene, scenes())),
-            ..self.finding(kind, self.sides(&race).into(), detail.map(Into::into))
+            finding.severity = Severity::Note;
+            finding.detail = Some("the writes all store the same value".into());
         }
+    }
+
+    /// Why a barrier that stands between the two lines does not order them, if a thread missed it.
+    fn early_exit(&self, race: &Race) -> Option<String> {
+        let [gone, other] = race.accesses.map(|side| {
+            let (_, thread) = self.clusters.locate(race.block, side.thread);
+            let [x, y, z] = self.subject.launch.shape.thread_index(thread);
+            format!("thread ({x},{y},{z})")
+        });
+        race.after_exit.then(|| {
+            format!(
+                "{gone} exited before the barrier that {other} passed, and a barrier orders only the \
+                 threads that reach it"
+            )
+        })
     }
 
     /// What a barrier alone would not cure, if a side of the race is asynchronous.
@@ -111,18 +167,15 @@ impl Builder<'_> {
         }
     }
 
-    /// The picture of `scene`, for the block of the race's first thread. Those of `others` that show
-    /// the same epoch add their collisions.
-    fn epoch<'s>(
-        &self,
-        race: &Race,
-        scene: &Scene,
-        others: impl Iterator<Item = &'s Scene>,
-    ) -> Epoch {
-        let launch = self.subject.launch;
-        let same_epoch: Vec<&Scene> = others
-            .filter(|other| std::sync::Arc::ptr_eq(&other.accesses, &scene.accesses))
-            .collect();
+    /// The picture of the epoch of a finding's witness, for the block of its first thread, if the
+    /// scene was kept. Those of `alike` that show the same epoch add their collisions.
+    fn epoch(&self, finding: &Finding, alike: &[Race], races: &Races) -> Option<Epoch> {
+        let race = combined(alike);
+        let is_example = |other: &&Race| other.accesses == race.accesses;
+        let scene = races.scene(alike.iter().find(is_example)?)?;
+        let same_epoch = (alike.iter().filter_map(|other| races.scene(other)))
+            .filter(|other| std::sync::Arc::ptr_eq(&other.accesses, &scene.accesses));
+        let collisions: FxHashSet<_> = same_epoch.flat_map(|other| &other.collisions).collect();
         let memory = |witness: &Witness| witness.offset - self.in_block(witness.offset);
         let mut sites: Vec<EpochSite> = Vec::new();
         let mut numbers = BTreeMap::new();
@@ -134,18 +187,16 @@ impl Builder<'_> {
                 let id = SiteId(witness.site);
                 let (symbol, offset) = self.variable(id, self.in_block(witness.offset));
                 let site = *numbers.entry((id, symbol.clone())).or_insert_with(|| {
-                    let site = &self.subject.kernel.sites[id.index()];
+                    let access = self.access(id, race.block, 0, 0);
                     sites.push(EpochSite {
-                        at: Source::at(launch, site.place).at,
-                        op: places::op(site.writes),
+                        at: finding.shown(&access).clone(),
+                        op: access.op,
                         symbol,
-                        size: site.size,
+                        size: access.size,
                     });
                     sites.len() as u32 - 1
                 });
-                let collides = same_epoch
-                    .iter()
-                    .any(|scene| scene.collisions.contains(&(witness.site, witness.offset)));
+                let collides = collisions.contains(&(witness.site, witness.offset));
                 Touch {
                     site,
                     thread: self.clusters.locate(0, witness.thread).1,
@@ -154,6 +205,24 @@ impl Builder<'_> {
                 }
             });
         let touches = touches.collect();
-        Epoch::new(launch.shape.block, sites, touches)
+        Some(Epoch::new(self.subject.launch.shape.block, sites, touches))
     }
+}
+
+/// Everything that was seen of some races, of which there is at least one.
+fn combined(alike: &[Race]) -> Race {
+    let mut race = alike[0];
+    alike.iter().for_each(|other| race.absorb(other));
+    race
+}
+
+/// The order of races in a report: errors first, then by their lines and their kind.
+fn rank(finding: &Finding) -> impl Ord {
+    let lines = || {
+        finding
+            .accesses
+            .iter()
+            .map(|access| (&access.at.file, access.at.line))
+    };
+    (finding.severity, lines().min(), lines().max(), finding.kind)
 }

@@ -1,12 +1,13 @@
 //! Findings for a kernel that did not run to its end.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
 use grace_emulate::{Fault, Hang, Stop};
 use grace_ptx::{Module, Place, Space, WARP_SIZE};
 use grace_report::{Access, Finding, Kind, Op, Severity, WarpState};
 
-use super::{Builder, line_of};
+use super::{Builder, frame_lines};
 use crate::Options;
 use crate::evidence::{Interruption, Stall};
 use crate::places::{self, Source};
@@ -131,12 +132,15 @@ impl Builder<'_> {
     }
 
     fn dump(&self, mut waits: Vec<Access>, warps: Vec<WarpState>, cause: String) -> Finding {
-        waits.sort_by_key(line_of);
-        waits.dedup_by_key(|access| line_of(access));
-        Finding {
-            warps,
-            ..self.finding(Kind::Hang, waits, Some(cause))
-        }
+        waits.sort_by_key(frame_lines);
+        let mut hang = self.finding(Kind::Hang, waits, Some(cause));
+        let mut paths = BTreeSet::new();
+        let firsts = hang
+            .accesses
+            .iter()
+            .filter(|wait| paths.insert(hang.call_path(wait)));
+        hang.accesses = firsts.cloned().collect();
+        Finding { warps, ..hang }
     }
 
     /// What the tables hold of a cluster that had not finished when the time ran out.

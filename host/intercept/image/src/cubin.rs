@@ -81,6 +81,7 @@ fn with_source_lines(cubin: &Cubin<'_>, ptx: &str) -> Option<String> {
     // speaks for all, unless one is an access, whose line is what a report shows.
     let mut lines: Vec<String> = ptx.lines().map(Into::into).collect();
     let (mut gap, mut is_settled) = (None, false);
+    let mut room = MAX_PAYLOAD_BYTES.saturating_sub(ptx.len());
     for index in 0..lines.len() {
         if lines[index].is_empty() {
             (gap, is_settled) = (Some(index), false);
@@ -90,7 +91,8 @@ fn with_source_lines(cubin: &Cubin<'_>, ptx: &str) -> Option<String> {
         } else if let (Some(gap), Some(line)) = (gap, by_ptx_line.get(&(index as u64 + 1))) {
             let is_access = lines[index].contains(".shared");
             if !is_settled && (is_access || lines[gap].is_empty()) {
-                lines[gap] = format!(".loc {} {} 0", line.file + 1, line.number);
+                lines[gap] = source.directive(*line);
+                room = room.checked_sub(lines[gap].len())?;
                 is_settled = is_access;
             }
         }

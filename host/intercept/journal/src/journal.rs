@@ -1,7 +1,7 @@
 //! What one process has found so far.
 
 use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::io::{self, BufWriter, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::Result;
@@ -20,21 +20,7 @@ pub struct Entry {
     /// How many launches the filter left out.
     pub left_out: u64,
     /// What it has found.
-    #[serde(with = "as_text")]
     pub report: Report,
-}
-
-mod as_text {
-    use grace_report::Report;
-    use serde::{Deserialize, Deserializer, Serializer, de};
-
-    pub fn serialize<S: Serializer>(report: &Report, to: S) -> Result<S::Ok, S::Error> {
-        to.serialize_str(&report.to_json())
-    }
-
-    pub fn deserialize<'de, D: Deserializer<'de>>(from: D) -> Result<Report, D::Error> {
-        Report::from_json(&String::deserialize(from)?).map_err(de::Error::custom)
-    }
 }
 
 /// One process's file. No descriptor is held, since a program may close those that it does not know.
@@ -57,17 +43,24 @@ impl Journal {
 
     /// Replaces the entry, wholly or not at all.
     pub fn write(&self, entry: &Entry) -> io::Result<()> {
-        self.replace(&self.path, &serde_json::to_vec(entry)?)
+        self.replace(&self.path, |out| Ok(serde_json::to_writer(out, entry)?))
     }
 
     /// Keeps the text of a module that reports call `name`, for [`read_ptx`].
     pub fn keep_ptx(&self, name: &str, text: &str) -> io::Result<()> {
-        self.replace(&self.path.with_file_name(name), text.as_bytes())
+        let path = self.path.with_file_name(name);
+        self.replace(&path, |out| out.write_all(text.as_bytes()))
     }
 
-    fn replace(&self, path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fn replace(
+        &self,
+        path: &Path,
+        write: impl FnOnce(&mut BufWriter<File>) -> io::Result<()>,
+    ) -> io::Result<()> {
         let draft = self.path.with_extension("draft");
-        fs::write(&draft, bytes)?;
+        let mut out = BufWriter::new(File::create(&draft)?);
+        write(&mut out)?;
+        out.flush()?;
         fs::rename(draft, path)
     }
 }

@@ -10,17 +10,18 @@ use grace_report::{Report, Unchecked};
 pub fn report(folder: &Path, status: ExitStatus, is_cut_short: bool) -> Report {
     let (mut report, mut gaps, mut left_out) = (Report::default(), Vec::new(), 0);
     let entries = grace_journal::read_all(folder).unwrap_or_else(|error| vec![Err(error)]);
-    let mut open = Vec::new();
+    let (mut reports, mut open) = (Vec::new(), Vec::new());
     for entry in entries {
         match entry {
             Ok(entry) => {
-                report.merge(entry.report);
+                reports.push(entry.report);
                 left_out += entry.left_out;
                 open.extend((!entry.is_closed).then_some(entry.program));
             }
             Err(error) => gaps.push(format!("what a process found was lost: {error:#}")),
         }
     }
+    report.merge_all(reports);
     if let Some(signal) = status.signal() {
         gaps.push(format!(
             "the program was ended by signal {signal}, so only what it did until then was checked"

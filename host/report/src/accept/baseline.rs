@@ -3,12 +3,15 @@
 //! An entry knows its lines by their code, so it survives edits elsewhere in the file. It excuses
 //! one finding only, so a race that is copied is new.
 
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io::{self, Write};
+
 use serde::{Deserialize, Serialize};
 
 use super::FileError;
+use super::entry::{Entry, Key, Lookup};
 use crate::sources::Files;
-use crate::words::file_name;
-use crate::{Finding, Kind, Position, Report, Severity, Sources, json, plural};
+use crate::{Report, Severity, Sources, json, plural};
 
 const VERSION: u32 = 1;
 
@@ -26,27 +29,9 @@ struct Header {
 }
 
 #[derive(Serialize, Deserialize)]
-struct File {
+struct File<Entries> {
     baseline_version: u32,
-    findings: Vec<Entry>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Entry {
-    /// Demangled, since a Rust name holds a hash that changes from build to build.
-    kernel: String,
-    kind: Kind,
-    variable: Option<String>,
-    lines: Vec<Line>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Line {
-    /// Without its folders, which differ from machine to machine.
-    file: String,
-    line: u32,
-    /// Unknown if the source was not found.
-    code: Option<String>,
+    findings: Entries,
 }
 
 impl Baseline {
@@ -69,10 +54,10 @@ impl Baseline {
         let header: Header = serde_json::from_str(text).map_err(malformed)?;
         let cause = match header.baseline_version {
             Some(VERSION) => {
-                let file: File = serde_json::from_str(text).map_err(malformed)?;
+                let file: File<Vec<Entry>> = serde_json::from_str(text).map_err(malformed)?;
                 return Ok(Self {
                     name: name.into(),
-                    entries: file.findings,
+                    entries: file.findings.into_iter().map(Entry::respelled).collect(),
                 });
             }
             Some(other) => {
@@ -85,25 +70,30 @@ impl Baseline {
 
     /// The text of the file.
     pub fn to_json(&self) -> String {
-        json::to_string(&File {
+        crate::written(|out| self.write(out))
+    }
+
+    /// Writes that text.
+    pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
+        let file = File {
             baseline_version: VERSION,
-            findings: self.entries.clone(),
-        })
+            findings: &self.entries,
+        };
+        json::write(&file, out)
     }
 
     /// Records the errors of `report`. Entries that match nothing are dropped, unless their kernel
     /// was not launched or the report has gaps in which they may lie.
     pub fn update(&mut self, report: &Report, sources: &dyn Sources) {
         let found = describe(report, sources);
-        let partners = self.pair(report, &found);
-        let is_whole = report.unchecked.is_empty()
-            && (report.findings.iter())
-                .all(|f| matches!(f.kind, Kind::ReadWrite | Kind::WriteWrite));
+        let (partners, launched) = (self.pair(report, &found), launched(report));
+        let is_whole =
+            report.unchecked.is_empty() && report.findings.iter().all(|f| f.kind.is_race());
         let old = std::mem::take(&mut self.entries);
         let kept = std::iter::zip(old, partners).filter(|(entry, partner)| match *partner {
             // An error is recorded afresh below. A note may be one only for this run.
             Some(index) => report.findings[index].severity == Severity::Note,
-            None => !(is_whole && entry.was_launched(report)),
+            None => !(is_whole && launched.contains(&entry.kernel)),
         });
         self.entries.extend(kept.map(|(entry, _)| entry));
         let errors = std::iter::zip(found, &report.findings);
@@ -114,12 +104,13 @@ impl Baseline {
 
     /// Makes a note of each error that an entry matches, and warns of the entries that match nothing.
     pub fn apply(&self, report: &mut Report, sources: &dyn Sources) {
-        let partners = self.pair(report, &describe(report, sources));
+        let found = describe(report, sources);
+        let (partners, launched) = (self.pair(report, &found), launched(report));
         let (name, mut elsewhere) = (&self.name, 0);
-        for (entry, partner) in std::iter::zip(&self.entries, partners) {
-            match partner {
+        for (entry, partner) in std::iter::zip(&self.entries, &partners) {
+            match *partner {
                 Some(index) => report.accept(index, &format!("in the baseline {name}")),
-                None if entry.was_launched(report) => report.warnings.push(format!(
+                None if launched.contains(&entry.kernel) => report.warnings.push(format!(
                     "{name}: {} matches no finding; --update-baseline removes it if the code was fixed",
                     entry.phrase()
                 )),
@@ -131,21 +122,52 @@ impl Baseline {
             let warning = format!("{name} has {findings} of kernels that were not launched");
             report.warnings.push(warning);
         }
+        let coarse = std::iter::zip(&self.entries, partners).filter(|(entry, _)| entry.is_coarse());
+        let excused = coarse.filter_map(|(_, partner)| partner);
+        let outermost: HashSet<_> = excused.map(|index| found[index].outermost()).collect();
+        let mut errors = std::iter::zip(&found, &report.findings);
+        if errors.any(|(entry, finding)| {
+            finding.severity == Severity::Error && outermost.contains(&entry.outermost())
+        }) {
+            report.warnings.push(format!(
+                "{name} is from a release that took all races behind one call for one finding; \
+                 if none of these errors is new, record them with --update-baseline"
+            ));
+        }
     }
 
-    /// For each entry, the index of the one finding that it stands for. Entries whose lines have
-    /// not moved choose first, and they choose errors first.
+    /// For each entry, the index of the one finding that it stands for. Entries that know their
+    /// inlined frames choose first, then those whose lines have not moved, and they choose errors first.
     fn pair(&self, report: &Report, found: &[Entry]) -> Vec<Option<usize>> {
         let mut free: Vec<_> = (0..found.len()).collect();
         free.sort_by_key(|&index| report.findings[index].severity);
         let mut partners = vec![None; self.entries.len()];
-        for matches in [Entry::eq, Entry::matches] {
-            for (entry, partner) in std::iter::zip(&self.entries, &mut partners) {
-                if partner.is_none() {
-                    let place = free.iter().position(|&index| matches(entry, &found[index]));
-                    *partner = place.map(|place| free.remove(place));
+        let all = self.entries.iter().chain(found);
+        let unread: HashSet<&str> = all.flat_map(Entry::unread_files).collect();
+        let lookups = [Lookup::Unmoved, Lookup::ByCode, Lookup::ByNumberIn(&unread)];
+        for (is_coarse, lookup) in [false, true]
+            .into_iter()
+            .flat_map(|c| lookups.map(|l| (c, l)))
+        {
+            let mut seekers = std::iter::zip(&self.entries, &mut partners)
+                .filter(|(entry, partner)| partner.is_none() && entry.is_coarse() == is_coarse)
+                .peekable();
+            if seekers.peek().is_none() {
+                continue;
+            }
+            let mut candidates = HashMap::<Key, VecDeque<usize>>::new();
+            for &index in &free {
+                let key = found[index].key(lookup, is_coarse);
+                candidates.entry(key).or_default().push_back(index);
+            }
+            for (entry, partner) in seekers {
+                if let Some(alike) = candidates.get_mut(&entry.key(lookup, is_coarse)) {
+                    let place = alike.iter().position(|&index| entry.matches(&found[index]));
+                    *partner = place.and_then(|place| alike.remove(place));
                 }
             }
+            let taken: HashSet<_> = partners.iter().flatten().collect();
+            free.retain(|index| !taken.contains(index));
         }
         partners
     }
@@ -160,55 +182,10 @@ fn describe(report: &Report, sources: &dyn Sources) -> Vec<Entry> {
         .collect()
 }
 
-impl Entry {
-    fn new(finding: &Finding, files: &mut Files<'_>) -> Self {
-        let line = |(file, line): (&str, u32)| {
-            let at = Position {
-                file: file.into(),
-                line,
-                column: 0,
-            };
-            let words = |code: String| code.split_whitespace().collect::<Vec<_>>().join(" ");
-            Line {
-                file: file_name(file).into(),
-                line,
-                code: files.code(&at).map(words),
-            }
-        };
-        let mut lines: Vec<_> = finding.lines().into_iter().map(line).collect();
-        lines.sort();
-        let variable = finding.accesses.iter().find_map(|a| a.symbol.as_deref());
-        Self {
-            kernel: grace_demangle::signature(&finding.kernel),
-            kind: finding.kind,
-            variable: variable.map(grace_demangle::variable),
-            lines,
-        }
-    }
-
-    fn matches(&self, other: &Self) -> bool {
-        let is_alike = |(a, b): (&Line, &Line)| {
-            a.file == b.file
-                && match (&a.code, &b.code) {
-                    (Some(a), Some(b)) => a == b,
-                    _ => a.line == b.line,
-                }
-        };
-        (&self.kernel, self.kind, &self.variable) == (&other.kernel, other.kind, &other.variable)
-            && self.lines.len() == other.lines.len()
-            && std::iter::zip(&self.lines, &other.lines).all(is_alike)
-    }
-
-    fn was_launched(&self, report: &Report) -> bool {
-        let mut kernels = report.kernels.iter();
-        kernels.any(|launches| grace_demangle::signature(&launches.kernel) == self.kernel)
-    }
-
-    fn phrase(&self) -> String {
-        let lines = self.lines.iter();
-        let lines: Vec<_> = lines.map(|l| format!(" {}:{}", l.file, l.line)).collect();
-        let at = if lines.is_empty() { "" } else { " at" };
-        let (kind, kernel) = (self.kind.name(), &self.kernel);
-        format!("the {kind} of `{kernel}`{at}{}", lines.join(" and"))
-    }
+/// The kernels of a report, as entries name them.
+fn launched(report: &Report) -> HashSet<String> {
+    let kernels = report.kernels.iter();
+    kernels
+        .map(|launches| grace_demangle::signature(&launches.kernel))
+        .collect()
 }

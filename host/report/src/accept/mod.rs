@@ -4,12 +4,13 @@
 //! stays in the report, so `incomplete` is never hidden.
 
 mod baseline;
+mod entry;
 mod suppressions;
 
 pub use baseline::Baseline;
 pub use suppressions::Suppressions;
 
-use crate::{Kind, Report, Severity, Unchecked};
+use crate::{Report, Severity, Unchecked};
 
 /// Why a suppression file or a baseline cannot be used: `FILE:LINE: cause`.
 #[derive(Debug, thiserror::Error)]
@@ -25,7 +26,7 @@ impl Report {
         }
         finding.severity = Severity::Note;
         finding.suppressed = Some(reason.into());
-        if matches!(finding.kind, Kind::ReadWrite | Kind::WriteWrite) {
+        if finding.kind.is_race() {
             return;
         }
         let unchecked = Unchecked {

@@ -5,50 +5,68 @@ mod listing;
 mod overview;
 mod picture;
 
+use std::io::{self, Write};
+
 use maud::{DOCTYPE, Markup, PreEscaped, html};
 
 use self::listing::{Mark, listing};
+use crate::fold::Shown;
 use crate::snippet::Snippets;
 use crate::warps::WarpTable;
-use crate::words::{Gap, kernel_name};
-use crate::{Finding, Report, Sources, printable_lines};
+use crate::words::{Gap, full_kernel_name};
+use crate::{Report, Sources, printable_lines};
 
 const STYLE: &str = include_str!("style.css");
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
+/// How many findings are shown with their source. A browser could not open a page of many more.
+const MAX_IN_FULL: usize = 200;
+
 impl Report {
     /// The report as a self-contained page.
     pub fn to_html(&self, sources: &dyn Sources) -> String {
+        crate::written(|out| self.write_html(sources, out))
+    }
+
+    /// Writes [that page](Self::to_html), a finding at a time.
+    pub fn write_html(&self, sources: &dyn Sources, out: &mut dyn Write) -> io::Result<()> {
         let mut snippets = Snippets::new(sources);
+        let mut write = |markup: Markup| out.write_all(markup.0.as_bytes());
         let verdict = self.verdict().name();
-        let page = html! {
+        write(html! {
             (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta http-equiv="Content-Security-Policy" content=(POLICY);
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { "grace-rs: " (verdict) }
-                    style { (PreEscaped(STYLE)) }
-                }
-                body {
-                    header {
-                        h1 { "grace-rs " span class={ "verdict " (verdict) } { (verdict) } }
-                        p { (prose(&self.circumstances())) }
-                    }
-                    @for found in self.ranked() { (finding(found, &mut snippets)) }
-                    @for part in self.gaps() { (gap(&part, &mut snippets)) }
-                    @for text in &self.warnings { (remark("warning", &printable_lines(text))) }
-                    @for text in self.hints(&snippets.missing, sources) { (remark("help", &text)) }
-                    @if self.findings.is_empty() && self.gaps().is_empty() {
-                        section { "Everything was checked, and nothing was found." }
-                    }
-                    @if self.kernels.len() > 1 { (launches(self)) }
-                    footer { "The verdict holds for the launches and inputs that were checked." }
-                }
+            (PreEscaped("<html lang=\"en\">"))
+            head {
+                meta charset="utf-8";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                title { "grace-rs: " (verdict) }
+                style { (PreEscaped(STYLE)) }
             }
-        };
-        page.into_string() + "\n"
+            (PreEscaped("<body>"))
+            header {
+                h1 { "grace-rs " span class={ "verdict " (verdict) } { (verdict) } }
+                p { (prose(&self.circumstances())) }
+            }
+        })?;
+        for (index, shown) in self.folded().iter().enumerate() {
+            write(match index < MAX_IN_FULL {
+                true => finding(shown, &mut snippets),
+                false => brief(shown),
+            })?;
+        }
+        let gaps = self.gaps();
+        write(html! {
+            @for part in &gaps { (gap(part, &mut snippets)) }
+            @for text in &self.warnings { (remark("warning", &printable_lines(text))) }
+            @for text in self.hints(&snippets.missing, sources) { (remark("help", &text)) }
+            @if self.findings.is_empty() && gaps.is_empty() {
+                section { "Every access to shared memory was checked, and nothing was found." }
+            }
+            @if self.kernels.len() > 1 { (launches(self)) }
+            footer { "The verdict holds for the launches and inputs that were checked." }
+            (PreEscaped("</body></html>\n"))
+        })
     }
 }
 
@@ -68,9 +86,30 @@ fn remark(level: &str, text: &str) -> Markup {
     html! { p class={ "remark " (level) } { b { (level) ": " } (prose(text)) } }
 }
 
-fn finding(finding: &Finding, snippets: &mut Snippets<'_>) -> Markup {
-    let marks = finding.labels().into_iter().map(|(access, text)| Mark {
-        at: &access.at,
+/// A finding in one line.
+fn brief(shown: &Shown<'_>) -> Markup {
+    let finding = shown.finding;
+    let mut text = format!("{} at {}", finding.title(), finding.places());
+    text.extend(
+        finding
+            .suppressed
+            .iter()
+            .map(|why| format!("; suppressed: {}", printable_lines(why))),
+    );
+    text.extend(
+        finding
+            .replay
+            .iter()
+            .map(|flags| format!("; replay with `{}`", printable_lines(flags))),
+    );
+    text.extend(shown.others().map(|others| format!("; {others}")));
+    remark(finding.severity.name(), &text)
+}
+
+fn finding(shown: &Shown<'_>, snippets: &mut Snippets<'_>) -> Markup {
+    let finding = shown.finding;
+    let marks = finding.labels().into_iter().map(|(access, at, text)| Mark {
+        at,
         class: access.op.name(),
         text,
     });
@@ -81,6 +120,7 @@ fn finding(finding: &Finding, snippets: &mut Snippets<'_>) -> Markup {
         @for text in finding.context() { (remark("note", &text)) }
         @if let Some(table) = WarpTable::new(&finding.warps) { (warps(&table)) }
         @if let Some(text) = finding.conclusion() { (remark("note", &text)) }
+        @if let Some(text) = shown.others() { (remark("note", &text)) }
         @if let Some(text) = finding.help() { (remark("help", &text)) }
         (picture::draw(finding))
     };
@@ -131,7 +171,7 @@ fn launches(report: &Report) -> Markup {
             table.plain {
                 tr { th { "kernel" } th { "launches" } }
                 @for launches in &report.kernels {
-                    tr { td { code { (kernel_name(&launches.kernel)) } } td { (launches.count) } }
+                    tr { td { code { (full_kernel_name(&launches.kernel)) } } td { (launches.count) } }
                 }
             }
         }

@@ -39,7 +39,7 @@ pub fn draw(finding: &Finding) -> Markup {
     if first.block != second.block {
         return html! {};
     }
-    let scene = Scene::new([first, second], finding.epoch.as_ref());
+    let scene = Scene::new(finding, [first, second]);
     let window = close_up::window(&scene);
     let memory = scene.variable.as_deref().unwrap_or("shared memory");
     html! {
@@ -74,9 +74,10 @@ fn bytes(offset: i64, size: u32) -> Range<i128> {
 }
 
 impl<'r> Scene<'r> {
-    fn new(witness: [&'r Access; 2], epoch: Option<&'r Epoch>) -> Self {
+    fn new(finding: &'r Finding, witness: [&'r Access; 2]) -> Self {
         /// No dimension of a block is larger.
         const MOST: u32 = 1024;
+        let epoch = finding.epoch.as_ref();
         let extent = |axis: usize| {
             let seen = witness.map(|access| access.thread[axis].saturating_add(1));
             let given = epoch.map_or(1, |epoch| epoch.block_size[axis]);
@@ -90,7 +91,7 @@ impl<'r> Scene<'r> {
                 bytes: bytes(access.offset, access.size),
                 writes: access.op == Op::Write,
                 collides: true,
-                at: &access.at,
+                at: finding.shown(access),
             }
         });
         let mut dots = Vec::from(sides);

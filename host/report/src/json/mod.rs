@@ -9,29 +9,34 @@ use serde::{Deserialize, Serialize};
 use crate::{Barrier, Check, Kind, Op, Scope, Severity, Verdict};
 
 pub use read::ReadError;
-pub use write::to_string;
+pub use write::{to_string, write};
 
 /// The version of the format.
 pub const SCHEMA: u32 = 1;
 
-/// A whole report.
+/// A whole report. `F` holds its findings, in one way for writing and in another for reading.
 #[derive(Serialize, Deserialize)]
-pub struct Report {
+struct Report<F> {
     schema: u32,
     verdict: Verdict,
     backend: String,
     device: Option<String>,
-    #[serde(default)]
+    #[serde(default = "first_checks")]
     checked: Vec<Check>,
     arch: Option<String>,
     #[serde(flatten)]
     kernel: Kernel,
     kernels: Option<Vec<Launches>>,
-    findings: Vec<Finding>,
+    findings: F,
     unchecked: Vec<Unchecked>,
     #[serde(default)]
     warnings: Vec<String>,
     stats: Stats,
+}
+
+/// What a report that does not name its checks has covered.
+fn first_checks() -> Vec<Check> {
+    vec![Check::Shared]
 }
 
 /// A kernel's name in the source and in the PTX, to be flattened into an object.

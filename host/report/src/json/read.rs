@@ -14,6 +14,8 @@ pub enum ReadError {
     Schema(u32),
 }
 
+type Stored = Report<Vec<Finding>>;
+
 /// What a report and the tour's list of reports have in common.
 #[derive(Deserialize)]
 struct Envelope {
@@ -23,7 +25,7 @@ struct Envelope {
 
 #[derive(Deserialize)]
 struct Tour {
-    reports: Vec<Report>,
+    reports: Vec<Stored>,
 }
 
 fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, ReadError> {
@@ -38,7 +40,7 @@ impl model::Report {
             return Err(ReadError::Schema(schema));
         }
         if reports.is_none() {
-            return Ok(parse::<Report>(text)?.into());
+            return Ok(parse::<Stored>(text)?.into());
         }
         let mut merged = Self::default();
         for report in parse::<Tour>(text)?.reports {
@@ -64,8 +66,14 @@ impl Symbol {
     }
 }
 
-impl From<Report> for model::Report {
-    fn from(report: Report) -> Self {
+impl<'de> Deserialize<'de> for model::Report {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Stored::deserialize(deserializer).map(Into::into)
+    }
+}
+
+impl From<Stored> for model::Report {
+    fn from(report: Stored) -> Self {
         // A report that does not list its kernels is of one launch.
         let kernels = report.kernels.unwrap_or(vec![Launches {
             kernel: report.kernel,

@@ -1,28 +1,66 @@
 //! From the model to JSON.
 
+use std::io::{self, Write};
+
+use serde::Serializer;
+
 use super::*;
 use crate as model;
 use crate::escape::is_active;
 
 /// `document` as indented JSON that ends in a line feed and is safe to show on a terminal.
 pub fn to_string(document: &impl Serialize) -> String {
-    let json = serde_json::to_string_pretty(document).expect("every key is a string");
-    let mut safe = String::with_capacity(json.len() + 1);
-    // JSON leaves DEL and the controls above it as they are. They can only be inside strings.
-    for c in json.chars() {
-        if is_active(c) && c != '\n' {
-            safe += &format!("\\u{:04x}", u32::from(c));
-        } else {
-            safe.push(c);
+    crate::written(|out| write(document, out))
+}
+
+/// Writes [that JSON](to_string) as it is made.
+pub fn write(document: &impl Serialize, out: &mut dyn Write) -> io::Result<()> {
+    let mut out = io::BufWriter::new(Escaping(out));
+    serde_json::to_writer_pretty(&mut out, document)?;
+    out.write_all(b"\n")?;
+    out.flush()
+}
+
+/// Escapes DEL and the controls above it, which JSON leaves as they are. They can only be inside
+/// strings. Each write must hold whole characters, as those of `serde_json` do.
+struct Escaping<'w>(&'w mut dyn Write);
+
+impl Write for Escaping<'_> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let mut text = std::str::from_utf8(bytes).map_err(io::Error::other)?;
+        let is_raw = |&(_, c): &(usize, char)| c >= '\x7f' && is_active(c);
+        while let Some((at, c)) = text.char_indices().find(is_raw) {
+            write!(self.0, "{}\\u{:04x}", &text[..at], u32::from(c))?;
+            text = &text[at + c.len_utf8()..];
         }
+        self.0.write_all(text.as_bytes())?;
+        Ok(bytes.len())
     }
-    safe + "\n"
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
 }
 
 impl model::Report {
     /// The report as JSON. [`Self::from_json`] reads all of it back.
     pub fn to_json(&self) -> String {
-        to_string(&Report::from(self))
+        to_string(self)
+    }
+}
+
+impl Serialize for model::Report {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Report::from(self).serialize(serializer)
+    }
+}
+
+/// A report's findings. Each is converted as it is written, so that they are not held twice.
+struct Findings<'r>(&'r [model::Finding]);
+
+impl Serialize for Findings<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().map(Finding::from))
     }
 }
 
@@ -30,8 +68,8 @@ fn each<'a, T, U: From<&'a T>>(items: &'a [T]) -> Vec<U> {
     items.iter().map(Into::into).collect()
 }
 
-impl From<&model::Report> for Report {
-    fn from(report: &model::Report) -> Self {
+impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
+    fn from(report: &'r model::Report) -> Self {
         let only_kernel = match report.kernels.as_slice() {
             [only] => only.kernel.as_str(),
             _ => "",
@@ -49,7 +87,7 @@ impl From<&model::Report> for Report {
             arch: report.arch.clone(),
             kernel: only_kernel.into(),
             kernels: Some(launches.collect()),
-            findings: each(&report.findings),
+            findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
             warnings: report.warnings.clone(),
             stats: report.stats.into(),
