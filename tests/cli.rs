@@ -8,10 +8,16 @@ mod ci;
 mod commands;
 #[path = "cli/docs.rs"]
 mod docs;
+#[path = "cli/files.rs"]
+mod files;
+#[path = "cli/findings.rs"]
+mod findings;
 #[path = "cli/long_runs.rs"]
 mod long_runs;
 #[path = "cli/page.rs"]
 mod page;
+#[path = "cli/released.rs"]
+mod released;
 #[path = "cli/reports.rs"]
 mod reports;
 

@@ -52,6 +52,7 @@ pub(crate) trait Order {
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool;
 
     /// Whether `thread`, after its access at `stamp`, exited before a barrier that precedes the touch.
+    /// Between epochs, only such an access is kept.
     fn exited_before_barrier(&self, _thread: u32, stamp: Stamp) -> bool {
         stamp == FOREVER
     }

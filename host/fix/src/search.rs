@@ -284,10 +284,21 @@ impl Search {
 
     /// Why a race survives every barrier that could be placed.
     fn explain(&self, finding: &Finding) -> Fix {
-        let (kind, lines) = key(finding);
+        let (kind, lines, ..) = key(finding);
         let is_one_line = lines.first() == lines.last();
         let [first, last] = [lines.first(), lines.last()].map(|at| at.map_or(0, |(_, line)| *line));
+        let is_inlined = finding
+            .accesses
+            .iter()
+            .all(|access| !access.stack.is_empty());
         let reason = match kind {
+            _ if is_one_line && is_inlined && finding.call_paths().len() > 1 => {
+                return Fix::NotFound(
+                    "the two lines are behind one inlined call, and barriers are tried only \
+                     outside it; put one between them, where every thread reaches it"
+                        .into(),
+                );
+            }
             _ if !self.trials.places.covers(first, last) => {
                 return Fix::NotFound(
                     "none of the barriers that were tried cures it, but not every line of the \

@@ -24,17 +24,24 @@ pub enum Extent {
     Launch,
 }
 
-/// What makes two findings the same: the kind, and the lines in order.
-pub type Key = (Kind, Vec<(String, u32)>);
+/// What makes two findings the same: the kind, the outermost lines in order, the
+/// variables and the call paths.
+pub type Key = (Kind, Lines, Vec<String>, Vec<Lines>);
+
+type Lines = Vec<(String, u32)>;
 
 pub fn key(finding: &Finding) -> Key {
-    let lines = finding
-        .accesses
-        .iter()
-        .map(|a| (a.at.file.clone(), a.at.line));
-    let mut lines: Vec<_> = lines.collect();
+    let outermost = finding.accesses.iter().map(|access| &access.at);
+    let mut lines: Lines = outermost.map(|at| (at.file.clone(), at.line)).collect();
     lines.sort();
-    (finding.kind, lines)
+    let owned = |path: Vec<(&str, u32)>| {
+        path.into_iter()
+            .map(|(file, line)| (file.into(), line))
+            .collect()
+    };
+    let variables = finding.variables().into_iter().map(Into::into).collect();
+    let paths = finding.call_paths().into_iter().map(owned).collect();
+    (finding.kind, lines, variables, paths)
 }
 
 /// What one check found.

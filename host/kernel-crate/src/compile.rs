@@ -205,7 +205,9 @@ fn publish(path: &Path, assembly: &str) -> Result<Compiled> {
     let ptx: String = assembly.lines().map(relative).collect();
     // Another run may be reading an equal file.
     if !fs::read_to_string(path).is_ok_and(|old| old == ptx) {
-        fs::write(path, &ptx).with_context(|| format!("cannot write {}", path.display()))?;
+        let draft = path.with_extension(format!("{}.draft", std::process::id()));
+        let replaced = fs::write(&draft, &ptx).and_then(|()| fs::rename(&draft, path));
+        replaced.with_context(|| format!("cannot write {}", path.display()))?;
     }
     let path = path.strip_prefix(&here).unwrap_or(path).to_owned();
     Ok(Compiled { path, ptx })

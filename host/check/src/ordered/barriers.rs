@@ -202,6 +202,10 @@ impl Cluster<'_> {
             is_counted(other) && self.status(other) == Status::AtBarrier { id, waits: true }
         };
         let waiting: Vec<u32> = block.clone().filter(is_waiting).collect();
+        for other in block.clone().filter(|_| barrier.expected == 0) {
+            let other = &mut self.threads[other as usize];
+            other.missed_barrier = other.status == Status::Exited;
+        }
         let is_everyone = waiting.len() as u32 == self.live;
         self.let_go(waiting, &mut barrier.gathered);
         if is_everyone {

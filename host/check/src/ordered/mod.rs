@@ -93,6 +93,8 @@ struct Thread {
     queues: [Groups; 4],
     /// How many times it has arrived at the cluster's barrier.
     cluster_arrivals: u32,
+    /// Whether it has exited, and the rest of its block has since passed a barrier.
+    missed_barrier: bool,
 }
 
 /// The state of one cluster, which may be a single block.
@@ -201,6 +203,7 @@ impl<'r> Cluster<'r> {
         };
         let order = InCluster {
             rules,
+            threads: &self.threads,
             view: &self.threads[owner].view,
             site,
             thread,
@@ -292,6 +295,7 @@ impl<'r> Cluster<'r> {
 /// The order in a cluster, as one access sees it.
 struct InCluster<'a> {
     rules: &'a Rules,
+    threads: &'a [Thread],
     /// What its thread knows.
     view: &'a View,
     site: u32,
@@ -302,6 +306,11 @@ struct InCluster<'a> {
 impl Order for InCluster<'_> {
     fn now(&self) -> Stamp {
         self.now.stamp()
+    }
+
+    fn exited_before_barrier(&self, thread: u32, _stamp: Stamp) -> bool {
+        let rank = |thread| thread / self.rules.threads_per_rank();
+        self.threads[thread as usize].missed_barrier && rank(thread) == rank(self.thread)
     }
 
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {

@@ -31,19 +31,16 @@ pub fn recover(image: &[u8]) -> Result<Vec<String>, Error> {
     let cubin = Cubin::parse(image).map_err(damaged)?;
     let (mut units, mut total) = (Vec::new(), 0);
     for section in cubin.sections() {
-        if section.name().is_ok_and(|n| n.starts_with(PTX_SECTION)) {
+        if let Some(name) = section.name().ok().filter(|n| n.starts_with(PTX_SECTION)) {
             let data = section.data().map_err(damaged)?;
             total = bounded(total as u64 + data.len() as u64, MAX_PAYLOAD_BYTES)?;
             let restore = |&byte| if byte == 0 { b'\n' } else { byte };
-            units.push(text(&data.iter().map(restore).collect::<Vec<_>>())?);
+            units.push((name, text(&data.iter().map(restore).collect::<Vec<_>>())?));
         }
     }
-    if let [unit] = units.as_mut_slice()
-        && let Some(located) = with_source_lines(&cubin, unit)
-    {
-        *unit = located;
-    }
-    Ok(units)
+    // Without line tables that can be read, the PTX stays as it is.
+    let _ = add_source_lines(&cubin, &mut units, MAX_PAYLOAD_BYTES - total);
+    Ok(units.into_iter().map(|(_, ptx)| ptx).collect())
 }
 
 /// A line table's bytes, with each function's addresses in a range of their own.
@@ -66,22 +63,45 @@ fn relocated(cubin: &Cubin<'_>, name: &str) -> Option<Vec<u8>> {
     Some(data)
 }
 
-/// `ptx` with `.loc` and `.file` directives. Its lines keep their numbers.
-fn with_source_lines(cubin: &Cubin<'_>, ptx: &str) -> Option<String> {
+/// Gives each unit, which comes after the name of its section, its source lines. They may take
+/// `room` bytes in all.
+fn add_source_lines(
+    cubin: &Cubin<'_>,
+    units: &mut [(&str, String)],
+    mut room: usize,
+) -> Option<()> {
     let source = Table::read(&relocated(cubin, ".debug_line")?)?;
     let machine = Table::read(&relocated(cubin, ".nv_debug_line_sass")?)?;
-    let mut by_ptx_line = BTreeMap::<u64, Line>::new();
+    // The files of the machine code's table are the sections of PTX.
+    let mut by_unit = BTreeMap::<&str, BTreeMap<u64, Line>>::new();
     for (&address, in_ptx) in &machine.rows {
-        if let Some(line) = source.line_at(address) {
+        let section = match &*units {
+            [(only, _)] => Some(*only),
+            _ => machine.files.get(in_ptx.file as usize).map(String::as_str),
+        };
+        if let Some((section, line)) = section.zip(source.line_at(address)) {
+            let by_ptx_line = by_unit.entry(section).or_default();
             by_ptx_line.entry(in_ptx.number).or_insert(line);
         }
     }
+    for (section, ptx) in units {
+        let by_ptx_line = by_unit.remove(section).unwrap_or_default();
+        *ptx = with_source_lines(ptx, &by_ptx_line, &source, &mut room)?;
+    }
+    Some(())
+}
 
+/// `ptx` with `.loc` and `.file` directives, unless they exceed `room`. Its lines keep their numbers.
+fn with_source_lines(
+    ptx: &str,
+    by_ptx_line: &BTreeMap<u64, Line>,
+    source: &Table,
+    room: &mut usize,
+) -> Option<String> {
     // The instructions between two empty lines had one `.loc`. The first that became machine code
     // speaks for all, unless one is an access, whose line is what a report shows.
     let mut lines: Vec<String> = ptx.lines().map(Into::into).collect();
     let (mut gap, mut is_settled) = (None, false);
-    let mut room = MAX_PAYLOAD_BYTES.saturating_sub(ptx.len());
     for index in 0..lines.len() {
         if lines[index].is_empty() {
             (gap, is_settled) = (Some(index), false);
@@ -92,7 +112,7 @@ fn with_source_lines(cubin: &Cubin<'_>, ptx: &str) -> Option<String> {
             let is_access = lines[index].contains(".shared");
             if !is_settled && (is_access || lines[gap].is_empty()) {
                 lines[gap] = source.directive(*line);
-                room = room.checked_sub(lines[gap].len())?;
+                *room = room.checked_sub(lines[gap].len())?;
                 is_settled = is_access;
             }
         }
@@ -100,6 +120,7 @@ fn with_source_lines(cubin: &Cubin<'_>, ptx: &str) -> Option<String> {
     let mut located = lines.join("\n") + "\n";
     for (number, path) in (1..).zip(&source.files) {
         let path = path.replace('\\', "\\\\").replace('"', "\\\"");
+        *room = room.checked_sub(path.len())?;
         writeln!(
             located,
             ".file {number} \"{}\"",

@@ -122,7 +122,7 @@ fn a_fatbin_of_nvcc_gives_its_ptx() {
 }
 
 #[test]
-fn a_cubin_gives_its_ptx_with_the_outermost_source_lines() {
+fn a_cubin_gives_its_ptx_with_source_lines_and_inlined_calls() {
     // The two architectures have relocations of different kinds.
     for architecture in ["-arch=sm_80", "-arch=sm_90"] {
         let Some(image) = nvcc(&["-cubin", "-lineinfo", architecture]) else {
@@ -133,11 +133,14 @@ fn a_cubin_gives_its_ptx_with_the_outermost_source_lines() {
         let instructions = module.functions.iter().flat_map(|f| f.instructions());
         let lines: Vec<_> = instructions
             .filter(|(_, instruction)| instruction.opcode.has("shared"))
-            .map(|(_, instruction)| &module.locations[instruction.location.unwrap().index()])
-            .inspect(|at| assert!(module.files[&at.file].ends_with("/k.cu")))
-            .map(|at| at.line)
+            .map(|(_, instruction)| {
+                let frames = module.frames(instruction.location.unwrap());
+                let frames =
+                    frames.inspect(|at| assert!(module.files[&at.file].ends_with("/k.cu")));
+                Vec::from_iter(frames.map(|at| at.line))
+            })
             .collect();
-        assert_eq!(lines, [6, 7, 11, 13]);
+        assert_eq!(lines, [&[2, 6][..], &[7], &[11], &[13]]);
         damage(&image);
     }
 }

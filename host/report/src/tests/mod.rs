@@ -2,6 +2,7 @@
 
 mod accepted;
 mod explained;
+mod identity;
 mod stored;
 
 use proptest::prelude::*;
@@ -62,6 +63,7 @@ fn everything() -> Report {
     let mut report = simple_race();
     let race = &mut report.findings[0];
     race.launches = 3;
+    race.replay = Some("--seed 7".into());
     race.accesses[1].stack = vec![position("a.h", 7, 2)];
     race.fix = Some(Fix::Verified(vec![Insertion {
         barrier: Barrier::Block,
@@ -100,6 +102,7 @@ fn everything() -> Report {
         gap("", None),
         gap("other", Some(position("kernel.cu", 2, 1))),
     ];
+    (report.checked, report.arch) = (vec![Check::Shared], Some("sm_90".into()));
     report.stats.sites = 7;
     report
 }
@@ -167,10 +170,11 @@ fn json_has_the_fields_of_schema_1() {
     };
     let expected = json!({
         "schema": 1, "verdict": "race", "backend": "cpu", "device": null,
+        "checked": [], "arch": null,
         "kernel": "reduce", "ptx_kernel": "_Z6reducePf",
         "kernels": [{"kernel": "reduce", "ptx_kernel": "_Z6reducePf", "launches": 1}],
         "findings": [{
-            "launches": 1, "fix": null, "suppressed": null, "warps": [],
+            "launches": 1, "fix": null, "suppressed": null, "replay": null, "warps": [],
             "kind": "read-write", "severity": "error", "detail": null,
             "kernel": "reduce", "ptx_kernel": "_Z6reducePf",
             "scopes": ["intra-warp", "inter-warp"],
@@ -186,7 +190,10 @@ fn json_has_the_fields_of_schema_1() {
 #[test]
 fn both_lines_share_a_snippet() {
     let mut report = simple_race();
-    report.findings[0].accesses[1].stack = vec![position("a.h", 7, 0), position("b.h", 9, 0)];
+    report.findings[0].accesses[1].stack = vec![
+        position("cub/warp/a.h", 7, 0),
+        position("cub/block/b.h", 9, 0),
+    ];
     let expected = "\
 error[read-write]: data race on `tile` in kernel `reduce`
  --> kernel.cu:1:3
@@ -197,8 +204,8 @@ error[read-write]: data race on `tile` in kernel `reduce`
   |       -------- thread (0,0,0) reads 4 bytes at offset 4 of `tile`
   |
   = note: in block (0,0,0); these lines race within a warp (intra-warp) and between warps (inter-warp)
-  = note: thread (0,0,0)'s read is at a.h:7
-            inlined into b.h:9
+  = note: thread (0,0,0)'s read is at cub/warp/a.h:7
+            inlined into cub/block/b.h:9
             inlined into kernel.cu:2
 
 verdict: race (1 error, kernel `reduce`, backend cpu)
@@ -215,6 +222,41 @@ fn a_missing_or_changed_file_still_gives_both_lines() {
             assert!(text.contains(part), "no `{part}` in\n{text}");
         }
     }
+}
+
+#[test]
+fn every_form_has_the_replay_and_the_architecture() {
+    let (report, sources) = (everything(), OneFile(""));
+    for form in [
+        report.to_text(&sources),
+        report.to_json(),
+        report.to_html(&sources),
+        report.to_junit(&sources),
+        report.to_sarif(&sources, "/".as_ref()),
+    ] {
+        assert!(
+            form.contains("--seed 7") && form.contains("sm_90"),
+            "{form}"
+        );
+    }
+}
+
+#[test]
+fn a_module_with_line_information_is_not_told_to_get_some() {
+    struct Located;
+    impl Sources for Located {
+        fn text(&self, _: &str) -> Option<String> {
+            Some("st.shared;\nld.shared;\n\t.file 1 \"k.cu\"".into())
+        }
+        fn is_ptx(&self, _: &str) -> bool {
+            true
+        }
+    }
+    let text = race(position("k.ptx", 1, 0), position("k.ptx", 2, 0)).to_text(&Located);
+    assert!(
+        text.contains("no source line") && !text.contains("-lineinfo"),
+        "{text}"
+    );
 }
 
 #[test]

@@ -96,7 +96,9 @@ impl Moment<'_> {
                 fs::write(folder.join(format!("{index}.bin")), contents)?;
             }
             fs::write(folder.join("kernel.ptx"), ptx)?;
-            fs::write(folder.join("launch.toml"), text)
+            // The launch file appears last and in one step, so a capture that has one is whole.
+            fs::write(folder.join("launch.draft"), text)?;
+            fs::rename(folder.join("launch.draft"), folder.join("launch.toml"))
         };
         write().with_context(|| {
             // Half a launch is of no use.
