@@ -8,7 +8,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::clocks::{FOREVER, Stamp};
-use crate::{LANES, Race, Races, Rules, Value, Witness};
+use crate::{Cause, LANES, Race, Races, Rules, Value, Witness};
 
 /// One thread's access to one cell.
 #[derive(Clone, Copy)]
@@ -55,6 +55,11 @@ pub(crate) trait Order {
     /// Between epochs, only such an access is kept.
     fn exited_before_barrier(&self, _thread: u32, stamp: Stamp) -> bool {
         stamp == FOREVER
+    }
+
+    /// What is missing between such an access and the touch.
+    fn cause(&self, _site: u32, _thread: u32, _stamp: Stamp) -> Cause {
+        Cause::Unordered
     }
 }
 
@@ -246,7 +251,7 @@ impl Group {
             .enumerate()
         {
             let records = records.into_iter().flatten();
-            let Some((Record { thread, stamp, .. }, harmful)) = self
+            let Some((Record { thread, stamp, .. }, harmful, cause)) = self
                 .rival(touch, records, context)
                 .filter(|_| in_block || relation == 2)
             else {
@@ -268,6 +273,7 @@ impl Group {
                     inter_warp,
                     inter_block,
                     harmful,
+                    cause,
                     block: context.block,
                     accesses,
                     variable: rules.variable_at(touch.cell << rules.grain),
@@ -284,7 +290,7 @@ impl Group {
         touch: Touch,
         records: impl Iterator<Item = &'r Record>,
         context: &Context<'_, impl Order>,
-    ) -> Option<(Record, bool)> {
+    ) -> Option<(Record, bool, Cause)> {
         let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site).value);
         let can_agree = ours == theirs && ours != Value::Unknown;
         let mut found = None;
@@ -294,13 +300,18 @@ impl Group {
             if !is_concurrent(record.stamp) {
                 continue;
             }
+            let cause = context.order.cause(self.site, record.thread, record.stamp);
+            if cause.is_tolerated() {
+                found = found.or(Some((*record, false, cause)));
+                continue;
+            }
             if !can_agree
                 || record.value != touch.value
                 || record.differed.is_some_and(is_concurrent)
             {
-                return Some((*record, true));
+                return Some((*record, true, cause));
             }
-            found = found.or(Some((*record, false)));
+            found = found.or(Some((*record, false, cause)));
             if self.agreed == Some(touch.value) {
                 break;
             }

@@ -174,6 +174,9 @@ impl Finding {
             Op::Read => format!("reads {}", memory()),
             Op::Write => format!("writes {}", memory()),
             Op::Wait if self.kind == Kind::SyncwarpMask => "is not in this barrier's mask".into(),
+            Op::Wait if matches!(self.kind, Kind::AmbiguousBarrier | Kind::BarrierCount) => {
+                "uses the barrier here".into()
+            }
             Op::Wait => "waits here".into(),
             Op::Trap => "traps here".into(),
         };

@@ -1,6 +1,7 @@
 //! Turns the evidence of a run into findings.
 
 mod misuses;
+mod ordering;
 mod races;
 mod stops;
 
@@ -29,11 +30,8 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
         .strays
         .iter()
         .for_each(|(&site, stray)| builder.stray(site, stray));
-    for (&site, late) in &evidence.outliving {
-        let access = builder.access(site, late.block, late.thread, late.offset);
-        let detail = "the block that owns this memory may exit first; before it does, it must meet the cluster or wait for the copy";
-        builder.add(Kind::OutOfBounds, vec![access], detail.into());
-    }
+    builder.outliving(&evidence.outliving);
+    builder.breaches(&evidence.breaches);
     builder.misuses(&evidence.misuses);
     if let Some(interruption) = &evidence.interruption {
         builder.interruption(interruption, evidence.stall.as_ref(), options);
@@ -87,7 +85,7 @@ struct Builder<'a> {
     subject: &'a Subject<'a>,
     clusters: Clusters,
     findings: Vec<Finding>,
-    /// Of the findings that [`Builder::add`] has added.
+    /// Of the findings that [`Builder::push`] has added.
     index: FindingIndex,
     unchecked: Vec<Unchecked>,
 }
@@ -111,12 +109,16 @@ impl Builder<'_> {
 
     /// Adds an error, unless it is the same as one that was added.
     fn add(&mut self, kind: Kind, accesses: Vec<Access>, detail: String) {
-        let finding = self.finding(kind, accesses, Some(detail));
-        let known = self
-            .index
-            .find_or_note(&self.findings, &finding, self.findings.len());
-        if known.is_none() {
-            self.findings.push(finding);
+        self.push(self.finding(kind, accesses, Some(detail)));
+    }
+
+    /// Adds a finding. Of two that are the same, the graver and then the earlier is kept.
+    fn push(&mut self, finding: Finding) {
+        let findings = &mut self.findings;
+        match self.index.find_or_note(findings, &finding, findings.len()) {
+            Some(known) if finding.severity < findings[known].severity => findings[known] = finding,
+            Some(_) => {}
+            None => findings.push(finding),
         }
     }
 

@@ -127,12 +127,10 @@ impl Builder<'_> {
             .filter_map(|(seen, scope)| seen.then_some(scope))
             .collect();
         finding.accesses = self.sides(&race).into();
-        if race.harmful {
-            let asynchrony = self.asynchrony(&race).map(String::from);
-            finding.detail = asynchrony.or_else(|| self.early_exit(&race));
-        } else {
+        let explanation = self.explanation(&race).map(String::from);
+        finding.detail = explanation.or_else(|| self.early_exit(&race));
+        if !race.harmful {
             finding.severity = Severity::Note;
-            finding.detail = Some("the writes all store the same value".into());
         }
     }
 
@@ -149,22 +147,6 @@ impl Builder<'_> {
                  threads that reach it"
             )
         })
-    }
-
-    /// What a barrier alone would not cure, if a side of the race is asynchronous.
-    fn asynchrony(&self, race: &Race) -> Option<&'static str> {
-        let [a, b] = race
-            .accesses
-            .map(|witness| self.subject.checked_site(SiteId(witness.site)));
-        let is_copy =
-            |site: grace_check::Site| site.proxy || site.value == grace_check::Value::Source;
-        if (a.proxy && b.needs_proxy_fence()) || (b.proxy && a.needs_proxy_fence()) {
-            Some(
-                "an asynchronous operation sees an ordinary write only after `fence.proxy.async`, and lasts until it is waited for",
-            )
-        } else {
-            (is_copy(a) || is_copy(b)).then_some("an asynchronous operation lasts until it is waited for; a barrier does not complete it")
-        }
     }
 
     /// The picture of the epoch of a finding's witness, for the block of its first thread, if the
