@@ -147,6 +147,21 @@ impl Races {
         }
     }
 
+    /// Adds the races of one epoch, as found in `block`.
+    pub(crate) fn merge_as(&mut self, other: &Self, block: u64) {
+        for race in other.by_sites.values() {
+            if self.insert(&Race { block, ..*race }) {
+                self.scenes
+                    .extend(other.scene(race).map(|scene| (race.sites(), scene.clone())));
+            }
+        }
+    }
+
+    /// The race of two sites, the lower first.
+    pub(crate) fn between(&self, sites: (u32, u32)) -> Option<&Race> {
+        self.by_sites.get(&sites)
+    }
+
     /// The races, in order of their sites.
     pub fn sorted(&self) -> Vec<Race> {
         let mut races: Vec<Race> = self.by_sites.values().copied().collect();
