@@ -3,13 +3,20 @@
 //! An epoch's events are held until it closes. Then the screen picks the cells that matter, and
 //! only accesses to those are replayed through the exact check.
 
+use rustc_hash::FxHashMap;
+
+use crate::archive::Archive;
 use crate::clocks::{Clocks, FOREVER, InEpoch, Stamp};
+use crate::known::{Epoch, Known, Signature};
 use crate::screen::Screen;
 use crate::shadow::{Context, Shadow, Touch};
-use crate::{LANES, Races, Rules, Witness, lanes};
+use crate::{LANES, Race, Races, Rules, Witness, lanes};
 
-/// The most events that a block holds back. An epoch with more goes through the exact check whole.
+/// The events that any block can hold back. An epoch with more goes through the exact check whole.
 const MAX_HELD: usize = if cfg!(test) { 24 } else { 4096 };
+/// A long kernel's block can hold this many for each site and warp. Rows take far less room than
+/// the shadow does, as long as they do not repeat.
+const HELD_PER_SITE: usize = if cfg!(test) { 0 } else { 2 };
 
 /// Accesses of one site by some lanes of a warp. Each covers the site's piece, in bounds.
 #[derive(Clone, Copy, Debug)]
@@ -51,12 +58,18 @@ pub struct Block {
     exited: Vec<u32>,
     clocks: Vec<Clocks>,
     shadow: Shadow,
+    archive: Archive,
 }
 
 /// Checks blocks of one launch, and gathers their races.
 pub struct Checker<'r> {
     rules: &'r Rules,
     screen: Screen,
+    max_held: usize,
+    known: Option<&'r Known>,
+    must_stop: &'r (dyn Fn() -> bool + Sync),
+    /// Whether some events were dropped unchecked, because it had to stop.
+    pub was_stopped: bool,
     /// The races so far.
     pub races: Races,
 }
@@ -67,8 +80,24 @@ impl<'r> Checker<'r> {
         Self {
             rules,
             screen: Screen::default(),
+            max_held: MAX_HELD.max(HELD_PER_SITE * rules.sites.len() * rules.warps()),
+            known: None,
+            must_stop: &|| false,
+            was_stopped: false,
             races: Races::default(),
         }
+    }
+
+    /// Has it use what is `known`, and add to that. It still finds every pair of sites that race,
+    /// but may leave out a scope that `known` was given by another checker.
+    pub fn knowing(self, known: &'r Known) -> Self {
+        let known = Some(known);
+        Self { known, ..self }
+    }
+
+    /// Has it give up the exact check once `must_stop` holds.
+    pub fn until(self, must_stop: &'r (dyn Fn() -> bool + Sync)) -> Self {
+        Self { must_stop, ..self }
     }
 
     /// Makes `block` the state of the block with this number, at its start.
@@ -133,50 +162,171 @@ impl<'r> Checker<'r> {
 
     fn hold(&mut self, block: &mut Block, event: Event) {
         block.events.push(event);
-        if block.events.len() >= MAX_HELD {
+        if block.events.len() >= self.max_held {
             block.overflowed = true;
-            self.replay(block, false);
+            self.replay(block, false, |_| false);
         }
     }
 
     fn close(&mut self, block: &mut Block, more_follow: bool) {
         let has_left = |row: &Row| row.lanes & block.exited[row.warp as usize] != 0;
         let keeps_exited = more_follow && block.rows.iter().any(has_left);
-        if !block.overflowed {
-            self.screen.begin(self.rules);
-            block
-                .shadow
-                .cells()
-                .for_each(|cell| self.screen.contest(cell));
-            for writes in [true, false].into_iter().filter(|_| block.has_writes) {
-                let rows = block
-                    .rows
-                    .iter()
-                    .filter(|row| self.rules.site(row.site).writes == writes);
-                rows.for_each(|row| self.screen.apply(self.rules, row));
+        if block.overflowed {
+            self.replay(block, keeps_exited, |_| false);
+            if more_follow {
+                (block.archive).close(&block.exited, &mut block.shadow, self.rules);
+            }
+        } else if let Some(known) = self.known
+            && !keeps_exited
+            && block.shadow.is_empty()
+        {
+            self.close_by_itself(block, known);
+        } else {
+            self.screen(block);
+            if keeps_exited || self.screen.any_contested {
+                self.replay(block, keeps_exited, |_| false);
             }
         }
-        if block.overflowed || keeps_exited || self.screen.any_contested || !block.shadow.is_empty()
-        {
-            self.replay(block, keeps_exited);
+    }
+
+    /// Finds the contested cells. Returns whether writes alone contest any.
+    fn screen(&mut self, block: &Block) -> bool {
+        let (rules, screen) = (self.rules, &mut self.screen);
+        screen.begin(rules);
+        block.shadow.cells().for_each(|cell| screen.contest(cell));
+        let mut apply = |writes: bool| {
+            let rows = block.rows.iter();
+            let rows = rows.filter(|row| rules.site(row.site).writes == writes);
+            rows.for_each(|row| screen.apply(rules, row));
+            screen.any_contested
+        };
+        block.has_writes && {
+            let writes_collide = apply(true);
+            apply(false);
+            writes_collide
         }
+    }
+
+    /// Closes an epoch that has nothing to do with any other, so that its accesses decide its races.
+    fn close_by_itself(&mut self, block: &mut Block, known: &Known) {
+        if !block.has_writes {
+            return;
+        }
+        let early = (!known.is_empty()).then(|| block.signature());
+        if early.is_some_and(|signature| self.recall(known, signature, block.number)) {
+            return;
+        }
+        let writes_collide = self.screen(block);
+        if !self.screen.any_contested {
+            return;
+        }
+        let signature = early.unwrap_or_else(|| block.signature());
+        let with_values = writes_collide.then(|| self.with_values(block, signature));
+        if with_values.is_some_and(|signature| self.recall(known, signature, block.number)) {
+            return;
+        }
+
+        // The examples must not depend on which block was the first to have this signature.
+        block.events.sort_by_key(|event| event.warp(&block.rows));
+        let earlier = std::mem::take(&mut self.races);
+        let mut unseen = known.exhausted_pairs(self.rules, &block.rows, writes_collide);
+        let is_seen = |races: &Races, pair| races.between(pair).is_some_and(|race| race.harmful);
+        (unseen.iter_mut()).for_each(|pairs| pairs.retain(|&pair| !is_seen(&earlier, pair)));
+        // A new example's scene has every collision of its epoch.
+        unseen.take_if(|pairs| self.rules.keeps_scenes && !pairs.is_empty());
+        let is_whole = self.replay(block, false, |races| {
+            unseen.as_mut().is_some_and(|pairs| {
+                while pairs.pop_if(|pair| is_seen(races, *pair)).is_some() {}
+                pairs.is_empty()
+            })
+        });
+        let races = std::mem::replace(&mut self.races, earlier);
+        self.races.merge(&races);
+        if is_whole {
+            let found = races.sorted();
+            let are_stores = |race: &Race| {
+                race.accesses
+                    .iter()
+                    .all(|a| self.rules.site(a.site).stores())
+            };
+            let (signature, only_in) = match with_values {
+                Some(exact) if found.iter().any(|race| !race.harmful) => (exact, None),
+                _ => (
+                    signature,
+                    found.iter().any(are_stores).then_some(block.number),
+                ),
+            };
+            known.remember(signature, Epoch { races, only_in });
+        }
+    }
+
+    /// Takes the races of the epoch that had this signature, if they will do for `block`.
+    fn recall(&mut self, known: &Known, signature: u64, block: u64) -> bool {
+        let epoch = known.epoch(signature);
+        let epoch = epoch.filter(|epoch| epoch.only_in.is_none_or(|other| other <= block));
+        epoch
+            .inspect(|epoch| {
+                self.races
+                    .merge_as(&epoch.races, epoch.only_in.unwrap_or(block))
+            })
+            .is_some()
+    }
+
+    /// Adds to a screened epoch's signature what decides whether its colliding stores agree. That
+    /// is the same for all epochs in which they all do, whatever they store.
+    fn with_values(&self, block: &Block, signature: u64) -> u64 {
+        let (mut firsts, mut all_agree) = (FxHashMap::default(), true);
+        let mut values = [Signature::default(); LANES];
+        for event in &block.events {
+            let Event::Access {
+                row,
+                values: Some(position),
+            } = *event
+            else {
+                continue;
+            };
+            let (row, words) = (&block.rows[row as usize], &block.values[position as usize]);
+            values[row.warp as usize].add_row(row.lanes, words);
+            all_agree = all_agree
+                && lanes(row.lanes)
+                    .flat_map(|lane| {
+                        Touch::of_piece(self.rules, row.site, 0, row.offsets[lane], words[lane])
+                    })
+                    .filter(|touch| self.screen.is_contested(touch.cell))
+                    .all(|touch| *firsts.entry(touch.cell).or_insert(touch.value) == touch.value);
+        }
+        let mut signature = Signature(signature);
+        signature.add(all_agree.into());
+        (values.iter().filter(|_| !all_agree)).for_each(|warp| signature.add(warp.0));
+        signature.0
     }
 
     /// Sends the held events through the exact check: all of an overflowed epoch's, else accesses
     /// to contested cells and, if `keeps_exited`, those of exited threads.
-    fn replay(&mut self, block: &mut Block, keeps_exited: bool) {
-        let rules = self.rules;
-        for event in block.events.drain(..) {
+    ///
+    /// Returns whether it took them all. It ends early once the races so far `suffice`.
+    fn replay(
+        &mut self,
+        block: &mut Block,
+        keeps_exited: bool,
+        mut suffice: impl FnMut(&Races) -> bool,
+    ) -> bool {
+        let (rules, mut is_whole) = (self.rules, true);
+        for (count, event) in block.events.drain(..).enumerate() {
+            self.was_stopped |= count % 16 == 15 && (self.must_stop)();
+            if self.was_stopped || suffice(&self.races) {
+                is_whole = false;
+                break;
+            }
             let (row, values) = match event {
                 Event::WarpSync { warp, lanes } => {
-                    block.clocks[warp as usize].meet(lanes);
+                    block.clocks[warp as usize].meet(lanes, rules.lanes_of(warp as usize));
                     continue;
                 }
                 Event::Access { row, values } => (&block.rows[row as usize], values),
             };
             let warp = row.warp as usize;
             let exited = if keeps_exited { block.exited[warp] } else { 0 };
-            let whole = if block.overflowed { u32::MAX } else { exited };
             for lane in lanes(row.lanes) {
                 let thread = (warp * LANES + lane) as u32;
                 let word = values.map_or(0, |position| block.values[position as usize][lane]);
@@ -193,7 +343,16 @@ impl<'r> Checker<'r> {
                     races: &mut self.races,
                 };
                 for touch in Touch::of_piece(rules, row.site, thread, row.offsets[lane], word) {
-                    if whole >> lane & 1 == 1 || self.screen.is_contested(touch.cell) {
+                    let is_due = match block.overflowed {
+                        true => !(block.archive).take(
+                            touch,
+                            &block.clocks[warp],
+                            &mut block.shadow,
+                            rules,
+                        ),
+                        false => exited >> lane & 1 == 1 || self.screen.is_contested(touch.cell),
+                    };
+                    if is_due {
                         block.shadow.touch(touch, &mut context);
                     }
                 }
@@ -211,14 +370,44 @@ impl<'r> Checker<'r> {
             .finish_scenes(block.number, block.shadow.accesses(rules).chain(held));
         block.rows.clear();
         block.values.clear();
+        is_whole
+    }
+}
+
+impl Event {
+    fn warp(self, rows: &[Row]) -> u32 {
+        match self {
+            Self::Access { row, .. } => rows[row as usize].warp,
+            Self::WarpSync { warp, .. } => warp,
+        }
     }
 }
 
 impl Block {
+    /// A hash of each warp's events, without the values. How warps were interleaved changes no race.
+    fn signature(&self) -> u64 {
+        let mut warps = [Signature::default(); LANES];
+        for event in &self.events {
+            match *event {
+                Event::Access { row, .. } => {
+                    let row = &self.rows[row as usize];
+                    let warp = &mut warps[row.warp as usize];
+                    warp.add((u64::from(row.site) + 1) << 32 | u64::from(row.lanes));
+                    warp.add_row(row.lanes, &row.offsets);
+                }
+                Event::WarpSync { warp, lanes } => warps[warp as usize].add(lanes.into()),
+            }
+        }
+        let mut all = Signature::default();
+        (warps.iter().take(self.clocks.len())).for_each(|warp| all.add(warp.0));
+        all.0
+    }
+
     fn start_epoch(&mut self) {
         self.events.clear();
         self.rows.clear();
         self.values.clear();
+        self.archive.clear();
         self.clocks.iter_mut().for_each(Clocks::reset);
         (self.has_writes, self.overflowed) = (false, false);
     }

@@ -13,6 +13,8 @@ pub(crate) const FOREVER: Stamp = Stamp::MAX;
 #[derive(Clone, Default)]
 pub(crate) struct Clocks {
     barriers: Stamp,
+    /// The latest barrier that every lane was at.
+    pub whole: Stamp,
     /// `known[a][b]` is the latest barrier of lane `b` that happens before lane `a`'s present.
     /// Most warps have no barrier of their own, and then this is empty.
     known: Vec<[Stamp; LANES]>,
@@ -20,12 +22,16 @@ pub(crate) struct Clocks {
 
 impl Clocks {
     pub fn reset(&mut self) {
-        self.barriers = 0;
+        (self.barriers, self.whole) = (0, 0);
         self.known.clear();
     }
 
-    pub fn meet(&mut self, mask: u32) {
+    /// The lanes of `mask` meet, in a warp that has those of `existing`.
+    pub fn meet(&mut self, mask: u32, existing: u32) {
         self.barriers += 1;
+        if mask == existing {
+            self.whole = self.barriers;
+        }
         self.known.resize(LANES, [0; LANES]);
         let mut joined = [self.barriers; LANES];
         for absent in lanes(!mask) {
@@ -61,6 +67,10 @@ pub(crate) struct InEpoch<'a> {
 impl Order for InEpoch<'_> {
     fn now(&self) -> Stamp {
         self.clocks.now(self.thread as usize % LANES)
+    }
+
+    fn stands_for_its_past(&self) -> bool {
+        true
     }
 
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {

@@ -10,8 +10,11 @@
 //!
 //! This crate knows sites and tables, and nothing of PTX or CUDA.
 
+mod archive;
 mod block;
 mod clocks;
+mod crowd;
+mod known;
 mod lanes;
 mod meetings;
 mod ordered;
@@ -22,6 +25,7 @@ mod shadow;
 mod tables;
 
 pub use block::{Block, Checker, Row};
+pub use known::Known;
 pub use meetings::{Arrival, Meeting, Misuse, Misuses};
 pub use ordered::{Cluster, Issue, Mbarrier, Status, Strength, ThreadState};
 pub use races::{Race, Races, Scene, Witness};

@@ -8,6 +8,7 @@ use std::ops::Range;
 use rustc_hash::FxHashMap;
 
 use crate::clocks::{FOREVER, Stamp};
+use crate::crowd::{Crowd, FEW};
 use crate::{LANES, Race, Races, Rules, Value, Witness};
 
 /// One thread's access to one cell.
@@ -30,7 +31,7 @@ struct Record {
 }
 
 /// The accesses of one site to one cell.
-struct Group {
+pub(crate) struct Group {
     site: u32,
     /// The one value that they have all stored, if there is one.
     agreed: Option<u32>,
@@ -39,14 +40,26 @@ struct Group {
 }
 
 #[derive(Default)]
+struct Cell {
+    groups: Vec<Group>,
+    crowd: Option<Box<Crowd>>,
+}
+
+#[derive(Default)]
 pub(crate) struct Shadow {
-    cells: FxHashMap<u32, Vec<Group>>,
+    cells: FxHashMap<u32, Cell>,
 }
 
 /// Happens-before, as the thread that makes a touch sees it.
 pub(crate) trait Order {
     /// The stamp of the touch.
     fn now(&self) -> Stamp;
+
+    /// Whether whatever is ordered after the touch is also ordered after all that the touch is.
+    /// That need not hold for an asynchronous one.
+    fn stands_for_its_past(&self) -> bool {
+        false
+    }
 
     /// Whether `thread`'s access at `site` is not ordered before the touch.
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool;
@@ -92,6 +105,10 @@ impl Shadow {
         self.cells.is_empty()
     }
 
+    pub fn has(&self, cell: u32) -> bool {
+        self.cells.contains_key(&cell)
+    }
+
     pub fn cells(&self) -> impl Iterator<Item = u32> {
         self.cells.keys().copied()
     }
@@ -103,24 +120,26 @@ impl Shadow {
 
     /// The same, each with its stamp.
     pub fn stamped(&self, rules: &Rules) -> impl Iterator<Item = (Witness, Stamp)> {
-        self.cells.iter().flat_map(move |(cell, groups)| {
-            let offset = cell << rules.grain;
-            let starting = groups
-                .iter()
-                .filter(move |group| offset.is_multiple_of(rules.site(group.site).size));
-            starting.flat_map(move |group| {
-                group.records.iter().map(move |record| {
-                    (
-                        Witness {
-                            site: group.site,
-                            thread: record.thread,
-                            offset,
-                        },
-                        record.stamp,
-                    )
+        self.cells
+            .iter()
+            .flat_map(move |(cell, Cell { groups, .. })| {
+                let offset = cell << rules.grain;
+                let starting = groups
+                    .iter()
+                    .filter(move |group| offset.is_multiple_of(rules.site(group.site).size));
+                starting.flat_map(move |group| {
+                    group.records.iter().map(move |record| {
+                        (
+                            Witness {
+                                site: group.site,
+                                thread: record.thread,
+                                offset,
+                            },
+                            record.stamp,
+                        )
+                    })
                 })
             })
-        })
     }
 
     pub fn clear(&mut self) {
@@ -129,26 +148,23 @@ impl Shadow {
 
     /// Checks a touch against the earlier ones, and records it.
     pub fn touch(&mut self, touch: Touch, context: &mut Context<'_, impl Order>) {
-        let groups = self.cells.entry(touch.cell).or_default();
-        let site = context.rules.site(touch.site);
-        for group in groups
-            .iter()
-            .filter(|group| site.conflicts_with(context.rules.site(group.site), false))
-        {
-            group.check(touch, context);
+        let (cell, rules) = (self.cells.entry(touch.cell).or_default(), context.rules);
+        match &mut cell.crowd {
+            Some(crowd) => crowd.check(&cell.groups, touch, context),
+            None => {
+                let site = rules.site(touch.site);
+                let rivals = cell.groups.iter();
+                let rivals = rivals.filter(|g| site.conflicts_with(rules.site(g.site), false));
+                rivals.for_each(|group| group.check(touch, context));
+            }
         }
-        let position = groups
-            .iter()
-            .position(|group| group.site == touch.site)
-            .unwrap_or_else(|| {
-                groups.push(Group {
-                    site: touch.site,
-                    agreed: Some(touch.value),
-                    records: Vec::new(),
-                });
-                groups.len() - 1
-            });
-        groups[position].record(touch, context.order.now());
+        cell.record(touch, context.order.now(), rules);
+    }
+
+    /// Records a touch that races with none of the earlier ones.
+    pub fn insert(&mut self, touch: Touch, stamp: Stamp, rules: &Rules) {
+        let cell = self.cells.entry(touch.cell).or_default();
+        cell.record(touch, stamp, rules);
     }
 
     /// Forgets the accesses for which `is_past(site, stamp)` holds.
@@ -157,7 +173,8 @@ impl Shadow {
     }
 
     fn retain(&mut self, mut keep: impl FnMut(u32, &mut Record) -> bool) {
-        self.cells.retain(|_, groups| {
+        self.cells.retain(|_, Cell { groups, crowd }| {
+            *crowd = None;
             groups.retain_mut(|group| {
                 group.records.retain_mut(|record| keep(group.site, record));
                 !group.records.is_empty()
@@ -177,7 +194,42 @@ impl Shadow {
     }
 }
 
+impl Cell {
+    fn record(&mut self, touch: Touch, stamp: Stamp, rules: &Rules) {
+        let groups = &mut self.groups;
+        let known = match &self.crowd {
+            Some(crowd) => crowd.positions.get(&touch.site).copied(),
+            None => groups.iter().position(|group| group.site == touch.site),
+        };
+        let position = known.unwrap_or_else(|| {
+            groups.push(Group {
+                site: touch.site,
+                agreed: Some(touch.value),
+                records: Vec::with_capacity(1),
+            });
+            groups.len() - 1
+        });
+        groups[position].record(touch, stamp);
+        match &mut self.crowd {
+            Some(crowd) => crowd.open(position, touch.site, rules.site(touch.site)),
+            None if groups.len() > FEW => {
+                let crowd = self.crowd.insert(Box::default());
+                for (position, group) in groups.iter().enumerate() {
+                    crowd.open(position, group.site, rules.site(group.site));
+                }
+            }
+            None => {}
+        }
+    }
+}
+
 impl Group {
+    /// Whether all its accesses are ordered before a touch.
+    pub fn is_past(&self, order: &impl Order) -> bool {
+        let mut records = self.records.iter();
+        !records.any(|record| order.is_concurrent(self.site, record.thread, record.stamp))
+    }
+
     fn record(&mut self, Touch { thread, value, .. }: Touch, stamp: Stamp) {
         self.agreed.take_if(|agreed| *agreed != value);
         match self
@@ -220,7 +272,7 @@ impl Group {
         position(first)..position(first + span)
     }
 
-    fn check(&self, touch: Touch, context: &mut Context<'_, impl Order>) {
+    pub fn check(&self, touch: Touch, context: &mut Context<'_, impl Order>) {
         let (rules, records) = (context.rules, &self.records);
         let (warp, block) = (
             self.around(touch.thread, LANES as u32),

@@ -29,6 +29,9 @@ pub enum TableError {
         "some lanes logged more than {MAX_WAITING} events while others of their warp logged none"
     )]
     Backlog,
+    /// The check had to stop.
+    #[error("the check was stopped before it had read every table")]
+    Stopped,
 }
 
 /// Rows of a message.
@@ -97,6 +100,12 @@ impl<'r> TableReader<'r> {
         }
     }
 
+    /// Has it give up once `must_stop` holds.
+    pub fn until(self, must_stop: &'r (dyn Fn() -> bool + Sync)) -> Self {
+        let checker = self.checker.until(must_stop);
+        Self { checker, ..self }
+    }
+
     /// Checks one message, given as its rows after the first. Returns whether its epoch's races are
     /// all known to be harmful, so that the same accesses with other values could add nothing.
     pub fn read(
@@ -129,6 +138,9 @@ impl<'r> TableReader<'r> {
             self.checker.finish(&mut open.block);
         } else if message.kind == Message::FOLLOWED {
             self.checker.barrier(&mut open.block);
+        }
+        if self.checker.was_stopped {
+            return Err(TableError::Stopped);
         }
         open.saw_benign |= self.checker.races.take_saw_benign();
         let are_all_harmful = !open.saw_benign;

@@ -1,5 +1,6 @@
 //! The checker answers to a slow version that is plainly right, fed directly and through tables.
 
+mod costs;
 mod ordered;
 mod reference;
 mod trace;
@@ -8,7 +9,7 @@ use grace_device::tables::{Column, Entry, Message, flags};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Block, Checker, LANES, Probe, Races, Row, TableError, TableReader, lanes};
+use crate::{Block, Checker, Known, LANES, Probe, Races, Row, TableError, TableReader, lanes};
 use reference::Verdicts;
 use trace::{Event, THREADS, Trace, any_trace};
 
@@ -44,7 +45,11 @@ fn rows(trace: &Trace, site: u32, warp: u32, lanes: u32, seed: u64) -> Vec<(Row,
 
 fn check_directly(trace: &Trace) -> Races {
     let rules = trace.rules();
-    let (mut checker, mut block) = (Checker::new(&rules), Block::default());
+    feed(trace, Checker::new(&rules)).races
+}
+
+fn feed<'r>(trace: &Trace, mut checker: Checker<'r>) -> Checker<'r> {
+    let mut block = Block::default();
     checker.begin(&mut block, 0);
     for event in &trace.events {
         match *event {
@@ -68,7 +73,7 @@ fn check_directly(trace: &Trace) -> Races {
         }
     }
     checker.finish(&mut block);
-    checker.races
+    checker
 }
 
 /// The columns of a block, filled and sent as the device does it.
@@ -186,6 +191,21 @@ proptest! {
     #[test]
     fn the_checker_agrees_with_all_pairs(trace in any_trace()) {
         prop_assert_eq!(verdicts(&check_directly(&trace)), reference::races(&trace));
+    }
+
+    #[test]
+    fn what_is_known_hides_no_race(trace in any_trace(), other in any_trace()) {
+        let mut other = Trace { events: other.events, ..trace.clone() };
+        other.events.retain(|event| !trace.lockstep || !matches!(event, Event::WarpSync { .. }));
+        let (rules, known) = (trace.rules(), Known::default());
+        let (mut found, mut expected) = (Races::default(), Races::default());
+        for trace in [&trace, &other, &trace, &other] {
+            let (races, exact) = (feed(trace, Checker::new(&rules).knowing(&known)).races, check_directly(trace));
+            prop_assert!(verdicts(&races).keys().eq(verdicts(&exact).keys()));
+            found.merge(&races);
+            expected.merge(&exact);
+            prop_assert_eq!(verdicts(&found), verdicts(&expected));
+        }
     }
 
     #[test]

@@ -1,0 +1,87 @@
+//! An index of a cell that many sites access, so that a touch need not look at them all.
+//!
+//! The latest write is the cell's *seal*. Happens-before is transitive, so a touch that is ordered
+//! after the seal can race only with the groups that the seal was not ordered after, or that have
+//! changed since. Those are the *open* ones.
+
+use rustc_hash::FxHashMap;
+
+use crate::Site;
+use crate::clocks::Stamp;
+use crate::shadow::{Context, Group, Order, Touch};
+
+/// A cell with no more groups than this has no index.
+pub(crate) const FEW: usize = if cfg!(test) { 1 } else { 8 };
+
+#[derive(Default)]
+pub(crate) struct Crowd {
+    /// Each site's position among the cell's groups.
+    pub positions: FxHashMap<u32, usize>,
+    kinds: Vec<Kind>,
+    /// By position.
+    is_open: Vec<bool>,
+    seal: Option<(Touch, Stamp)>,
+}
+
+/// The positions of the groups whose sites are alike, and so conflict with the same others.
+struct Kind {
+    site: Site,
+    all: Vec<usize>,
+    open: Vec<usize>,
+}
+
+impl Crowd {
+    /// Notes that the group at `position`, which may be the next new one, has a new access.
+    pub fn open(&mut self, position: usize, id: u32, site: Site) {
+        if self.is_open.get(position) == Some(&true) {
+            return;
+        }
+        let known = self.kinds.iter().position(|kind| kind.site == site);
+        let index = known.unwrap_or_else(|| {
+            let (all, open) = Default::default();
+            self.kinds.push(Kind { site, all, open });
+            self.kinds.len() - 1
+        });
+        if position == self.is_open.len() {
+            self.is_open.push(true);
+            self.positions.insert(id, position);
+            self.kinds[index].all.push(position);
+        }
+        self.is_open[position] = true;
+        self.kinds[index].open.push(position);
+    }
+
+    /// Checks a touch against every group that it may race with. A write may become the seal.
+    pub fn check(&mut self, groups: &[Group], touch: Touch, context: &mut Context<'_, impl Order>) {
+        let site = context.rules.site(touch.site);
+        // The asynchronous proxy needs fences too, and those are not the seal's to vouch for.
+        let is_after_seal = !site.proxy
+            && self.seal.is_some_and(|(seal, stamp)| {
+                !context.order.is_concurrent(seal.site, seal.thread, stamp)
+            });
+        // An atomic that took the place of a concurrent seal would have to look at every other.
+        let seals = site.writes
+            && !site.proxy
+            && context.order.stands_for_its_past()
+            && (!site.atomic || is_after_seal || self.seal.is_none());
+        for kind in &mut self.kinds {
+            let conflicts = site.conflicts_with(kind.site, false);
+            if conflicts {
+                let rivals = if is_after_seal { &kind.open } else { &kind.all };
+                (rivals.iter()).for_each(|&position| groups[position].check(touch, context));
+            }
+            if seals && (conflicts || kind.open.len() <= FEW) {
+                if conflicts && !is_after_seal {
+                    kind.open.clone_from(&kind.all);
+                }
+                kind.open.retain(|&position| {
+                    self.is_open[position] = !groups[position].is_past(&context.order);
+                    self.is_open[position]
+                });
+            }
+        }
+        if seals {
+            self.seal = Some((touch, context.order.now()));
+        }
+    }
+}

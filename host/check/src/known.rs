@@ -1,0 +1,137 @@
+//! Remembers what the exact check has found, so that a race that is known costs little.
+//!
+//! An epoch's races follow from its accesses, so an epoch that repeats an earlier one takes that
+//! one's races. An epoch with other addresses is checked only until it can show nothing new.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use rustc_hash::FxHashMap;
+
+use crate::{LANES, Races, Row, Rules, lanes};
+
+/// The most epochs and races that are remembered, together. Then they are all forgotten.
+const CAPACITY: usize = 1 << 16;
+
+/// What is known of one kernel's races, from any block or launch that has the same [`Rules`].
+#[derive(Default)]
+pub struct Known {
+    has_any: AtomicBool,
+    state: RwLock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    /// By signature.
+    epochs: FxHashMap<u64, Arc<Epoch>>,
+    size: usize,
+    /// Those of every epoch, without their scenes.
+    races: Races,
+}
+
+/// The result of one epoch's exact check.
+pub(crate) struct Epoch {
+    pub races: Races,
+    /// The block that it was in, if its stores' values were what made a race harmful. Its examples
+    /// are then true of that block alone.
+    pub only_in: Option<u64>,
+}
+
+impl Known {
+    pub(crate) fn is_empty(&self) -> bool {
+        !self.has_any.load(Relaxed)
+    }
+
+    pub(crate) fn epoch(&self, signature: u64) -> Option<Arc<Epoch>> {
+        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        state.epochs.get(&signature).cloned()
+    }
+
+    pub(crate) fn remember(&self, signature: u64, epoch: Epoch) {
+        let state = &mut *self.state.write().unwrap_or_else(PoisonError::into_inner);
+        if state.size > CAPACITY {
+            (state.epochs, state.size) = Default::default();
+        }
+        let races = epoch.races.sorted();
+        (races.iter()).for_each(|race| state.races.add(race, false));
+        state.size += 1 + races.len();
+        state.epochs.insert(signature, Arc::new(epoch));
+        self.has_any.store(true, Relaxed);
+    }
+
+    /// The pairs of sites that could race in `rows`, if each is known to, harmfully and in every
+    /// scope. Two writes could only if `writes_collide`.
+    pub(crate) fn exhausted_pairs(
+        &self,
+        rules: &Rules,
+        rows: &[Row],
+        writes_collide: bool,
+    ) -> Option<Vec<(u32, u32)>> {
+        let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
+        if state.races.discoveries() == 0 {
+            return None;
+        }
+        let mut spans: FxHashMap<u32, (u32, u32)> = FxHashMap::default();
+        for row in rows {
+            let span = spans.entry(row.site).or_insert((u32::MAX, 0));
+            for offset in lanes(row.lanes).map(|lane| row.offsets[lane]) {
+                *span = (
+                    span.0.min(offset),
+                    span.1.max(offset + rules.site(row.site).piece()),
+                );
+            }
+        }
+        let mut pairs = Vec::new();
+        for (&a, ours) in spans.iter().filter(|&(&a, _)| rules.site(a).writes) {
+            for (&b, theirs) in &spans {
+                if rules.site(a).conflicts_with(rules.site(b), true)
+                    && (writes_collide || !rules.site(b).writes)
+                    && ours.0 < theirs.1
+                    && theirs.0 < ours.1
+                {
+                    let pair = (a.min(b), a.max(b));
+                    let race = state.races.between(pair)?;
+                    let has_all = race.intra_warp && (race.inter_warp || rules.warps() == 1);
+                    pairs.push((race.harmful && has_all).then_some(pair)?);
+                }
+            }
+        }
+        Some(pairs)
+    }
+}
+
+/// A 64-bit hash of a sequence, made with the full product of two words.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Signature(pub u64);
+
+impl Signature {
+    /// Unrelated odd numbers: SplitMix64's, which are no one's data.
+    const KEYS: [u64; 2] = [0x9E37_79B9_7F4A_7C15, 0xBF58_476D_1CE4_E5B9];
+
+    #[inline(always)]
+    fn fold(a: u64, b: u64) -> u64 {
+        let product = u128::from(a) * u128::from(b);
+        product as u64 ^ (product >> 64) as u64
+    }
+
+    #[inline(always)]
+    pub fn add(&mut self, word: u64) {
+        let mixed = Self::fold(self.0 ^ word ^ Self::KEYS[0], Self::KEYS[1]);
+        self.0 = mixed.wrapping_add(self.0.rotate_left(23));
+    }
+
+    /// Adds the words of the lanes that are `present`.
+    #[inline(always)]
+    pub fn add_row(&mut self, present: u32, words: &[u32; LANES]) {
+        let mut words = *words;
+        lanes(!present).for_each(|lane| words[lane] = 0);
+        // Each position has keys of its own, so the products do not wait for each other.
+        let (mut sum, mut keys) = (0_u64, Self::KEYS);
+        for [a, b] in bytemuck::cast::<_, [[u64; 2]; LANES / 4]>(words) {
+            sum = sum.wrapping_add(Self::fold(a ^ keys[0], b ^ keys[1]));
+            keys = keys.map(|key| key.rotate_left(29).wrapping_mul(Self::KEYS[0]));
+        }
+        self.add(sum);
+    }
+}
