@@ -5,6 +5,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use crate::Schedule;
+
 /// The machine that is emulated, and how its threads are scheduled.
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -21,6 +23,10 @@ pub struct Config {
     /// With `None`, a worker runs one block to its end, and takes on more only while that block
     /// waits for another.
     pub hostile: Option<Hostile>,
+    /// Makes some threads late, in a run that is not hostile.
+    pub schedule: Option<Schedule>,
+    /// The [`Outcome::ops`](crate::Outcome::ops) after which the run is abandoned.
+    pub budget: Option<u64>,
 }
 
 /// Makes the emulator as unhelpful as hardware may be: every resident block and every warp is
@@ -44,6 +50,8 @@ impl Default for Config {
             timeout: None,
             monitor: None,
             hostile: None,
+            schedule: None,
+            budget: None,
         }
     }
 }

@@ -3,9 +3,11 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 
 use grace_ptx::Space;
+
+use crate::scratch::Source;
 
 /// Each allocation owns a slot of `1 << SLOT_BITS` addresses and starts in the middle of it, so
 /// an index of 32 bits, of either sign, cannot carry a pointer from one allocation to another.
@@ -43,25 +45,35 @@ pub enum MemoryError {
 
 /// One allocation.
 pub(crate) struct Buffer {
-    words: HostWords,
+    pub words: HostWords,
     /// The size in bytes, at most eight times the number of words.
-    len: usize,
+    pub len: usize,
     /// Whether the host may use it while a kernel runs.
-    mapped: bool,
+    pub mapped: bool,
+    /// How many of its bytes a scratch copy needs.
+    pub used: AtomicUsize,
+    /// What it is a scratch copy of.
+    pub source: Option<Source>,
 }
 
 impl Buffer {
+    pub fn new(words: HostWords, len: usize, mapped: bool) -> Self {
+        Self {
+            words,
+            len,
+            mapped,
+            used: len.into(),
+            source: None,
+        }
+    }
+
     pub fn zeroed(len: usize) -> Result<Self, MemoryError> {
         if len as u64 > SLOT_MIDDLE {
             return Err(MemoryError::Exhausted(len));
         }
         let words = bytemuck::allocation::try_zeroed_slice_box::<AtomicU64>(len.div_ceil(8))
             .map_err(|()| MemoryError::Exhausted(len))?;
-        Ok(Self {
-            words: Arc::new(words),
-            len,
-            mapped: false,
-        })
+        Ok(Self::new(Arc::new(words), len, false))
     }
 
     /// Its memory, as it appears in `slot`.
@@ -73,6 +85,7 @@ impl Buffer {
             address: slot_address(slot),
             space,
             mapped: self.mapped,
+            source: self.source.as_ref(),
         }
     }
 
@@ -103,6 +116,7 @@ pub(crate) struct Segment<'a> {
     pub address: u64,
     pub space: Space,
     pub mapped: bool,
+    pub source: Option<&'a Source>,
 }
 
 impl<'a> Segment<'a> {
@@ -113,6 +127,15 @@ impl<'a> Segment<'a> {
             address,
             space: Space::Global,
             mapped: false,
+            source: None,
+        }
+    }
+
+    /// Makes these bytes, which are in bounds, ready to be used. Only a scratch copy needs that.
+    pub fn fetch(self, offset: u32, len: u32) {
+        if let Some(source) = self.source {
+            let start = slot_offset(self.address) + u64::from(offset);
+            source.fetch(start as usize, len as usize);
         }
     }
 
@@ -182,6 +205,8 @@ pub struct Memory {
     pub(crate) buffers: Vec<Option<Buffer>>,
     /// The indices of those that were freed, oldest first.
     vacant: VecDeque<usize>,
+    /// Whether it comes from [`Memory::scratch`].
+    pub(crate) is_scratch: bool,
 }
 
 impl Memory {
@@ -205,11 +230,16 @@ impl Memory {
     /// Lets kernels reach host memory, and returns the address that they use.
     pub fn map(&mut self, words: HostWords) -> u64 {
         let len = size_of_val((*words).as_ref());
-        self.add(Buffer {
-            words,
-            len,
-            mapped: true,
-        })
+        self.add(Buffer::new(words, len, true))
+    }
+
+    /// Says that only the first `bytes` of the mapping at `address` are in use, so that a scratch
+    /// copy can do without the rest.
+    pub fn set_used(&self, address: u64, bytes: usize) {
+        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        if let Some(Some(buffer)) = self.buffers.get(index) {
+            buffer.used.store(bytes.min(buffer.len), Relaxed);
+        }
     }
 
     /// Copies `bytes` to `address`.

@@ -42,9 +42,25 @@ pub struct Program {
     pub(crate) global_image: Image,
     pub(crate) uses_heap: bool,
     pub(crate) uses_workspace: bool,
+    pub(crate) choices: Choices,
+}
+
+/// What a kernel's polls can do: its volatile, relaxed and acquiring loads, its atomics whose
+/// results are read, and its tests of mbarriers.
+#[derive(Clone, Copy, Default)]
+pub struct Choices {
+    /// Whether one may be of global memory.
+    pub polls_global: bool,
+    /// Whether what one finds may decide what a thread does.
+    pub steer: bool,
 }
 
 impl Program {
+    /// Whether the order in which threads run may decide which paths they take.
+    pub fn depends_on_schedule(&self) -> bool {
+        self.choices.steer
+    }
+
     pub(crate) fn routine(&self, function: usize) -> Option<&Routine> {
         self.routines.get(function)?.as_ref()
     }
@@ -207,6 +223,8 @@ pub struct Origin {
     /// What it reads, if it is the kind of read that waits for another thread's write, and whether
     /// that is an mbarrier.
     pub polled: Option<(Access, bool)>,
+    /// Whether it is the kind of write that another thread waits for.
+    pub signals: bool,
 }
 
 /// The indices of [`Program::homes`] that stand for something other than a register.

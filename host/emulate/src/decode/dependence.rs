@@ -25,6 +25,7 @@ impl Origin {
             writes: Vec::new(),
             steers: false,
             polled: None,
+            signals: false,
         }
     }
 
@@ -122,6 +123,13 @@ pub fn of(scope: &Scope, place: Place, instruction: &Instruction) -> Origin {
         | "redux" | "elect" => origin.steers = true,
         _ => {}
     }
+    origin.signals = match opcode.name() {
+        "atom" | "red" => true,
+        "st" => is_ordered(instruction) || opcode.has("async"),
+        "mbarrier" => !opcode.has("test_wait") && !opcode.has("try_wait"),
+        "cp" => opcode.modifiers().any(|m| m.starts_with("mbarrier")),
+        _ => false,
+    };
     origin
 }
 

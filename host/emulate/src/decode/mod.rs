@@ -6,6 +6,7 @@
 mod allocate;
 mod atomic;
 mod bits;
+mod choices;
 mod compare;
 mod control;
 mod convert;
@@ -34,7 +35,7 @@ use rustc_hash::FxHashMap;
 
 use crate::Watch;
 use crate::lanes::Row;
-use crate::program::{Home, Image, Program, state};
+use crate::program::{Choices, Home, Image, Program, state};
 use crate::registers::{Predicate, Slot};
 use instruction::{Decoded, Decoder, Refusal};
 use symbols::Symbols;
@@ -136,6 +137,7 @@ fn decode(
             builder.add_routine(FunctionId(function as u32), is_recursive)?;
         }
     }
+    builder.program.choices = Choices::of(&builder.program);
     Ok(builder.program)
 }
 
@@ -188,6 +190,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         global_image: Image::default(),
         uses_heap: false,
         uses_workspace: false,
+        choices: Choices::default(),
     }
 }
 

@@ -153,9 +153,20 @@ impl Access {
         cx.observer.access(&access) & part.lanes
     }
 
-    /// Fails unless every one of `lanes` is in bounds and aligned.
+    /// Fails unless every one of `lanes` is in bounds and aligned. Their bytes can then be used.
     #[inline(always)]
     pub(super) fn check(&self, cx: &Context<'_>, part: &Part, lanes: u32, write: bool) -> Flow {
+        self.check_bounds(cx, part, lanes, write)?;
+        if let Region::Buffer(segment) = part.region
+            && segment.source.is_some()
+        {
+            fetch(segment, &part.offsets, lanes, self.size);
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn check_bounds(&self, cx: &Context<'_>, part: &Part, lanes: u32, write: bool) -> Flow {
         let bytes = match part.region {
             Region::Shared(_) => cx.launch.program.shared_bytes.into(),
             Region::Local => cx.stack.local.len() as u64 * 4,
@@ -206,7 +217,9 @@ impl Access {
         if segment.mapped {
             cx.cluster.effects.read_host = true;
             land_delayed(cx, segment, at, lanes, self.size);
-        } else if self.synchronizes {
+        }
+        if self.synchronizes {
+            cx.cluster.effects.polled_host |= segment.mapped;
             cx.cluster.effects.polled_global = true;
             cx.launch.grid.wait_until_oldest(cx.cluster);
         }
@@ -227,6 +240,11 @@ fn of_first_rank<'a>(cx: &Context, base: &Row, offset: u32, lanes: u32) -> (Regi
     let ranks = Row::from_fn(|lane| cx.rank_of(base[lane].wrapping_add(offset)));
     let (rank, lanes) = ranks.first_group(lanes);
     (Region::Shared(rank), lanes)
+}
+
+#[inline(never)]
+fn fetch(segment: Segment, offsets: &Row, lanes: u32, size: u32) {
+    lanes::each(lanes).for_each(|lane| segment.fetch(offsets[lane], size));
 }
 
 #[inline(never)]

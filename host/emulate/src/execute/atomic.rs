@@ -80,6 +80,9 @@ impl Atomic {
                     old
                 }
             };
+            if self.polls && cx.launch.config.schedule.is_some() {
+                cx.cluster.has_updated |= (update(old) ^ old) << (128 - size * 8) != 0;
+            }
             for (word, &slot) in self.result.iter().enumerate() {
                 cx.regs.row_mut(slot)[lane] = (old >> (32 * word)) as u32;
             }

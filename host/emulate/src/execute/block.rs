@@ -4,12 +4,16 @@ use super::Context;
 use super::barrier::Barriers;
 use super::cluster::Surroundings;
 use super::context::{BlockId, ClusterState};
+use super::pace::Pace;
 use super::warp::Warp;
 use super::watch::Watch;
 use crate::Stop;
 use crate::lanes::low_bits;
 use crate::program::Program;
 use crate::registers::Registers;
+
+/// How much older a poll makes a cluster that runs by a schedule, in ops.
+const AGE_OF_POLL: u64 = 8;
 
 /// A resident block. It is used again for block after block.
 pub struct Block {
@@ -47,7 +51,7 @@ impl Block {
     pub fn run_warp(
         &mut self,
         index: usize,
-        ops: u32,
+        (ops, mut pace): (u32, Option<&mut Pace>),
         (cluster, watch): (&mut ClusterState, &mut Watch),
         around: &mut Surroundings,
     ) -> Result<u64, Box<Stop>> {
@@ -72,10 +76,14 @@ impl Block {
             budget: ops as i32,
             polls: warp.lanes.polls,
         };
-        warp.lanes.run(&mut cx, watch.of_warp(in_cluster))?;
+        warp.lanes
+            .run(&mut cx, watch.of_warp(in_cluster), pace.as_deref_mut())?;
         let spent = cx.budget.abs_diff(ops as i32).into();
         cluster.clock += spent;
-        watch.grow_older(spent);
+        // The watch needs every warp to run, which ends a schedule's delays. Only polls bring it on.
+        let (ops, age) = pace.map_or((spent, spent), |pace| (pace.ops, pace.polls * AGE_OF_POLL));
+        cluster.ops += ops;
+        watch.grow_older(age);
         if warp.lanes.ready.is_empty() {
             self.ready &= !(1 << index);
             self.ready |=

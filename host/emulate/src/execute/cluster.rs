@@ -4,6 +4,7 @@ use super::block::Block;
 use super::context::{BlockId, ClusterState, Effects};
 use super::delayed::DelayedStores;
 use super::launch::Launch;
+use super::pace::{Pace, Pacer};
 use super::warp::Warp;
 use super::watch::{Verdict, Watch};
 use super::{dump, transfer};
@@ -17,6 +18,8 @@ use crate::{Hostile, Observer, Stop};
 const SLICE: u32 = 512;
 /// The ops after which a turn ends, outside a hostile run.
 const TURN: u64 = 4096;
+/// Under a schedule, one turn in so many is fair, since a thread may wait without a poll.
+const FAIR_TURN_EVERY: u32 = 128;
 
 /// A resident cluster. It is used again for cluster after cluster.
 pub struct Cluster {
@@ -25,6 +28,23 @@ pub struct Cluster {
     pub blocks: Vec<Block>,
     pub watch: Watch,
     random: Random,
+    /// Present under a schedule.
+    pacer: Option<Pacer>,
+    /// The turns of full length that it has had under the schedule.
+    long_turns: u32,
+    /// Why the schedule wants other clusters to run before this one goes on.
+    pub pause: Option<Pause>,
+    /// Whether it polled mapped memory in its latest turn.
+    pub polled_host: bool,
+}
+
+/// Why a cluster lets others run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Pause {
+    /// It has had its turn.
+    GivesWay,
+    /// All of its warps poll in vain.
+    Waits,
 }
 
 /// What a cluster's warps need from the worker that runs them.
@@ -57,6 +77,10 @@ impl Cluster {
                 .collect(),
             watch: Watch::default(),
             random: Random::new(0),
+            pacer: None,
+            long_turns: 0,
+            pause: None,
+            polled_host: false,
         }
     }
 
@@ -79,6 +103,9 @@ impl Cluster {
         }
         self.watch = Watch::default();
         self.random = Random::new(mix(number) ^ hostile.map_or(0, |hostile| hostile.seed));
+        let (schedule, warps) = (launch.config.schedule, self.warps().count());
+        self.pacer = schedule.map(|schedule| Pacer::new(schedule, number, warps));
+        (self.long_turns, self.pause) = (0, None);
     }
 
     pub fn warps(&self) -> impl Iterator<Item = &Warp> {
@@ -103,13 +130,21 @@ impl Cluster {
         let launch = around.launch;
         let result = match launch.config.hostile {
             Some(hostile) => self.hostile_turn(around, hostile),
-            None => self.fair_turn(around),
+            None => match self.pacer.take() {
+                Some(mut pacer) => {
+                    let result = self.paced_turn(around, &mut pacer);
+                    self.pacer = Some(pacer);
+                    result
+                }
+                None => self.fair_turn(around),
+            },
         };
         let is_at_rest = self.ready() == 0;
         if is_at_rest || self.watch.is_active() {
             transfer::land_all(&mut self.state, launch);
         }
         let effects = std::mem::take(&mut self.state.effects);
+        self.polled_host = effects.polled_host;
         if effects.changed_global {
             launch.grid.memory_changed();
         }
@@ -138,10 +173,49 @@ impl Cluster {
             let slice = SLICE + self.random.below(SLICE / 8);
             for rank in 0..self.blocks.len() {
                 for index in lanes::each(self.blocks[rank].ready) {
-                    spent += self.run_warp(around, rank, index, slice)?;
+                    spent += self.run_warp(around, rank, index, (slice, None))?;
                 }
             }
         }
+        Ok(())
+    }
+
+    /// Takes the warps as the schedule says.
+    fn paced_turn(
+        &mut self,
+        around: &mut Surroundings,
+        pacer: &mut Pacer,
+    ) -> Result<(), Box<Stop>> {
+        if self.watch.is_active() || self.long_turns == FAIR_TURN_EVERY {
+            (self.long_turns, self.pause) = (0, Some(Pause::GivesWay));
+            transfer::land_awaited(&mut self.state, around.launch);
+            return self.fair_turn(around);
+        }
+        let per_block = self.blocks[0].warps.len();
+        while self.state.ops < TURN {
+            let is_ready =
+                |warp: usize| self.blocks[warp / per_block].ready >> (warp % per_block) & 1 != 0;
+            let Some(warp) = pacer.next(is_ready) else {
+                pacer.wake_all();
+                if transfer::land_awaited(&mut self.state, around.launch) {
+                    continue;
+                }
+                self.pause = Some(Pause::Waits);
+                return Ok(());
+            };
+            let mut pace = pacer.pace(warp);
+            self.run_warp(
+                around,
+                warp / per_block,
+                warp % per_block,
+                (SLICE, Some(&mut pace)),
+            )?;
+            if pace.has_signalled && pacer.signalled(warp) && self.state.effects.changed_global {
+                self.pause = Some(Pause::GivesWay);
+                return Ok(());
+            }
+        }
+        self.long_turns += 1;
         Ok(())
     }
 
@@ -165,7 +239,7 @@ impl Cluster {
                     _ => paths.set_yielded(0),
                 }
             }
-            self.run_warp(around, rank, index, slice)?;
+            self.run_warp(around, rank, index, (slice, None))?;
         }
         Ok(())
     }
@@ -182,10 +256,10 @@ impl Cluster {
         around: &mut Surroundings,
         rank: usize,
         index: usize,
-        ops: u32,
+        slice: (u32, Option<&mut Pace>),
     ) -> Result<u64, Box<Stop>> {
         let shared = (&mut self.state, &mut self.watch);
-        let spent = self.blocks[rank].run_warp(index, ops, shared, around)?;
+        let spent = self.blocks[rank].run_warp(index, slice, shared, around)?;
         if self.state.barrier_in_use {
             self.settle_barrier();
         }

@@ -80,7 +80,11 @@ pub struct ClusterState {
     pub captured: Vec<[u64; 32]>,
     /// Cycles, or nanoseconds: it depends on the cluster's own execution alone.
     pub clock: u64,
+    /// The ops that it has run since its worker last took this.
+    pub ops: u64,
     pub effects: Effects,
+    /// Whether an atomic whose result is read has changed a value since this was last taken.
+    pub has_updated: bool,
     /// Whether a store counts as a change only if it changes a value, which costs a load.
     pub compares_stores: bool,
     /// Whether every lower cluster has finished.
@@ -95,6 +99,7 @@ pub struct Effects {
     pub read_global: bool,
     pub polled_global: bool,
     pub read_host: bool,
+    pub polled_host: bool,
 }
 
 impl Effects {
@@ -103,6 +108,7 @@ impl Effects {
         self.read_global |= other.read_global;
         self.polled_global |= other.polled_global;
         self.read_host |= other.read_host;
+        self.polled_host |= other.polled_host;
     }
 }
 
@@ -112,6 +118,11 @@ impl Context<'_> {
     pub fn poll(&mut self) {
         self.polls = self.polls.saturating_add(1);
         self.budget -= 16;
+    }
+
+    /// Makes the op that is running the last of the warp's slice.
+    pub fn end_slice(&mut self) {
+        self.budget = self.budget.min(0);
     }
 
     /// Identifies the block among those that are resident.

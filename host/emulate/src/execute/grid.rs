@@ -149,6 +149,11 @@ impl Grid {
         self.record(u64::MAX, Stop::Timeout);
     }
 
+    /// Ends every block, with nothing to report.
+    pub fn abandon(&self) {
+        self.end.store(0, Relaxed);
+    }
+
     /// Whether a block has stopped for a reason of its own.
     pub fn has_failed(&self) -> bool {
         (self.ending().stop.as_ref()).is_some_and(|&(rank, _)| rank < WAITING)

@@ -30,6 +30,13 @@ pub struct Outcome<O> {
     pub stop: Option<Stop>,
     /// Instructions executed, per active lane.
     pub thread_instructions: u64,
+    /// A measure of the work: about one for each instruction that a warp executed.
+    pub ops: u64,
+    /// Whether it was left unfinished for no fault of its own: its budget ran out, or it kept
+    /// polling a scratch copy of mapped memory.
+    pub is_abandoned: bool,
+    /// Whether it polled mapped memory, as a kernel does that waits for the host.
+    pub polled_host: bool,
     /// What the kernel printed, block after block.
     pub printed: Vec<u8>,
 }
@@ -59,6 +66,9 @@ pub fn run<O: Observer + Send>(
         observers: pools.into_iter().flat_map(|pool| pool.made).collect(),
         stop,
         thread_instructions: output.instructions,
+        ops: output.ops,
+        is_abandoned: output.is_abandoned,
+        polled_host: output.host_ops > 0,
         printed: output
             .printed
             .into_iter()
@@ -88,9 +98,10 @@ fn seats(program: &Program, config: &Config) -> u64 {
     (u64::from(config.multiprocessors) * u64::from(each) / u64::from(program.cluster_size())).max(1)
 }
 
-/// A hostile run has one worker, so that the seed alone decides the schedule.
+/// A hostile or scheduled run has one worker, so that a number alone decides its order.
 fn workers(program: &Program, config: &Config) -> usize {
-    let wanted = config.hostile.map_or(config.workers.max(1), |_| 1);
+    let is_serial = config.hostile.is_some() || config.schedule.is_some();
+    let wanted = if is_serial { 1 } else { config.workers.max(1) };
     let useful = seats(program, config).min(program.cluster_shape().blocks());
     useful.min(wanted as u64) as usize
 }
@@ -130,6 +141,9 @@ fn run_workers(
         for other in others {
             let output = (other.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             total.instructions += output.instructions;
+            total.ops += output.ops;
+            total.host_ops += output.host_ops;
+            total.is_abandoned |= output.is_abandoned;
             total.printed.extend(output.printed);
         }
     });
@@ -185,6 +199,7 @@ pub struct Launch<'a> {
     pub program: &'a Program,
     pub config: &'a Config,
     pub workers: usize,
+    pub is_on_scratch: bool,
     pub deadline: Option<Instant>,
     pub grid: Grid,
     pub heap: Mutex<Heap>,
@@ -223,6 +238,7 @@ impl<'a> Launch<'a> {
             program,
             config,
             workers,
+            is_on_scratch: memory.is_scratch,
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),
             grid: Grid::new(
                 program.cluster_shape().blocks(),

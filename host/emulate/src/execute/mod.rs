@@ -17,6 +17,7 @@ mod launch;
 mod load;
 pub mod matrix;
 pub mod mbarrier;
+mod pace;
 mod paths;
 mod printf;
 pub mod spot;

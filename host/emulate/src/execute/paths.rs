@@ -96,6 +96,11 @@ impl Paths {
         }
     }
 
+    /// Makes these lanes stand aside too.
+    pub fn stand_aside(&mut self, lanes: u32) {
+        self.yielded |= lanes;
+    }
+
     /// Makes exactly these lanes stand aside.
     pub fn set_yielded(&mut self, lanes: u32) {
         self.yielded = lanes;

@@ -109,7 +109,12 @@ impl Context<'_> {
             Space::Const | Space::Param if write => FaultKind::ReadOnly,
             _ if u64::from(offset) + u64::from(size) > limit => FaultKind::OutOfBounds,
             _ if !offset.is_multiple_of(alignment) => FaultKind::Misaligned,
-            _ => return Ok(spot),
+            _ => {
+                if let Spot::Global(address) = spot {
+                    self.launch.segment(high_word(address)).fetch(offset, size);
+                }
+                return Ok(spot);
+            }
         };
         Err(Box::new(Halt::Fault {
             lane,

@@ -2,6 +2,7 @@
 //!
 //! A copy is checked when it is issued. It happens at once, except in a hostile run: there it
 //! happens when its group is waited for or its mbarrier is tested, or when nothing else can run.
+//! A [`Schedule`] may hold back just the signal to the mbarrier, until tests of it have failed.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -12,8 +13,8 @@ use super::context::ClusterState;
 use super::launch::Launch;
 use super::mbarrier::{Change, Handle};
 use super::spot::Spot;
-use crate::lanes;
 use crate::space::high_word;
+use crate::{Schedule, lanes};
 
 /// How many committed groups are told apart. Older ones are merged.
 const MAX_GROUPS: usize = 256;
@@ -75,6 +76,8 @@ struct Signal {
     transfer: Transfer,
     /// The thread's copies before this one must land first.
     after: Option<Ticket>,
+    /// Whether a thread has tested its mbarrier in vain.
+    is_awaited: bool,
 }
 
 /// A cluster's copies that have not landed.
@@ -206,12 +209,13 @@ impl Context<'_> {
         transfer: Transfer,
         after: Option<Ticket>,
     ) {
-        if self.is_hostile() {
+        if self.is_hostile() || delays_copies(self.launch) {
             self.cluster.in_flight.signals.push(Signal {
                 handle,
                 change,
                 transfer,
                 after,
+                is_awaited: false,
             });
         } else {
             handle.apply(&mut self.cluster.shared, change);
@@ -219,9 +223,25 @@ impl Context<'_> {
     }
 }
 
-/// Lands what an mbarrier is to be told of.
+fn delays_copies(launch: &Launch) -> bool {
+    launch.config.schedule.is_some_and(Schedule::delays_copies)
+}
+
+/// Lands what an mbarrier that is being tested is to be told of, unless the schedule delays that.
 pub fn land_signals(cluster: &mut ClusterState, launch: &Launch, handle: Handle) {
-    land_signals_where(cluster, launch, |signal| signal.handle == handle);
+    if !delays_copies(launch) {
+        return land_signals_where(cluster, launch, |signal| signal.handle == handle);
+    }
+    for signal in &mut cluster.in_flight.signals {
+        signal.is_awaited |= signal.handle == handle;
+    }
+}
+
+/// Lands what the mbarriers that have been tested are to be told of. Returns whether there was any.
+pub fn land_awaited(cluster: &mut ClusterState, launch: &Launch) -> bool {
+    let before = cluster.in_flight.signals.len();
+    land_signals_where(cluster, launch, |signal| signal.is_awaited);
+    cluster.in_flight.signals.len() != before
 }
 
 pub fn land_all(cluster: &mut ClusterState, launch: &Launch) {
@@ -249,6 +269,7 @@ fn land_signals_where(cluster: &mut ClusterState, launch: &Launch, test: impl Fn
         change,
         transfer,
         after,
+        ..
     } in signals.extract_if(.., |signal| test(signal))
     {
         if let Some(next) = after {

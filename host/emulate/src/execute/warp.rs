@@ -5,6 +5,7 @@ use super::call::{self, Stack};
 use super::collective::Meetings;
 use super::context::Activity;
 use super::dump::Wait;
+use super::pace::Pace;
 use super::paths::{Path, Paths};
 use super::transfer::Copies;
 use super::watch::WarpWatch;
@@ -14,7 +15,7 @@ use crate::lanes::{self, Row};
 use crate::program::{Action, Control, Program};
 use crate::registers::{Registers, Slot};
 use crate::space::RANK_SHIFT;
-use crate::step::{Flow, run_vectorized};
+use crate::step::{Flow, Step, run_vectorized};
 
 /// Polls after which lanes are taken to be waiting for the other lanes of their warp.
 const POLLS_BEFORE_YIELD: u32 = 32;
@@ -94,11 +95,17 @@ impl Warp {
 
 impl Lanes {
     /// Runs until the budget is spent or no lane is ready.
-    pub fn run(&mut self, cx: &mut Context, watch: Option<WarpWatch>) -> Result<(), Box<Stop>> {
+    pub fn run(
+        &mut self,
+        cx: &mut Context,
+        watch: Option<WarpWatch>,
+        pace: Option<&mut Pace>,
+    ) -> Result<(), Box<Stop>> {
         let budget = cx.budget;
-        let result = match watch {
-            Some(mut watch) => self.run_traced(cx, &mut watch),
-            None => run_vectorized(
+        let result = match (watch, pace) {
+            (Some(mut watch), _) => self.run_traced(cx, &mut watch),
+            (None, Some(pace)) => self.run_traced(cx, pace),
+            (None, None) => run_vectorized(
                 #[inline(always)]
                 || self.run_traced(cx, &mut ()),
             ),
@@ -181,13 +188,18 @@ impl Lanes {
         let result = loop {
             let op = &ops[pc as usize];
             let enabled = lanes & cx.regs.test(op.guard);
+            if trace.defers(cx, Path { pc, lanes }, &self.ready) {
+                self.ready.add(pc, lanes);
+                self.ready.stand_aside(lanes);
+                break Ok(());
+            }
             instructions += op.instructions;
             cx.budget -= 1;
             trace.op(cx, pc, lanes);
             match op.action {
                 Action::Step(ref step) => {
                     if enabled != 0
-                        && let Err(halt) = step(cx, enabled)
+                        && let Err(halt) = trace.step(cx, step, pc, enabled)
                     {
                         break Err(halt);
                     }
@@ -267,6 +279,18 @@ type Failure = (Box<Halt>, u32);
 /// Follows a warp op by op.
 pub trait Trace {
     fn op(&mut self, _cx: &Context, _pc: u32, _lanes: u32) {}
+
+    /// Whether the lanes of `path` are to let the `others` of their warp go first.
+    #[inline(always)]
+    fn defers(&mut self, _cx: &Context, _path: Path, _others: &Paths) -> bool {
+        false
+    }
+
+    /// Executes the step of this op.
+    #[inline(always)]
+    fn step(&mut self, cx: &mut Context, step: &Step, _pc: u32, lanes: u32) -> Flow {
+        step(cx, lanes)
+    }
 
     /// `lanes` are about to take, or not take, the branch that closes a loop.
     fn loop_end(&mut self, _cx: &mut Context, _pc: u32, _lanes: u32) {}

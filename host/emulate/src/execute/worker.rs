@@ -3,16 +3,21 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::cluster::{Cluster, Status, Surroundings};
+use super::cluster::{Cluster, Pause, Status, Surroundings};
 use super::delayed::DelayedStores;
 use super::dump;
 use super::launch::Launch;
-use crate::Observer;
 use crate::random::Random;
+use crate::{Observer, Schedule};
 
 /// Turns that a hostile run goes on for after a stop, in case a lower cluster stops too. It cannot
 /// wait for those to finish, since they may poll the host for what the stopped cluster owed.
 const TURNS_AFTER_STOP: u32 = 1 << 14;
+
+/// How many clusters a schedule starts with, if they may signal to each other.
+const SCHEDULED_RESIDENTS: usize = 32;
+/// The ops for which a run on scratch memory polls the host, which will never answer there.
+const HOST_PATIENCE: u64 = 1 << 20;
 
 /// Lends a worker one observer for each of its seats.
 pub trait Observers {
@@ -23,6 +28,10 @@ pub trait Observers {
 #[derive(Default)]
 pub struct Output {
     pub instructions: u64,
+    pub ops: u64,
+    /// The ops of the turns in which mapped memory was polled.
+    pub host_ops: u64,
+    pub is_abandoned: bool,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,
 }
@@ -60,6 +69,10 @@ impl<'a> Worker<'a> {
     pub fn run(mut self) -> Output {
         self.seat(self.index as u64);
         while self.random.is_some() && self.admit() {}
+        let schedule = self.launch.config.schedule;
+        if schedule.is_some() && self.launch.program.choices.polls_global {
+            self.admit_up_to(SCHEDULED_RESIDENTS - 1);
+        }
         let mut position = 0;
         for turns in 0_u64.. {
             if self.residents.is_empty() {
@@ -68,9 +81,10 @@ impl<'a> Worker<'a> {
             if turns % 16 == 0 {
                 self.check_time();
             }
-            position = match &mut self.random {
-                Some(random) => random.below(self.residents.len() as u32) as usize,
-                None => position + 1,
+            position = match (&mut self.random, schedule) {
+                (Some(random), _) => random.below(self.residents.len() as u32) as usize,
+                (None, Some(schedule)) => self.first_in(schedule),
+                (None, None) => position + 1,
             };
             position = self.visit(position);
         }
@@ -78,6 +92,51 @@ impl<'a> Worker<'a> {
             delayed.land_all(self.launch);
         }
         std::mem::take(&mut self.output)
+    }
+
+    /// The position of the resident that `schedule` runs next. If all wait, more are started.
+    fn first_in(&mut self, schedule: Schedule) -> usize {
+        let has = |worker: &Self, test: fn(Option<Pause>) -> bool| {
+            (0..worker.residents.len()).any(|position| test(worker.pause_at(position)))
+        };
+        if !has(self, |pause| pause.is_none()) {
+            if !has(self, |pause| pause == Some(Pause::GivesWay))
+                && self.launch.program.choices.polls_global
+            {
+                self.admit_up_to(self.residents.len());
+            }
+            (self.clusters.iter_mut()).for_each(|cluster| cluster.pause = None);
+        }
+        let rank = |&position: &usize| {
+            schedule.rank(self.clusters[self.residents[position].0].state.number)
+        };
+        let running = (0..self.residents.len()).filter(|&at| self.pause_at(at).is_none());
+        running.min_by_key(rank).unwrap_or(0)
+    }
+
+    fn pause_at(&self, position: usize) -> Option<Pause> {
+        match self.residents[position] {
+            (_, Some(version)) if version == self.launch.grid.memory_version() => {
+                Some(Pause::Waits)
+            }
+            (seat, _) => self.clusters[seat].pause,
+        }
+    }
+
+    /// Counts a turn's ops, and abandons a run that has had enough.
+    fn spend(&mut self, ops: u64, polled_host: bool) {
+        let (launch, output) = (self.launch, &mut self.output);
+        output.ops += ops;
+        output.host_ops += if polled_host { ops } else { 0 };
+        if launch
+            .config
+            .budget
+            .is_some_and(|budget| output.ops > budget)
+            || launch.is_on_scratch && output.host_ops > HOST_PATIENCE
+        {
+            output.is_abandoned = true;
+            launch.grid.abandon();
+        }
     }
 
     fn check_time(&self) {
@@ -121,6 +180,9 @@ impl<'a> Worker<'a> {
             observer: self.observers.of_seat(seat),
             delayed: self.delayed.as_mut(),
         });
+        let ops = std::mem::take(&mut cluster.state.ops);
+        let polled_host = cluster.polled_host;
+        self.spend(ops, polled_host);
         if let Some(delayed) = &mut self.delayed {
             delayed.sweep(launch);
         }
@@ -143,7 +205,14 @@ impl<'a> Worker<'a> {
                     std::thread::yield_now();
                 }
             }
-            Ok((Status::Waiting, _)) => self.make_room(position),
+            Ok((Status::Waiting, _)) => {
+                // Clusters that poll mapped memory are never set aside, so each one more costs a
+                // turn of them all.
+                if polled_host {
+                    self.admit_up_to(self.residents.len() - 1);
+                }
+                self.make_room(position);
+            }
             Ok((Status::Stalled(version), _)) => {
                 self.residents[position].1 = Some(version);
                 self.make_room(position);
@@ -192,6 +261,10 @@ impl<'a> Worker<'a> {
     fn admit(&mut self) -> bool {
         let claimed = self.launch.grid.claim_with_seat(self.index);
         claimed.map(|number| self.seat(number)).is_some()
+    }
+
+    fn admit_up_to(&mut self, count: usize) {
+        (0..count).take_while(|_| self.admit()).for_each(drop);
     }
 
     fn seat(&mut self, number: u64) {

@@ -1,0 +1,153 @@
+//! Runs a cluster's warps as a [`Schedule`] says.
+//!
+//! The warps stand in a queue, and the first that can run does. One that keeps polling is parked.
+//! It runs again when another signals, or when all are parked. So a warp that is further back gets
+//! only as far as those before it need.
+
+use rustc_hash::FxHashSet;
+
+use super::Context;
+use super::paths::{Path, Paths};
+use super::warp::Trace;
+use crate::Schedule;
+use crate::lanes;
+use crate::random::{Random, mix};
+use crate::step::{Flow, Step};
+
+/// How often a poll is repeated in vain the first time that a cluster waits there, so that a wait
+/// with a small limit gives up. A limit that is meant to catch a hang is far higher.
+const FIRST_REPEATS: u32 = 100;
+/// How often it is later on.
+const REPEATS: u32 = 2;
+
+/// The queue of one cluster.
+pub struct Pacer {
+    schedule: Schedule,
+    random: Random,
+    /// The warps' numbers in the cluster.
+    queue: Vec<usize>,
+    warps: Vec<WarpState>,
+    /// The polls at which some warp has been parked.
+    waited_at: FxHashSet<u32>,
+}
+
+#[derive(Clone, Copy, Default)]
+struct WarpState {
+    is_parked: bool,
+    /// The op of its latest poll, and how often it has gone back to one since it last signalled.
+    last_poll: Option<u32>,
+    repeats: u32,
+    /// Lanes that have let the others go first, and have not run since.
+    deferred: u32,
+}
+
+/// Follows one warp for one time slice, and ends that at a signal or when the warp is parked.
+pub struct Pace<'a> {
+    warp: &'a mut WarpState,
+    waited_at: &'a mut FxHashSet<u32>,
+    reverses_lanes: bool,
+    pub ops: u64,
+    pub polls: u64,
+    pub has_signalled: bool,
+}
+
+impl Pacer {
+    pub fn new(schedule: Schedule, cluster: u64, warps: usize) -> Self {
+        let mut queue: Vec<usize> = (0..warps).collect();
+        queue.sort_by_key(|&warp| schedule.rank(cluster << 16 | warp as u64));
+        Self {
+            schedule,
+            random: Random::new(mix(cluster) ^ schedule.seed()),
+            queue,
+            warps: vec![WarpState::default(); warps],
+            waited_at: FxHashSet::default(),
+        }
+    }
+
+    /// The warp that runs next, unless all that are ready are parked.
+    pub fn next(&self, is_ready: impl Fn(usize) -> bool) -> Option<usize> {
+        let mut queue = self.queue.iter().copied();
+        queue.find(|&warp| !self.warps[warp].is_parked && is_ready(warp))
+    }
+
+    pub fn pace(&mut self, warp: usize) -> Pace<'_> {
+        Pace {
+            warp: &mut self.warps[warp],
+            waited_at: &mut self.waited_at,
+            reverses_lanes: self.schedule.reverses_lanes(),
+            ops: 0,
+            polls: 0,
+            has_signalled: false,
+        }
+    }
+
+    pub fn wake_all(&mut self) {
+        (self.warps.iter_mut()).for_each(|warp| warp.is_parked = false);
+    }
+
+    /// `warp` has done what another may be waiting for. Returns whether it goes to the back.
+    pub fn signalled(&mut self, warp: usize) -> bool {
+        self.wake_all();
+        self.warps[warp].repeats = 0;
+        let gives_way =
+            self.schedule.takes_turns() || self.schedule.is_random() && self.random.below(3) == 0;
+        if gives_way {
+            self.queue.retain(|&other| other != warp);
+            self.queue.push(warp);
+        }
+        gives_way
+    }
+}
+
+impl Pace<'_> {
+    /// Notes a poll, and returns whether the warp is now parked.
+    fn poll(&mut self, pc: u32) -> bool {
+        let warp = &mut *self.warp;
+        self.polls += 1;
+        warp.repeats += u32::from(warp.last_poll.replace(pc).is_some_and(|last| pc <= last));
+        if warp.repeats >= FIRST_REPEATS || warp.repeats >= REPEATS && self.waited_at.contains(&pc)
+        {
+            self.waited_at.insert(pc);
+            (warp.is_parked, warp.repeats) = (true, 0);
+        }
+        warp.is_parked
+    }
+}
+
+impl Trace for Pace<'_> {
+    fn op(&mut self, _cx: &Context, _pc: u32, _lanes: u32) {
+        self.ops += 1;
+    }
+
+    fn defers(&mut self, cx: &Context, Path { pc, lanes }: Path, others: &Paths) -> bool {
+        let origin = &cx.launch.program.origins[pc as usize];
+        if !self.reverses_lanes || !(origin.signals || origin.polled.is_some()) {
+            return false;
+        }
+        let is_first = self.warp.deferred == 0 && !others.is_empty();
+        self.warp.deferred = if is_first {
+            lanes
+        } else {
+            self.warp.deferred & !lanes
+        };
+        is_first
+    }
+
+    fn step(&mut self, cx: &mut Context, step: &Step, pc: u32, lanes: u32) -> Flow {
+        let origin = &cx.launch.program.origins[pc as usize];
+        let polls = origin.polled.is_some();
+        cx.cluster.has_updated = false;
+        if self.reverses_lanes && polls && origin.signals {
+            let mut highest_first = lanes::each(lanes.reverse_bits());
+            highest_first.try_for_each(|lane| step(cx, 1 << (31 - lane)))?;
+        } else {
+            step(cx, lanes)?;
+        }
+        // An atomic that polls is a signal only if it changes something.
+        self.has_signalled |= origin.signals && (!polls || cx.cluster.has_updated);
+        if self.has_signalled || polls && self.poll(pc) {
+            cx.end_slice();
+        }
+        Ok(())
+    }
+}
