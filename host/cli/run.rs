@@ -52,6 +52,9 @@ pub struct RunArgs {
     /// Seed the order in which gpu-sim runs warps
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Take this schedule of the emulator's, as a finding names it; 0 tries only the ordinary one
+    #[arg(long, value_name = "N")]
+    schedule: Option<u32>,
     /// Stop a kernel that is still running after this long
     #[arg(long, value_name = "SECONDS", value_parser = parse_seconds)]
     timeout: Option<Duration>,
@@ -91,6 +94,7 @@ impl RunArgs {
         Options {
             allow: self.allow.clone(),
             seed: self.seed.unwrap_or(options.seed),
+            schedule: self.schedule,
             timeout: self.timeout.or(options.timeout),
             ..options
         }

@@ -150,6 +150,7 @@ fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
             .map(|kind| kind.name().into())
             .collect(),
         seed: options.seed,
+        schedule: options.schedule,
         timeout: options.timeout,
         picture: false,
         filter: programs.filter(),

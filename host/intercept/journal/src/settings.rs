@@ -39,6 +39,8 @@ pub struct Settings {
     pub allow: Vec<String>,
     /// Chooses the schedule of [`Mode::GpuSim`].
     pub seed: u64,
+    /// The one numbered schedule that the emulator is to try.
+    pub schedule: Option<u32>,
     /// How long one kernel may run.
     pub timeout: Option<Duration>,
     /// Whether racing epochs are kept, for a report that draws them.
