@@ -1,18 +1,22 @@
 //! The `cpu` backend: the emulator runs the original kernel, and the checker watches.
 
+use std::num::NonZeroU32;
 use std::time::Instant;
 
 use anyhow::{Result, anyhow};
-use grace_emulate::{Config, Memory, Program};
+use grace_check::{Checker, Known};
+use grace_emulate::{Config, Memory, Program, Schedule};
 use grace_launch::Launch;
 
-use crate::Options;
 use crate::analysis::Subject;
 use crate::arguments::Bound;
+use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
+use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::trace::{Meaning, TensorMaps};
 use crate::watch::{Epochs, Steps, Watcher, watched};
+use crate::{Backend, Options};
 
 impl Subject<'_> {
     /// What to give the emulator's decoder, so that [`emulate`] can check the kernel.
@@ -21,56 +25,81 @@ impl Subject<'_> {
     }
 }
 
-/// Runs `program` on `memory`. With a `subject`, whose watch it was decoded with, it is checked.
-pub fn emulate(
-    program: &Program,
-    memory: &Memory,
-    params: &[Vec<u8>],
-    subject: Option<&Subject<'_>>,
-    maps: &TensorMaps,
-    options: &Options,
-) -> Evidence {
-    let config = Config {
-        timeout: options.timeout,
-        monitor: options.monitor.clone(),
-        ..Config::default()
-    };
-    let run = Run {
-        program,
-        memory,
-        params,
-        config,
-    };
-    match subject.filter(|subject| subject.needs_watching()) {
-        None => run.with(|| ()),
-        Some(subject) if subject.method.traces => {
-            let meaning = Meaning::new(subject, subject.rules(options), maps.clone());
-            run.with(|| Steps::new(&meaning))
-        }
-        Some(subject) => {
-            let rules = subject.rules(options);
-            run.with(|| Epochs::new(subject, &rules, options.lockstep_warps))
+/// One launch of the original kernel, on the emulator.
+#[derive(Clone, Copy)]
+pub struct Emulation<'a> {
+    /// The kernel.
+    pub program: &'a Program,
+    /// The bytes of each parameter.
+    pub params: &'a [Vec<u8>],
+    /// With a subject, whose watch `program` was decoded with, the launch is checked.
+    pub subject: Option<&'a Subject<'a>>,
+    /// The tensor maps that it may use.
+    pub maps: &'a TensorMaps,
+    /// How to check it.
+    pub options: &'a Options,
+}
+
+/// What one run on the emulator gave.
+pub struct Run {
+    /// What it showed.
+    pub evidence: Evidence,
+    /// See [`grace_emulate::Outcome::ops`].
+    pub ops: u64,
+    pub(crate) is_abandoned: bool,
+    pub(crate) polled_host: bool,
+}
+
+impl Emulation<'_> {
+    /// Runs it on `memory`. `known` has what earlier launches of this subject showed.
+    pub fn run(&self, memory: &Memory, known: &Known) -> Run {
+        let chosen = self.options.schedule.filter(|_| self.depends_on_schedule());
+        self.run_as(memory, known, self.config(chosen.unwrap_or(0)))
+    }
+
+    /// The emulator's settings for the schedule with this number. The ordinary one has 0.
+    pub(crate) fn config(&self, schedule: u32) -> Config {
+        Config {
+            timeout: self.options.timeout,
+            monitor: self.options.monitor.clone(),
+            schedule: NonZeroU32::new(schedule).map(|number| Schedule {
+                number,
+                split_warps: !self.options.lockstep_warps,
+            }),
+            ..Config::default()
         }
     }
-}
 
-struct Run<'a> {
-    program: &'a Program,
-    memory: &'a Memory,
-    params: &'a [Vec<u8>],
-    config: Config,
-}
+    pub(crate) fn run_as(&self, memory: &Memory, known: &Known, config: Config) -> Run {
+        let options = self.options;
+        let deadline = Deadline::new(&Options {
+            timeout: config.timeout,
+            ..options.clone()
+        });
+        match self.subject.filter(|subject| subject.needs_watching()) {
+            None => self.watched_by(memory, &config, || ()),
+            Some(subject) if subject.method.traces => {
+                let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
+                self.watched_by(memory, &config, || Steps::new(&meaning, &deadline))
+            }
+            Some(subject) => {
+                let (rules, must_stop) = (subject.rules(options), || deadline.has_passed());
+                self.watched_by(memory, &config, || {
+                    let checker = Checker::new(&rules).knowing(known).until(&must_stop);
+                    Epochs::new(subject, checker, options.lockstep_warps)
+                })
+            }
+        }
+    }
 
-impl Run<'_> {
-    fn with<W: Watcher>(&self, watcher: impl Fn() -> W + Sync) -> Evidence {
+    fn watched_by<W: Watcher>(
+        &self,
+        memory: &Memory,
+        config: &Config,
+        watcher: impl Fn() -> W + Sync,
+    ) -> Run {
         let start = Instant::now();
-        let outcome = grace_emulate::run(
-            self.program,
-            self.memory,
-            self.params,
-            &self.config,
-            watcher,
-        );
+        let outcome = grace_emulate::run(self.program, memory, self.params, config, watcher);
         let mut evidence = Evidence {
             time: start.elapsed(),
             interruption: outcome.stop.map(|stop| Interruption::Emulator(stop, None)),
@@ -78,11 +107,16 @@ impl Run<'_> {
             printed: outcome.printed,
             ..Evidence::default()
         };
-        outcome
-            .observers
-            .into_iter()
-            .for_each(|watcher| evidence.absorb(watcher.into_evidence()));
-        evidence
+        for mut part in outcome.observers.into_iter().map(W::into_evidence) {
+            evidence.interruption = evidence.interruption.or(part.interruption.take());
+            evidence.absorb(part);
+        }
+        Run {
+            evidence,
+            ops: outcome.ops,
+            is_abandoned: outcome.is_abandoned,
+            polled_host: outcome.polled_host,
+        }
     }
 }
 
@@ -116,26 +150,40 @@ impl<'a> Emulated<'a> {
             bound,
         })
     }
+
+    fn emulation(&self) -> Emulation<'_> {
+        Emulation {
+            program: &self.program,
+            params: &self.bound.params,
+            subject: self.subject,
+            maps: &self.bound.tensor_maps,
+            options: self.options,
+        }
+    }
+
+    fn restore_inputs(&self) -> Result<()> {
+        let mut inputs = self.bound.inputs.iter();
+        Ok(inputs.try_for_each(|(address, contents)| self.memory.write(*address, contents))?)
+    }
+
+    /// Tries the schedules that come before a run on `backend`.
+    pub fn try_schedules(&self, backend: Backend) -> Result<Trials> {
+        let emulation = self.emulation();
+        if !emulation.has_trials(backend) {
+            return Ok(Trials::default());
+        }
+        self.restore_inputs()?;
+        Ok(emulation.try_schedules(&self.memory, backend))
+    }
 }
 
 impl Runner for Emulated<'_> {
     fn run(&mut self) -> Result<Evidence> {
-        for (address, contents) in &self.bound.inputs {
-            self.memory.write(*address, contents)?;
-        }
-        let Bound {
-            params,
-            tensor_maps,
-            ..
-        } = &self.bound;
-        Ok(emulate(
-            &self.program,
-            &self.memory,
-            params,
-            self.subject,
-            tensor_maps,
-            self.options,
-        ))
+        self.restore_inputs()?;
+        Ok(self
+            .emulation()
+            .run(&self.memory, &Known::default())
+            .evidence)
     }
 
     fn buffers(&mut self) -> Result<Vec<Option<Vec<u8>>>> {

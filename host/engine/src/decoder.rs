@@ -1,5 +1,7 @@
 //! Reads what an instrumented kernel sends: tables by epoch, or the records of a trace.
 
+use std::sync::Arc;
+
 use grace_analyze::{Op, SiteId};
 use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
 use grace_device::tables::{Entry, LANES, Message, Stray, flags};
@@ -9,6 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::Options;
 use crate::analysis::Subject;
 use crate::announcer::Announcer;
+use crate::deadline::Deadline;
 use crate::evidence::{self, Evidence};
 use crate::trace::{Follower, Meaning, TensorMaps};
 
@@ -19,6 +22,9 @@ pub struct Decoder {
     probes: Option<Vec<Probe>>,
     records: Vec<Record>,
     pub(crate) announcer: Announcer,
+    pub(crate) deadline: Arc<Deadline>,
+    /// Whether `deadline` has passed, in the form that the checker takes.
+    must_stop: Box<dyn Fn() -> bool + Send + Sync>,
 }
 
 /// What one of the mailbox's records stands for.
@@ -52,7 +58,10 @@ impl Decoder {
                 };
                 [in_warp, Misuse::Mismatched].map(|misuse| Record::Misuse(misuse, number))
             });
+        let deadline = Arc::new(Deadline::new(options));
         Self {
+            deadline: deadline.clone(),
+            must_stop: Box::new(move || deadline.has_passed()),
             meaning: Meaning::new(subject, subject.rules(options), maps),
             announcer: Announcer::new(&subject.kernel, &instrumented.probes),
             probes: (!method.traces).then(|| probes.collect()),
@@ -71,7 +80,7 @@ impl Decoder {
         let tables = self
             .probes
             .as_ref()
-            .map(|probes| TableReader::new(&self.meaning.rules, probes));
+            .map(|probes| TableReader::new(&self.meaning.rules, probes).until(&*self.must_stop));
         Reader {
             meaning: &self.meaning,
             tables,

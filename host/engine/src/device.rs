@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use grace_check::TableError;
 use grace_gpu::{Completion, Device, Ending, KernelId};
 use grace_instrument::Machine;
 use grace_launch::Launch;
@@ -138,9 +139,15 @@ impl<'a> Loaded<'a> {
         let (completion, time, mut drained) = receiver.drain_during(|| self.timed_launch().0);
         let mut evidence = self.conclude(completion?, time, Some(&tables.rewritten));
         evidence.bytes_copied_back = drained.bytes_copied_back;
+        let stopped = TableError::Stopped.to_string();
+        if drained.gaps.contains(&stopped) {
+            evidence.interruption.get_or_insert(Interruption::TimedOut);
+        }
         if evidence.interruption.is_some() {
             // A kernel that was cut short leaves blocks half heard, and the report says so already.
-            drained.gaps.retain(|gap| gap != Team::LOST);
+            drained
+                .gaps
+                .retain(|gap| gap != Team::LOST && *gap != stopped);
         } else if drained.gaps.is_empty() {
             let mut sent = [0; size_of::<u64>()];
             self.device.read(receiver.ticket_address(), &mut sent)?;

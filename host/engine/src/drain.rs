@@ -128,14 +128,19 @@ impl<'a> Team<'a> {
 
             let start = Instant::now();
             let result = launch();
-            while self.ring.has_news() && !self.ring.is_aborted() {
+            let is_late = || self.decoder.deadline.has_passed();
+            while self.ring.has_news() && !self.ring.is_aborted() && !is_late() {
                 wake();
                 thread::yield_now();
             }
-            let time = start.elapsed();
+            let (time, is_unread) = (start.elapsed(), self.ring.has_news() && is_late());
             self.ring.abort();
             wake();
-            (result, time, gather(workers))
+            let mut evidence = gather(workers);
+            if is_unread {
+                evidence.gap(TableError::Stopped.to_string());
+            }
+            (result, time, evidence)
         })
     }
 
@@ -238,6 +243,10 @@ impl Worker<'_> {
         let end = self.ticket + u64::from(message.rows);
         if decoder.route(&message) % reached.0.len() as u64 == self.index as u64 {
             let start = Instant::now();
+            // A program's launches follow each other unseen, so there the limit is for each message.
+            if self.team.listener.is_some() {
+                decoder.deadline.restart();
+            }
             self.rows.clear();
             self.rows
                 .extend((self.ticket + 1..end).map(|row| ring.row(row)));

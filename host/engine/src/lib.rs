@@ -8,6 +8,7 @@ mod announcer;
 mod arguments;
 mod clusters;
 mod cpu;
+mod deadline;
 mod decoder;
 mod device;
 mod drain;
@@ -19,6 +20,7 @@ mod places;
 mod receiver;
 mod rewriting;
 mod ring;
+mod schedules;
 mod session;
 mod trace;
 mod watch;
@@ -38,13 +40,15 @@ pub const EXAMPLES_PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/examples.
 /// The stages one by one, for a caller that has its own memory and launches.
 pub mod parts {
     pub use crate::analysis::Subject;
-    pub use crate::cpu::emulate;
+    pub use crate::cpu::{Emulation, Run};
     pub use crate::decoder::{Decoder, Reader};
     pub use crate::evidence::{Evidence, Interruption, Stall, Stalled, Stray};
     pub use crate::findings::report;
     pub use crate::fit::Fit;
     pub use crate::receiver::Receiver;
+    pub use crate::schedules::Trials;
     pub use crate::trace::TensorMaps;
     pub use grace_analyze::{Kernel, Plan, Proofs};
+    pub use grace_check::Known;
     pub use grace_instrument::{Config, Geometry, Instrumented, Machine, Usage};
 }

@@ -56,6 +56,9 @@ pub struct Options {
     pub allow: Vec<Kind>,
     /// Chooses the schedule on [`Backend::GpuSim`].
     pub seed: u64,
+    /// The one numbered schedule to try, where the schedule can choose a kernel's path. With 0 none
+    /// is tried, and by default several are. A GPU takes its own.
+    pub schedule: Option<u32>,
     /// How long the kernel may run. If it runs out, the check is incomplete.
     pub timeout: Option<Duration>,
     /// Caps on the device's tables and ring.
@@ -77,6 +80,7 @@ impl Default for Options {
             lockstep_warps: false,
             allow: Vec::new(),
             seed: 0,
+            schedule: None,
             timeout: None,
             limits: Limits::default(),
             registers: None,

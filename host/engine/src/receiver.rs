@@ -91,6 +91,7 @@ impl Receiver {
     /// Calls `launch` while the ring is drained. The time that is returned runs from that call
     /// until the last table has been checked.
     pub fn drain_during<T>(&self, launch: impl FnOnce() -> T) -> (T, Duration, Evidence) {
+        self.decoder.deadline.restart();
         let (result, time, mut evidence) = self.team(None).during(launch);
         self.count_traffic(&mut evidence);
         (result, time, evidence)

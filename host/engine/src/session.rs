@@ -12,6 +12,7 @@ use crate::cpu::Emulated;
 use crate::device::Loaded;
 use crate::evidence::{Evidence, Interruption};
 use crate::rewriting::Cache;
+use crate::schedules::Trials;
 use crate::{Backend, Options, findings};
 
 /// What a check cost, apart from the run itself.
@@ -128,7 +129,7 @@ impl Session {
     /// Runs a launch once, and checks it. An error means that it could not be run.
     pub fn check(&mut self, launch: &Launch, options: &Options) -> Result<Checked> {
         let (Measured { report, costs, .. }, printed, buffers) =
-            self.checked(launch, options, 1, |runner| runner.buffers())?;
+            self.checked(launch, options, None, |runner| runner.buffers())?;
         Ok(Checked {
             report,
             buffers,
@@ -137,15 +138,15 @@ impl Session {
         })
     }
 
-    /// Prepares a launch once, and times `runs` checks of it.
+    /// Prepares a launch once, and times `runs` checks of it. No other schedule is tried.
     pub fn measure(&mut self, launch: &Launch, options: &Options, runs: usize) -> Result<Measured> {
-        Ok(self.checked(launch, options, runs, |_| Ok(()))?.0)
+        Ok(self.checked(launch, options, Some(runs), |_| Ok(()))?.0)
     }
 
     /// Times `runs` runs of the uninstrumented kernel. It is an error if one does not finish.
     pub fn run_plain(&mut self, launch: &Launch, runs: usize) -> Result<Plain> {
         let (options, mut costs) = (Options::default(), Costs::default());
-        self.with_runner(launch, None, &options, &mut costs, |runner| {
+        self.with_runner(launch, None, &options, (&mut costs, None), |runner| {
             let (evidence, times) = runner.repeat(runs)?;
             let path = launch.path.display();
             match evidence.interruption {
@@ -166,7 +167,7 @@ impl Session {
         &mut self,
         launch: &Launch,
         options: &Options,
-        runs: usize,
+        timed_runs: Option<usize>,
         afterwards: impl Fn(&mut dyn Runner) -> Result<T>,
     ) -> Result<(Measured, Vec<u8>, T)> {
         let start = Instant::now();
@@ -175,20 +176,25 @@ impl Session {
             analysis: start.elapsed(),
             ..Costs::default()
         };
+        let (runs, mut trials) = (timed_runs.unwrap_or(1), Trials::default());
         let ((evidence, times), extra) = loop {
+            let results = (&mut costs, timed_runs.is_none().then_some(&mut trials));
             let work = |runner: &mut dyn Runner| Ok((runner.repeat(runs)?, afterwards(runner)?));
-            let outcome = self.with_runner(launch, Some(&subject), options, &mut costs, work)?;
+            let outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
             let evidence = &outcome.0.0;
-            if evidence.interruption.is_some() || !subject.escalate(evidence) {
+            let is_escalated = evidence.interruption.is_none()
+                && (trials.evidence().chain([evidence])).any(|seen| subject.escalate(seen));
+            if !is_escalated {
                 break outcome;
             }
         };
         costs.checking = evidence.checking;
-        let report = Report {
+        let mut report = Report {
             backend: self.backend.name().into(),
             device: self.device_name().map(Into::into),
             ..findings::report(&subject, &evidence, options)
         };
+        trials.add_to(&mut report, &subject, options);
         Ok((
             Measured {
                 report,
@@ -201,18 +207,28 @@ impl Session {
     }
 
     /// Makes the launch ready on this backend, to be checked if there is a `subject`, and calls `work`.
+    /// If there is a place for `trials`, an emulated backend makes them first.
     fn with_runner<T>(
         &mut self,
         launch: &Launch,
         subject: Option<&Subject<'_>>,
         options: &Options,
-        costs: &mut Costs,
+        (costs, trials): (&mut Costs, Option<&mut Trials>),
         work: impl FnOnce(&mut dyn Runner) -> Result<T>,
     ) -> Result<T> {
         let mut simulated;
         let device: &mut dyn Device = match &mut self.gpu {
             Some(gpu) => gpu.as_mut(),
             None if self.backend == Backend::GpuSim => {
+                // The device gives the better reason for a launch that cannot be made.
+                if let Some(trials) = trials
+                    && let Ok(mut original) = Emulated::new(launch, subject, options)
+                {
+                    *trials = original.try_schedules(self.backend)?;
+                    if trials.can_hang {
+                        return work(&mut original);
+                    }
+                }
                 let split_warps = !options.lockstep_warps;
                 simulated = Simulated::new(SimConfig {
                     seed: options.seed,
@@ -225,6 +241,9 @@ impl Session {
                 let start = Instant::now();
                 let mut runner = Emulated::new(launch, subject, options)?;
                 costs.compilation = start.elapsed();
+                if let Some(trials) = trials {
+                    *trials = runner.try_schedules(self.backend)?;
+                }
                 return work(&mut runner);
             }
         };

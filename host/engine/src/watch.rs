@@ -1,12 +1,13 @@
 //! Does for the emulator what the probes and the tables do on a GPU.
 
 use grace_analyze::{Op, SiteId, Treatment};
-use grace_check::{Arrival, Block, Checker, Meeting, Misuse, Row, Rules, lanes};
+use grace_check::{Arrival, Block, Checker, Meeting, Misuse, Row, lanes};
 use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_ptx::{Place, WARP_SIZE};
 
 use crate::analysis::Subject;
-use crate::evidence::{Evidence, Stray};
+use crate::deadline::Deadline;
+use crate::evidence::{Evidence, Interruption, Stray};
 use crate::trace::{Follower, Meaning};
 
 /// What the emulator is to show of the instruction at `place`.
@@ -47,12 +48,12 @@ pub(crate) struct Epochs<'a> {
 }
 
 impl<'a> Epochs<'a> {
-    pub fn new(subject: &'a Subject<'a>, rules: &'a Rules, lockstep: bool) -> Self {
+    pub fn new(subject: &'a Subject<'a>, checker: Checker<'a>, lockstep: bool) -> Self {
         let (block, meeting, evidence) = Default::default();
         Self {
             subject,
             lockstep,
-            checker: Checker::new(rules),
+            checker,
             block,
             number: 0,
             meeting,
@@ -94,6 +95,7 @@ impl Watcher for Epochs<'_> {
     fn into_evidence(self) -> Evidence {
         Evidence {
             races: self.checker.races,
+            interruption: self.checker.was_stopped.then_some(Interruption::TimedOut),
             ..self.evidence
         }
     }
@@ -176,15 +178,17 @@ impl Observer for Epochs<'_> {
 /// Watches a kernel step by step.
 pub(crate) struct Steps<'a> {
     meaning: &'a Meaning,
+    deadline: &'a Deadline,
     follower: Option<Follower<'a>>,
     words: Vec<u64>,
     evidence: Evidence,
 }
 
 impl<'a> Steps<'a> {
-    pub fn new(meaning: &'a Meaning) -> Self {
+    pub fn new(meaning: &'a Meaning, deadline: &'a Deadline) -> Self {
         Self {
             meaning,
+            deadline,
             follower: None,
             words: Vec::new(),
             evidence: Evidence::default(),
@@ -208,6 +212,11 @@ impl Observer for Steps<'_> {
     }
 
     fn trace(&mut self, id: u32, warp: u32, present: u32, values: &[[u64; 32]]) {
+        // The emulator looks at the time only between turns, and one step can take long here.
+        if self.follower.is_some() && self.deadline.has_passed() {
+            self.end_block();
+            self.evidence.interruption = Some(Interruption::TimedOut);
+        }
         let Some(follower) = &mut self.follower else {
             return;
         };

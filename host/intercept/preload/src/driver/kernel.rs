@@ -1,20 +1,23 @@
-//! A kernel, and one run of it on the emulator.
+//! A kernel, and a launch of it.
 
 use std::ffi::CString;
+use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex};
 
-use grace_emulate::{Config, FaultKind, Hostile, Program, Stop};
-use grace_engine::parts::{self, Interruption, Usage};
-use grace_ptx::{Function, FunctionId, Shape, SharedLayout, WARP_SIZE};
+use grace_emulate::Program;
+use grace_engine::parts::{Known, Usage};
+use grace_ptx::{Function, FunctionId, SharedLayout, WARP_SIZE};
 
+use super::launch::callee;
 use super::module::Resident;
+use super::run::{FIRST_CREDIT, Run};
 use super::table::new_handle;
-use super::{card, memory, queue, stream};
+use super::{card, stream, twins};
 use crate::abi::{Arguments, Dimensions, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::error::{Error, Status};
 use crate::monitor::capture::Moment;
 use crate::monitor::manner::{Manner, Planner};
-use crate::monitor::prepared::{self, Prepared, TENSOR_MAPS};
+use crate::monitor::prepared::{self, Prepared};
 use crate::monitor::{self, Named};
 use crate::recent::Recent;
 use crate::threads::{lock, with_deep_stack};
@@ -36,12 +39,16 @@ pub struct Kernel {
     planner: Planner,
     /// By manner, and by whether it is checked here.
     decoded: Mutex<Recent<(Manner, bool), Arc<Decoded>>>,
+    /// The ops that may still be spent on other schedules of its launches.
+    pub credit: AtomicI64,
 }
 
-struct Decoded {
-    program: Program,
+pub struct Decoded {
+    pub program: Program,
     /// What it is checked against, unless hooks do the checking or the filters leave it out.
-    prepared: Option<Prepared>,
+    pub prepared: Option<Prepared>,
+    /// The races of its launches so far.
+    pub known: Known,
 }
 
 impl Kernel {
@@ -93,6 +100,7 @@ impl Kernel {
             attributes: attributes.into(),
             planner: Planner::default(),
             decoded: Mutex::default(),
+            credit: FIRST_CREDIT.into(),
             resident,
         }
     }
@@ -167,7 +175,11 @@ impl Kernel {
                 error.line, error.cause
             )
         })?;
-        Ok(Decoded { program, prepared })
+        Ok(Decoded {
+            program,
+            prepared,
+            known: Known::default(),
+        })
     }
 }
 
@@ -268,103 +280,32 @@ impl Launch {
             moment.offer();
             monitor.launched(&kernel.named, prepared.stats);
         }
+        let original = monitor.has_hooks().then(|| self.original()).flatten();
         Ok(Run {
             launch: self.clone(),
             shape,
             decoded,
+            original,
         })
     }
-}
 
-pub struct Run {
-    launch: Launch,
-    shape: Shape,
-    decoded: Arc<Decoded>,
-}
-
-impl Run {
-    pub fn execute(&self) -> Status {
-        let (printed, stop) = match &self.decoded.prepared {
-            Some(prepared) => self.watched(prepared),
-            None => self.plain(),
-        };
-        queue::print(&printed);
-        stop.map_or(Ok(()), |stop| Err(self.error(&stop)))
+    /// The program's own launch, if this is the launch of an instrumented kernel.
+    fn original(&self) -> Option<Self> {
+        let original = twins::original(&self.arguments)?;
+        Some(Self {
+            kernel: callee(original.function).ok()?,
+            dimensions: Dimensions {
+                shared_bytes: original.shared_bytes,
+                ..self.dimensions
+            },
+            grouping: self.grouping,
+            arguments: self.arguments.split_last()?.1.into(),
+        })
     }
 
-    fn watched(&self, prepared: &Prepared) -> (Vec<u8>, Option<Stop>) {
-        let (program, options) = (&self.decoded.program, &monitor::get().options);
-        let subject = Some(prepared.subject());
-        let evidence = parts::emulate(
-            program,
-            &memory::shared(),
-            &self.launch.arguments,
-            subject,
-            &TENSOR_MAPS,
-            options,
-        );
-        prepared.record(&evidence, 1);
-        match evidence.interruption {
-            Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),
-            _ => (evidence.printed, None),
-        }
-    }
-
-    fn plain(&self) -> (Vec<u8>, Option<Stop>) {
-        let (monitor, kernel) = (monitor::get(), &self.launch.kernel);
-        let hostile = Hostile {
-            seed: monitor.options.seed,
-            split_warps: !monitor.options.lockstep_warps,
-        };
-        let config = Config {
-            multiprocessors: card::machine().multiprocessors,
-            blocks_per_multiprocessor: kernel
-                .occupancy(self.shape.threads(), self.shape.shared_bytes),
-            timeout: monitor.options.timeout,
-            hostile: monitor.has_hooks().then_some(hostile),
-            ..Config::default()
-        };
-        let outcome = grace_emulate::run(
-            &self.decoded.program,
-            &memory::shared(),
-            &self.launch.arguments,
-            &config,
-            || (),
-        );
-        // Hooks hear of a fault as they would from a GPU. Nothing else would tell of these.
-        let is_ours = |stop: &&Stop| {
-            !monitor.has_hooks() || matches!(stop, Stop::Unsupported { .. } | Stop::Timeout)
-        };
-        if let Some(stop) = outcome.stop.as_ref().filter(is_ours) {
-            monitor.gap(
-                &kernel.named.name,
-                format!("it did not run to its end: {stop}"),
-            );
-        }
-        (outcome.printed, outcome.stop)
-    }
-
-    /// What a driver would tell the program.
-    fn error(&self, stop: &Stop) -> Error {
-        match stop {
-            Stop::Fault(fault) if fault.kind == FaultKind::Misaligned => Error::MISALIGNED_ADDRESS,
-            Stop::Fault(_) => Error::ILLEGAL_ADDRESS,
-            Stop::Trap {
-                message,
-                block,
-                thread,
-                ..
-            } if message.starts_with("assertion") => {
-                let (block, thread) = (
-                    self.shape.block_index(*block),
-                    self.shape.thread_index(*thread),
-                );
-                queue::print_error(&format!("block {block:?}, thread {thread:?}: {message}"));
-                Error::ASSERT
-            }
-            Stop::Trap { .. } => Error::LAUNCH_FAILED,
-            Stop::Hang(_) => Error::LAUNCH_TIMEOUT,
-            Stop::Unsupported { .. } | Stop::Timeout => Error::NOT_SUPPORTED,
-        }
+    /// The kernel as `cpu` would check it in this launch.
+    pub fn watched(&self) -> Option<Arc<Decoded>> {
+        let decoded = (self.kernel).decoded(self.manner().ok()?, &self.arguments, true);
+        decoded.ok()
     }
 }

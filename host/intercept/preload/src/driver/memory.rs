@@ -118,6 +118,20 @@ pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<Address> {
     Ok(start)
 }
 
+/// Tells `memory` how far the arena is in use, which is all that a scratch copy of it needs.
+pub fn measure_arena(memory: &Memory) {
+    let Some(arena) = &CARD.arena else {
+        return;
+    };
+    let start = arena.address() as u64;
+    let allocations = lock(&ALLOCATIONS);
+    let last = allocations
+        .range(start..start + arena.size() as u64)
+        .next_back();
+    let used = last.map_or(0, |(_, last)| (last.start - start) as usize + last.size);
+    memory.set_used(start, used.next_multiple_of(PAGE));
+}
+
 fn release(allocation: Allocation) {
     let Allocation { start, size, kind } = allocation;
     match kind {

@@ -14,9 +14,11 @@ mod lookup;
 mod memory;
 mod module;
 mod queue;
+mod run;
 mod stream;
 mod table;
 mod tensor;
+pub mod twins;
 
 pub use card::*;
 pub use context::*;

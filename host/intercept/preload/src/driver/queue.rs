@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
 use super::copy::{Fill, Transfer};
-use super::kernel::Run;
+use super::run::Run;
 use super::stream::Event;
 use crate::error::{Error, Status};
 use crate::threads::{lock, spawn};

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
 use grace_engine::parts::{Evidence, Interruption, Machine};
+use grace_journal::Mode;
 use grace_report::Report;
 
 use crate::abi::{Handle, device};
@@ -128,6 +129,10 @@ impl Place {
 
     /// Records that the GPU has stopped a kernel, which ruins the context.
     pub fn fault(&self, error: Error) {
+        // The emulator gives this for a hang, which it has recorded with its dump.
+        if error == Error::LAUNCH_TIMEOUT && monitor::get().settings.mode == Mode::GpuSim {
+            return;
+        }
         let Some(prepared) = lock(&self.latest).clone() else {
             return monitor::get().gap("", format!("the GPU stopped a kernel: {error}"));
         };

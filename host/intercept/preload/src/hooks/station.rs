@@ -16,6 +16,7 @@ use super::inbox::Inbox;
 use super::place::Place;
 use super::twin::{Compiled, Twin};
 use crate::abi::{Address, Handle};
+use crate::driver::twins::{self, Original};
 use crate::error::{Error, Status};
 use crate::monitor::prepared::{Prepared, TENSOR_MAPS};
 use crate::pages::Pages;
@@ -153,9 +154,16 @@ impl Station {
             place.stream,
         )?;
         real::cuStreamSynchronize(place.stream)?;
+        let workspace = receiver.workspace().to_le_bytes();
+        let inbox = Inbox::open(receiver, prepared.clone())?;
+        let original = Original {
+            function: twin.original,
+            shared_bytes: prepared.subject().launch.shape.shared_bytes,
+        };
+        twins::register(workspace, original);
         Ok(Self {
-            workspace: receiver.workspace().to_le_bytes(),
-            inbox: Inbox::open(receiver, prepared.clone())?,
+            workspace,
+            inbox,
             event,
             compiled: twin.compiled.clone(),
             shared_bytes: geometry.shared_bytes,
@@ -208,5 +216,6 @@ impl Drop for Station {
     fn drop(&mut self) {
         self.settle();
         self.inbox.conclude();
+        twins::forget(self.workspace);
     }
 }

@@ -59,6 +59,8 @@ pub struct Twins {
 pub struct Twin {
     pub instrumented: Instrumented,
     pub compiled: Arc<Compiled>,
+    /// The `CUfunction` that it stands for.
+    pub original: Handle,
 }
 
 /// What a twin is made from. The context is current.
@@ -116,6 +118,7 @@ impl Order<'_> {
             Ok(Some(Twin {
                 instrumented,
                 compiled,
+                original: self.function,
             }))
         })?;
         let Some(twin) = twin else {

@@ -105,6 +105,7 @@ fn options(settings: &Settings) -> Options {
         lockstep_warps: settings.lockstep_warps,
         allow: Kind::ALL.iter().copied().filter(is_allowed).collect(),
         seed: settings.seed,
+        schedule: settings.schedule,
         timeout: settings.timeout,
         picture: settings.picture,
         ..Options::default()

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, LazyLock};
 
-use grace_engine::parts::{self, Evidence, Subject, TensorMaps};
+use grace_engine::parts::{self, Evidence, Subject, TensorMaps, Trials};
 use grace_launch::Launch;
 use grace_ptx::{Directive, Function, FunctionId, Module};
 use grace_report::Stats;
@@ -60,8 +60,14 @@ impl Prepared {
     /// Puts what `evidence` shows in the journal, as seen in that many launches; 0 if that is
     /// not known.
     pub fn record(&self, evidence: &Evidence, launches: u64) {
+        self.record_with(evidence, &Trials::default(), launches);
+    }
+
+    /// The same, with what other schedules of that launch showed.
+    pub fn record_with(&self, evidence: &Evidence, trials: &Trials, launches: u64) {
         let monitor = super::get();
         let mut report = parts::report(self.subject(), evidence, &monitor.options);
+        trials.add_to(&mut report, self.subject(), &monitor.options);
         for finding in &mut report.findings {
             finding.launches = launches;
         }

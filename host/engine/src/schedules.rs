@@ -1,0 +1,197 @@
+//! Tries other schedules of a launch, before the run whose results count.
+//!
+//! Each trial runs the original kernel on a scratch copy of memory, and what it prints is dropped.
+//! So neither the program nor the real run can tell that there were any.
+
+use std::num::NonZeroUsize;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::thread;
+
+use grace_analyze::Moment;
+use grace_check::Known;
+use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
+use grace_report::{Kind, Report};
+
+use crate::analysis::Subject;
+use crate::cpu::{Emulation, Run};
+use crate::deadline::Deadline;
+use crate::evidence::{Evidence, Interruption};
+use crate::{Backend, Options, findings};
+
+/// The last of the schedules that are tried by default: the fixed ones, and two at random.
+const LAST: u32 = Schedule::FIXED + 2;
+/// The ops after which each of those is abandoned.
+const BUDGET: u64 = 1 << 20;
+
+/// What other schedules of a launch showed.
+#[derive(Default)]
+pub struct Trials {
+    /// Each with its schedule's number.
+    runs: Vec<(u32, Evidence)>,
+    /// Why some were not run to the kernel's end.
+    shortfall: Option<String>,
+    /// Whether the kernel hangs in some schedule.
+    pub can_hang: bool,
+    /// What they cost; see [`Run::ops`].
+    pub ops: u64,
+}
+
+impl Emulation<'_> {
+    /// Whether the schedule may choose a path, or which release an acquire finds.
+    pub(crate) fn depends_on_schedule(&self) -> bool {
+        self.subject.is_some_and(|subject| {
+            let mut steps = subject.method.script.steps.iter();
+            self.program.depends_on_schedule() || steps.any(|step| step.moment == Moment::Together)
+        })
+    }
+
+    /// The schedules to try beside a run on `backend`.
+    fn schedules(&self, backend: Backend) -> Vec<u32> {
+        // A thread that waits in vain keeps sending what its probes log, which looks like progress.
+        // So the ordinary schedule is run too, just to see whether the kernel hangs.
+        let is_probed =
+            backend == Backend::GpuSim && self.subject.is_some_and(Subject::needs_watching);
+        let others = match self.options.schedule {
+            Some(0) => return Vec::new(),
+            _ if !self.depends_on_schedule() => Vec::new(),
+            None => (1..=LAST).collect(),
+            // On `cpu` the real run takes it.
+            Some(number) => Vec::from_iter((backend == Backend::GpuSim).then_some(number)),
+        };
+        is_probed.then_some(0).into_iter().chain(others).collect()
+    }
+
+    /// Whether [`Emulation::try_schedules`] has anything to do.
+    pub fn has_trials(&self, backend: Backend) -> bool {
+        !self.schedules(backend).is_empty()
+    }
+
+    /// Tries the schedules that come before a run on `backend`. `memory` stays as it is.
+    pub fn try_schedules(&self, memory: &Memory, backend: Backend) -> Trials {
+        let (schedules, next) = (self.schedules(backend), AtomicUsize::new(0));
+        let deadline = Deadline::new(&Options {
+            timeout: self.options.timeout.map(|limit| limit / 2),
+            ..self.options.clone()
+        });
+        let work = || {
+            let mine = std::iter::from_fn(|| schedules.get(next.fetch_add(1, Relaxed)));
+            Vec::from_iter(mine.map(|&number| (number, self.trial(memory, number, &deadline))))
+        };
+        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let mut results = thread::scope(|scope| {
+            let helpers =
+                Vec::from_iter((1..cores.min(schedules.len())).map(|_| scope.spawn(work)));
+            let mut results = work();
+            for helper in helpers {
+                results.extend(
+                    (helper.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic)),
+                );
+            }
+            results
+        });
+        results.sort_by_key(|&(number, _)| number);
+        let mut trials = Trials::default();
+        (results.into_iter()).for_each(|(number, result)| trials.add(number, result));
+        trials
+    }
+
+    fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<Run, MemoryError> {
+        let scratch = memory.scratch()?;
+        let config = Config {
+            timeout: deadline.left(),
+            budget: (number != 0 && self.options.schedule.is_none()).then_some(BUDGET),
+            ..self.config(number)
+        };
+        let subject = self.subject.filter(|_| number != 0);
+        let mut run = Self { subject, ..*self }.run_as(&scratch, &Known::default(), config);
+        let is_late = |stop: &mut Interruption| {
+            matches!(
+                stop,
+                Interruption::TimedOut | Interruption::Emulator(Stop::Timeout, _)
+            )
+        };
+        run.is_abandoned |= run.evidence.interruption.take_if(is_late).is_some();
+        if scratch.is_stale() {
+            (run.evidence, run.is_abandoned) = (Evidence::default(), true);
+        } else if run.polled_host {
+            // It may have given up on a host that would have answered.
+            let gave_up =
+                |stop: &mut _| matches!(stop, Interruption::Emulator(Stop::Trap { .. }, _));
+            run.is_abandoned |= run.evidence.interruption.take_if(gave_up).is_some();
+        }
+        Ok(run)
+    }
+}
+
+impl Trials {
+    /// Those of a launch for which none was made, for this reason.
+    pub fn skipped(emulation: &Emulation<'_>, reason: &str) -> Self {
+        Self {
+            shortfall: emulation.depends_on_schedule().then(|| reason.into()),
+            ..Self::default()
+        }
+    }
+
+    /// Whether they have nothing to add to a report.
+    pub fn is_empty(&self) -> bool {
+        self.runs.is_empty() && self.shortfall.is_none()
+    }
+
+    fn add(&mut self, number: u32, result: Result<Run, MemoryError>) {
+        let run = match result {
+            Ok(run) => run,
+            Err(error) => return self.shortfall = Some(error.to_string()),
+        };
+        self.ops += run.ops;
+        self.can_hang |= matches!(
+            run.evidence.interruption,
+            Some(Interruption::Emulator(Stop::Hang(_), _))
+        );
+        if number == 0 {
+            return;
+        }
+        if run.is_abandoned {
+            self.shortfall = Some(match run.polled_host {
+                true => "it polls memory that the host may write".into(),
+                false => "the launch is long".into(),
+            });
+        }
+        self.runs.push((number, run.evidence));
+    }
+
+    pub(crate) fn evidence(&self) -> impl Iterator<Item = &Evidence> {
+        self.runs.iter().map(|(_, evidence)| evidence)
+    }
+
+    /// Adds to the real run's `report` what only other schedules showed, each with its replay.
+    pub fn add_to(&self, report: &mut Report, subject: &Subject<'_>, options: &Options) {
+        for (number, evidence) in &self.runs {
+            let Report {
+                mut findings,
+                unchecked,
+                ..
+            } = findings::report(subject, evidence, options);
+            // One hang tends to leave threads at other lines in every schedule.
+            let hangs = report.findings.iter().any(|known| known.kind == Kind::Hang);
+            findings.retain(|finding| !(hangs && finding.kind == Kind::Hang));
+            for finding in &mut findings {
+                let same = report.findings.iter().find(|known| known.is_same(finding));
+                finding.launches *= u64::from(same.is_none());
+                finding.replay = Some(format!("--schedule {number}"));
+            }
+            report.merge(Report {
+                findings,
+                unchecked,
+                ..Report::default()
+            });
+        }
+        report.findings.sort_by_key(|finding| finding.severity);
+        report.warnings.extend(self.shortfall.as_ref().map(|reason| {
+            format!(
+                "other schedules of `{}` were tried only in part, since {reason}; `--schedule N`, for N from 1 to {LAST}, takes one to its end",
+                grace_demangle::function(&subject.name())
+            )
+        }));
+    }
+}
