@@ -44,6 +44,23 @@ fn one_site_races_on_each_variable_that_it_reaches() {
 }
 
 #[test]
+fn a_known_race_does_not_end_the_check_before_another_variable() {
+    // The last block's last warp takes the second variable, after its others have repeated the race.
+    let folder = kernel(
+        "setp.eq.u32 %p, %b, 19; setp.ge.and.u32 %p, %t, 64, %p;
+         mov.u32 %a, one; mov.u32 %x, two; selp.u32 %a, %x, %a, %p; st.shared.u32 [%a], %t;",
+    );
+    for backend in BACKENDS {
+        let run = format!("run k.ptx --grid 20 --block 96 --no-fix --backend {backend}");
+        folder
+            .grace(&run)
+            .exits(1)
+            .prints("race on `one`")
+            .prints("race on `two`");
+    }
+}
+
+#[test]
 fn mismatched_barriers_are_named_with_two_warps_of_one_block() {
     // The first warp's barrier is met from a second one in block 0, and from a third in block 1.
     let folder = kernel(

@@ -70,7 +70,7 @@ pub struct Race {
 }
 
 /// Two sites, the lower first, and a variable.
-type Key = (u32, u32, u32);
+pub(crate) type Key = (u32, u32, u32);
 
 impl Race {
     /// Adds what `other` saw, and keeps the better example.
@@ -186,6 +186,21 @@ impl Races {
                     .extend(other.scene(race).map(|scene| (race.sites(), scene.clone())));
             }
         }
+    }
+
+    /// Adds the races of one epoch, as found in `block`.
+    pub(crate) fn merge_as(&mut self, other: &Self, block: u64) {
+        for race in other.by_sites.values() {
+            if self.insert(&Race { block, ..*race }) {
+                self.scenes
+                    .extend(other.scene(race).map(|scene| (race.sites(), scene.clone())));
+            }
+        }
+    }
+
+    /// The race of two sites on a variable.
+    pub(crate) fn between(&self, sites: Key) -> Option<&Race> {
+        self.by_sites.get(&sites)
     }
 
     /// The races, in order of their sites.

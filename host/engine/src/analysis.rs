@@ -195,6 +195,7 @@ impl<'l> Subject<'l> {
         rules.keeps_scenes = options.picture;
         let variables = self.kernel.layout.symbols.iter();
         rules.variable_starts = variables.map(|symbol| symbol.bytes.start).collect();
+        rules.variable_starts.dedup();
         rules
     }
 

@@ -63,7 +63,10 @@ impl Builder<'_> {
     /// Adds a finding of this severity.
     fn add_once(&mut self, kind: Kind, severity: Severity, accesses: Vec<Access>, detail: &str) {
         let finding = self.finding(kind, accesses, Some(detail.into()));
-        self.push(Finding { severity, ..finding });
+        self.push(Finding {
+            severity,
+            ..finding
+        });
     }
 
     /// Adds the accesses that may come after the block that owns their memory has exited.
