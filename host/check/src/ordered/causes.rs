@@ -40,6 +40,11 @@ impl Order for InCluster<'_> {
         self.now.stamp()
     }
 
+    fn exited_before_barrier(&self, thread: u32, _stamp: Stamp) -> bool {
+        let rank = |thread| thread / self.rules.threads_per_rank();
+        self.threads[thread as usize].missed_barrier && rank(thread) == rank(self.thread)
+    }
+
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
         let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
         let (view, time) = (self.view, Time::of(stamp));

@@ -108,6 +108,8 @@ struct Thread {
     queues: [Groups; 4],
     /// How many times it has arrived at the cluster's barrier.
     cluster_arrivals: u32,
+    /// Whether it has exited, and the rest of its block has since passed a barrier.
+    missed_barrier: bool,
     /// The number of its latest step.
     step: u32,
     /// The count of threads that it gave at its latest block barrier.
