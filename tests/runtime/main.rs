@@ -4,8 +4,11 @@ mod assembly;
 mod fences;
 #[path = "../generator/mod.rs"]
 mod generator;
+#[path = "../generator/handovers.rs"]
+mod handovers;
 mod kernels;
 mod known;
+mod schedules;
 mod traced;
 mod traffic;
 mod uniform;
