@@ -8,6 +8,8 @@ mod generator;
 mod handovers;
 mod kernels;
 mod known;
+mod model;
+mod pairing;
 mod schedules;
 mod traced;
 mod traffic;
