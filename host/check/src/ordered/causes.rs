@@ -40,6 +40,10 @@ impl Order for InCluster<'_> {
         self.now.stamp()
     }
 
+    fn stands_for_its_past(&self) -> bool {
+        self.issue == Issue::Now
+    }
+
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
         let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
         let (view, time) = (self.view, Time::of(stamp));
