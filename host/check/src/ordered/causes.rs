@@ -45,6 +45,10 @@ impl Order for InCluster<'_> {
         self.threads[thread as usize].missed_barrier && rank(thread) == rank(self.thread)
     }
 
+    fn stands_for_its_past(&self) -> bool {
+        self.issue == Issue::Now && self.rules.site(self.site).role == Role::Data
+    }
+
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
         let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
         let (view, time) = (self.view, Time::of(stamp));
