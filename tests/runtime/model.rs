@@ -171,6 +171,21 @@ fn a_block_barrier_finishes_a_load() {
     assert_gives(&hopper(1, 64, "", &body), &[(ReadWrite, Note, &[1, 2])]);
 }
 
+#[test]
+fn an_mbarrier_counts_as_a_block_barrier_only_if_all_arrive_to_wait() {
+    let meet = "mbarrier.arrive.shared.b64 %d2, [%s+4008];
+        { again: mbarrier.try_wait.shared.b64 %q, [%s+4008], %d2; @!%q bra again; }";
+    let free = arrive(4008) + &wait(4008, 0);
+    for (between, severity) in [(meet, Note), (&free, Error)] {
+        let body = format!(
+            "{} {LOAD} {between} @!%p bra rest; #2 {FETCH} #9 rest: {} {KEEP}",
+            set_up(&[1, 64]),
+            wait(4000, 0)
+        );
+        assert_gives(&hopper(1, 64, "", &body), &[(ReadWrite, severity, &[1, 2])]);
+    }
+}
+
 /// A product on line 2 of operands that start at `[%s]`, and the wait for it.
 const PRODUCT: &str = "{ .reg .f32 %a<4>; and.b32 %r1, %s, 0x3ffff; shr.u32 %r1, %r1, 4; or.b32 %r1, %r1, 0x80000;
     mov.b32 %r2, 16; mov.b64 %d2, {%r1, %r2}; wgmma.fence.sync.aligned;

@@ -1,6 +1,6 @@
 //! What to record of a kernel whose accesses are ordered by more than barriers.
 
-use grace_ptx::{Capture, Operand, Place};
+use grace_ptx::{Capture, Function, Instruction, Operand, Place};
 
 use super::decode::decode;
 use super::op::{Completion, Op, Queue};
@@ -36,6 +36,8 @@ pub struct Step {
     pub moment: Moment,
     /// The loads that have finished once it has run. A load that names itself finishes at once.
     pub takes: Vec<Taken>,
+    /// Whether it is an arrival at an mbarrier whose result is used, as by `arrive_and_wait`.
+    pub keeps_token: bool,
 }
 
 impl Step {
@@ -152,6 +154,8 @@ impl Script {
                     site,
                     moment,
                     takes,
+                    keeps_token: matches!(op, Op::MbarrierUpdate { .. })
+                        && is_result_used(kernel.module.function(function), instruction),
                 });
             }
         }
@@ -178,6 +182,15 @@ impl Script {
             .ok()?;
         Some((index as u32, &self.steps[index]))
     }
+}
+
+fn is_result_used(function: &Function, instruction: &Instruction) -> bool {
+    let Some(result @ Operand::Reg(_)) = instruction.destination() else {
+        return false;
+    };
+    function
+        .instructions()
+        .any(|(_, other)| other.sources().contains(result))
 }
 
 /// When a step that is not a flag must reach the host, or `None` if it need not at all.

@@ -41,6 +41,8 @@ pub struct Mbarrier {
     pub bytes: i64,
     /// The arrivals that a new phase needs.
     count: i64,
+    /// Whether it was set up for an arrival of each thread of the block.
+    is_for_block: bool,
     /// The agent of the copies that count their bytes here. Each phase is one of its ticks.
     agent: u32,
     /// What arrivals have released to a wait of any scope.
@@ -139,6 +141,7 @@ impl Cluster<'_> {
         Box::new(Mbarrier {
             count: count.into(),
             pending: count.into(),
+            is_for_block: count == self.rules.threads,
             agent: self.new_agent(),
             ..Mbarrier::default()
         })
@@ -221,6 +224,17 @@ impl Cluster<'_> {
             mbarrier.count -= i64::from(arrivals) * i64::from(drops);
             this.count(mbarrier, mark, arrivals, bytes);
         });
+    }
+
+    /// The thread is about to arrive, and then to wait for that same phase. If the whole block takes
+    /// part, its loads count as finished, as at a block barrier: `cuda::barrier` is used as one.
+    pub fn mbarrier_meet(&mut self, thread: u32, offset: u32) {
+        if self
+            .mbarrier(offset)
+            .is_some_and(|mbarrier| mbarrier.is_for_block)
+        {
+            self.finish_loads(thread);
+        }
     }
 
     /// Gives the mbarrier what the thread's arrival releases.

@@ -49,7 +49,7 @@ impl Builder<'_> {
                 "an mbarrier hands a write to another block only if the arrival is `.release.cluster` and the wait is `.acquire.cluster`; the default scope is `.cta`"
             }
             Cause::ReadWithoutProxyFence => {
-                "the load has finished before the copy starts; the PTX manual also wants `fence.proxy.async` between them, which CUTLASS omits"
+                "a fence, a barrier or a use of its value follows the load; the PTX manual also wants `fence.proxy.async` before the copy, which CUTLASS and libcu++ omit"
             }
             Cause::CopyWithoutProxyFence => {
                 "the `cp.async` has completed before the product starts; the PTX manual also wants `fence.proxy.async` between them, which Triton and CUTLASS omit"

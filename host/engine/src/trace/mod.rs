@@ -361,6 +361,9 @@ impl Execution<'_, '_> {
                 },
                 Some(at),
             ) => {
+                if self.step.keeps_token {
+                    cluster.mbarrier_meet(thread, at);
+                }
                 let bytes = i64::from(words[2] as u32) * if completes { -1 } else { 1 };
                 cluster.mbarrier_update(thread, at, (words[1] as u32, drops), bytes, strength(how));
             }
