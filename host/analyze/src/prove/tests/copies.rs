@@ -48,7 +48,7 @@ fn a_wait_covers_only_groups_that_are_old_enough() {
 
 #[test]
 fn each_thread_waits_for_itself() {
-    let some_wait = |test| format!("{COPY} {test}; @%p1 {WAIT_ALL} bar.sync 0; READ 3;");
+    let some_wait = |test| format!("{COPY} {test}; @%p1 {WAIT_ALL} bar.sync 0; READ 3; {WAIT_ALL}");
     check(&some_wait("setp.lt.u32 %p1, %t, 4"), "PP");
     check(&some_wait("setp.lt.u32 %p1, %t, 3"), "LL");
     check(&some_wait("setp.lt.u32 %p1, %data, 4"), "LL");
@@ -65,7 +65,14 @@ fn a_warp_barrier_orders_a_copy_only_after_its_wait() {
     let (meet, read) = ("bar.warp.sync -1;", "xor.b32 %j, %t, 1; READ %j;");
     check(&format!("{COPY} {WAIT_ALL} {meet} {read}"), "PP");
     check(&format!("{COPY} {meet} {WAIT_ALL} {read}"), "LL");
-    check(&format!("{read} {meet} {COPY}"), "PP");
+    check(&format!("{read} {meet} {COPY} {WAIT_ALL}"), "PP");
+}
+
+#[test]
+fn a_copy_that_may_be_in_flight_at_an_exit_is_logged() {
+    let leave = |how| format!("{COPY} setp.eq.u32 %p1, %data, 0; @%p1 {how}; {WAIT_ALL}");
+    check(&leave("exit"), "L");
+    check(&leave("trap"), "P");
 }
 
 #[test]
@@ -86,7 +93,7 @@ fn a_pipeline_of_any_length() {
             add.u32 %j, %i, {ahead}; and.b32 %j, %j, 3; mad.lo.u32 %at, %j, 256, %own;
             cp.async.ca.shared.global [%at], [%in], 4; {COMMIT}
             and.b32 %j, %i, 3; mad.lo.u32 %j, %j, 64, 5; READ %j;
-            add.u32 %i, %i, 1; setp.lt.u32 %p0, %i, %n; @%p0 bra head;",
+            add.u32 %i, %i, 1; setp.lt.u32 %p0, %i, %n; @%p0 bra head; {WAIT_ALL}",
             wait(pending)
         )
     };
