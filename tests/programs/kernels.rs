@@ -213,9 +213,18 @@ fn faults_are_findings_and_reach_the_program() {
 
 #[test]
 fn a_kernel_that_cannot_end_is_a_hang_on_the_emulator() {
-    let run = check("--backend cpu", &[&need!(steps()), "hangs", "sync"]);
-    run.ends(Verdict::Hang, 1)
-        .prints("sync: cudaErrorLaunchTimeout\n");
+    for backend in BACKENDS {
+        let options = format!("--backend {backend}");
+        let run = check(&options, &[&need!(steps()), "hangs", "sync"]);
+        run.ends(Verdict::Hang, 1)
+            .prints("sync: cudaErrorLaunchTimeout\n");
+        assert!(
+            run.report
+                .findings
+                .iter()
+                .all(|hang| !hang.warps.is_empty())
+        );
+    }
 }
 
 #[test]

@@ -6,9 +6,9 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::Site;
 use crate::clocks::Stamp;
 use crate::shadow::{Context, Group, Order, Touch};
+use crate::{Role, Site};
 
 /// A cell with no more groups than this has no index.
 pub(crate) const FEW: usize = if cfg!(test) { 1 } else { 8 };
@@ -54,14 +54,17 @@ impl Crowd {
     /// Checks a touch against every group that it may race with. A write may become the seal.
     pub fn check(&mut self, groups: &[Group], touch: Touch, context: &mut Context<'_, impl Order>) {
         let site = context.rules.site(touch.site);
-        // The asynchronous proxy needs fences too, and those are not the seal's to vouch for.
-        let is_after_seal = !site.proxy
+        // The asynchronous proxy and mbarriers have rules of their own, which are not transitive.
+        let is_ordinary = !site.proxy
+            && site.role == Role::Data
+            && self.kinds.iter().all(|kind| kind.site.role == Role::Data);
+        let is_after_seal = is_ordinary
             && self.seal.is_some_and(|(seal, stamp)| {
                 !context.order.is_concurrent(seal.site, seal.thread, stamp)
             });
         // An atomic that took the place of a concurrent seal would have to look at every other.
         let seals = site.writes
-            && !site.proxy
+            && is_ordinary
             && context.order.stands_for_its_past()
             && (!site.atomic || is_after_seal || self.seal.is_none());
         for kind in &mut self.kinds {

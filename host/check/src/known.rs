@@ -108,10 +108,20 @@ pub(crate) struct Signature(pub u64);
 impl Signature {
     /// Unrelated odd numbers: SplitMix64's, which are no one's data.
     const KEYS: [u64; 2] = [0x9E37_79B9_7F4A_7C15, 0xBF58_476D_1CE4_E5B9];
+    /// Each position in a row has keys of its own, so that the products do not wait for each other.
+    const ROW_KEYS: [[u64; 2]; LANES / 4] = {
+        let (mut keys, mut key, mut index) = ([[0; 2]; LANES / 4], Self::KEYS[0], 0);
+        while index < LANES / 2 {
+            key = Self::fold(key, Self::KEYS[1]);
+            keys[index / 2][index % 2] = key;
+            index += 1;
+        }
+        keys
+    };
 
     #[inline(always)]
-    fn fold(a: u64, b: u64) -> u64 {
-        let product = u128::from(a) * u128::from(b);
+    const fn fold(a: u64, b: u64) -> u64 {
+        let product = a as u128 * b as u128;
         product as u64 ^ (product >> 64) as u64
     }
 
@@ -126,12 +136,9 @@ impl Signature {
     pub fn add_row(&mut self, present: u32, words: &[u32; LANES]) {
         let mut words = *words;
         lanes(!present).for_each(|lane| words[lane] = 0);
-        // Each position has keys of its own, so the products do not wait for each other.
-        let (mut sum, mut keys) = (0_u64, Self::KEYS);
-        for [a, b] in bytemuck::cast::<_, [[u64; 2]; LANES / 4]>(words) {
-            sum = sum.wrapping_add(Self::fold(a ^ keys[0], b ^ keys[1]));
-            keys = keys.map(|key| key.rotate_left(29).wrapping_mul(Self::KEYS[0]));
-        }
-        self.add(sum);
+        let pairs = bytemuck::cast::<_, [[u64; 2]; LANES / 4]>(words);
+        let products = (pairs.iter().zip(&Self::ROW_KEYS))
+            .map(|([a, b], keys)| Self::fold(a ^ keys[0], b ^ keys[1]));
+        self.add(products.fold(0, u64::wrapping_add));
     }
 }

@@ -2,6 +2,9 @@
 
 use grace_ptx::Capture;
 
+use crate::lanes::mask_where;
+use crate::step::run_vectorized;
+
 /// How an instruction is shown to the [`Observer`].
 #[derive(Clone, Debug, PartialEq)]
 pub enum Watch {
@@ -30,6 +33,19 @@ pub struct SharedAccess<'a> {
     /// For an `st`, the little-endian words that it stores: `words[w][lane]`. A store narrower
     /// than a word has its value in the low bits. Empty for other instructions.
     pub words: &'a [[u32; 32]],
+}
+
+impl SharedAccess<'_> {
+    /// The lanes whose offset is none of `count` that start at `first` and lie `size` bytes apart.
+    /// `size` is a power of two.
+    pub fn lanes_outside(&self, first: u32, count: u32, size: u32) -> u32 {
+        let shift = size.trailing_zeros();
+        let index = |lane: usize| self.offsets[lane].wrapping_sub(first).rotate_right(shift);
+        run_vectorized(
+            #[inline(always)]
+            || self.lanes & mask_where(|lane| index(lane) >= count),
+        )
+    }
 }
 
 /// Watches one block at a time. Calls come in the order of execution.

@@ -23,6 +23,8 @@ use crate::{Backend, Options, findings};
 const LAST: u32 = Schedule::FIXED + 2;
 /// The ops after which each of those is abandoned.
 const BUDGET: u64 = 1 << 20;
+/// The same for the ordinary one. It is enough for the emulator to call any loop a hang.
+const ORDINARY_BUDGET: u64 = 1 << 25;
 
 /// What other schedules of a launch showed.
 #[derive(Default)]
@@ -100,7 +102,10 @@ impl Emulation<'_> {
         let scratch = memory.scratch()?;
         let config = Config {
             timeout: deadline.left(),
-            budget: (number != 0 && self.options.schedule.is_none()).then_some(BUDGET),
+            budget: match number {
+                0 => Some(ORDINARY_BUDGET),
+                _ => self.options.schedule.is_none().then_some(BUDGET),
+            },
             ..self.config(number)
         };
         let subject = self.subject.filter(|_| number != 0);

@@ -65,29 +65,16 @@ impl<'a> Epochs<'a> {
     fn admit(&mut self, id: SiteId, access: &SharedAccess<'_>) -> u32 {
         let site = &self.subject.kernel.sites[id.index()];
         let (first, positions) = site.positions(site.size);
-        let strays =
-            |offset: u32| offset.wrapping_sub(first).rotate_right(site.size.ilog2()) >= positions;
-        if !access
-            .offsets
-            .iter()
-            .fold(false, |any, &offset| any | strays(offset))
-        {
-            return access.lanes;
+        let outside = access.lanes_outside(first, positions, site.size);
+        if let Some(lane) = lanes(outside).next() {
+            let stray = Stray {
+                block: self.number,
+                thread: access.warp * WARP_SIZE + lane as u32,
+                offset: access.offsets[lane],
+            };
+            self.evidence.stray(id, stray);
         }
-        lanes(access.lanes)
-            .filter(|&lane| strays(access.offsets[lane]))
-            .fold(access.lanes, |admitted, lane| {
-                let thread = access.warp * WARP_SIZE + lane as u32;
-                self.evidence.stray(
-                    id,
-                    Stray {
-                        block: self.number,
-                        thread,
-                        offset: access.offsets[lane],
-                    },
-                );
-                admitted & !(1 << lane)
-            })
+        access.lanes & !outside
     }
 }
 
