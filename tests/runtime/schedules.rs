@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 
+use grace_emulate::Program;
 use grace_launch::Launch;
 use grace_report::{Kind, Report, Verdict};
 use grace_rs::{Backend, Options};
@@ -105,8 +106,8 @@ fn a_wait_with_a_small_limit_gives_up() {
 }
 
 #[test]
-fn a_signal_that_can_be_missed_is_a_hang() {
-    // The second thread takes the flag down before it waits for the first to raise it.
+fn a_slow_path_that_waits_for_the_wrong_value_is_a_hang() {
+    // If the second thread comes first, it waits for a value that is never stored.
     let body = "@!%p bra waiter; st.relaxed.cta.shared.u32 [%s], 1; exit;
         waiter: ld.relaxed.cta.shared.u32 %r1, [%s]; setp.eq.u32 %q, %r1, 1; @%q exit;
         again: ld.relaxed.cta.shared.u32 %r1, [%s]; setp.ne.u32 %q, %r1, 2; @%q bra again;";
@@ -129,6 +130,55 @@ fn the_first_block_can_be_the_last_to_finish() {
         meet: bar.sync 0; ld.shared.u32 %r1, [%s];
         setp.eq.u32 %q, %r1, 2; setp.eq.and.u32 %q, %b, 0, %q; @%q st.shared.u32 [%s+4], %t;";
     assert_needs_another_schedule(&kernel(3, 32, "", body), Verdict::Race);
+}
+
+#[test]
+fn a_grid_barrier_of_more_blocks_than_the_small_card_holds_opens() {
+    let body =
+        "st.shared.u32 [%m], %t; setp.ne.u32 %p, %t, 0; @%p bra meet; ld.param.u64 %d1, [out];
+        red.global.add.u32 [%d1], 1;
+        again: ld.volatile.global.u32 %r1, [%d1]; setp.lt.u32 %q, %r1, 12; @%q bra again;
+        meet: bar.sync 0; ld.shared.u32 %r1, [%m];";
+    assert_clean(&kernel(12, 32, "", body));
+}
+
+#[test]
+fn a_kernel_with_no_choice_has_no_trial() {
+    let choices = |body: &str| {
+        let launch = kernel(1, 32, "", body);
+        let program = Program::decode(&launch.module, launch.entry, &launch.shape, |_| None);
+        let choices = program.unwrap().choices();
+        (choices.by_flags, choices.by_mbarriers)
+    };
+    let test = "mbarrier.test_wait.parity.shared.b64 %p, [%s], %r1;";
+    let ticket = "atom.shared.add.u32 %r1, [%s], 1; mad.lo.u32 %r2, %r1, 4, %s;";
+    assert_eq!(
+        choices(&format!("{ticket} st.shared.u32 [%r2], %t;")),
+        (false, false)
+    );
+    assert_eq!(
+        choices(&format!(
+            "{ticket} setp.eq.u32 %p, %r1, 0; @%p st.shared.u32 [%m], 1;"
+        )),
+        (true, false)
+    );
+    assert_eq!(
+        choices(&format!("again: {test} @!%p bra again;")),
+        (false, false)
+    );
+    assert_eq!(
+        choices(&format!(
+            "again: {test} @%p bra done; bra again; done: ret;"
+        )),
+        (false, false)
+    );
+    assert_eq!(
+        choices(&format!(
+            "again: {test} xor.b32 %r1, %r1, 1; @!%p bra again;"
+        )),
+        (false, true)
+    );
+    assert_eq!(choices(test), (false, true));
 }
 
 #[test]
@@ -161,7 +211,12 @@ fn generated_handovers_have_one_verdict_on_every_backend_and_seed() {
     for seed in 0..std::env::var("SEEDS").map_or(100, |s| s.parse().unwrap()) {
         let handovers::Generated { launch, flaw } = handovers::generate(seed);
         let cpu = check(Backend::Cpu, &launch, &Options::default());
-        let expected = flaw.map_or(Verdict::Clean, |_| Verdict::Race);
+        let expected = match flaw {
+            None => Verdict::Clean,
+            // Nothing else waits for it, so the block may also exit before it has landed.
+            Some("one try of a copy") => Verdict::Fault,
+            Some(_) => Verdict::Race,
+        };
         let context = |report: &Report| {
             format!(
                 "seed {seed}, {flaw:?}:\n{}\n{}",

@@ -28,7 +28,7 @@ pub use decode::{DecodeError, Variables};
 pub use execute::{Outcome, run};
 pub use memory::{HostWords, Memory, MemoryError};
 pub use observe::{Observer, SharedAccess, Watch};
-pub use program::Program;
+pub use program::{Choices, Program};
 pub use schedule::Schedule;
 pub use stop::{Fault, FaultKind, Hang, Stop, Stuck};
 pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError};

@@ -51,14 +51,16 @@ pub struct Program {
 pub struct Choices {
     /// Whether one may be of global memory.
     pub polls_global: bool,
-    /// Whether what one finds may decide what a thread does.
-    pub steer: bool,
+    /// Whether what a load or an atomic finds may decide what a thread does.
+    pub by_flags: bool,
+    /// Whether a thread may go on after a test of an mbarrier has failed.
+    pub by_mbarriers: bool,
 }
 
 impl Program {
-    /// Whether the order in which threads run may decide which paths they take.
-    pub fn depends_on_schedule(&self) -> bool {
-        self.choices.steer
+    /// How the order in which threads run may decide which paths they take.
+    pub fn choices(&self) -> Choices {
+        self.choices
     }
 
     pub(crate) fn routine(&self, function: usize) -> Option<&Routine> {

@@ -48,6 +48,7 @@ pub struct Run {
     pub ops: u64,
     pub(crate) is_abandoned: bool,
     pub(crate) polled_host: bool,
+    pub(crate) needed_room: bool,
 }
 
 impl Emulation<'_> {
@@ -116,6 +117,7 @@ impl Emulation<'_> {
             ops: outcome.ops,
             is_abandoned: outcome.is_abandoned,
             polled_host: outcome.polled_host,
+            needed_room: outcome.needed_room,
         }
     }
 }

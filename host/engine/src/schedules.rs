@@ -19,8 +19,10 @@ use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
 use crate::{Backend, Options, findings};
 
-/// The last of the schedules that are tried by default: the fixed ones, and two at random.
-const LAST: u32 = Schedule::FIXED + 2;
+/// How many schedules are tried where flags or locks choose: the fixed ones, and two at random.
+const FOR_FLAGS: u32 = Schedule::FIXED + 2;
+/// Where only tests of mbarriers do. In the first two, each warp is late for each other one.
+const FOR_MBARRIERS: u32 = 2;
 /// The ops after which each of those is abandoned.
 const BUDGET: u64 = 1 << 20;
 /// The same for the ordinary one. It is enough for the emulator to call any loop a hang.
@@ -35,33 +37,47 @@ pub struct Trials {
     shortfall: Option<String>,
     /// Whether the kernel hangs in some schedule.
     pub can_hang: bool,
+    /// Whether its blocks wait for later ones, so that many must be resident at once.
+    pub(crate) needs_room: bool,
     /// What they cost; see [`Run::ops`].
     pub ops: u64,
 }
 
 impl Emulation<'_> {
-    /// Whether the schedule may choose a path, or which release an acquire finds.
+    /// How many schedules, from 1 on, are tried by default.
+    fn default_count(&self) -> u32 {
+        let Some(subject) = self.subject else {
+            return 0;
+        };
+        let (choices, mut steps) = (self.program.choices(), subject.method.script.steps.iter());
+        // Even with no branch, the schedule chooses which release an acquire finds.
+        if choices.by_flags || steps.any(|step| step.moment == Moment::Together) {
+            FOR_FLAGS
+        } else if choices.by_mbarriers {
+            FOR_MBARRIERS
+        } else {
+            0
+        }
+    }
+
     pub(crate) fn depends_on_schedule(&self) -> bool {
-        self.subject.is_some_and(|subject| {
-            let mut steps = subject.method.script.steps.iter();
-            self.program.depends_on_schedule() || steps.any(|step| step.moment == Moment::Together)
-        })
+        self.default_count() > 0
     }
 
     /// The schedules to try beside a run on `backend`.
     fn schedules(&self, backend: Backend) -> Vec<u32> {
-        // A thread that waits in vain keeps sending what its probes log, which looks like progress.
-        // So the ordinary schedule is run too, just to see whether the kernel hangs.
-        let is_probed =
-            backend == Backend::GpuSim && self.subject.is_some_and(Subject::needs_watching);
+        let (count, is_simulated) = (self.default_count(), backend == Backend::GpuSim);
         let others = match self.options.schedule {
-            Some(0) => return Vec::new(),
-            _ if !self.depends_on_schedule() => Vec::new(),
-            None => (1..=LAST).collect(),
+            None => (1..=count).collect(),
             // On `cpu` the real run takes it.
-            Some(number) => Vec::from_iter((backend == Backend::GpuSim).then_some(number)),
+            Some(number @ 1..) if count > 0 && is_simulated => vec![number],
+            Some(_) => Vec::new(),
         };
-        is_probed.then_some(0).into_iter().chain(others).collect()
+        // A thread that waits in vain keeps sending what its probes log, which looks like progress.
+        // So the ordinary schedule is run too, just to see how the kernel ends.
+        let is_probed = self.subject.is_some_and(Subject::needs_watching);
+        let ordinary = (is_simulated && (is_probed || count > 0)).then_some(0);
+        ordinary.into_iter().chain(others).collect()
     }
 
     /// Whether [`Emulation::try_schedules`] has anything to do.
@@ -101,6 +117,7 @@ impl Emulation<'_> {
     fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<Run, MemoryError> {
         let scratch = memory.scratch()?;
         let config = Config {
+            workers: 1,
             timeout: deadline.left(),
             budget: match number {
                 0 => Some(ORDINARY_BUDGET),
@@ -118,7 +135,7 @@ impl Emulation<'_> {
         };
         run.is_abandoned |= run.evidence.interruption.take_if(is_late).is_some();
         if scratch.is_stale() {
-            (run.evidence, run.is_abandoned) = (Evidence::default(), true);
+            (run.evidence, run.is_abandoned, run.polled_host) = (Evidence::default(), true, true);
         } else if run.polled_host {
             // It may have given up on a host that would have answered.
             let gave_up =
@@ -154,11 +171,12 @@ impl Trials {
             Some(Interruption::Emulator(Stop::Hang(_), _))
         );
         if number == 0 {
+            self.needs_room = run.needed_room;
             return;
         }
         if run.is_abandoned {
             self.shortfall = Some(match run.polled_host {
-                true => "it polls memory that the host may write".into(),
+                true => "it uses memory that the host may write".into(),
                 false => "the launch is long".into(),
             });
         }
@@ -194,7 +212,7 @@ impl Trials {
         report.findings.sort_by_key(|finding| finding.severity);
         report.warnings.extend(self.shortfall.as_ref().map(|reason| {
             format!(
-                "other schedules of `{}` were tried only in part, since {reason}; `--schedule N`, for N from 1 to {LAST}, takes one to its end",
+                "other schedules of `{}` were tried only in part, since {reason}; `--schedule N`, with N from 1, takes one to its end",
                 grace_demangle::function(&subject.name())
             )
         }));

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use grace_gpu::{Device, SimConfig, Simulated};
+use grace_instrument::Machine;
 use grace_launch::Launch;
 use grace_report::Report;
 
@@ -220,6 +221,7 @@ impl Session {
         let device: &mut dyn Device = match &mut self.gpu {
             Some(gpu) => gpu.as_mut(),
             None if self.backend == Backend::GpuSim => {
+                let mut card = SimConfig::default();
                 // The device gives the better reason for a launch that cannot be made.
                 if let Some(trials) = trials
                     && let Ok(mut original) = Emulated::new(launch, subject, options)
@@ -228,12 +230,16 @@ impl Session {
                     if trials.can_hang {
                         return work(&mut original);
                     }
+                    if trials.needs_room {
+                        card.multiprocessors = Machine::SM_90.multiprocessors;
+                        card.blocks_per_multiprocessor = Machine::SM_90.blocks_per_multiprocessor;
+                    }
                 }
                 let split_warps = !options.lockstep_warps;
                 simulated = Simulated::new(SimConfig {
                     seed: options.seed,
                     split_warps,
-                    ..SimConfig::default()
+                    ..card
                 });
                 &mut simulated
             }

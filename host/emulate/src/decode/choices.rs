@@ -13,12 +13,12 @@ use crate::registers::Predicate;
 const LONGEST_RETRY: usize = 32;
 
 impl Choices {
-    pub fn of(program: &Program) -> Self {
+    pub(crate) fn of(program: &Program) -> Self {
         let (mut choices, mut results) = (Self::default(), Vec::new());
         for (pc, origin) in program.origins.iter().enumerate() {
             match origin.polled {
                 // Even if its result is not used: what follows is ordered only if it succeeds.
-                Some((_, true)) => choices.steer |= !only_retries(program, pc),
+                Some((_, true)) => choices.by_mbarriers |= !only_retries(program, pc),
                 Some((access, false)) => {
                     choices.polls_global |=
                         matches!(access.target, Target::Generic | Target::Global);
@@ -27,7 +27,7 @@ impl Choices {
                 None => {}
             }
         }
-        choices.steer = choices.steer || steers(program, results);
+        choices.by_flags = steers(program, results);
         choices
     }
 }

@@ -34,8 +34,8 @@ pub struct Cluster {
     long_turns: u32,
     /// Why the schedule wants other clusters to run before this one goes on.
     pub pause: Option<Pause>,
-    /// Whether it polled mapped memory in its latest turn.
-    pub polled_host: bool,
+    /// What its latest turn did to memory outside it.
+    pub effects: Effects,
 }
 
 /// Why a cluster lets others run.
@@ -80,7 +80,7 @@ impl Cluster {
             pacer: None,
             long_turns: 0,
             pause: None,
-            polled_host: false,
+            effects: Effects::default(),
         }
     }
 
@@ -125,8 +125,8 @@ impl Cluster {
             .sum()
     }
 
-    /// Runs for a short while. Also returns what that did to memory outside the cluster.
-    pub fn turn(&mut self, around: &mut Surroundings) -> Result<(Status, Effects), Box<Stop>> {
+    /// Runs for a short while.
+    pub fn turn(&mut self, around: &mut Surroundings) -> Result<Status, Box<Stop>> {
         let launch = around.launch;
         let result = match launch.config.hostile {
             Some(hostile) => self.hostile_turn(around, hostile),
@@ -144,14 +144,14 @@ impl Cluster {
             transfer::land_all(&mut self.state, launch);
         }
         let effects = std::mem::take(&mut self.state.effects);
-        self.polled_host = effects.polled_host;
+        self.effects = effects;
         if effects.changed_global {
             launch.grid.memory_changed();
         }
         result?;
         let verdict = match is_at_rest {
             true if self.blocks.iter().all(|block| block.barriers.live == 0) => {
-                return Ok((Status::Finished, effects));
+                return Ok(Status::Finished);
             }
             true => Verdict::Hung,
             false => self.watch.review(launch, &self.blocks, effects),
@@ -163,7 +163,7 @@ impl Cluster {
             Verdict::Stalled(version) => Status::Stalled(version),
             Verdict::Hung => return Err(Box::new(dump::hang(self, launch))),
         };
-        Ok((status, effects))
+        Ok(status)
     }
 
     /// Takes the warps in order. Slices vary, so that no warp always finds a lock taken.

@@ -37,6 +37,8 @@ pub struct Outcome<O> {
     pub is_abandoned: bool,
     /// Whether it polled mapped memory, as a kernel does that waits for the host.
     pub polled_host: bool,
+    /// Whether a block waited for one that had not started, as at a grid barrier.
+    pub needed_room: bool,
     /// What the kernel printed, block after block.
     pub printed: Vec<u8>,
 }
@@ -68,7 +70,8 @@ pub fn run<O: Observer + Send>(
         thread_instructions: output.instructions,
         ops: output.ops,
         is_abandoned: output.is_abandoned,
-        polled_host: output.host_ops > 0,
+        polled_host: output.polled_host,
+        needed_room: output.needed_room,
         printed: output
             .printed
             .into_iter()
@@ -142,7 +145,8 @@ fn run_workers(
             let output = (other.join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic));
             total.instructions += output.instructions;
             total.ops += output.ops;
-            total.host_ops += output.host_ops;
+            total.polled_host |= output.polled_host;
+            total.needed_room |= output.needed_room;
             total.is_abandoned |= output.is_abandoned;
             total.printed.extend(output.printed);
         }

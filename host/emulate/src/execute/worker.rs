@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use super::cluster::{Cluster, Pause, Status, Surroundings};
+use super::context::Effects;
 use super::delayed::DelayedStores;
 use super::dump;
 use super::launch::Launch;
@@ -17,7 +18,7 @@ const TURNS_AFTER_STOP: u32 = 1 << 14;
 /// How many clusters a schedule starts with, if they may signal to each other.
 const SCHEDULED_RESIDENTS: usize = 32;
 /// The ops for which a run on scratch memory polls the host, which will never answer there.
-const HOST_PATIENCE: u64 = 1 << 20;
+const HOST_PATIENCE: u64 = 1 << 18;
 
 /// Lends a worker one observer for each of its seats.
 pub trait Observers {
@@ -29,8 +30,9 @@ pub trait Observers {
 pub struct Output {
     pub instructions: u64,
     pub ops: u64,
-    /// The ops of the turns in which mapped memory was polled.
-    pub host_ops: u64,
+    pub polled_host: bool,
+    /// Whether one of them waited for another to start.
+    pub needed_room: bool,
     pub is_abandoned: bool,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,
@@ -47,6 +49,8 @@ pub struct Worker<'a> {
     delayed: Option<DelayedStores>,
     random: Option<Random>,
     turns_after_stop: Option<u32>,
+    /// The ops of the turns that polled mapped memory and changed nothing.
+    host_ops: u64,
     output: Output,
 }
 
@@ -62,6 +66,7 @@ impl<'a> Worker<'a> {
             delayed: seed.map(DelayedStores::new),
             random: seed.map(Random::new),
             turns_after_stop: None,
+            host_ops: 0,
             output: Output::default(),
         }
     }
@@ -124,15 +129,18 @@ impl<'a> Worker<'a> {
     }
 
     /// Counts a turn's ops, and abandons a run that has had enough.
-    fn spend(&mut self, ops: u64, polled_host: bool) {
+    fn spend(&mut self, ops: u64, effects: Effects) {
         let (launch, output) = (self.launch, &mut self.output);
         output.ops += ops;
-        output.host_ops += if polled_host { ops } else { 0 };
+        output.polled_host |= effects.polled_host;
+        if effects.polled_host && !effects.changed_global {
+            self.host_ops += ops;
+        }
         if launch
             .config
             .budget
             .is_some_and(|budget| output.ops > budget)
-            || launch.is_on_scratch && output.host_ops > HOST_PATIENCE
+            || launch.is_on_scratch && self.host_ops > HOST_PATIENCE
         {
             output.is_abandoned = true;
             launch.grid.abandon();
@@ -181,14 +189,14 @@ impl<'a> Worker<'a> {
             delayed: self.delayed.as_mut(),
         });
         let ops = std::mem::take(&mut cluster.state.ops);
-        let polled_host = cluster.polled_host;
-        self.spend(ops, polled_host);
+        let effects = cluster.effects;
+        self.spend(ops, effects);
         if let Some(delayed) = &mut self.delayed {
             delayed.sweep(launch);
         }
         self.residents[position].1 = None;
         match result {
-            Ok((Status::Finished, _)) => {
+            Ok(Status::Finished) => {
                 if let Some(monitor) = &launch.config.monitor {
                     monitor
                         .done
@@ -196,24 +204,25 @@ impl<'a> Worker<'a> {
                 }
                 self.vacate(position);
             }
-            Ok((Status::Running, effects)) => {
+            Ok(Status::Running) => {
                 let is_owed = self
                     .delayed
                     .as_ref()
                     .is_some_and(|stores| !stores.is_empty());
-                if effects.read_host && !effects.changed_global && !is_owed {
+                if effects.read_host && !effects.changed_global && !is_owed && !launch.is_on_scratch
+                {
                     std::thread::yield_now();
                 }
             }
-            Ok((Status::Waiting, _)) => {
+            Ok(Status::Waiting) => {
+                self.make_room(position);
                 // Clusters that poll mapped memory are never set aside, so each one more costs a
                 // turn of them all.
-                if polled_host {
-                    self.admit_up_to(self.residents.len() - 1);
+                if effects.polled_host {
+                    self.admit_up_to(self.residents.len());
                 }
-                self.make_room(position);
             }
-            Ok((Status::Stalled(version), _)) => {
+            Ok(Status::Stalled(version)) => {
                 self.residents[position].1 = Some(version);
                 self.make_room(position);
             }
@@ -230,6 +239,7 @@ impl<'a> Worker<'a> {
     /// The cluster at `position` waits for another, which may not have started, or may have stopped.
     fn make_room(&mut self, position: usize) {
         self.launch.grid.give_up_order();
+        self.output.needed_room |= self.launch.grid.has_unstarted();
         if !self.admit() && self.launch.grid.has_failed() {
             self.vacate(position);
         }
