@@ -9,6 +9,7 @@ use std::sync::{Arc, PoisonError, RwLock};
 
 use rustc_hash::FxHashMap;
 
+use crate::races::Key;
 use crate::{LANES, Races, Row, Rules, lanes};
 
 /// The most epochs and races that are remembered, together. Then they are all forgotten.
@@ -60,14 +61,15 @@ impl Known {
         self.has_any.store(true, Relaxed);
     }
 
-    /// The pairs of sites that could race in `rows`, if each is known to, harmfully and in every
-    /// scope. Two writes could only if `writes_collide`.
+    /// The pairs of sites that could race in `rows`, with each variable on which they could, if
+    /// each is known to, harmfully and in every scope.
+    /// Two writes could only if `writes_collide`.
     pub(crate) fn exhausted_pairs(
         &self,
         rules: &Rules,
         rows: &[Row],
         writes_collide: bool,
-    ) -> Option<Vec<(u32, u32)>> {
+    ) -> Option<Vec<Key>> {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         if state.races.discoveries() == 0 {
             return None;
@@ -90,10 +92,13 @@ impl Known {
                     && ours.0 < theirs.1
                     && theirs.0 < ours.1
                 {
-                    let pair = (a.min(b), a.max(b));
-                    let race = state.races.between(pair)?;
-                    let has_all = race.intra_warp && (race.inter_warp || rules.warps() == 1);
-                    pairs.push((race.harmful && has_all).then_some(pair)?);
+                    let first = rules.variable_at(ours.0.max(theirs.0));
+                    for variable in first..=rules.variable_at(ours.1.min(theirs.1) - 1) {
+                        let pair = (a.min(b), a.max(b), variable);
+                        let race = state.races.between(pair)?;
+                        let has_all = race.intra_warp && (race.inter_warp || rules.warps() == 1);
+                        pairs.push((race.harmful && has_all).then_some(pair)?);
+                    }
                 }
             }
         }

@@ -64,6 +64,12 @@ pub(crate) trait Order {
     /// Whether `thread`'s access at `site` is not ordered before the touch.
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool;
 
+    /// Whether `thread`, after its access at `stamp`, exited before a barrier that precedes the touch.
+    /// Between epochs, only such an access is kept.
+    fn exited_before_barrier(&self, _thread: u32, stamp: Stamp) -> bool {
+        stamp == FOREVER
+    }
+
     /// What is missing between such an access and the touch.
     fn cause(&self, _site: u32, _thread: u32, _stamp: Stamp) -> Cause {
         Cause::Unordered
@@ -297,7 +303,7 @@ impl Group {
             .enumerate()
         {
             let records = records.into_iter().flatten();
-            let Some((thread, harmful, cause)) = self
+            let Some((Record { thread, stamp, .. }, harmful, cause)) = self
                 .rival(touch, records, context)
                 .filter(|_| in_block || relation == 2)
             else {
@@ -322,19 +328,21 @@ impl Group {
                     cause,
                     block: context.block,
                     accesses,
+                    variable: rules.variable_at(touch.cell << rules.grain),
+                    after_exit: context.order.exited_before_barrier(thread, stamp),
                 },
                 rules.keeps_scenes,
             );
         }
     }
 
-    /// A thread whose record races with the touch, and whether harmfully. It is if any is.
+    /// A record that races with the touch, and whether harmfully. It is if any is.
     fn rival<'r>(
         &self,
         touch: Touch,
         records: impl Iterator<Item = &'r Record>,
         context: &Context<'_, impl Order>,
-    ) -> Option<(u32, bool, Cause)> {
+    ) -> Option<(Record, bool, Cause)> {
         let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site).value);
         let can_agree = ours == theirs && ours != Value::Unknown;
         let mut found = None;
@@ -346,16 +354,16 @@ impl Group {
             }
             let cause = context.order.cause(self.site, record.thread, record.stamp);
             if cause.is_tolerated() {
-                found = found.or(Some((record.thread, false, cause)));
+                found = found.or(Some((*record, false, cause)));
                 continue;
             }
             if !can_agree
                 || record.value != touch.value
                 || record.differed.is_some_and(is_concurrent)
             {
-                return Some((record.thread, true, cause));
+                return Some((*record, true, cause));
             }
-            found = found.or(Some((record.thread, false, cause)));
+            found = found.or(Some((*record, false, cause)));
             if self.agreed == Some(touch.value) {
                 break;
             }

@@ -40,8 +40,13 @@ impl Order for InCluster<'_> {
         self.now.stamp()
     }
 
+    fn exited_before_barrier(&self, thread: u32, _stamp: Stamp) -> bool {
+        let rank = |thread| thread / self.rules.threads_per_rank();
+        self.threads[thread as usize].missed_barrier && rank(thread) == rank(self.thread)
+    }
+
     fn stands_for_its_past(&self) -> bool {
-        self.issue == Issue::Now
+        self.issue == Issue::Now && self.rules.site(self.site).role == Role::Data
     }
 
     fn is_concurrent(&self, site: u32, thread: u32, stamp: Stamp) -> bool {
@@ -69,6 +74,8 @@ impl Order for InCluster<'_> {
             return Cause::Unordered;
         }
         let lacks_fence = earlier.needs_proxy_fence_before(later);
+        let is_same_block =
+            thread / self.rules.threads_per_rank() == self.thread / self.rules.threads_per_rank();
         match (earlier.writes, view.known.knows(time)) {
             (false, _) if !has_finished() => Cause::LoadInFlight,
             (false, true) => Cause::ReadWithoutProxyFence,
@@ -80,6 +87,7 @@ impl Order for InCluster<'_> {
             (true, false) if later.writes && !lacks_fence && has_finished() => {
                 Cause::FreedOutOfScope
             }
+            (true, false) if is_same_block => Cause::Unordered,
             (true, false) => Cause::OutOfScope,
         }
     }

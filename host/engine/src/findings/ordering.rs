@@ -33,7 +33,7 @@ impl Builder<'_> {
                 "an asynchronous operation sees an ordinary write only after `fence.proxy.async`, and lasts until it is waited for"
             }
             Cause::Unordered if [a, b].iter().any(|site| site.proxy || site.is_copy()) => {
-                "an asynchronous operation lasts until it is waited for; a barrier does not complete it"
+                "an asynchronous operation lasts until it is waited for; a barrier does not complete it, and another thread's access needs both"
             }
             Cause::Unordered => return None,
             Cause::WriteWithoutProxyFence => {
@@ -55,26 +55,18 @@ impl Builder<'_> {
                 "the `cp.async` has completed before the product starts; the PTX manual also wants `fence.proxy.async` between them, which Triton and CUTLASS omit"
             }
             Cause::FreedOutOfScope => {
-                "the first access has finished when its buffer is freed for another block; the PTX manual also wants `.cluster` scope on that mbarrier, which CUTLASS omits"
+                "the first access has finished when its buffer is freed, as in CUTLASS; the PTX manual also wants its own thread to release it, and `.cluster` scope between blocks"
             }
         })
     }
 
-    /// Adds a finding, unless there is one of that kind at the same lines.
+    /// Adds a finding of this severity.
     fn add_once(&mut self, kind: Kind, severity: Severity, accesses: Vec<Access>, detail: &str) {
-        let finding = Finding {
+        let finding = self.finding(kind, accesses, Some(detail.into()));
+        self.push(Finding {
             severity,
-            ..self.finding(kind, accesses, Some(detail.into()))
-        };
-        match self
-            .findings
-            .iter_mut()
-            .find(|known| known.is_same(&finding))
-        {
-            Some(known) if severity < known.severity => *known = finding,
-            Some(_) => {}
-            None => self.findings.push(finding),
-        }
+            ..finding
+        });
     }
 
     /// Adds the accesses that may come after the block that owns their memory has exited.
