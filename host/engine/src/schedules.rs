@@ -199,8 +199,8 @@ impl Trials {
             let hangs = report.findings.iter().any(|known| known.kind == Kind::Hang);
             findings.retain(|finding| !(hangs && finding.kind == Kind::Hang));
             for finding in &mut findings {
-                let same = report.findings.iter().find(|known| known.is_same(finding));
-                finding.launches *= u64::from(same.is_none());
+                // All of these runs are one launch.
+                finding.launches = 0;
                 finding.replay = Some(format!("--schedule {number}"));
             }
             report.merge(Report {
@@ -209,6 +209,7 @@ impl Trials {
                 ..Report::default()
             });
         }
+        (report.findings.iter_mut()).for_each(|finding| finding.launches = 1);
         report.findings.sort_by_key(|finding| finding.severity);
         report.warnings.extend(self.shortfall.as_ref().map(|reason| {
             format!(
