@@ -4,8 +4,13 @@ mod assembly;
 mod fences;
 #[path = "../generator/mod.rs"]
 mod generator;
+#[path = "../generator/handovers.rs"]
+mod handovers;
 mod kernels;
 mod known;
+mod model;
+mod pairing;
+mod schedules;
 mod traced;
 mod traffic;
 mod uniform;

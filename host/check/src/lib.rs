@@ -10,8 +10,11 @@
 //!
 //! This crate knows sites and tables, and nothing of PTX or CUDA.
 
+mod archive;
 mod block;
 mod clocks;
+mod crowd;
+mod known;
 mod lanes;
 mod meetings;
 mod ordered;
@@ -22,10 +25,14 @@ mod shadow;
 mod tables;
 
 pub use block::{Block, Checker, Row};
+pub use known::Known;
 pub use meetings::{Arrival, Meeting, Misuse, Misuses};
-pub use ordered::{Cluster, Issue, Mbarrier, Status, Strength, ThreadState};
-pub use races::{Race, Races, Scene, Witness};
-pub use rules::{Rules, Site, Value, bytes_per_rank};
+pub use ordered::{
+    Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status, Strength,
+    ThreadState,
+};
+pub use races::{Cause, Race, Races, Scene, Witness};
+pub use rules::{Role, Rules, Site, Value, bytes_per_rank};
 pub use tables::{Probe, TableError, TableReader, columns};
 
 const LANES: usize = grace_device::tables::LANES as usize;

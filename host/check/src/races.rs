@@ -1,4 +1,4 @@
-//! The races found so far: one for each pair of sites.
+//! The races found so far: one for each pair of sites and variable.
 
 use std::collections::hash_map::Entry;
 use std::sync::Arc;
@@ -16,7 +16,38 @@ pub struct Witness {
     pub offset: u32,
 }
 
-/// Everything that was seen of two sites that race.
+/// What is missing between two accesses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Cause {
+    /// Nothing orders them.
+    #[default]
+    Unordered,
+    /// An ordinary write comes before an access by the asynchronous proxy, with no proxy fence.
+    WriteWithoutProxyFence,
+    /// A load may still be in flight when its buffer is freed.
+    LoadInFlight,
+    /// A write is handed to another block by an mbarrier operation at the block's scope.
+    OutOfScope,
+    /// A load has finished before a bulk copy writes over it, with no proxy fence.
+    ReadWithoutProxyFence,
+    /// A `cp.async` has completed before a matrix product reads it, with no proxy fence.
+    CopyWithoutProxyFence,
+    /// An access has finished, and its buffer is freed for another block at the block's scope, or
+    /// by another thread of its warpgroup.
+    FreedOutOfScope,
+}
+
+impl Cause {
+    /// Whether real libraries rely on it and hardware was seen to allow it, so that it is a note.
+    pub fn is_tolerated(self) -> bool {
+        matches!(
+            self,
+            Self::ReadWithoutProxyFence | Self::CopyWithoutProxyFence | Self::FreedOutOfScope
+        )
+    }
+}
+
+/// Everything that was seen of two sites that race on one variable.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Race {
     /// Whether lanes of one warp race.
@@ -25,13 +56,22 @@ pub struct Race {
     pub inter_warp: bool,
     /// Whether threads of different blocks of a cluster race.
     pub inter_block: bool,
-    /// False if both sites are plain stores and agreed on the value every time.
+    /// False if, every time, the two were stores that agreed or their cause was tolerated.
     pub harmful: bool,
+    /// What the example lacks.
+    pub cause: Cause,
     /// The block of the example: the lowest that has one.
     pub block: u64,
     /// An example, harmful if the race is.
     pub accesses: [Witness; 2],
+    /// The variable, as [`Rules::variable_at`](crate::Rules::variable_at) numbers it.
+    pub variable: u32,
+    /// Whether the example's first thread had exited before a barrier that its second has passed.
+    pub after_exit: bool,
 }
+
+/// Two sites, the lower first, and a variable.
+pub(crate) type Key = (u32, u32, u32);
 
 impl Race {
     /// Adds what `other` saw, and keeps the better example.
@@ -42,12 +82,14 @@ impl Race {
         if (!other.harmful, other.block) < (!self.harmful, self.block) {
             (self.harmful, self.block, self.accesses) =
                 (other.harmful, other.block, other.accesses);
+            self.after_exit = other.after_exit;
+            self.cause = other.cause;
         }
     }
 
-    fn sites(&self) -> (u32, u32) {
+    fn sites(&self) -> Key {
         let [a, b] = self.accesses.map(|access| access.site);
-        (a.min(b), a.max(b))
+        (a.min(b), a.max(b), self.variable)
     }
 }
 
@@ -63,14 +105,14 @@ pub struct Scene {
 /// A set of races.
 #[derive(Clone, Debug, Default)]
 pub struct Races {
-    by_sites: FxHashMap<(u32, u32), Race>,
+    by_sites: FxHashMap<Key, Race>,
     /// Whether a race that is not known to be harmful was added since this was last taken.
     saw_benign: bool,
     /// How often a pair, a scope or a harm has been added.
     discoveries: u64,
-    scenes: FxHashMap<(u32, u32), Scene>,
+    scenes: FxHashMap<Key, Scene>,
     /// The scenes whose epochs are still open, each with its block.
-    unfinished: FxHashMap<(u32, u32), u64>,
+    unfinished: FxHashMap<Key, u64>,
 }
 
 impl Races {
@@ -145,6 +187,21 @@ impl Races {
                     .extend(other.scene(race).map(|scene| (race.sites(), scene.clone())));
             }
         }
+    }
+
+    /// Adds the races of one epoch, as found in `block`.
+    pub(crate) fn merge_as(&mut self, other: &Self, block: u64) {
+        for race in other.by_sites.values() {
+            if self.insert(&Race { block, ..*race }) {
+                self.scenes
+                    .extend(other.scene(race).map(|scene| (race.sites(), scene.clone())));
+            }
+        }
+    }
+
+    /// The race of two sites on a variable.
+    pub(crate) fn between(&self, sites: Key) -> Option<&Race> {
+        self.by_sites.get(&sites)
     }
 
     /// The races, in order of their sites.

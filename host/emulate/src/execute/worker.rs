@@ -3,16 +3,22 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use super::cluster::{Cluster, Status, Surroundings};
+use super::cluster::{Cluster, Pause, Status, Surroundings};
+use super::context::Effects;
 use super::delayed::DelayedStores;
 use super::dump;
 use super::launch::Launch;
-use crate::Observer;
 use crate::random::Random;
+use crate::{Observer, Schedule};
 
 /// Turns that a hostile run goes on for after a stop, in case a lower cluster stops too. It cannot
 /// wait for those to finish, since they may poll the host for what the stopped cluster owed.
 const TURNS_AFTER_STOP: u32 = 1 << 14;
+
+/// How many clusters a schedule starts with, if they may signal to each other.
+const SCHEDULED_RESIDENTS: usize = 32;
+/// The ops for which a run on scratch memory polls the host, which will never answer there.
+const HOST_PATIENCE: u64 = 1 << 18;
 
 /// Lends a worker one observer for each of its seats.
 pub trait Observers {
@@ -23,6 +29,11 @@ pub trait Observers {
 #[derive(Default)]
 pub struct Output {
     pub instructions: u64,
+    pub ops: u64,
+    pub polled_host: bool,
+    /// Whether one of them waited for another to start.
+    pub needed_room: bool,
+    pub is_abandoned: bool,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,
 }
@@ -38,6 +49,8 @@ pub struct Worker<'a> {
     delayed: Option<DelayedStores>,
     random: Option<Random>,
     turns_after_stop: Option<u32>,
+    /// The ops of the turns that polled mapped memory and changed nothing.
+    host_ops: u64,
     output: Output,
 }
 
@@ -53,6 +66,7 @@ impl<'a> Worker<'a> {
             delayed: seed.map(DelayedStores::new),
             random: seed.map(Random::new),
             turns_after_stop: None,
+            host_ops: 0,
             output: Output::default(),
         }
     }
@@ -60,6 +74,10 @@ impl<'a> Worker<'a> {
     pub fn run(mut self) -> Output {
         self.seat(self.index as u64);
         while self.random.is_some() && self.admit() {}
+        let schedule = self.launch.config.schedule;
+        if schedule.is_some() && self.launch.program.choices.polls_global {
+            self.admit_up_to(SCHEDULED_RESIDENTS - 1);
+        }
         let mut position = 0;
         for turns in 0_u64.. {
             if self.residents.is_empty() {
@@ -68,9 +86,10 @@ impl<'a> Worker<'a> {
             if turns % 16 == 0 {
                 self.check_time();
             }
-            position = match &mut self.random {
-                Some(random) => random.below(self.residents.len() as u32) as usize,
-                None => position + 1,
+            position = match (&mut self.random, schedule) {
+                (Some(random), _) => random.below(self.residents.len() as u32) as usize,
+                (None, Some(schedule)) => self.first_in(schedule),
+                (None, None) => position + 1,
             };
             position = self.visit(position);
         }
@@ -78,6 +97,54 @@ impl<'a> Worker<'a> {
             delayed.land_all(self.launch);
         }
         std::mem::take(&mut self.output)
+    }
+
+    /// The position of the resident that `schedule` runs next. If all wait, more are started.
+    fn first_in(&mut self, schedule: Schedule) -> usize {
+        let has = |worker: &Self, test: fn(Option<Pause>) -> bool| {
+            (0..worker.residents.len()).any(|position| test(worker.pause_at(position)))
+        };
+        if !has(self, |pause| pause.is_none()) {
+            if !has(self, |pause| pause == Some(Pause::GivesWay))
+                && self.launch.program.choices.polls_global
+            {
+                self.admit_up_to(self.residents.len());
+            }
+            (self.clusters.iter_mut()).for_each(|cluster| cluster.pause = None);
+        }
+        let rank = |&position: &usize| {
+            schedule.rank(self.clusters[self.residents[position].0].state.number)
+        };
+        let running = (0..self.residents.len()).filter(|&at| self.pause_at(at).is_none());
+        running.min_by_key(rank).unwrap_or(0)
+    }
+
+    fn pause_at(&self, position: usize) -> Option<Pause> {
+        match self.residents[position] {
+            (_, Some(version)) if version == self.launch.grid.memory_version() => {
+                Some(Pause::Waits)
+            }
+            (seat, _) => self.clusters[seat].pause,
+        }
+    }
+
+    /// Counts a turn's ops, and abandons a run that has had enough.
+    fn spend(&mut self, ops: u64, effects: Effects) {
+        let (launch, output) = (self.launch, &mut self.output);
+        output.ops += ops;
+        output.polled_host |= effects.polled_host;
+        if effects.polled_host && !effects.changed_global {
+            self.host_ops += ops;
+        }
+        if launch
+            .config
+            .budget
+            .is_some_and(|budget| output.ops > budget)
+            || launch.is_on_scratch && self.host_ops > HOST_PATIENCE
+        {
+            output.is_abandoned = true;
+            launch.grid.abandon();
+        }
     }
 
     fn check_time(&self) {
@@ -121,12 +188,15 @@ impl<'a> Worker<'a> {
             observer: self.observers.of_seat(seat),
             delayed: self.delayed.as_mut(),
         });
+        let ops = std::mem::take(&mut cluster.state.ops);
+        let effects = cluster.effects;
+        self.spend(ops, effects);
         if let Some(delayed) = &mut self.delayed {
             delayed.sweep(launch);
         }
         self.residents[position].1 = None;
         match result {
-            Ok((Status::Finished, _)) => {
+            Ok(Status::Finished) => {
                 if let Some(monitor) = &launch.config.monitor {
                     monitor
                         .done
@@ -134,17 +204,25 @@ impl<'a> Worker<'a> {
                 }
                 self.vacate(position);
             }
-            Ok((Status::Running, effects)) => {
+            Ok(Status::Running) => {
                 let is_owed = self
                     .delayed
                     .as_ref()
                     .is_some_and(|stores| !stores.is_empty());
-                if effects.read_host && !effects.changed_global && !is_owed {
+                if effects.read_host && !effects.changed_global && !is_owed && !launch.is_on_scratch
+                {
                     std::thread::yield_now();
                 }
             }
-            Ok((Status::Waiting, _)) => self.make_room(position),
-            Ok((Status::Stalled(version), _)) => {
+            Ok(Status::Waiting) => {
+                self.make_room(position);
+                // Clusters that poll mapped memory are never set aside, so each one more costs a
+                // turn of them all.
+                if effects.polled_host {
+                    self.admit_up_to(self.residents.len());
+                }
+            }
+            Ok(Status::Stalled(version)) => {
                 self.residents[position].1 = Some(version);
                 self.make_room(position);
             }
@@ -161,6 +239,7 @@ impl<'a> Worker<'a> {
     /// The cluster at `position` waits for another, which may not have started, or may have stopped.
     fn make_room(&mut self, position: usize) {
         self.launch.grid.give_up_order();
+        self.output.needed_room |= self.launch.grid.has_unstarted();
         if !self.admit() && self.launch.grid.has_failed() {
             self.vacate(position);
         }
@@ -192,6 +271,10 @@ impl<'a> Worker<'a> {
     fn admit(&mut self) -> bool {
         let claimed = self.launch.grid.claim_with_seat(self.index);
         claimed.map(|number| self.seat(number)).is_some()
+    }
+
+    fn admit_up_to(&mut self, count: usize) {
+        (0..count).take_while(|_| self.admit()).for_each(drop);
     }
 
     fn seat(&mut self, number: u64) {
