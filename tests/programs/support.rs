@@ -52,7 +52,7 @@ pub fn nvcc() -> Option<()> {
 pub fn build(name: &str, flags: &str) -> Option<String> {
     static BUILT: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
     nvcc()?;
-    let path = folder().join(format!("{name}{flags}").replace([' ', '=', ',', '.'], "_"));
+    let path = folder().join(format!("{name}{flags}").replace([' ', '=', ',', '.', '/'], "_"));
     let once = BUILT
         .lock()
         .unwrap()
