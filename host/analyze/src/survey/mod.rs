@@ -48,7 +48,9 @@ impl<'m> Kernel<'m> {
                     .iter()
                     .any(is_reserved)
                     .then_some(place));
-                kernel.note(place, instruction, &origins);
+                if !grace_trim::is_fetch(instruction) {
+                    kernel.note(place, instruction, &origins);
+                }
             }
         }
         kernel.may_order.take_if(|_| !has_atomic);

@@ -1,0 +1,88 @@
+//! Finds what the addresses of a function are certain to be multiples of.
+
+use grace_ptx::{Address, Base, Immediate, Instruction, Operand, Reg};
+use rustc_hash::FxHashMap;
+
+use crate::registers::{Registers, written};
+
+/// No access needs more than 32 bytes' alignment.
+const MOST_ZEROS: u32 = 5;
+
+/// How many low bits are zero in every value of each register, and in each variable's address.
+pub struct Alignments<'a> {
+    registers: Vec<u32>,
+    variables: FxHashMap<&'a str, u32>,
+}
+
+impl<'a> Alignments<'a> {
+    pub fn new(registers: &Registers<'a>) -> Self {
+        let function = registers.function;
+        let all = (0..function.registers.len() as u32).map(Reg);
+        let initial = |reg| MOST_ZEROS * u32::from(!registers.is_formal(reg));
+        let variables = registers.variables();
+        let mut this = Self {
+            registers: all.map(initial).collect(),
+            variables: variables
+                .map(|variable| (&*variable.name, variable.alignment().trailing_zeros()))
+                .collect(),
+        };
+        let mut open: Vec<_> = function.instructions().map(|(node, _)| node).collect();
+        open.reverse();
+        while let Some(node) = open.pop() {
+            let instruction = registers.at(node);
+            let zeros = this.of_result(instruction, registers);
+            for reg in written(instruction) {
+                if zeros < this.registers[reg.index()] {
+                    this.registers[reg.index()] = zeros;
+                    open.extend(registers.readers(reg));
+                }
+            }
+        }
+        this
+    }
+
+    pub fn is_aligned(&self, address: &Address, size: u32) -> bool {
+        let base = match &address.base {
+            Base::Reg(reg) => self.registers[reg.index()],
+            Base::Symbol(name) => self.of_variable(name),
+            Base::Absolute => MOST_ZEROS,
+        };
+        base.min(address.offset.trailing_zeros()) >= size.trailing_zeros()
+    }
+
+    fn of_variable(&self, name: &str) -> u32 {
+        self.variables.get(name).copied().unwrap_or(0)
+    }
+
+    fn of_result(&self, instruction: &Instruction, registers: &Registers<'_>) -> u32 {
+        let (opcode, sources) = (&instruction.opcode, instruction.sources());
+        let is_scalar = matches!(instruction.destination(), Some(Operand::Reg(_)));
+        let is_integer = opcode.types().all(|ty| ty.is_integer());
+        if !is_scalar || !is_integer || opcode.has("hi") || opcode.has("sat") {
+            return 0;
+        }
+        let zeros = |index: usize| {
+            let zeros = match sources.get(index) {
+                Some(Operand::Reg(reg)) => self.registers[reg.index()],
+                Some(Operand::Immediate(Immediate::Int(value))) => value.trailing_zeros(),
+                Some(Operand::Symbol(name, plus)) => {
+                    self.of_variable(name).min(plus.trailing_zeros())
+                }
+                _ => 0,
+            };
+            zeros.min(MOST_ZEROS)
+        };
+        match opcode.name() {
+            "mov" | "cvt" | "cvta" | "neg" => zeros(0),
+            "add" | "sub" | "or" | "xor" | "selp" | "min" | "max" => zeros(0).min(zeros(1)),
+            "and" => zeros(0).max(zeros(1)),
+            "mul" => zeros(0) + zeros(1),
+            "mad" => zeros(2).min(zeros(0) + zeros(1)),
+            "shl" => {
+                let count = sources.get(1).and_then(|count| registers.constant(count));
+                zeros(0) + (count.unwrap_or(0) as u32).min(MOST_ZEROS)
+            }
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,158 @@
+//! What the search for the uses of loaded values knows about a function.
+
+use std::cell::Cell;
+
+use grace_ptx::flow::{Graph, Node};
+use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement};
+
+use crate::code::when;
+use crate::registers::{Registers, is_pure, is_weak_access, written};
+
+/// The steps that the searches in a function may take, and how many more each statement adds.
+/// Loads that come after they have run out stay accesses.
+const FUEL: usize = 1 << 20;
+const FUEL_PER_STATEMENT: usize = 64;
+
+/// Through how many `and`s and `or`s the order of two tests is looked for.
+const TEST_STEPS: u32 = 4;
+
+pub struct Body<'a> {
+    pub registers: &'a Registers<'a>,
+    pub graph: Graph,
+    /// The number of each statement's basic block.
+    blocks: Vec<u32>,
+    /// For each register, whether it may be computed from a load that may be hoisted.
+    is_loaded: Vec<bool>,
+    fuel: Cell<usize>,
+}
+
+impl<'a> Body<'a> {
+    /// `loads` are the loads that may be hoisted.
+    pub fn new(registers: &'a Registers<'a>, loads: impl Iterator<Item = Node>) -> Self {
+        let function = registers.function;
+        let graph = Graph::new(function);
+        let blocks = (0..graph.end()).scan(0, |block, node| {
+            let continues = matches!(graph.predecessors[node as usize][..], [before]
+                if before + 1 == node && graph.successors[before as usize].len() == 1);
+            *block += u32::from(!continues);
+            Some(*block)
+        });
+        let mut is_loaded = vec![false; function.registers.len()];
+        let mut open: Vec<Reg> = loads.flat_map(|load| written(registers.at(load))).collect();
+        while let Some(reg) = open.pop() {
+            if !std::mem::replace(&mut is_loaded[reg.index()], true) {
+                let readers = registers.readers(reg).iter().map(|&at| registers.at(at));
+                open.extend(readers.filter(|reader| is_pure(reader)).flat_map(written));
+            }
+        }
+        Self {
+            registers,
+            blocks: blocks.collect(),
+            graph,
+            is_loaded,
+            fuel: Cell::new(FUEL + FUEL_PER_STATEMENT * function.body.len()),
+        }
+    }
+
+    /// Pays for a step of a search.
+    pub fn spend(&self) -> Option<()> {
+        self.fuel
+            .get()
+            .checked_sub(1)
+            .map(|left| self.fuel.set(left))
+    }
+
+    pub fn instruction(&self, node: Node) -> Option<&'a Instruction> {
+        self.registers
+            .function
+            .body
+            .get(node as usize)?
+            .instruction()
+    }
+
+    pub fn block(&self, node: Node) -> u32 {
+        self.blocks[node as usize]
+    }
+
+    /// Whether this statement always gives `reg` a new value.
+    pub fn overwrites(&self, node: Node, reg: Reg) -> bool {
+        self.registers.writers(reg).binary_search(&node).is_ok()
+            && self.registers.at(node).guard.is_none()
+    }
+
+    /// Whether a statement may order this thread's accesses against those of another.
+    pub fn may_synchronise(&self, node: Node) -> bool {
+        self.instruction(node).is_some_and(|instruction| {
+            let name = instruction.opcode.name();
+            !is_pure(instruction)
+                && !is_weak_access(instruction)
+                && !matches!(
+                    name,
+                    "bra" | "brx" | "ret" | "exit" | "shfl" | "vote" | "mma"
+                )
+        })
+    }
+
+    /// The registers that a pure instruction reads, each with its *gate*, if it has one: the
+    /// condition without which the result does not depend on it.
+    pub fn gated_sources(&self, instruction: &Instruction) -> Vec<(Reg, Option<Guard>)> {
+        let (opcode, operands) = (instruction.opcode.as_str(), instruction.sources());
+        let gate = |index: usize, reg: Reg| match (operands, index) {
+            (&[_, _, Operand::Reg(choice)], 0 | 1) if opcode.starts_with("selp.") => Some(Guard {
+                negated: index == 1,
+                ..when(choice)
+            }),
+            // Either side can make the other needless, but not both at once. Where both may be
+            // hoisted, the source is taken to have made its tests in the order of the PTX.
+            (&[Operand::Reg(a), Operand::Reg(b)], _)
+                if matches!(opcode, "and.pred" | "or.pred") =>
+            {
+                let other = [b, a][index];
+                let is_first = !self.is_loaded[other.index()]
+                    || self.first_test(other, TEST_STEPS) < self.first_test(reg, TEST_STEPS);
+                is_first.then_some(Guard {
+                    negated: opcode == "or.pred",
+                    ..when(other)
+                })
+            }
+            _ => None,
+        };
+        let mut sources = Vec::new();
+        for (index, operand) in operands.iter().enumerate() {
+            operand.visit_registers(&mut |reg| sources.push((reg, gate(index, reg))));
+        }
+        sources
+    }
+
+    /// Where the first of the comparisons is that a predicate combines.
+    fn first_test(&self, predicate: Reg, steps: u32) -> Option<Node> {
+        let definition = self.registers.definition(predicate);
+        let logic = definition.filter(|logic| steps > 0 && logic.opcode.has("pred"));
+        let sides = logic.into_iter().flat_map(Instruction::sources);
+        let tests = sides.filter_map(|side| match side {
+            Operand::Reg(side) => self.first_test(*side, steps - 1),
+            _ => None,
+        });
+        let own = self.registers.writers(predicate).first().copied();
+        tests.min().or(own)
+    }
+
+    /// Where code that belongs before `node` can go. None may come between a call and the
+    /// `st.param`s of its arguments.
+    pub fn outside_call(&self, node: Node) -> Node {
+        let body = &self.registers.function.body[..=node as usize];
+        let prepares_call = |statement: &&Statement| match statement {
+            Statement::Instruction(instruction) => {
+                instruction.opcode.name() == "st"
+                    && instruction.opcode.space() == Some(Space::Param)
+            }
+            Statement::Variable(_) | Statement::Prototype(_) => true,
+            _ => false,
+        };
+        let own = &body[node as usize];
+        if !prepares_call(&own) && own.instruction().and_then(Instruction::call).is_none() {
+            return node;
+        }
+        node - body.iter().rev().skip(1).take_while(prepares_call).count() as Node
+    }
+}

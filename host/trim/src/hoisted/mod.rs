@@ -1,0 +1,196 @@
+//! Makes a hoisted load an access only for the threads that use its value.
+//!
+//! A compiler hoists only a load that cannot fault: in shared memory, one at a fixed place in a
+//! variable of known size. Any other load is made wherever the source makes it.
+//!
+//! The load stays, as a *fetch* that no stage takes for an access. Each register that may carry its
+//! value gets a predicate, its *mark*, which says whether it does so now. Where a marked value is
+//! used, a guarded load of the same bytes is the access. Only synchronisation orders one thread's
+//! accesses against another's, so the verdict is the same as long as none lies between the two.
+//! Before any that would, a value that may still be used counts as used.
+//!
+//! ```text
+//! ld.shared.f32 %f1, [best];         ld.shared.f32 %f1, [best];      // the fetch
+//! selp.f32 %f2, %f1, %f0, %p1;       selp.f32 %f2, %f1, %f0, %p1;
+//!                                    @%p1 ld.shared.b32 %r9, [best]; // the access
+//! st.global.f32 [%rd1], %f2;         st.global.f32 [%rd1], %f2;
+//! ```
+
+mod body;
+mod foresight;
+mod spread;
+
+use grace_ptx::flow::Node;
+use grace_ptx::{
+    Address, Base, Function, Guard, Instruction, Module, Name, Operand, Reg, Space, Type,
+};
+use rustc_hash::FxHashMap;
+
+use self::body::Body;
+use self::spread::{Access, Spread};
+use crate::code::{Code, Edits, bit_type, when};
+use crate::registers::{Registers, written};
+use crate::widened::Load;
+
+/// The line that a fetch is given: that of an instruction which a pass made.
+pub const FETCH_LINE: u32 = 0;
+
+/// How many instructions may lie between a variable's name and an address that is taken for fixed.
+const ADDRESS_STEPS: u32 = 4;
+
+/// A load that a compiler may have hoisted.
+struct Candidate<'a> {
+    node: Node,
+    load: Load<'a>,
+    variable: &'a Name,
+    offset: i64,
+}
+
+pub fn guard(module: &Module, function: &Function) -> Edits {
+    let mut edits = Edits::new(function);
+    let registers = Registers::new(module, function);
+    let candidates = candidates(&registers);
+    if candidates.is_empty() {
+        return edits;
+    }
+    let body = Body::new(&registers, candidates.iter().map(|found| found.node));
+    for candidate in &candidates {
+        let spread = |element: &Operand| match *element {
+            Operand::Reg(reg) => Spread::new(&body, candidate.node, reg),
+            _ => None,
+        };
+        let spreads: Vec<_> = candidate.load.elements.iter().map(spread).collect();
+        if spreads.iter().all(Option::is_none) {
+            continue;
+        }
+        for (element, spread) in (0..).zip(&spreads) {
+            match spread {
+                Some(spread) => candidate.follow(&mut edits, element, spread, &body),
+                None => {
+                    let mut code = edits.before(candidate.node, candidate.load.instruction);
+                    candidate.access(&mut code, element, None);
+                }
+            }
+        }
+        let fetch = Instruction {
+            line: FETCH_LINE,
+            ..candidate.load.instruction.clone()
+        };
+        edits.replace(candidate.node, Some(fetch));
+    }
+    edits
+}
+
+fn candidates<'a>(registers: &Registers<'a>) -> Vec<Candidate<'a>> {
+    let shared = registers.variables().filter(|v| v.space == Space::Shared);
+    let shared: FxHashMap<&Name, _> = shared.map(|variable| (&variable.name, variable)).collect();
+    let candidate = |(node, instruction): (Node, &'a Instruction)| {
+        let load = Load::new(instruction).filter(|_| instruction.guard.is_none())?;
+        let (variable, offset, is_generic) = match &load.address.base {
+            Base::Symbol(name) => (name, 0, instruction.opcode.space().is_none()),
+            Base::Reg(reg) => fixed_address(registers, *reg, ADDRESS_STEPS)?,
+            Base::Absolute => return None,
+        };
+        let offset = offset.checked_add(load.address.offset)?;
+        let (start, size) = (u64::try_from(offset).ok()?, u64::from(load.size()));
+        let declared = shared.get(variable)?;
+        let cannot_fault = instruction.opcode.space() == (!is_generic).then_some(Space::Shared)
+            && start + size <= declared.size()
+            && (start | u64::from(declared.alignment())).is_multiple_of(size);
+        cannot_fault.then_some(Candidate {
+            node,
+            load,
+            variable,
+            offset,
+        })
+    };
+    let instructions = registers.function.instructions();
+    instructions.filter_map(candidate).collect()
+}
+
+/// The variable and the offset that a register always points to, and whether it is a generic address.
+fn fixed_address<'a>(
+    registers: &Registers<'a>,
+    reg: Reg,
+    steps: u32,
+) -> Option<(&'a Name, i64, bool)> {
+    let (definition, steps) = (registers.definition(reg)?, steps.checked_sub(1)?);
+    let (name, offset, is_generic) = match definition.sources().first()? {
+        Operand::Symbol(name, offset) => (name, *offset, false),
+        Operand::Reg(source) => fixed_address(registers, *source, steps)?,
+        _ => return None,
+    };
+    match definition.opcode.as_str() {
+        "mov.u32" | "mov.b32" | "mov.u64" | "mov.b64" => Some((name, offset, is_generic)),
+        "cvt.u64.u32" if !is_generic => Some((name, offset, false)),
+        "cvta.shared.u64" if !is_generic => Some((name, offset, true)),
+        "add.s32" | "add.u32" | "add.s64" | "add.u64" => {
+            let added = registers.constant(definition.sources().get(1)?)?;
+            Some((name, offset.checked_add(added as i64)?, is_generic))
+        }
+        _ => None,
+    }
+}
+
+impl Candidate<'_> {
+    /// Accesses the bytes of one element.
+    fn access(&self, code: &mut Code<'_>, element: u32, guard: Option<Guard>) {
+        let size = self.load.ty.bytes();
+        let address = Address {
+            base: Base::Symbol(self.variable.clone()),
+            offset: self.offset + i64::from(element * size),
+        };
+        let scratch = code.register(bit_type(size.max(2)));
+        let opcode = format!("ld.shared.b{}", 8 * size);
+        code.push(
+            guard,
+            &opcode,
+            vec![scratch.into(), Operand::Address(address)],
+        );
+    }
+
+    /// Writes the code that keeps the marks of one element, and that accesses it where it is used.
+    fn follow(&self, edits: &mut Edits, element: u32, spread: &Spread, body: &Body<'_>) {
+        let origin = self.load.instruction;
+        let marks = spread.carriers.iter();
+        let marks: FxHashMap<Reg, Reg> = marks
+            .map(|&reg| (reg, edits.register(Type::Pred)))
+            .collect();
+        let set = |code: &mut Code<'_>, guard, reg: Reg, value: Operand| {
+            code.push(guard, "mov.pred", vec![marks[&reg].into(), value]);
+        };
+        for &reg in &spread.carriers {
+            set(&mut edits.at_entry(origin), None, reg, Operand::int(0));
+        }
+        for access in &spread.accesses {
+            let Access { node, carrier, .. } = *access;
+            let mut code = edits.before(body.outside_call(node), origin);
+            let foreseen = access.foreseen.iter().map(|condition| Guard {
+                reg: foresight::recompute(&mut code, body.registers, condition.reg),
+                ..*condition
+            });
+            let conditions: Vec<_> = foreseen.chain(access.guard).collect();
+            let is_used = code.all(marks[&carrier], conditions);
+            self.access(&mut code, element, Some(when(is_used)));
+            set(&mut code, access.guard, carrier, Operand::int(0));
+        }
+        for node in spread.writers(body) {
+            let instruction = body.registers.at(node);
+            let mut code = edits.before(body.outside_call(node), origin);
+            let mut is_marked = None;
+            for (source, gate) in spread.passed_by(body, node) {
+                let term = code.all(marks[&source], gate);
+                is_marked = Some(is_marked.map_or(term, |others: Reg| {
+                    code.compute(Type::Pred, "or.pred", &[others.into(), term.into()])
+                }));
+            }
+            for reg in written(instruction) {
+                let is_loaded = node == self.node && reg == spread.carriers[0];
+                if marks.contains_key(&reg) {
+                    let value = is_marked.map_or(Operand::int(is_loaded), Operand::Reg);
+                    set(&mut code, instruction.guard, reg, value);
+                }
+            }
+        }
+    }
+}
