@@ -52,7 +52,8 @@ impl<'a> Loaded<'a> {
     ) -> Result<Self> {
         device.monitor(options.monitor.clone());
         let start = Instant::now();
-        let kernel = device.load(&launch.ptx, &launch.kernel().name, &launch.shape);
+        let name = &launch.kernel().name;
+        let kernel = device.load_parsed(&launch.ptx, &launch.module, name, &launch.shape);
         let compilation = start.elapsed();
         let kernel = kernel.with_context(|| launch.path.display().to_string())?;
         let bound = Bound::new(launch, device)?;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use grace_emulate::{Monitor, TensorMap};
-use grace_ptx::Shape;
+use grace_ptx::{Module, Shape};
 
 /// The fixed facts about a device.
 #[derive(Clone, Debug)]
@@ -71,6 +71,18 @@ pub trait Device {
 
     /// Compiles `ptx` and finds the kernel named `entry`, to be launched with `shape`.
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId>;
+
+    /// Likewise, where `module` computes what `ptx` does. A simulated device runs `module`, so the
+    /// places at which it stops are that module's.
+    fn load_parsed(
+        &mut self,
+        ptx: &str,
+        _module: &Module,
+        entry: &str,
+        shape: &Shape,
+    ) -> Result<KernelId> {
+        self.load(ptx, entry, shape)
+    }
 
     /// The registers that each thread of this kernel uses. A simulated device has no such figure.
     fn registers(&self, kernel: KernelId) -> Result<Option<u32>>;

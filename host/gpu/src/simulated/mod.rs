@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use grace_emulate::{Config, Hostile, Memory, Monitor, Program, Stop, TensorMap};
-use grace_ptx::{Shape, WARP_SIZE};
+use grace_ptx::{Module, Shape, WARP_SIZE};
 
 use crate::signature::Signature;
 use crate::{Completion, Device, Ending, KernelId, Mapped, Properties};
@@ -102,16 +102,25 @@ impl Device for Simulated {
     }
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
+        self.load_parsed(ptx, &grace_ptx::parse(ptx)?, entry, shape)
+    }
+
+    fn load_parsed(
+        &mut self,
+        _ptx: &str,
+        module: &Module,
+        entry: &str,
+        shape: &Shape,
+    ) -> Result<KernelId> {
         self.ensure_not_lost()?;
-        let module = grace_ptx::parse(ptx)?;
-        let signature = Signature::of(&module, entry)?;
-        let shared = limits::check(&module, signature.entry, shape)?;
+        let signature = Signature::of(module, entry)?;
+        let shared = limits::check(module, signature.entry, shape)?;
         let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
         let by_shared = limits::SHARED_PER_MULTIPROCESSOR
             / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
         let by_blocks = self.properties.blocks_per_multiprocessor;
         self.kernels.push(Kernel {
-            program: Program::decode(&module, signature.entry, shape, |_| None)?,
+            program: Program::decode(module, signature.entry, shape, |_| None)?,
             signature,
             occupancy: by_blocks.min(by_threads).min(by_shared),
         });
