@@ -109,6 +109,7 @@ impl LaunchArgs {
             shared_bytes: self.shared_bytes.clone(),
             arch: self.arch.clone(),
             args: self.args.clone(),
+            card: None,
         }
     }
 }

@@ -9,9 +9,9 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use grace_examples::Size;
-use grace_launch::Launch;
+use grace_launch::{Flags, Launch};
 use grace_report::{Kind, Report, json, printable};
-use grace_rs::{Checked, Options, Session};
+use grace_rs::{Backend, Checked, Options, Session};
 use serde::Serialize;
 
 use crate::options::{BackendArg, LaunchArgs, ProbeArgs};
@@ -130,7 +130,8 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         );
         return tour::run(args);
     }
-    let target = Target::resolve(path, &flags, Size::Small)?;
+    let card = Backend::from(args.backend).card();
+    let target = Target::resolve(path, &Flags { card, ..flags }, Size::Small)?;
     let mut in_use = target.inputs();
     let dumps = open_dumps(args.dump_args.as_deref(), target.launch(), &in_use)?;
     in_use.extend(dumps.iter().map(|(_, file)| file.path().to_owned()));

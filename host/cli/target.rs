@@ -70,8 +70,12 @@ impl Target {
 
 /// An example's CPU reference holds only for its own launch.
 pub fn refuse_flags(flags: &Flags) -> Result<()> {
+    let none = Flags {
+        card: flags.card,
+        ..Flags::default()
+    };
     ensure!(
-        *flags == Flags::default(),
+        *flags == none,
         "an example brings its own launch; \
          --kernel, --grid, --block, --cluster, --shared-bytes, --arg and --arch are for files"
     );

@@ -116,12 +116,14 @@ impl Subject {
             return kernel.launch(*racy);
         }
         let size = most_blocks.map_or(Size::Large, |_| Size::Small);
-        Ok(
-            match Target::resolve(self.name().as_ref(), &Flags::default(), size)? {
-                Target::Example(_, case) => case.launch,
-                Target::File(launch) => launch,
-            },
-        )
+        let flags = Flags {
+            card: grace_rs::Backend::Auto.card(),
+            ..Flags::default()
+        };
+        Ok(match Target::resolve(self.name().as_ref(), &flags, size)? {
+            Target::Example(_, case) => case.launch,
+            Target::File(launch) => launch,
+        })
     }
 
     /// Whether part of its grid is known to be safe to run, and to be less work. A user's blocks

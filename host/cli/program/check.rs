@@ -48,8 +48,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         picture: reporter.wants_picture(),
         ..settings(args, backend)?
     };
-    let build =
-        |source: &PathBuf| Built::new(source, flags.arch.as_deref(), backend != Backend::Gpu);
+    let build = |source: &PathBuf| Built::new(source, flags.arch.as_deref(), backend.card());
     let built = args.target.as_ref().map(build).transpose()?;
     let mut command = Command::new(built.as_ref().map_or(&subject, |built| &built.path));
     command.args(&args.program[usize::from(built.is_none())..]);
@@ -86,6 +85,7 @@ fn refuse_launch_options(args: &RunArgs, flags: &Flags) -> Result<()> {
         shared_bytes,
         arch,
         args: values,
+        card: _,
     } = flags;
     let describes_launch = [kernel, grid, block, cluster, shared_bytes]
         .iter()

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_launch::Architecture;
 use tempfile::TempDir;
 
 /// A program, which is deleted with this.
@@ -14,8 +15,13 @@ pub struct Built {
 }
 
 impl Built {
-    /// `arch` is written `sm_90` or `90`. The emulator needs the shared runtime, and only PTX.
-    pub fn new(source: &Path, arch: Option<&str>, is_for_emulator: bool) -> Result<Self> {
+    /// Builds it for the GPU of architecture `card`, or with none for the emulator, which needs the
+    /// shared runtime and only PTX. The user's `arch`, written `sm_90` or `90`, comes first.
+    pub fn new(source: &Path, arch: Option<&str>, card: Option<u32>) -> Result<Self> {
+        let arch = match arch {
+            Some(name) => Some(Architecture::named(name).context("--arch")?),
+            None => Architecture::of_card(card),
+        };
         let (name, folder) = (source.display(), grace_launcher::private_folder()?);
         // An absolute path cannot pass for an option.
         let absolute = std::path::absolute(source)?;
@@ -33,11 +39,11 @@ impl Built {
             .arg(absolute)
             .arg("-o")
             .arg(&path);
-        nvcc.args(
-            arch.map(|arch| arch_option(arch, is_for_emulator))
-                .transpose()?,
-        );
-        nvcc.args(is_for_emulator.then_some("--cudart=shared"));
+        nvcc.args(arch.map(|arch| match card {
+            Some(_) => arch.machine_code_option(),
+            None => arch.ptx_option(),
+        }));
+        nvcc.args(card.is_none().then_some("--cudart=shared"));
         nvcc.args(
             grace_launch::read_text(source)?
                 .contains("cuda.h")
@@ -58,17 +64,4 @@ impl Built {
             Err(error) => Err(error).context("cannot run nvcc"),
         }
     }
-}
-
-fn arch_option(arch: &str, is_virtual: bool) -> Result<String> {
-    let arch = arch.trim().to_ascii_lowercase();
-    let number = arch
-        .trim_start_matches("sm_")
-        .trim_start_matches("compute_");
-    let is_valid = number.trim_end_matches(['a', 'f']).parse::<u16>().is_ok();
-    ensure!(is_valid, "--arch: expected an architecture such as sm_80");
-    Ok(format!(
-        "-arch={}_{number}",
-        if is_virtual { "compute" } else { "sm" }
-    ))
 }

@@ -187,6 +187,7 @@ impl Session {
         let report = Report {
             backend: self.backend.name().into(),
             device: self.device_name().map(Into::into),
+            arch: launch.arch(),
             ..findings::report(&subject, &evidence, options)
         };
         Ok((

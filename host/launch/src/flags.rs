@@ -26,6 +26,9 @@ pub struct Flags {
     pub arch: Option<String>,
     /// Each `--arg`, in order.
     pub args: Vec<String>,
+    /// The architecture of the GPU that will run the launch, as the number in `sm_90`; `None` for
+    /// the emulator. A `.cu` file is compiled for it, unless the user names another.
+    pub card: Option<u32>,
 }
 
 impl Flags {

@@ -8,7 +8,7 @@ use grace_ptx::{Function, FunctionId, Module, Shape};
 use crate::contents::Buffers;
 use crate::request::{Located, Request};
 use crate::source::{self, Source, has_extension, read_text};
-use crate::{Argument, Flags, argument, cluster, file, kernel, limits};
+use crate::{Architecture, Argument, Flags, argument, cluster, file, kernel, limits};
 
 /// A kernel with its dimensions and arguments, checked against each other.
 #[derive(Clone, Debug)]
@@ -17,7 +17,7 @@ pub struct Launch {
     pub path: PathBuf,
     /// The PTX text, as a driver can take it.
     pub ptx: String,
-    /// The same, parsed.
+    /// The same, parsed, with the kernel's loads [trimmed](grace_trim) to the bytes that it uses.
     pub module: Module,
     /// The kernel.
     pub entry: FunctionId,
@@ -83,7 +83,7 @@ impl Launch {
             };
             inputs.push(ptx.value.clone());
         }
-        let mut source = read_source(path, &request)?;
+        let mut source = read_source(path, &request, flags.card)?;
         let find = |name| kernel::find(&source.module, &source.path, name);
         let entry = match (&request.kernel, &request.ptx) {
             (Some(name), _) => name.check(|name| find(Some(name)))?,
@@ -105,13 +105,19 @@ impl Launch {
         self.module.function(self.entry)
     }
 
+    /// The architecture that the kernel was compiled for, such as `sm_90`.
+    pub fn arch(&self) -> Option<String> {
+        Some(format!("sm_{}", self.module.architecture()?))
+    }
+
     fn assemble(
-        source: Source,
+        mut source: Source,
         entry: FunctionId,
         shape: Shape,
         arguments: Vec<Argument>,
         inputs: Vec<PathBuf>,
     ) -> Self {
+        grace_trim::trim(&mut source.module, entry);
         Self {
             path: source.path,
             ptx: source.text,
@@ -134,17 +140,20 @@ fn read_launch_file(path: &Path) -> Result<Request> {
 }
 
 /// Reads a `.ptx` file or compiles a `.cu` file. Returns the name that messages give the PTX, and
-/// its text.
-pub fn read_kernels(path: impl AsRef<Path>) -> Result<(PathBuf, String)> {
-    let source = read_source(path.as_ref(), &Request::default())?;
+/// its text. `card` is as in [`Flags`].
+pub fn read_kernels(path: impl AsRef<Path>, card: Option<u32>) -> Result<(PathBuf, String)> {
+    let source = read_source(path.as_ref(), &Request::default(), card)?;
     Ok((source.path, source.text))
 }
 
 /// Reads or compiles the file that the request names, or else `target` itself.
-fn read_source(target: &Path, request: &Request) -> Result<Source> {
+fn read_source(target: &Path, request: &Request, card: Option<u32>) -> Result<Source> {
     let path = request.ptx.as_ref().map_or(target, |ptx| &ptx.value);
     let (name, text) = if has_extension(path, "cu") {
-        let arch = request.arch.as_ref().map(source::arch_option).transpose()?;
+        let arch = match &request.arch {
+            Some(arch) => Some(arch.check(|name| Architecture::named(name))?),
+            None => Architecture::of_card(card),
+        };
         (
             path.with_added_extension("ptx"),
             source::compile(path, arch),

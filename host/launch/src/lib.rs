@@ -4,6 +4,7 @@
 //! where it was written. The request is then checked against the kernel and becomes a [`Launch`].
 //! Every error reads `FILE:LINE: cause`, or `--flag value: cause`.
 
+mod architecture;
 mod argument;
 mod cluster;
 mod contents;
@@ -18,6 +19,7 @@ mod request;
 mod source;
 mod tensor;
 
+pub use architecture::Architecture;
 pub use argument::Argument;
 pub use flags::Flags;
 pub use launch::{Launch, read_kernels};

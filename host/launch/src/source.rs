@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use grace_ptx::Module;
 
-use crate::request::Located;
+use crate::Architecture;
 
 /// The largest text file that is read.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
@@ -61,20 +61,8 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
         .is_some_and(|found| found.eq_ignore_ascii_case(extension))
 }
 
-/// The option that makes nvcc compile for `arch`, which is written `sm_90` or `90`.
-pub fn arch_option(arch: &Located<String>) -> Result<String> {
-    let name = arch.value.trim().to_ascii_lowercase();
-    let number = name
-        .trim_start_matches("sm_")
-        .trim_start_matches("compute_");
-    match number.trim_end_matches(['a', 'f']).parse::<u16>() {
-        Ok(_) => Ok(format!("-arch=sm_{number}")),
-        Err(_) => Err(arch.error("expected an architecture such as sm_80")),
-    }
-}
-
 /// Compiles CUDA C++ to PTX with line information.
-pub fn compile(path: &Path, arch_option: Option<String>) -> Result<String> {
+pub fn compile(path: &Path, arch: Option<Architecture>) -> Result<String> {
     let name = path.display();
     let real = path
         .canonicalize()
@@ -94,7 +82,7 @@ pub fn compile(path: &Path, arch_option: Option<String>) -> Result<String> {
     let ptx = folder.path().join("kernel.ptx");
     let output = Command::new("nvcc")
         .args(["-ptx", "-lineinfo", "-x", "cu"])
-        .args(arch_option)
+        .args(arch.map(|arch| arch.ptx_option()))
         .arg(absolute)
         .arg("-o")
         .arg(&ptx)

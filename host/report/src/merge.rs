@@ -16,7 +16,9 @@ impl Report {
             self.backend = other.backend;
         }
         self.device = self.device.take().or(other.device);
-        self.arch = self.arch.take().or(other.arch);
+        // The newest is kept, and `sm_100` is newer than `sm_90`.
+        let architectures = self.arch.take().into_iter().chain(other.arch);
+        self.arch = architectures.max_by_key(|name| (name.len(), name.clone()));
         add_new(&mut self.checked, other.checked);
         for launches in other.kernels {
             match self

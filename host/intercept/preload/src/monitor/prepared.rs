@@ -62,6 +62,7 @@ impl Prepared {
     pub fn record(&self, evidence: &Evidence, launches: u64) {
         let monitor = super::get();
         let mut report = parts::report(self.subject(), evidence, &monitor.options);
+        report.arch = self.subject().launch.arch();
         for finding in &mut report.findings {
             finding.launches = launches;
         }
@@ -70,7 +71,8 @@ impl Prepared {
 }
 
 /// A copy of a module for one kernel, with a cluster that the launch asks for written into it.
-/// Functions keep their ids, but those that cannot matter lose their bodies.
+/// Functions keep their ids, but those that cannot matter lose their bodies, and the others have
+/// their loads trimmed to the bytes that are used.
 pub fn excerpt(module: &Module, entry: FunctionId, grouping: Grouping) -> Module {
     let reachable = module.reachable(entry);
     let mut instructions = reachable
@@ -111,7 +113,10 @@ pub fn excerpt(module: &Module, entry: FunctionId, grouping: Grouping) -> Module
             values: cluster.into(),
         });
     }
-    Module {
+    // An instrumented kernel was trimmed before it got its probes.
+    let last_param = kernel.params.last();
+    let is_instrumented = last_param.is_some_and(|param| param.name.ends_with("_grace_workspace"));
+    let mut excerpt = Module {
         version: module.version,
         target: module.target.clone(),
         variables: module.variables.clone(),
@@ -119,5 +124,9 @@ pub fn excerpt(module: &Module, entry: FunctionId, grouping: Grouping) -> Module
         aliases: module.aliases.clone(),
         files: module.files.clone(),
         locations: module.locations.clone(),
+    };
+    if !is_instrumented {
+        grace_trim::trim(&mut excerpt, entry);
     }
+    excerpt
 }
