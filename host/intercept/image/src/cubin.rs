@@ -15,6 +15,7 @@ use crate::{Error, MAX_PAYLOAD_BYTES, bounded, field, text};
 type Cubin<'a> = ElfFile64<'a, LittleEndian>;
 
 const PTX_SECTION: &str = ".nv_debug_ptx_txt";
+const INFO_SECTION: &str = ".note.nv.cuinfo";
 
 /// A cubin ends with its tables of sections and of segments.
 pub fn length(header: &[u8]) -> Result<u64, Error> {
@@ -24,6 +25,22 @@ pub fn length(header: &[u8]) -> Result<u64, Error> {
         Ok(start.saturating_add(number(entry_size)? * number(count)?))
     };
     Ok(end(0x20, 0x36, 0x38)?.max(end(0x28, 0x3a, 0x3c)?))
+}
+
+/// The architecture of the PTX that a cubin was compiled from, if it says.
+pub fn compiled_for(image: &[u8]) -> Option<u32> {
+    let cubin = Cubin::parse(image).ok()?;
+    let number = match cubin.section_by_name(INFO_SECTION) {
+        Some(section) => {
+            // The note has a header of 12 bytes, its owner's name, a version, and then the number.
+            let note = section.data().ok()?;
+            let owner = u32::from_le_bytes(field(note, 0).ok()?) as usize;
+            u16::from_le_bytes(field(note, 14 + owner.next_multiple_of(4)).ok()?).into()
+        }
+        // Before version 8 of the ELF ABI, it is the third byte of the header's flags.
+        None => (*image.get(0x32).filter(|_| image[8] < 8)?).into(),
+    };
+    (number != 0).then_some(number)
 }
 
 pub fn recover(image: &[u8]) -> Result<Vec<String>, Error> {

@@ -47,47 +47,61 @@ pub fn length(header: &[u8]) -> Result<u64, Error> {
     Ok(entries.saturating_add(header_size(header)? as u64))
 }
 
-pub fn recover(fatbin: &[u8], target: Target) -> Result<Vec<String>, Error> {
+fn entries(fatbin: &[u8]) -> Result<Vec<Entry<'_>>, Error> {
     let body = usize::try_from(length(fatbin)?).ok();
     let start = header_size(fatbin)?;
     let mut rest = (body.and_then(|end| fatbin.get(start..end)))
         .ok_or(Error::Damaged("the fatbin is cut off"))?;
-    let (mut sources, mut cubin) = ([None, None, None], None);
+    let mut entries = Vec::new();
     while !rest.is_empty() {
-        let entry = Entry::take(&mut rest)?;
-        let best = match entry.kind {
-            PTX if entry.is_source_for(target) => &mut sources[entry.features() as usize],
-            CUBIN if entry.is_code_for(target) => &mut cubin,
-            _ => continue,
-        };
-        if best.as_ref().map(Entry::rank) < Some(entry.rank()) {
-            *best = Some(entry);
-        }
+        entries.push(Entry::take(&mut rest)?);
     }
-    // A GPU prefers machine code to PTX, so only PTX with that code's features is its source.
-    let running = cubin
-        .as_ref()
-        .filter(|cubin| cubin.is_of_generation(target.device));
-    let is_same_code =
-        |ptx: &Entry<'_>| running.is_none_or(|cubin| cubin.features() == ptx.features());
-    let ptx = sources
-        .into_iter()
-        .flatten()
-        .filter(is_same_code)
-        .max_by_key(Entry::rank);
-    match (ptx, cubin) {
-        (Some(ptx), _) => Ok(vec![text(&ptx.unpack()?)?]),
-        (None, Some(cubin)) => match (cubin::recover(&cubin.unpack()?)?, cubin.features()) {
-            (units, Features::Family) if units.is_empty() => {
-                Err(Error::NoPtxWithFeatures(cubin.architecture, 'f'))
-            }
-            (units, Features::Specific) if units.is_empty() => {
-                Err(Error::NoPtxWithFeatures(cubin.architecture, 'a'))
-            }
-            (units, _) => Ok(units),
-        },
-        (None, None) => Ok(Vec::new()),
+    Ok(entries)
+}
+
+/// The entry that a driver prefers among those of one kind that `is_usable` accepts.
+fn best<'a, 'b>(
+    entries: &'b [Entry<'a>],
+    kind: u16,
+    is_usable: impl Fn(&Entry<'a>) -> bool,
+) -> Option<&'b Entry<'a>> {
+    let usable = entries.iter().filter(|e| e.kind == kind && is_usable(e));
+    usable.rev().max_by_key(|entry| entry.rank())
+}
+
+pub fn recover(fatbin: &[u8], target: Target) -> Result<Vec<String>, Error> {
+    let entries = entries(fatbin)?;
+    let cubin = best(&entries, CUBIN, |cubin| cubin.is_code_for(target));
+    // A GPU prefers machine code to PTX, so only the PTX that this code came from is its source.
+    let running = cubin.filter(|cubin| cubin.is_of_generation(target.device));
+    let compiled_for = target.compiled_for.or_else(|| {
+        let running = running?;
+        let image = running.unpack().unwrap_or_default();
+        Some(cubin::compiled_for(&image).unwrap_or(running.architecture))
+    });
+    let is_source = |ptx: &Entry<'_>| {
+        ptx.fits(target.device)
+            && compiled_for.is_none_or(|number| number == ptx.architecture)
+            && running.is_none_or(|cubin| cubin.features() == ptx.features())
+    };
+    if let Some(ptx) = best(&entries, PTX, is_source) {
+        return Ok(vec![text(&ptx.unpack()?)?]);
     }
+    let Some(cubin) = cubin else {
+        return Ok(Vec::new());
+    };
+    match (cubin::recover(&cubin.unpack()?)?, cubin.features()) {
+        (units, _) if !units.is_empty() => Ok(units),
+        (_, Features::Portable) => Err(Error::NoPtx(compiled_for.unwrap_or(target.device))),
+        (_, Features::Family) => Err(Error::NoPtxWithFeatures(cubin.architecture, 'f')),
+        (_, Features::Specific) => Err(Error::NoPtxWithFeatures(cubin.architecture, 'a')),
+    }
+}
+
+pub fn substitute(fatbin: &[u8], device: u32) -> Option<String> {
+    let entries = entries(fatbin).ok()?;
+    let ptx = best(&entries, PTX, |ptx| ptx.fits(device))?;
+    text(&ptx.unpack().ok()?).ok()
 }
 
 impl<'a> Entry<'a> {
@@ -132,10 +146,6 @@ impl<'a> Entry<'a> {
             Features::Family => self.architecture <= device && self.is_of_generation(device),
             Features::Specific => self.architecture == device,
         }
-    }
-
-    fn is_source_for(&self, target: Target) -> bool {
-        self.fits(target.device) && target.compiled_for.is_none_or(|n| n == self.architecture)
     }
 
     /// A GPU runs machine code of its own generation only. An emulator wants just the PTX in it.

@@ -45,7 +45,8 @@ impl Format {
 pub struct Target {
     /// The device's architecture.
     pub device: u32,
-    /// The virtual architecture of the code that the driver chose, if a driver did. PTX for
+    /// The virtual architecture of the code that the driver chose, if a driver did; otherwise it is
+    /// that of the machine code that the device would run. PTX for
     /// another is not taken, since `__CUDA_ARCH__` may have made it a different kernel.
     pub compiled_for: Option<u32>,
 }
@@ -98,6 +99,12 @@ pub fn recover(image: &[u8], target: Target) -> Result<Vec<String>, Error> {
         return Err(Error::NoPtx(target.compiled_for.unwrap_or(target.device)));
     }
     Ok(units)
+}
+
+/// The newest PTX of a fatbin that `device` could compile. Where [`recover`] finds none, this lets
+/// the emulator run the program, though it may be other code than a GPU would run.
+pub fn substitute(image: &[u8], device: u32) -> Option<String> {
+    (Format::of(image) == Format::Fatbin).then(|| fatbin::substitute(image, device))?
 }
 
 /// PTX, which ends at the first NUL.

@@ -27,6 +27,8 @@ pub struct Unit {
     pub name: String,
     pub text: String,
     pub module: Arc<Module>,
+    /// If this is not the PTX of the code that a GPU would run: why that cannot be had.
+    pub mismatch: Option<String>,
 }
 
 /// The units of an image, and why it may have more than those.
@@ -107,8 +109,8 @@ impl Image {
         let linked: Vec<_> = self.linked.iter().copied().map(copy).collect();
         for part in self.parts.iter().chain(&linked) {
             let bytes = part.as_ref().map_err(Clone::clone);
-            let texts = match bytes.and_then(|bytes| grace_image::recover(bytes, target)) {
-                Ok(texts) => texts,
+            let (texts, mismatch) = match bytes.and_then(|bytes| recover(bytes, target)) {
+                Ok(recovered) => recovered,
                 Err(error) => {
                     code.trouble.get_or_insert(error.to_string());
                     continue;
@@ -120,6 +122,7 @@ impl Image {
                         name: format!("module-{:012x}.ptx", digest(&text) >> 16),
                         text,
                         module: Arc::new(module),
+                        mismatch: mismatch.as_ref().map(Error::to_string),
                     })),
                     Err(error) => {
                         let (line, message) = (error.line, error.message);
@@ -130,6 +133,18 @@ impl Image {
             }
         }
         code
+    }
+}
+
+/// The PTX of one part. The emulator, which no driver has chosen code for, takes other PTX where
+/// the right one is missing, and then also gets the reason.
+fn recover(part: &[u8], target: Target) -> Result<(Vec<String>, Option<Error>), Error> {
+    match grace_image::recover(part, target) {
+        Err(error) if target.compiled_for.is_none() => {
+            let other = grace_image::substitute(part, target.device).ok_or(error.clone())?;
+            Ok((vec![other], Some(error)))
+        }
+        result => result.map(|texts| (texts, None)),
     }
 }
 

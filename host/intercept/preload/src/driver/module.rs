@@ -161,6 +161,14 @@ impl Loaded {
             monitor::get().gap(&text, format!("the emulator cannot run it, as {reason}"));
             Error::NO_BINARY_FOR_GPU
         })?;
+        let named = Named::new(text.clone());
+        if let Some(mismatch) = unit.mismatch.as_ref().filter(|_| named.is_admitted()) {
+            let reason = format!(
+                "an sm_{ARCHITECTURE} card would run machine code that was compiled apart from the \
+                 PTX that was checked: {mismatch}"
+            );
+            monitor::get().gap(&text, reason);
+        }
         let resident = self
             .residents
             .iter()
@@ -170,7 +178,7 @@ impl Loaded {
         let owners = (self.module, self.library);
         let kernel = Arc::new(Kernel::new(
             CString::from(name.get()?),
-            Named::new(text.clone()),
+            named,
             resident,
             entry,
             registers,

@@ -174,6 +174,7 @@ impl Context {
         };
         let loaded = kernel.loaded.as_ref().ok_or_else(|| UNSEEN.to_owned());
         let source = loaded.and_then(|loaded| loaded.image.code(target).find(&kernel.named.name));
+        let source = source.and_then(|found| found.0.mismatch.clone().map_or(Ok(found), Err));
         Ok(Original {
             function,
             source,
