@@ -330,7 +330,7 @@ fn destroying_a_graph_neither_waits_for_its_launch_nor_loses_it() {
 }
 
 #[test]
-fn a_launch_that_is_refused_is_named() {
+fn a_launch_that_is_refused_is_unchecked() {
     let program = need!(steps());
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
@@ -339,10 +339,10 @@ fn a_launch_that_is_refused_is_named() {
             .misses("cooperative launch did not run");
         // No card would run these two.
         let run = check(&options, &[&program, "safe", "wide", "greedy"]);
-        let warnings = &run.ends(Verdict::Clean, 0).report.warnings;
-        let refusals = warnings
+        let unchecked = &run.ends(Verdict::Incomplete, 3).report.unchecked;
+        let refusals = unchecked
             .iter()
-            .filter(|w| w.contains("shifted") && w.contains("refused"));
-        assert_eq!(refusals.count(), 2, "{warnings:?}");
+            .filter(|gap| gap.kernel.contains("shifted") && gap.reason.contains("refused"));
+        assert_eq!(refusals.count(), 2, "{unchecked:?}");
     }
 }

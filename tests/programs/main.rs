@@ -7,4 +7,5 @@ mod loading;
 mod options;
 mod process;
 mod proofs;
+mod running_code;
 mod support;

@@ -246,7 +246,8 @@ export! { "driver", enter;
             dimensions,
             Grouping::default(),
             arguments,
-        )?;
+        );
+        let launch = launch.inspect_err(|&error| super::note_refusal(params.callee(), error))?;
         add_node(node, graph, after, count, Step::Kernel(launch))
     }
 
@@ -419,9 +420,12 @@ export! { "driver", enter;
     }
 
     fn cuGraphLaunch(executable: Handle, stream: Handle) {
-        ready().and_then(|()| stream::refuse_capture(stream, "cuGraphLaunch"))?;
-        let steps = EXECUTABLES.get(executable)?;
-        super::launch::launching(|| lock(&steps).iter().try_for_each(|(_, step)| step.start()))
+        let launch = || {
+            ready().and_then(|()| stream::refuse_capture(stream, "cuGraphLaunch"))?;
+            let steps = EXECUTABLES.get(executable)?;
+            super::launch::launching(|| lock(&steps).iter().try_for_each(|(_, step)| step.start()))
+        };
+        launch().inspect_err(|&error| crate::monitor::get().refused(None, error))
     }
 
     fn cuGraphExecDestroy(executable: Handle) {

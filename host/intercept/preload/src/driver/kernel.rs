@@ -198,24 +198,8 @@ impl Launch {
             grouping,
             arguments,
         };
-        launch
-            .manner()
-            .inspect_err(|&error| launch.note_refusal(error))?;
+        launch.manner()?;
         Ok(launch)
-    }
-
-    fn note_refusal(&self, error: Error) {
-        let (monitor, named) = (monitor::get(), &self.kernel.named);
-        if error == Error::COOPERATIVE_LAUNCH_TOO_LARGE && named.is_admitted() {
-            let reason = format!(
-                "its cooperative launch did not run, since the emulated card has only {} \
-                 multiprocessors; size the grid by the device's attributes",
-                card::machine().multiprocessors
-            );
-            monitor.gap(&named.name, reason);
-        } else if !monitor.has_hooks() {
-            monitor.refused(named, error);
-        }
     }
 
     /// Refuses what a card would.

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 
-use super::context::ready;
+use super::context::{initialised, ready};
 use super::graph::Step;
 use super::kernel::{Kernel, Launch};
 use super::module::{FUNCTIONS, KERNELS};
@@ -12,8 +12,8 @@ use crate::abi::*;
 use crate::error::{Error, Status};
 use crate::export::enter;
 use crate::pointer::{In, Out};
-use crate::system;
 use crate::threads::lock;
+use crate::{monitor, system};
 
 /// The dynamic shared memory for a size of block.
 type SharedFor = extern "C" fn(c_int) -> usize;
@@ -30,14 +30,26 @@ fn launch(
     stream: Handle,
     arguments: Arguments<'_>,
 ) -> Status {
-    ready()?;
-    let launch = Launch::new(callee(function)?, dimensions, grouping, arguments)?;
-    launching(|| stream::give(stream, Step::Kernel(launch)))
+    let launch =
+        ready().and_then(|()| Launch::new(callee(function)?, dimensions, grouping, arguments));
+    let result = launch.and_then(|launch| launching(|| stream::give(stream, Step::Kernel(launch))));
+    // Hooks record a refusal themselves, unless they go on to launch the kernel in another way.
+    match monitor::get().has_hooks() {
+        true => result,
+        false => result.inspect_err(|&error| note_refusal(function, error)),
+    }
+}
+
+/// Records that a launch of a `CUfunction` or a `CUkernel` gave an error.
+pub fn note_refusal(function: Handle, error: Error) {
+    // A forked child must not wait for a lock that it inherited.
+    let kernel = initialised().and_then(|()| callee(function)).ok();
+    monitor::get().refused(kernel.as_ref().map(|kernel| &kernel.named), error);
 }
 
 /// Runs a call that launches kernels. Hooks, if there are any, have said so already.
 pub(super) fn launching(call: impl FnOnce() -> Status) -> Status {
-    match crate::monitor::get().has_hooks() {
+    match monitor::get().has_hooks() {
         true => call(),
         false => system::launching(call),
     }

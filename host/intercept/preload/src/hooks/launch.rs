@@ -100,18 +100,22 @@ impl Call<'_> {
 
     fn make(&self) -> Status {
         if !is_active() {
-            return self.forward().inspect(|()| monitor::get().gap("", FORKED));
+            return (self.forward())
+                .inspect(|()| monitor::get().gap("", FORKED))
+                .inspect_err(|&error| monitor::get().refused(None, error));
         }
         // A graph's kernels are swapped when it is instantiated.
         if fetch(|status| real::cuStreamIsCapturing(self.stream, status))
             .is_ok_and(|status| status != 0)
         {
-            return self.forward();
+            let named = || registry::resolve(self.function);
+            return (self.forward())
+                .inspect_err(|&error| monitor::get().refused(Some(&named().named), error));
         }
         let kernel = registry::resolve(self.function);
         let result = system::launching(|| match monitor::get().admit(&kernel.named)? {
             true => (self.check(&kernel))
-                .inspect_err(|&error| monitor::get().refused(&kernel.named, error)),
+                .inspect_err(|&error| monitor::get().refused(Some(&kernel.named), error)),
             false => self.forward(),
         });
         super::waits::note_fault(result)

@@ -213,14 +213,28 @@ impl Monitor {
         self.add(report, None);
     }
 
-    /// Notes a launch that did not run. Many programs never look at a launch's error.
-    pub fn refused(&self, kernel: &Named, error: Error) {
-        if kernel.is_admitted && !error.is_fault() {
-            self.warn(format!(
-                "a launch of {} was refused, and did not run: {error}",
-                kernel.name
-            ));
+    /// Records a launch that was refused or that failed. Many programs never look at the error.
+    /// `kernel` is `None` if it is not known, or if the launch was a graph's.
+    pub fn refused(&self, kernel: Option<&Named>, error: Error) {
+        if kernel.is_some_and(|kernel| !kernel.is_admitted) {
+            return;
         }
+        let is_emulated = self.settings.mode != Mode::Gpu;
+        let reason = match error {
+            Error::COOPERATIVE_LAUNCH_TOO_LARGE if is_emulated => format!(
+                "its cooperative launch did not run, since the emulated card has only {} \
+                 multiprocessors; size the grid by the device's attributes",
+                crate::driver::machine().multiprocessors
+            ),
+            Error::NOT_INITIALIZED if is_forked() => {
+                "a launch was refused, and did not run: its process was forked from one that had \
+                 used CUDA"
+                    .into()
+            }
+            _ if error.is_fault() => format!("a launch failed, or followed one that had: {error}"),
+            _ => format!("a launch was refused, and did not run: {error}"),
+        };
+        self.gap(kernel.map_or("", |kernel| &kernel.name), reason);
     }
 
     /// Says that every launch so far is accounted for, if `is_settled` agrees. A launch that

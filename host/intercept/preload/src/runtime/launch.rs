@@ -4,11 +4,11 @@ use std::cell::RefCell;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use super::{enter, register};
+use super::{enter, enter_to_launch, register};
 use crate::abi::*;
 use crate::error::{Error, Status};
 use crate::pointer::{In, Out, fetch};
-use crate::{driver, export, monitor};
+use crate::{driver, export};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -41,22 +41,21 @@ thread_local! {
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// The dimensions of a launch of the kernel that `host` stands for, if any card allows them.
-fn dimensions(host: usize, grid: Dim3, block: Dim3, shared: usize) -> Status<Dimensions> {
-    let refuse = |error| {
-        if let Ok(kernel) = register::kernel(host).and_then(driver::callee) {
-            monitor::get().refused(&kernel.named, error);
-        }
-        error
-    };
+/// Launches the kernel that `host` stands for, if any card allows its dimensions. A refusal here is
+/// recorded, as the driver records its own.
+fn launch(
+    host: usize,
+    (grid, block, shared): (Dim3, Dim3, usize),
+    call: impl FnOnce(Handle, Dimensions) -> Status,
+) -> Status {
+    let kernel =
+        register::kernel(host).inspect_err(|&error| register::note_refusal(host, error))?;
     let extents = |Dim3(x, y, z)| [x, y, z];
-    Dimensions::new(extents(grid), extents(block), 0)
-        .shape()
-        .map_err(|_| refuse(Error::INVALID_CONFIGURATION))?;
-    let shared = shared
-        .try_into()
-        .map_err(|_| refuse(Error::INVALID_VALUE))?;
-    Ok(Dimensions::new(extents(grid), extents(block), shared))
+    let dimensions = |shared| Dimensions::new(extents(grid), extents(block), shared);
+    let shared = (dimensions(0).shape().or(Err(Error::INVALID_CONFIGURATION)))
+        .and_then(|_| shared.try_into().or(Err(Error::INVALID_VALUE)))
+        .inspect_err(|&error| driver::note_refusal(kernel, error))?;
+    call(kernel, dimensions(shared))
 }
 
 export! { "runtime", export::enter;
@@ -81,7 +80,7 @@ export! { "runtime", export::enter;
     }
 }
 
-export! { "runtime", enter;
+export! { "runtime", enter_to_launch;
     fn cudaLaunchKernel | __cudaLaunchKernel(
         host: usize,
         grid: Dim3,
@@ -90,25 +89,11 @@ export! { "runtime", enter;
         shared: usize,
         stream: Handle,
     ) {
-        let Dimensions {
-            grid: [gx, gy, gz],
-            block: [bx, by, bz],
-            shared_bytes,
-        } = dimensions(host, grid, block, shared)?;
-        let kernel = register::kernel(host)?;
-        front!(cuLaunchKernel(
-            kernel,
-            gx,
-            gy,
-            gz,
-            bx,
-            by,
-            bz,
-            shared_bytes,
-            stream,
-            pointers,
-            In::default()
-        ))
+        launch(host, (grid, block, shared), |kernel, dimensions| {
+            let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
+            let (shared, extra) = (dimensions.shared_bytes, In::default());
+            front!(cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers, extra))
+        })
     }
 
     fn cudaLaunchCooperativeKernel(
@@ -119,50 +104,34 @@ export! { "runtime", enter;
         shared: usize,
         stream: Handle,
     ) {
-        let Dimensions {
-            grid: [gx, gy, gz],
-            block: [bx, by, bz],
-            shared_bytes,
-        } = dimensions(host, grid, block, shared)?;
-        let kernel = register::kernel(host)?;
-        front!(cuLaunchCooperativeKernel(
-            kernel,
-            gx,
-            gy,
-            gz,
-            bx,
-            by,
-            bz,
-            shared_bytes,
-            stream,
-            pointers
-        ))
+        launch(host, (grid, block, shared), |kernel, dimensions| {
+            let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
+            let shared = dimensions.shared_bytes;
+            front!(cuLaunchCooperativeKernel(
+                kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers
+            ))
+        })
+    }
+
+    fn cudaGraphLaunch(executable: Handle, stream: Handle) {
+        front!(cuGraphLaunch(executable, stream))
     }
 
     fn cudaLaunchKernelExC(config: In<Config>, host: usize, pointers: Pointers) {
-        let Config {
-            grid,
-            block,
-            shared,
-            stream,
-            attributes,
-            attribute_count,
-        } = config.get()?;
-        let config = LaunchConfig {
-            dimensions: dimensions(host, grid, block, shared)?,
-            stream,
-            attributes,
-            attribute_count,
-        };
-        let kernel = register::kernel(host)?;
-        front!(cuLaunchKernelEx(
-            (&config).into(),
-            kernel,
-            pointers,
-            In::default()
-        ))
+        let config = config.get()?;
+        launch(host, (config.grid, config.block, config.shared), |kernel, dimensions| {
+            let config = LaunchConfig {
+                dimensions,
+                stream: config.stream,
+                attributes: config.attributes,
+                attribute_count: config.attribute_count,
+            };
+            front!(cuLaunchKernelEx((&config).into(), kernel, pointers, In::default()))
+        })
     }
+}
 
+export! { "runtime", enter;
     fn cudaGetKernel(kernel: Out<Handle>, host: usize) {
         kernel.set(register::kernel(host)?)
     }

@@ -34,7 +34,19 @@ thread_local! {
 
 /// Runs a call of the program's in a context, and remembers its error.
 fn enter(call: impl FnOnce() -> Status) -> c_int {
-    let code = export::enter(|| start().and_then(|()| call()));
+    remember(export::enter(|| start().and_then(|()| call())))
+}
+
+/// Likewise for a call that launches. If there is no context to be had, as in a forked child, the
+/// journal says that the launch was refused.
+fn enter_to_launch(call: impl FnOnce() -> Status) -> c_int {
+    let refused = |&error: &Error| crate::monitor::get().refused(None, error);
+    remember(export::enter(|| {
+        start().inspect_err(refused).and_then(|()| call())
+    }))
+}
+
+fn remember(code: c_int) -> c_int {
     if code != 0 && code != Error::NOT_READY.0 {
         LAST_ERROR.set(code);
     }

@@ -9,6 +9,7 @@ use std::sync::Mutex;
 
 use crate::abi::{Address, Handle};
 use crate::error::{Error, Status};
+use crate::monitor::{self, Named};
 use crate::pointer::{Opaque, Out, Text, fetch};
 use crate::threads::lock;
 use crate::{driver, export};
@@ -86,6 +87,16 @@ pub fn kernel(host: usize) -> Status<Handle> {
     Ok(kernel)
 }
 
+/// Records that a launch did not run, since [`kernel`] gave an error for `host`.
+pub fn note_refusal(host: usize, error: Error) {
+    let name = |symbol: &Symbol| symbol.name.to_string_lossy().into_owned();
+    let name = lock(&REGISTRY).symbols.get(&host).map(name);
+    // The driver has said why it has no code for the kernel.
+    if error != Error::NO_BINARY_FOR_GPU {
+        monitor::get().refused(name.map(Named::new).as_ref(), error);
+    }
+}
+
 /// The address and the size of the variable that `host` stands for.
 pub fn variable(host: usize) -> Status<(Address, usize)> {
     let mut registry = lock(&REGISTRY);
@@ -159,7 +170,7 @@ export! { "runtime", export::enter;
 
     /// Its library stays, since a kernel of it may still be running.
     fn __cudaUnregisterFatBinary(image: usize) {
-        if !crate::monitor::is_forked() {
+        if !monitor::is_forked() {
             let mut registry = lock(&REGISTRY);
             registry.symbols.retain(|_, symbol| symbol.image != image);
             registry.libraries.remove(&image);

@@ -128,10 +128,6 @@ export! { "runtime", enter;
         front!(cuGraphExecUpdate_v2(executable, graph, result))
     }
 
-    fn cudaGraphLaunch(executable: Handle, stream: Handle) {
-        front!(cuGraphLaunch(executable, stream))
-    }
-
     fn cudaGraphExecDestroy(executable: Handle) {
         front!(cuGraphExecDestroy(executable))
     }

@@ -11,7 +11,7 @@ use self::executable::{Executable, Plan};
 use super::launch::FORKED;
 use super::{is_active, per_thread};
 use crate::abi::*;
-use crate::error::Status;
+use crate::error::{Error, Status};
 use crate::export::enter;
 use crate::pointer::{In, Opaque, Out, fetch};
 use crate::real::{self, call};
@@ -223,7 +223,8 @@ export! { "hook", enter;
     }
 
     fn cuGraphLaunch(executable: Handle, stream: Handle) {
-        let launch = || real::cuGraphLaunch(executable, stream);
+        let refused = |&error: &Error| monitor::get().refused(None, error);
+        let launch = || real::cuGraphLaunch(executable, stream).inspect_err(refused);
         let unchecked = |reason: &str| launch().inspect(|()| monitor::get().gap("", reason));
         if !is_active() {
             return unchecked(FORKED);
