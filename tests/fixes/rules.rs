@@ -196,3 +196,31 @@ fn a_search_that_is_cut_short_says_so() {
     let traps = bare_ptx("bar.sync 0; trap;", 1);
     assert!(reason(&traps, check(&traps), crate::TIME).contains("a launch that ends"));
 }
+
+#[test]
+fn of_equal_barriers_the_one_that_runs_least_often_is_taken() {
+    let tiles =
+        "#pragma unroll 1\nfor (int i = 0; i < 2; ++i) {\ns[t] = t + i;\n__syncthreads();\n";
+    let inner =
+        "for (int j = 0; j < 8; ++j) {\nx += s[(t + 32 + j) % 64];\n}\n#if 0\nx++;\n#endif\n}";
+    assert_fixes(&[
+        (
+            &format!("{tiles}#pragma unroll\n{inner}"),
+            "12: __syncthreads();",
+        ),
+        (
+            &format!("{tiles}#pragma unroll 1\n{inner}"),
+            "12: __syncthreads();",
+        ),
+        (
+            "s[t] = t;\n#pragma unroll 1\nfor (int j = 0; j < 8; ++j) {\nx += s[(t + 32 + j) % 64];\n}",
+            "5: __syncthreads();",
+        ),
+    ]);
+}
+
+#[test]
+fn a_hoisted_load_gets_its_barrier() {
+    let body = "if (t == 0) s[0] = out[3];\nx = out[t];\nif (t == 33) x *= s[0];";
+    assert_fixes(&[(body, "6: __syncthreads();")]);
+}

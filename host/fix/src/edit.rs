@@ -24,6 +24,16 @@ pub fn instruction(opcode: &str, operands: impl Into<Vec<Operand>>) -> Statement
 
 /// Puts barriers on edges. Gives the new index of each old statement.
 pub fn insert_barriers(function: &mut Function, additions: &Additions) -> Vec<Node> {
+    insert(function, additions, instructions)
+}
+
+/// Puts on each point's edges what `code_for` makes of its value. Gives the new index of each old
+/// statement.
+pub fn insert<T: Copy>(
+    function: &mut Function,
+    additions: &BTreeMap<Point, T>,
+    code_for: impl Fn(T) -> Vec<Statement>,
+) -> Vec<Node> {
     let mut body = std::mem::take(&mut function.body);
     let mut new_label = || {
         function.labels += 1;
@@ -47,9 +57,9 @@ pub fn insert_barriers(function: &mut Function, additions: &Additions) -> Vec<No
         if to > 0 && falls_through(&body[to as usize - 1]) {
             code.extend(go_to(first_with(to - 1, 0), 0));
         }
-        for (index, (point, barrier)) in group.iter().enumerate() {
+        for (index, (point, value)) in group.iter().enumerate() {
             code.push(Statement::Label(starts[index]));
-            code.extend(instructions(**barrier));
+            code.extend(code_for(**value));
             let next = point.from.first().map(|&from| first_with(from, index + 1));
             code.extend(go_to(next.unwrap_or(index + 1), index + 1));
             for &from in &point.from {

@@ -1,4 +1,4 @@
-//! Finds the weakest barriers that cure a race, and verifies them.
+//! Finds the weakest barriers that cure a race and run least often, and verifies them.
 //!
 //! Invariant: a fix is given only after the whole launch has run with its barriers in the PTX, and
 //! that run was checked completely, lacked the race, had no new finding, and took the same path to
@@ -14,6 +14,7 @@ mod search;
 mod source;
 mod trials;
 mod uniformity;
+mod visits;
 
 use std::time::{Duration, Instant};
 

@@ -68,12 +68,17 @@ impl Search {
         if bytes as f64 > BYTES_PER_SECOND * budget.left()?.as_secs_f64() {
             return Err(Stop::TooLarge);
         }
-        let places = Places::new(launch, sources, report, budget)?;
+        // Which threads a hoisted load is an access for depends on the barriers after it, so each
+        // trial works that out anew.
+        let mut launch = launch.clone();
+        launch.module = grace_ptx::parse(&launch.ptx).map_err(anyhow::Error::from)?;
+        grace_trim::narrow_widened(&mut launch.module, launch.entry);
+        let places = Places::new(&launch, sources, report, budget)?;
         Ok(Self {
-            trials: Trials::new(launch, options, places, budget)?,
             original,
             blocks: launch.shape.blocks(),
             has_clusters: launch.kernel().cluster() != [1; 3],
+            trials: Trials::new(launch, options, places, budget)?,
             verified: Vec::new(),
         })
     }
@@ -171,7 +176,7 @@ impl Search {
         widest.iter().filter_map(strongest).collect()
     }
 
-    /// An earlier fix, or the single barrier that leaves the fewest findings.
+    /// An earlier fix, or the single barrier that runs least often.
     fn simple_cure(
         &mut self,
         case: &Case<'_>,
@@ -183,33 +188,63 @@ impl Search {
                 return Ok(Some(plan));
             }
         }
-        let gaps = self.nearest_first(case, all).into_iter();
-        let gaps: Vec<_> = gaps
-            .filter(|gap| all[gap] == strength)
-            .take(SINGLES)
-            .collect();
-        let mut cures = Vec::new();
-        for gap in gaps {
-            let plan = Plan::from([(gap, strength)]);
-            if self.cures(case, &plan)? {
-                let left = self.trials.check(case.extent, &plan)?.findings.len();
-                // A barrier with fewer branches around it, and fewer copies, runs less often.
-                let gap = &self.trials.places.gaps[gap];
-                cures.push(((left, gap.controls.len(), gap.points.len()), plan));
+        let costs = self.trials.costs(case.extent)?;
+        let mut gaps = self.nearest_first(case, all);
+        gaps.retain(|&gap| all[&gap] == strength && costs[gap].visits > 0);
+        let (near, far) = gaps.split_at(SINGLES.min(gaps.len()));
+        let Some(best) = self.cheapest_single(case, near.into(), strength)? else {
+            return Ok(None);
+        };
+        // The gaps around a long loop are far from a race inside it.
+        let cheaper = far.iter().copied().filter(|&gap| costs[gap] < costs[best]);
+        let cheaper = self.cheapest_single(case, cheaper.take(SINGLES).collect(), strength)?;
+        Ok(Some(Plan::from([(cheaper.unwrap_or(best), strength)])))
+    }
+
+    /// Of the gaps in which one barrier cures the race, the one where it runs least often; of
+    /// those, the one that leaves the fewest findings, and then the simplest and the first.
+    fn cheapest_single(
+        &mut self,
+        case: &Case<'_>,
+        mut gaps: Vec<usize>,
+        strength: Barrier,
+    ) -> Result<Option<usize>, Stop> {
+        let costs = self.trials.costs(case.extent)?;
+        gaps.sort_by_key(|&gap| costs[gap]);
+        for equals in gaps.chunk_by(|&a, &b| costs[a] == costs[b]) {
+            let mut cures = Vec::new();
+            for &index in equals {
+                let plan = Plan::from([(index, strength)]);
+                if self.cures(case, &plan)? {
+                    let left = self.trials.check(case.extent, &plan)?.findings.len();
+                    let gap = &self.trials.places.gaps[index];
+                    // Where the top and the bottom of a loop are as good, people expect the bottom.
+                    let mut accesses = case.finding.accesses.iter();
+                    let is_above = accesses.all(|access| gap.before.line <= access.at.line);
+                    cures.push((
+                        (left, is_above, gap.controls.len(), gap.points.len()),
+                        index,
+                    ));
+                }
+            }
+            if let Some((_, best)) = cures.into_iter().min_by_key(|(cost, _)| *cost) {
+                return Ok(Some(best));
             }
         }
-        let best = cures.into_iter().min_by_key(|(cost, _)| *cost);
-        Ok(best.map(|(_, plan)| plan))
+        Ok(None)
     }
 
     /// Removes barriers, in halves and then one by one, and weakens the rest as far as they go.
+    /// Those that run most often are removed first, and among equals the farthest.
     fn minimise(&mut self, case: &Case<'_>, mut plan: Plan) -> Result<Plan, Stop> {
-        let mut size = plan.len();
+        let (costs, mut size) = (self.trials.costs(case.extent)?, plan.len());
         while size > 1 {
             size = size.div_ceil(2);
-            for farthest in self.nearest_first(case, &plan).rchunks(size) {
+            let mut gaps = self.nearest_first(case, &plan);
+            gaps.sort_by_key(|&gap| costs[gap]);
+            for costliest in gaps.rchunks(size) {
                 let mut fewer = plan.clone();
-                fewer.retain(|gap, _| !farthest.contains(gap));
+                fewer.retain(|gap, _| !costliest.contains(gap));
                 if self.cures(case, &fewer)? {
                     plan = fewer;
                 }

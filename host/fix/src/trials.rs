@@ -11,7 +11,7 @@ use grace_report::{Barrier, Finding, Kind, Report, Severity};
 
 use crate::edit::{self, Additions};
 use crate::places::{Node, Places};
-use crate::{Budget, Stop, is_race, uniformity};
+use crate::{Budget, Stop, is_race, uniformity, visits};
 
 /// The barrier in each of some gaps, by index.
 pub type Plan = BTreeMap<usize, Barrier>;
@@ -22,6 +22,15 @@ pub enum Extent {
     /// This block alone, which is quick and proves nothing.
     Block([u32; 3]),
     Launch,
+}
+
+/// How often a barrier in some gap would run.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cost {
+    /// By all threads, in the PTX as it is.
+    pub visits: u64,
+    /// The loops around it in the source, of which the PTX may not show all.
+    loops: usize,
 }
 
 /// What makes two findings the same: the kind, and the lines in order.
@@ -82,11 +91,12 @@ pub struct Trials {
     session: Session,
     checked: BTreeMap<(Extent, Plan), Rc<Trial>>,
     watched: BTreeMap<(Extent, Plan), Option<Plan>>,
+    costs: BTreeMap<Extent, Rc<[Cost]>>,
 }
 
 impl Trials {
     pub fn new(
-        launch: &Launch,
+        launch: Launch,
         options: &Options,
         places: Places,
         budget: Budget,
@@ -94,8 +104,8 @@ impl Trials {
         Ok(Self {
             places,
             budget,
-            launch: launch.clone(),
             shape: launch.shape,
+            launch,
             options: Options {
                 picture: false,
                 ..options.clone()
@@ -103,6 +113,7 @@ impl Trials {
             session: Session::open(Backend::Cpu)?,
             checked: BTreeMap::new(),
             watched: BTreeMap::new(),
+            costs: BTreeMap::new(),
         })
     }
 
@@ -115,6 +126,7 @@ impl Trials {
         // For one block, proving sites safe takes longer than watching them.
         self.options.prune = extent == Extent::Launch && self.shape.blocks() > 16;
         self.prepare(extent, plan);
+        grace_trim::guard_hoisted(&mut self.launch.module, self.launch.entry);
         let report = self.session.check(&self.launch, &self.options)?.report;
         let trial = Rc::new(Trial::new(&report));
         if !trial.is_complete {
@@ -156,6 +168,23 @@ impl Trials {
         }
         self.watched.insert((extent, plan.clone()), widest.clone());
         Ok(widest)
+    }
+
+    /// For each gap, what a barrier there would cost.
+    pub fn costs(&mut self, extent: Extent) -> Result<Rc<[Cost]>, Stop> {
+        if !self.costs.contains_key(&extent) {
+            self.set_timeout()?;
+            self.prepare(extent, &Plan::new());
+            let counts = visits::count(&self.launch, &self.places.gaps, &self.options)?;
+            self.set_timeout()?;
+            let gaps = counts.into_iter().zip(&self.places.gaps);
+            let costs = gaps.map(|(visits, gap)| Cost {
+                visits,
+                loops: gap.loops,
+            });
+            self.costs.insert(extent, costs.collect());
+        }
+        Ok(self.costs[&extent].clone())
     }
 
     /// Gives the next run the time that is left. After a run that did not end, the error says if

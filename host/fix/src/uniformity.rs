@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::anyhow;
-use grace_emulate::{Config, Memory, Observer, Program, SharedAccess, Watch};
+use grace_emulate::{Config, Memory, Observer, Outcome, Program, SharedAccess, Watch};
 use grace_engine::Options;
 use grace_launch::Launch;
 use grace_ptx::{Capture, Instruction, Module, Operand, Place, Reg, Statement, Type, WARP_SIZE};
@@ -25,24 +25,14 @@ pub fn measure(
     options: &Options,
 ) -> Result<Option<Uniformity>, Stop> {
     let (module, marks) = mark(&launch.module, branches);
-    let watched = |place| marks.get(&place).cloned();
-    let program = Program::decode(&module, launch.entry, &launch.shape, watched)
-        .map_err(|error| anyhow!("line {}: {}", error.line, error.cause))?;
-    let mut memory = Memory::new();
-    let params = grace_engine::bind_emulated(launch, &mut memory)?;
-    let config = Config {
-        timeout: options.timeout,
-        monitor: options.monitor.clone(),
-        ..Config::default()
-    };
     let blocks: u32 = launch.kernel().cluster().iter().product();
-    let outcome = grace_emulate::run(&program, &memory, &params, &config, || Paths {
+    let outcome = watch(launch, &module, &marks, options, || Paths {
         threads: launch.shape.threads() as usize,
         stride: (launch.shape.warps() * WARP_SIZE) as usize,
         blocks: blocks as usize,
         hashes: BTreeMap::new(),
         widest: vec![Some(Barrier::Cluster); branches.len()],
-    });
+    })?;
     let widest = |index: usize| {
         let all = outcome.observers.iter().map(|paths| paths.widest[index]);
         all.min().flatten()
@@ -53,6 +43,29 @@ pub fn measure(
         )),
         Some(_) => Ok(None),
     }
+}
+
+/// Runs `launch` with the code of `module`, and tells observers of the instructions at `marks`.
+pub fn watch<O: Observer + Send>(
+    launch: &Launch,
+    module: &Module,
+    marks: &BTreeMap<Place, Watch>,
+    options: &Options,
+    observer: impl Fn() -> O + Sync,
+) -> Result<Outcome<O>, Stop> {
+    let watched = |place| marks.get(&place).cloned();
+    let program = Program::decode(module, launch.entry, &launch.shape, watched)
+        .map_err(|error| anyhow!("line {}: {}", error.line, error.cause))?;
+    let mut memory = Memory::new();
+    let params = grace_engine::bind_emulated(launch, &mut memory)?;
+    let config = Config {
+        timeout: options.timeout,
+        monitor: options.monitor.clone(),
+        ..Config::default()
+    };
+    Ok(grace_emulate::run(
+        &program, &memory, &params, &config, observer,
+    ))
 }
 
 /// Puts an instruction that every lane executes before each branch, to be traced.

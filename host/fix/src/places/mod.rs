@@ -36,6 +36,9 @@ pub struct Gap {
     pub points: BTreeSet<(FunctionId, Point)>,
     /// The instructions that decide whether a thread comes here, and how often.
     pub controls: BTreeSet<Place>,
+    /// How many statements around it in the source are or hold loops. The copies that unrolling
+    /// made of a statement that only loads cannot be told apart, and pass for one.
+    pub loops: usize,
 }
 
 pub struct Places {
@@ -157,8 +160,14 @@ impl Places {
         found.retain(|(line, _), _| !swapped.iter().any(|lines| lines.contains(line)));
         self.blind_spots.extend(swapped);
         for ((line, _), points) in found {
-            self.gaps
-                .extend(points.map(|points| Gap::new(&file.path, line, file.language, points)));
+            let spans = file.spans.iter().flatten();
+            let around =
+                spans.filter(|span| *span.lines.start() < line && span.lines.contains(&line));
+            let loops = around.filter(|span| span.has_loop).count();
+            self.gaps.extend(points.map(|points| Gap {
+                loops,
+                ..Gap::new(&file.path, line, file.language, points)
+            }));
         }
         Ok(())
     }
@@ -197,6 +206,7 @@ impl Gap {
             language,
             points,
             controls: BTreeSet::new(),
+            loops: 0,
         }
     }
 }

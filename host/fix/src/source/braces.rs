@@ -10,6 +10,9 @@ const CONTROL: [&str; 8] = [
 /// The most blocks that are open at once in a file that is read.
 const MAX_DEPTH: usize = 64;
 
+/// The white space that stands for an `#if`, an `#else` or an `#endif`.
+const CONDITIONAL: char = '\x0c';
+
 /// An open `{`, or the file itself.
 #[derive(Default)]
 struct Block {
@@ -58,6 +61,8 @@ pub fn outline(code: &str) -> Vec<Span> {
             block.start = None;
             if block.in_function && is_plain(text) && has_own_lines(&code[..start], after) {
                 let gap = &after[..after.len() - after.trim_start().len()];
+                // What is added must not land on the other side of an `#if`.
+                let gap = gap.split(CONDITIONAL).next().unwrap_or(gap);
                 let next = line + gap.matches('\n').count() as u32;
                 spans.push(Span::new(first..=line, Some(next), block.in_loop, text));
             }
@@ -75,11 +80,19 @@ fn without_directives(code: &str) -> String {
         continued = is_directive && text.ends_with('\\');
         match is_directive {
             true if text.contains("pragma") && text.contains("unroll") => "unroll\n".into(),
+            true if is_conditional(text) => format!("{CONDITIONAL}\n"),
             true => "\n".into(),
             false => format!("{line}\n"),
         }
     });
     lines.collect()
+}
+
+fn is_conditional(directive: &str) -> bool {
+    let name = directive.trim_start_matches('#').trim_start();
+    ["if", "el", "endif"]
+        .iter()
+        .any(|start| name.starts_with(start))
 }
 
 fn first_word(text: &str) -> &str {
