@@ -11,7 +11,7 @@ use std::thread;
 use grace_analyze::Moment;
 use grace_check::Known;
 use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
-use grace_report::{Kind, Report};
+use grace_report::{FindingIndex, Kind, Report};
 
 use crate::analysis::Subject;
 use crate::cpu::{Emulation, Run};
@@ -180,8 +180,12 @@ impl Trials {
             // One hang tends to leave threads at other lines in every schedule.
             let hangs = report.findings.iter().any(|known| known.kind == Kind::Hang);
             findings.retain(|finding| !(hangs && finding.kind == Kind::Hang));
+            let (known, mut index) = (&report.findings, FindingIndex::default());
+            for (position, finding) in known.iter().enumerate() {
+                index.find_or_note(known, finding, position);
+            }
             for finding in &mut findings {
-                let same = report.findings.iter().find(|known| known.is_same(finding));
+                let same = index.find(known, finding);
                 finding.launches *= u64::from(same.is_none());
                 finding.replay = Some(format!("--schedule {number}"));
             }

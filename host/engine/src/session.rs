@@ -192,6 +192,7 @@ impl Session {
         let mut report = Report {
             backend: self.backend.name().into(),
             device: self.device_name().map(Into::into),
+            arch: launch.arch(),
             ..findings::report(&subject, &evidence, options)
         };
         trials.add_to(&mut report, &subject, options);

@@ -117,23 +117,34 @@ pub struct FindingIndex {
 }
 
 impl FindingIndex {
-    /// The position in `list` of the finding that is the same as `finding`. If none has been noted,
-    /// it notes that the caller has or will put `finding` at `position`.
+    /// The position in `list` of the finding that is the same as `finding`, if one has been noted.
+    pub fn find(&self, list: &[Finding], finding: &Finding) -> Option<usize> {
+        self.search(list, finding).ok()
+    }
+
+    /// The same. If there is none, it notes that `finding` is, or will be, at `position`.
     pub fn find_or_note(
         &mut self,
         list: &[Finding],
         finding: &Finding,
         position: usize,
     ) -> Option<usize> {
+        match self.search(list, finding) {
+            Ok(known) => Some(known),
+            Err(free) => self.positions.insert(free, position),
+        }
+    }
+
+    /// That position, or else the hash under which to note `finding`.
+    fn search(&self, list: &[Finding], finding: &Finding) -> Result<usize, u64> {
         let identity = finding.identity();
         let mut hash = self.hasher.hash_one(&identity);
         while let Some(&known) = self.positions.get(&hash) {
             if list[known].identity() == identity {
-                return Some(known);
+                return Ok(known);
             }
             hash = hash.wrapping_add(1);
         }
-        self.positions.insert(hash, position);
-        None
+        Err(hash)
     }
 }

@@ -246,7 +246,7 @@ fn a_module_with_line_information_is_not_told_to_get_some() {
     struct Located;
     impl Sources for Located {
         fn text(&self, _: &str) -> Option<String> {
-            Some("st.shared;\nld.shared;\n\t.file 1 \"k.cu\"".into())
+            Some("st.shared;\nld.shared;\n\t.loc 1 2 3".into())
         }
         fn is_ptx(&self, _: &str) -> bool {
             true
