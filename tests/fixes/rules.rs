@@ -201,16 +201,15 @@ fn a_search_that_is_cut_short_says_so() {
 fn of_equal_barriers_the_one_that_runs_least_often_is_taken() {
     let tiles =
         "#pragma unroll 1\nfor (int i = 0; i < 2; ++i) {\ns[t] = t + i;\n__syncthreads();\n";
-    let inner =
-        "for (int j = 0; j < 8; ++j) {\nx += s[(t + 32 + j) % 64];\n}\n#if 0\nx++;\n#endif\n}";
+    let inner = "for (int j = 0; j < 8; ++j) {\nx += s[(t + 32 + j) % 64];\n}\n}";
     assert_fixes(&[
         (
             &format!("{tiles}#pragma unroll\n{inner}"),
-            "12: __syncthreads();",
+            "6: __syncthreads();",
         ),
         (
             &format!("{tiles}#pragma unroll 1\n{inner}"),
-            "12: __syncthreads();",
+            "6: __syncthreads();",
         ),
         (
             "s[t] = t;\n#pragma unroll 1\nfor (int j = 0; j < 8; ++j) {\nx += s[(t + 32 + j) % 64];\n}",
@@ -222,5 +221,11 @@ fn of_equal_barriers_the_one_that_runs_least_often_is_taken() {
 #[test]
 fn a_hoisted_load_gets_its_barrier() {
     let body = "if (t == 0) s[0] = out[3];\nx = out[t];\nif (t == 33) x *= s[0];";
-    assert_fixes(&[(body, "6: __syncthreads();")]);
+    assert_fixes(&[(body, "5: __syncthreads();")]);
+}
+
+#[test]
+fn no_barrier_goes_where_the_preprocessor_would_drop_it() {
+    let body = "s[t] = t;\n#if 0\nx++;\n#endif\nif (t < 40) {\nx = s[t ^ 32];\n}";
+    assert_fixes(&[(body, "5: __syncthreads();")]);
 }

@@ -191,7 +191,7 @@ fn a_cluster_of_sixteen_runs_only_while_its_kernel_opts_in() {
         check("--backend cpu", &command),
         H100::new().program(&command),
     ] {
-        run.ends(Verdict::Clean, 0).prints(
+        run.ends(Verdict::Incomplete, 3).prints(
             "cluster: cudaErrorInvalidClusterSize\ncluster: cudaSuccess\ncluster: cudaErrorInvalidClusterSize\n",
         );
         assert_eq!(run.report.launches(), 1);

@@ -218,13 +218,7 @@ impl Search {
                 if self.cures(case, &plan)? {
                     let left = self.trials.check(case.extent, &plan)?.findings.len();
                     let gap = &self.trials.places.gaps[index];
-                    // Where the top and the bottom of a loop are as good, people expect the bottom.
-                    let mut accesses = case.finding.accesses.iter();
-                    let is_above = accesses.all(|access| gap.before.line <= access.at.line);
-                    cures.push((
-                        (left, is_above, gap.controls.len(), gap.points.len()),
-                        index,
-                    ));
+                    cures.push(((left, gap.controls.len(), gap.points.len()), index));
                 }
             }
             if let Some((_, best)) = cures.into_iter().min_by_key(|(cost, _)| *cost) {
@@ -234,21 +228,13 @@ impl Search {
         Ok(None)
     }
 
-    /// Removes barriers, in halves and then one by one, and weakens the rest as far as they go.
-    /// Those that run most often are removed first, and among equals the farthest.
+    /// Removes barriers, those that run most often first, and weakens the rest as far as they go.
     fn minimise(&mut self, case: &Case<'_>, mut plan: Plan) -> Result<Plan, Stop> {
-        let (costs, mut size) = (self.trials.costs(case.extent)?, plan.len());
-        while size > 1 {
-            size = size.div_ceil(2);
-            let mut gaps = self.nearest_first(case, &plan);
-            gaps.sort_by_key(|&gap| costs[gap]);
-            for costliest in gaps.rchunks(size) {
-                let mut fewer = plan.clone();
-                fewer.retain(|gap, _| !costliest.contains(gap));
-                if self.cures(case, &fewer)? {
-                    plan = fewer;
-                }
-            }
+        let costs = self.trials.costs(case.extent)?;
+        let mut gaps = self.nearest_first(case, &plan);
+        gaps.sort_by_key(|&gap| costs[gap]);
+        for equals in gaps.chunk_by(|&a, &b| costs[a] == costs[b]).rev() {
+            self.thin_out(case, &mut plan, equals.into())?;
         }
         for (gap, barrier) in plan.clone() {
             let language = self.trials.places.gaps[gap].language;
@@ -265,6 +251,31 @@ impl Search {
             }
         }
         Ok(plan)
+    }
+
+    /// Removes the barriers in `gaps` that the cure does not need: all at once, or else in halves
+    /// and then one by one, the last first.
+    fn thin_out(
+        &mut self,
+        case: &Case<'_>,
+        plan: &mut Plan,
+        mut gaps: Vec<usize>,
+    ) -> Result<(), Stop> {
+        let mut size = gaps.len();
+        loop {
+            for last in gaps.rchunks(size) {
+                let mut fewer = plan.clone();
+                fewer.retain(|gap, _| !last.contains(gap));
+                if self.cures(case, &fewer)? {
+                    *plan = fewer;
+                }
+            }
+            if size == 1 {
+                return Ok(());
+            }
+            gaps.retain(|gap| plan.contains_key(gap));
+            size = size.div_ceil(2);
+        }
     }
 
     fn cures(&mut self, case: &Case<'_>, plan: &Plan) -> Result<bool, Stop> {
