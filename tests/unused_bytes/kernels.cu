@@ -72,6 +72,21 @@ KERNEL(hoisted_by_data, race) {
   if (in[t + 1] == (BAD ? 40 : 1) && limit > 3) out[t] = 1;
 }
 
+// nvcc makes the condition a mask.
+KERNEL(hoisted_and_masked, race) {
+  __shared__ int value;
+  if (t == 1) value = in[5];
+  out[t] = in[in[t] == (BAD ? 40 : 1) ? 1 : 2] & 1 ? value : 0;
+}
+
+__device__ __noinline__ int twice(int x) { return 2 * x; }
+
+KERNEL(hoisted_argument, race) {
+  __shared__ int value;
+  if (t == 0) value = in[5];
+  out[t] = twice(t == (BAD ? 33 : 0) ? value : 3);
+}
+
 KERNEL(hoisted_out_of_loop, race) {
   __shared__ int bonus;
   if (t == 0) bonus = in[5];

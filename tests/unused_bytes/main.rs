@@ -87,7 +87,9 @@ fn verify_kernels(card: u32) {
         if name.ends_with("clean") {
             // Nothing else shows that a GPU would take the new instructions.
             let mut module = launch.module.clone();
-            module.functions.retain(|other| *other.name == *name);
+            module
+                .functions
+                .retain(|other| !other.is_entry || *other.name == *name);
             grace_ptxas::registers(&module.to_string(), &module).unwrap();
         }
     }

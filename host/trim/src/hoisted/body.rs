@@ -5,7 +5,6 @@ use std::cell::Cell;
 use grace_ptx::flow::{Graph, Node};
 use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement};
 
-use crate::code::when;
 use crate::registers::{Registers, is_pure, is_weak_access, written};
 
 /// The steps that the searches in a function may take, and how many more each statement adds.
@@ -15,6 +14,13 @@ const FUEL_PER_STATEMENT: usize = 64;
 
 /// Through how many `and`s and `or`s the order of two tests is looked for.
 const TEST_STEPS: u32 = 4;
+
+/// A condition without which an instruction's result does not depend on one of its sources.
+#[derive(Clone, Copy)]
+pub enum Gate {
+    Holds(Guard),
+    NonZero(Reg),
+}
 
 pub struct Body<'a> {
     pub registers: &'a Registers<'a>,
@@ -93,35 +99,70 @@ impl<'a> Body<'a> {
         })
     }
 
-    /// The registers that a pure instruction reads, each with its *gate*, if it has one: the
-    /// condition without which the result does not depend on it.
-    pub fn gated_sources(&self, instruction: &Instruction) -> Vec<(Reg, Option<Guard>)> {
-        let (opcode, operands) = (instruction.opcode.as_str(), instruction.sources());
-        let gate = |index: usize, reg: Reg| match (operands, index) {
-            (&[_, _, Operand::Reg(choice)], 0 | 1) if opcode.starts_with("selp.") => Some(Guard {
-                negated: index == 1,
-                ..when(choice)
-            }),
-            // Either side can make the other needless, but not both at once. Where both may be
-            // hoisted, the source is taken to have made its tests in the order of the PTX.
-            (&[Operand::Reg(a), Operand::Reg(b)], _)
-                if matches!(opcode, "and.pred" | "or.pred") =>
-            {
-                let other = [b, a][index];
-                let is_first = !self.is_loaded[other.index()]
-                    || self.first_test(other, TEST_STEPS) < self.first_test(reg, TEST_STEPS);
-                is_first.then_some(Guard {
-                    negated: opcode == "or.pred",
-                    ..when(other)
-                })
-            }
-            _ => None,
-        };
+    /// The registers that a pure instruction reads, each with its gate, if it has one.
+    pub fn gated_sources(&self, instruction: &Instruction) -> Vec<(Reg, Option<Gate>)> {
         let mut sources = Vec::new();
-        for (index, operand) in operands.iter().enumerate() {
-            operand.visit_registers(&mut |reg| sources.push((reg, gate(index, reg))));
+        for (index, operand) in instruction.sources().iter().enumerate() {
+            operand.visit_registers(&mut |reg| sources.push((reg, self.gate(instruction, index))));
         }
         sources
+    }
+
+    fn gate(&self, instruction: &Instruction, source: usize) -> Option<Gate> {
+        let opcode = &instruction.opcode;
+        let holds = |reg, negated| Gate::Holds(Guard { reg, negated });
+        let (own, other) = match (instruction.sources(), source) {
+            (&[_, _, Operand::Reg(choice)], 0 | 1) if opcode.name() == "selp" => {
+                return Some(holds(choice, source == 1));
+            }
+            (&[Operand::Reg(own), Operand::Reg(other)], 0)
+            | (&[Operand::Reg(other), Operand::Reg(own)], 1) => (own, other),
+            _ => return None,
+        };
+        let is_loaded = self.is_loaded[other.index()];
+        match opcode.as_str() {
+            // Either side can make the other needless, but not both at once. Where both may be
+            // hoisted, the source is taken to have made its tests in the order of the PTX.
+            "and.pred" | "or.pred" => {
+                let is_first =
+                    || self.first_test(other, TEST_STEPS) < self.first_test(own, TEST_STEPS);
+                (!is_loaded || is_first()).then(|| holds(other, opcode.name() == "or"))
+            }
+            "and.b16" | "and.b32" | "and.b64" | "mul.lo.s16" | "mul.lo.s32" | "mul.lo.s64" => {
+                (!is_loaded && self.is_condition(other)).then_some(Gate::NonZero(other))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether an integer is computed as compilers turn a condition into one, so that `c ? x : 0`
+    /// needs no `selp`.
+    fn is_condition(&self, reg: Reg) -> bool {
+        self.registers.definition(reg).is_some_and(|definition| {
+            let constant = |index| self.registers.constant(definition.sources().get(index)?);
+            let top_bit = definition
+                .opcode
+                .types()
+                .next()
+                .map(|ty| 8 * u64::from(ty.bytes()) - 1);
+            match definition.opcode.name() {
+                "neg" | "set" => true,
+                "selp" => constant(0) == Some(0) || constant(1) == Some(0),
+                "and" => constant(1) == Some(1),
+                "shr" => constant(1) == top_bit,
+                "bfe" => constant(2) == Some(1),
+                _ => false,
+            }
+        })
+    }
+
+    /// Whether a register has its one value from an earlier statement of each block that reads it.
+    pub fn is_local(&self, reg: Reg) -> bool {
+        let follows =
+            |writer, &reader: &Node| writer < reader && self.block(writer) == self.block(reader);
+        let mut readers = self.registers.readers(reg).iter();
+        matches!(*self.registers.writers(reg), [writer]
+            if self.overwrites(writer, reg) && readers.all(|reader| follows(writer, reader)))
     }
 
     /// Where the first of the comparisons is that a predicate combines.

@@ -9,7 +9,7 @@ use grace_ptx::flow::Node;
 use grace_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
 use rustc_hash::FxHashSet;
 
-use super::body::Body;
+use super::body::{Body, Gate};
 use super::spread::Spread;
 use crate::code::Code;
 use crate::registers::{Registers, is_pure, written};
@@ -94,7 +94,9 @@ fn may_be_used(
             }
             carriers.retain(|&reg| !body.overwrites(node, reg));
             for (source, gate) in spread.passed_by(body, node) {
-                if source == reg && runs != Some(false) && holds(gate) != Some(false) {
+                let is_closed =
+                    matches!(gate, Some(Gate::Holds(gate)) if holds(Some(gate)) == Some(false));
+                if source == reg && runs != Some(false) && !is_closed {
                     carriers.extend(written(instruction));
                 }
             }

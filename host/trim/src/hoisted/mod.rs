@@ -26,7 +26,7 @@ use grace_ptx::{
 };
 use rustc_hash::FxHashMap;
 
-use self::body::Body;
+use self::body::{Body, Gate};
 use self::spread::{Access, Spread};
 use crate::code::{Code, Edits, bit_type, when};
 use crate::registers::{Registers, written};
@@ -132,6 +132,16 @@ fn fixed_address<'a>(
     }
 }
 
+fn is_open(code: &mut Code<'_>, gate: Gate) -> Guard {
+    match gate {
+        Gate::Holds(condition) => condition,
+        Gate::NonZero(reg) => {
+            let opcode = format!("setp.ne.b{}", 8 * code.type_of(reg).bytes());
+            when(code.compute(Type::Pred, &opcode, &[reg.into(), Operand::int(0)]))
+        }
+    }
+}
+
 impl Candidate<'_> {
     /// Accesses the bytes of one element.
     fn access(&self, code: &mut Code<'_>, element: u32, guard: Option<Guard>) {
@@ -159,7 +169,7 @@ impl Candidate<'_> {
         let set = |code: &mut Code<'_>, guard, reg: Reg, value: Operand| {
             code.push(guard, "mov.pred", vec![marks[&reg].into(), value]);
         };
-        for &reg in &spread.carriers {
+        for &reg in spread.carriers.iter().filter(|&&reg| !body.is_local(reg)) {
             set(&mut edits.at_entry(origin), None, reg, Operand::int(0));
         }
         for access in &spread.accesses {
@@ -179,7 +189,8 @@ impl Candidate<'_> {
             let mut code = edits.before(body.outside_call(node), origin);
             let mut is_marked = None;
             for (source, gate) in spread.passed_by(body, node) {
-                let term = code.all(marks[&source], gate);
+                let is_open = gate.map(|gate| is_open(&mut code, gate));
+                let term = code.all(marks[&source], is_open);
                 is_marked = Some(is_marked.map_or(term, |others: Reg| {
                     code.compute(Type::Pred, "or.pred", &[others.into(), term.into()])
                 }));

@@ -6,7 +6,7 @@ use grace_ptx::flow::Node;
 use grace_ptx::{Guard, Reg};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::body::Body;
+use super::body::{Body, Gate};
 use super::foresight;
 use crate::registers::{is_pure, written};
 
@@ -62,7 +62,7 @@ impl Spread {
     }
 
     /// The carriers whose value this statement passes to its results, each with its gate.
-    pub fn passed_by(&self, body: &Body<'_>, node: Node) -> Vec<(Reg, Option<Guard>)> {
+    pub fn passed_by(&self, body: &Body<'_>, node: Node) -> Vec<(Reg, Option<Gate>)> {
         if !self.passes.contains(&node) {
             return Vec::new();
         }
