@@ -55,7 +55,7 @@ fn has_nvcc() -> bool {
 
 fn verify_kernels(card: u32) {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/unused_bytes/kernels.cu");
-    let (_, ptx) = grace_launch::read_kernels(path, Some(card)).unwrap();
+    let (_, ptx) = grace_launch::read_kernels_for(path, Some(card)).unwrap();
     // The code is for any card, and the emulated one refuses a newer target.
     let ptx = ptx.replace(".target sm_100", ".target sm_90");
     let mut faults = Vec::new();

@@ -22,7 +22,7 @@ mod tensor;
 pub use architecture::Architecture;
 pub use argument::Argument;
 pub use flags::Flags;
-pub use launch::{Launch, read_kernels};
+pub use launch::{Launch, read_kernels, read_kernels_for};
 pub use source::read_text;
 pub use tensor::{TENSOR_MAP_BYTES, Tensor};
 

@@ -154,7 +154,7 @@ impl Kernel {
                 let compiled = grace_kernel_crate::compile(&path, None)?;
                 (compiled.path, compiled.ptx)
             }
-            Code::Path(path) => grace_launch::read_kernels(&path, self.backend.card())?,
+            Code::Path(path) => grace_launch::read_kernels_for(&path, self.backend.card())?,
         };
         let launch = Launch::new(path, &ptx, &self.name, shape, self.arguments)?;
         let mut checked = Session::open(self.backend)?.check(&launch, &self.options)?;
