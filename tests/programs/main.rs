@@ -7,5 +7,6 @@ mod loading;
 mod options;
 mod process;
 mod proofs;
+mod running_code;
 mod schedules;
 mod support;

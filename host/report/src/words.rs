@@ -395,7 +395,7 @@ impl Report {
         let unchecked = self.unchecked.iter().flat_map(|unchecked| &unchecked.at);
         let positions = accesses.map(|access| &access.at).chain(unchecked);
         let files: BTreeSet<&str> = positions.map(|at| at.file.as_str()).collect();
-        // A module that names source files was built with line information already.
+        // A module with any source line was built with line information already.
         let advice = files
             .into_iter()
             .filter(|file| sources.is_ptx(file))
@@ -403,7 +403,7 @@ impl Report {
                 let ptx = sources.text(file).unwrap_or_default();
                 match ptx
                     .lines()
-                    .any(|line| line.trim_start().starts_with(".file"))
+                    .any(|line| line.split_whitespace().next() == Some(".loc"))
                 {
                     true => NO_LINE_HERE,
                     false => NO_LINES,
