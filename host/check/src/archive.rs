@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::clocks::{Clocks, Stamp};
 use crate::shadow::{Shadow, Touch};
-use crate::{LANES, Rules, lanes};
+use crate::{LANES, Rules, Site, lanes};
 
 /// Lanes of one warp whose latest access has one stamp.
 #[derive(Clone, Copy)]
@@ -17,18 +17,25 @@ struct Visitors {
     stamp: u32,
 }
 
+/// The sites that have accessed a cell. No two of them conflict.
+#[derive(Default)]
+struct Cell {
+    sites: Vec<u32>,
+    /// What they are like, without repeats.
+    kinds: Vec<Site>,
+}
+
 /// No cell is both here and in the shadow.
 #[derive(Default)]
 pub(crate) struct Archive {
-    /// Each cell's sites, no two of which conflict.
-    sites: FxHashMap<u32, Vec<u32>>,
+    cells: FxHashMap<u32, Cell>,
     /// By cell and site, in order of warp.
     visitors: FxHashMap<(u32, u32), Vec<Visitors>>,
 }
 
 impl Archive {
     pub fn clear(&mut self) {
-        if !self.sites.is_empty() {
+        if !self.cells.is_empty() {
             *self = Self::default();
         }
     }
@@ -61,21 +68,29 @@ impl Archive {
             add(visitors, visitor, whole);
             return true;
         }
-        let other = self
-            .sites
+        let kinds = self
+            .cells
             .get(&touch.cell)
-            .map_or(touch.site, |sites| sites[0]);
-        if site.conflicts_with(rules.site(other), false) || shadow.has(touch.cell) {
+            .into_iter()
+            .flat_map(|cell| &cell.kinds);
+        let conflicts = kinds
+            .chain([&site])
+            .any(|&other| site.conflicts_with(other, false));
+        if conflicts || shadow.has(touch.cell) {
             self.hand_over(touch.cell, shadow, rules);
             return false;
         }
-        self.sites.entry(touch.cell).or_default().push(touch.site);
+        let cell = self.cells.entry(touch.cell).or_default();
+        cell.sites.push(touch.site);
+        if !cell.kinds.contains(&site) {
+            cell.kinds.push(site);
+        }
         self.visitors.insert(key, vec![visitor]);
         true
     }
 
     fn hand_over(&mut self, cell: u32, shadow: &mut Shadow, rules: &Rules) {
-        for site in self.sites.remove(&cell).unwrap_or_default() {
+        for site in self.cells.remove(&cell).unwrap_or_default().sites {
             for visitors in self.visitors.remove(&(cell, site)).unwrap_or_default() {
                 visitors.insert((cell, site), shadow, rules);
             }
