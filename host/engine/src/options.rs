@@ -24,9 +24,7 @@ pub enum Backend {
 impl Backend {
     /// The architecture of the GPU that this backend would run on, as the number in `sm_90`.
     pub fn card(self) -> Option<u32> {
-        let driver = matches!(self, Self::Auto | Self::Gpu).then(grace_gpu::describe)?;
-        let mut cards = driver.ok()?.cards.into_iter().map(|card| card.architecture);
-        cards.find(|&card| card >= grace_gpu::OLDEST_ARCHITECTURE)
+        matches!(self, Self::Auto | Self::Gpu).then(grace_gpu::architecture)?
     }
 
     /// The name on the command line and in reports.

@@ -21,3 +21,13 @@ pub fn open() -> anyhow::Result<Box<dyn Device>> {
     #[cfg(not(feature = "cust"))]
     anyhow::bail!("this build has no GPU backend; turn on the `cust` feature")
 }
+
+/// The architecture of the first card that can be used, as the number in `sm_90`. It makes no context.
+pub fn architecture() -> Option<u32> {
+    #[cfg(feature = "cust")]
+    return (describe().ok()?.cards.iter())
+        .map(|card| card.architecture)
+        .find(|&card| card >= OLDEST_ARCHITECTURE);
+    #[cfg(not(feature = "cust"))]
+    None
+}
