@@ -141,6 +141,10 @@ impl Analysis<'_> {
         after.track_masks(instruction);
         match instruction.name() {
             "BRA" if instruction.has("DIV") || instruction.has("CONV") => {
+                // The guard is tested after any split that its label would bring to light.
+                if instruction.has("CONV") {
+                    after.join();
+                }
                 after.meet(mask);
                 return match instruction.has("DIV") {
                     true => vec![(target(), before), (at + 1, after)],

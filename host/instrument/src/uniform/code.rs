@@ -255,9 +255,7 @@ impl<'a> Keeper<'a> {
         }
         let marked = out.compute(Type::B32, "mov.b32", [out.nearest().into()]);
         let screens = self.screens_reads(close);
-        if screens {
-            self.screen(out, close, Look::First);
-        }
+        let has_left_out_known = screens && self.screen(out, close, Look::First);
         let any_suspects = |out: &mut Emitter<'_>| {
             let operands = [out.nearest().into(), Operand::int(FOREIGN)];
             let suspects = out.compute(Type::Pred, "setp.lt.u32", operands);
@@ -272,14 +270,20 @@ impl<'a> Keeper<'a> {
             // A kernel that races in every block comes here every time, and mostly leaves by this.
             // With warp barriers a suspect epoch is seldom a race, and no block should wait for one.
             if screens && close.events.iter().all(|&e| self.probe(e).is_some()) {
+                let (again, queue) = (out.label(), out.label());
+                if has_left_out_known {
+                    out.branch(None, queue);
+                }
+                out.place(again);
                 out.emit("mov.b32", [out.nearest().into(), marked.into()]);
                 self.screen(out, close, Look::Again);
                 let is_still_suspect = any_suspects(out);
                 out.branch_if(is_still_suspect, false, closed);
+                out.place(queue);
                 let waited = out.inline_for_result("grace_uniform_queue", &[]);
                 let operands = [waited.into(), Operand::int(0)];
                 let has_waited = out.compute(Type::Pred, "setp.ne.u32", operands);
-                out.branch_if(has_waited, true, suspect);
+                out.branch_if(has_waited, true, again);
             }
             if !self.epochs.uses_column(&close.events) {
                 self.empty_column(out);
@@ -298,14 +302,16 @@ impl<'a> Keeper<'a> {
         });
     }
 
-    fn screen(&self, out: &mut Emitter<'_>, close: &Close, look: Look) {
+    /// Tells whether the code leaves out all the probes whose races are known.
+    fn screen(&self, out: &mut Emitter<'_>, close: &Close, look: Look) -> bool {
         let (held, in_column): (Vec<Node>, Vec<Node>) =
             (close.events.iter()).partition(|event| self.held.contains_key(event));
-        for read in held
-            .iter()
-            .map(|e| &self.held[e])
-            .filter(|h| !h.site.writes)
-        {
+        let held_reads = || {
+            held.iter()
+                .map(|e| &self.held[e])
+                .filter(|h| !h.site.writes)
+        };
+        for read in held_reads() {
             if_it_ran(out, read, |out| {
                 let probe = Operand::int(read.probe.number.unwrap_or(0));
                 self.each_cell(out, read, |out, cell| match look {
@@ -322,7 +328,7 @@ impl<'a> Keeper<'a> {
                 && Class::of(site) != Class::Atomic
         };
         if probes().flatten().all(|(_, site)| site.writes) {
-            return;
+            return look == Look::Again;
         }
         if look == Look::First && probes().all(|probe| probe.is_some_and(is_one_word)) {
             let map = Emitter::shared(self.settings.map_offset.into());
@@ -331,8 +337,10 @@ impl<'a> Keeper<'a> {
                 "grace_uniform_screen_words",
                 &[self.column.into(), map.into()],
             );
+            false
         } else {
             out.inline("grace_uniform_screen_column", &[self.column.into()]);
+            look == Look::Again || held_reads().next().is_none()
         }
     }
 }
