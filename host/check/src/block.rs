@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use crate::archive::Archive;
 use crate::clocks::{Clocks, FOREVER, InEpoch, Stamp};
-use crate::known::{Epoch, Known, Signature};
+use crate::known::{Epoch, Known, Remainder, Signature};
 use crate::screen::Screen;
 use crate::shadow::{Context, Shadow, Touch};
 use crate::{LANES, Race, Races, Rules, Witness, lanes};
@@ -164,7 +164,7 @@ impl<'r> Checker<'r> {
         block.events.push(event);
         if block.events.len() >= self.max_held {
             block.overflowed = true;
-            self.replay(block, false, |_| false);
+            self.replay(block, false, None);
         }
     }
 
@@ -172,7 +172,7 @@ impl<'r> Checker<'r> {
         let has_left = |row: &Row| row.lanes & block.exited[row.warp as usize] != 0;
         let keeps_exited = more_follow && block.rows.iter().any(has_left);
         if block.overflowed {
-            self.replay(block, keeps_exited, |_| false);
+            self.replay(block, keeps_exited, None);
             if more_follow {
                 (block.archive).close(&block.exited, &mut block.shadow, self.rules);
             }
@@ -184,7 +184,7 @@ impl<'r> Checker<'r> {
         } else {
             self.screen(block);
             if keeps_exited || self.screen.any_contested {
-                self.replay(block, keeps_exited, |_| false);
+                self.replay(block, keeps_exited, None);
             }
         }
     }
@@ -229,17 +229,13 @@ impl<'r> Checker<'r> {
         // The examples must not depend on which block was the first to have this signature.
         block.events.sort_by_key(|event| event.warp(&block.rows));
         let earlier = std::mem::take(&mut self.races);
-        let mut unseen = known.exhausted_pairs(self.rules, &block.rows, writes_collide);
-        let is_seen = |races: &Races, pair| races.between(pair).is_some_and(|race| race.harmful);
-        (unseen.iter_mut()).for_each(|pairs| pairs.retain(|&pair| !is_seen(&earlier, pair)));
+        let mut remainder = known.remainder(self.rules, &block.rows, writes_collide);
+        if let Some(remainder) = &mut remainder {
+            (remainder.unseen).retain(|&pair| !Remainder::is_seen(&earlier, pair));
+        }
         // A new example's scene has every collision of its epoch.
-        unseen.take_if(|pairs| self.rules.keeps_scenes && !pairs.is_empty());
-        let is_whole = self.replay(block, false, |races| {
-            unseen.as_mut().is_some_and(|pairs| {
-                while pairs.pop_if(|pair| is_seen(races, *pair)).is_some() {}
-                pairs.is_empty()
-            })
-        });
+        remainder.take_if(|remainder| self.rules.keeps_scenes && !remainder.unseen.is_empty());
+        let is_whole = self.replay(block, false, remainder);
         let races = std::mem::replace(&mut self.races, earlier);
         self.races.merge(&races);
         if is_whole {
@@ -257,6 +253,8 @@ impl<'r> Checker<'r> {
                 ),
             };
             known.remember(signature, Epoch { races, only_in });
+        } else {
+            known.learn(&races);
         }
     }
 
@@ -304,17 +302,24 @@ impl<'r> Checker<'r> {
     /// Sends the held events through the exact check: all of an overflowed epoch's, else accesses
     /// to contested cells and, if `keeps_exited`, those of exited threads.
     ///
-    /// Returns whether it took them all. It ends early once the races so far `suffice`.
+    /// Returns whether it took them all. It leaves out what a `remainder` does not need.
     fn replay(
         &mut self,
         block: &mut Block,
         keeps_exited: bool,
-        mut suffice: impl FnMut(&Races) -> bool,
+        mut remainder: Option<Remainder>,
     ) -> bool {
-        let (rules, mut is_whole) = (self.rules, true);
-        for (count, event) in block.events.drain(..).enumerate() {
-            self.was_stopped |= count % 16 == 15 && (self.must_stop)();
-            if self.was_stopped || suffice(&self.races) {
+        let (rules, mut is_whole, mut taken) = (self.rules, true, 0_usize);
+        for event in block.events.drain(..) {
+            if let (Event::Access { row, .. }, Some(remainder)) = (event, &mut remainder)
+                && !remainder.needs(block.rows[row as usize].site, &self.races)
+            {
+                is_whole = false;
+                continue;
+            }
+            taken += 1;
+            self.was_stopped |= taken % 16 == 0 && (self.must_stop)();
+            if self.was_stopped {
                 is_whole = false;
                 break;
             }

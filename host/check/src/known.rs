@@ -1,13 +1,13 @@
 //! Remembers what the exact check has found, so that a race that is known costs little.
 //!
 //! An epoch's races follow from its accesses, so an epoch that repeats an earlier one takes that
-//! one's races. An epoch with other addresses is checked only until it can show nothing new.
+//! one's races. An epoch with other addresses is checked only where it can show more.
 
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock};
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::races::Key;
 use crate::{LANES, Races, Row, Rules, lanes};
@@ -61,15 +61,20 @@ impl Known {
         self.has_any.store(true, Relaxed);
     }
 
-    /// The pairs of sites that could race in `rows`, with each variable on which they could, if
-    /// each is known to, harmfully and in every scope.
-    /// Two writes could only if `writes_collide`.
-    pub(crate) fn exhausted_pairs(
+    /// Adds the races of an epoch that was checked only in part.
+    pub(crate) fn learn(&self, races: &Races) {
+        let mut state = self.state.write().unwrap_or_else(PoisonError::into_inner);
+        (races.sorted().iter()).for_each(|race| state.races.add(race, false));
+    }
+
+    /// What is left to find in `rows`, if that spares most of them. Two writes can race only if
+    /// `writes_collide`.
+    pub(crate) fn remainder(
         &self,
         rules: &Rules,
         rows: &[Row],
         writes_collide: bool,
-    ) -> Option<Vec<Key>> {
+    ) -> Option<Remainder> {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
         if state.races.discoveries() == 0 {
             return None;
@@ -84,7 +89,11 @@ impl Known {
                 );
             }
         }
-        let mut pairs = Vec::new();
+        // Going through the pairs must not cost more than the check that it saves.
+        if spans.len().pow(2) > rows.len() * LANES * LANES {
+            return None;
+        }
+        let mut remainder = Remainder::default();
         for (&a, ours) in spans.iter().filter(|&(&a, _)| rules.site(a).writes) {
             for (&b, theirs) in &spans {
                 if rules.site(a).conflicts_with(rules.site(b), true)
@@ -95,14 +104,45 @@ impl Known {
                     let first = rules.variable_at(ours.0.max(theirs.0));
                     for variable in first..=rules.variable_at(ours.1.min(theirs.1) - 1) {
                         let pair = (a.min(b), a.max(b), variable);
-                        let race = state.races.between(pair)?;
-                        let has_all = race.intra_warp && (race.inter_warp || rules.warps() == 1);
-                        pairs.push((race.harmful && has_all).then_some(pair)?);
+                        let is_exhausted = state.races.between(pair).is_some_and(|race| {
+                            race.harmful
+                                && race.intra_warp
+                                && (race.inter_warp || rules.warps() == 1)
+                        });
+                        match is_exhausted {
+                            true => remainder.unseen.push(pair),
+                            false => remainder.sites.extend([a, b]),
+                        }
                     }
                 }
             }
         }
-        Some(pairs)
+        let left = rows
+            .iter()
+            .filter(|row| remainder.sites.contains(&row.site));
+        (4 * left.count() <= rows.len()).then_some(remainder)
+    }
+}
+
+/// What an epoch can still show.
+#[derive(Default)]
+pub(crate) struct Remainder {
+    /// Pairs of sites that are known to race harmfully in every scope. Each needs only an example.
+    pub unseen: Vec<Key>,
+    /// The sites of all other pairs that could race.
+    sites: FxHashSet<u32>,
+}
+
+impl Remainder {
+    /// Whether `races` has a harmful example of this pair.
+    pub fn is_seen(races: &Races, pair: Key) -> bool {
+        races.between(pair).is_some_and(|race| race.harmful)
+    }
+
+    /// Whether an access of this site must be checked, given the epoch's `races` so far.
+    pub fn needs(&mut self, site: u32, races: &Races) -> bool {
+        while (self.unseen.pop_if(|pair| Self::is_seen(races, *pair))).is_some() {}
+        !self.unseen.is_empty() || self.sites.contains(&site)
     }
 }
 

@@ -154,3 +154,18 @@ fn a_check_that_must_stop_does_and_says_so() {
     checker.finish(&mut block);
     assert!(checker.was_stopped && checker.races.sorted().is_empty());
 }
+
+#[test]
+fn one_pair_that_could_show_more_is_still_checked_when_the_others_are_not() {
+    let sites = vec![store(), load(), store(), load()];
+    let (rules, known) = (Rules::new(sites, 64, 512, false), Known::default());
+    let run = |word, last_warp| {
+        let racing: [Access; 3] = [(0, 0, |l| l, 0), (1, 0, word, 0), (1, 1, word, 0)];
+        let mut rows = racing.repeat(6);
+        rows.extend::<[Access; 2]>([(2, 0, |l| 64 + l, 0), (3, last_warp, |l| 64 + l, 0)]);
+        let (races, steps) = launch(&rules, &known, &rows);
+        (Vec::from_iter(verdicts(&races).into_keys()), steps)
+    };
+    assert_eq!(run(|l| l ^ 1, 0), (vec![(0, 1)], 1));
+    assert_eq!(run(|l| l ^ 2, 1), (vec![(0, 1), (2, 3)], 0));
+}
