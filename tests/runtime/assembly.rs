@@ -197,7 +197,7 @@ fn a_printed_module_assembles_to_the_same_code() {
         .filter(|(name, _)| !name.ends_with("_racy"))
         .take_while(|_| has_ptxas())
     {
-        let printed = launch.module.to_string();
+        let printed = grace_ptx::parse(&launch.ptx).unwrap().to_string();
         assert!(
             assemble(&name, &printed, hopper(&launch))
                 == assemble(&name, &launch.ptx, hopper(&launch)),

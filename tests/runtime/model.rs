@@ -142,7 +142,9 @@ fn a_load_may_be_in_flight_while_another_buffer_is_freed() {
 #[test]
 fn a_load_whose_value_the_thread_will_not_use_cannot_be_overtaken() {
     for skip in [format!("@%q {KEEP}"), format!("@!%q bra on; {KEEP} on:")] {
-        let launch = refill(&format!("{LOAD} setp.eq.u32 %q, %t, 5; {skip} FREE"));
+        // At a fixed address the load could be a hoisted one, which is no access at all.
+        let load = LOAD.replace("[%s]", "[%m]");
+        let launch = refill(&format!("{load} setp.eq.u32 %q, %t, 5; {skip} FREE"));
         assert_gives(&launch, &[(ReadWrite, Note, &[1, 2])]);
     }
 }
