@@ -3,7 +3,6 @@
 
 mod card;
 mod kernels;
-mod loading;
 mod options;
 mod process;
 mod proofs;

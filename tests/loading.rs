@@ -2,6 +2,13 @@
 //!
 //! That is the toolkit's stub, which answers no lookup, unless `GRACE_TEST_DRIVER` names a real
 //! `libcuda.so.1`, such as the one in conda-forge's `cuda-compat-impl`.
+//!
+//! The launcher runs in this process and reaps all its children, so no other test here may start one.
+#![cfg(checks_programs)]
+
+#[allow(dead_code, reason = "it is shared with the tests of programs")]
+#[path = "programs/support.rs"]
+mod support;
 
 use std::env;
 use std::ffi::CString;
@@ -13,7 +20,7 @@ use grace_journal::{Mode, Settings};
 use grace_report::Report;
 use object::{Object, ObjectSymbol};
 
-use crate::support::*;
+use support::{build, need};
 
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 
@@ -57,8 +64,8 @@ fn hooked(mut command: Command) -> (String, Report) {
 #[test]
 fn the_library_exports_only_functions_that_a_facade_leads_to() {
     let lists = [
-        include_str!("../../host/intercept/launcher/src/driver.txt"),
-        include_str!("../../host/intercept/launcher/src/runtime.txt"),
+        include_str!("../host/intercept/launcher/src/driver.txt"),
+        include_str!("../host/intercept/launcher/src/runtime.txt"),
     ];
     let known: Vec<&str> = lists
         .iter()
