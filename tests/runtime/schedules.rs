@@ -101,8 +101,33 @@ fn a_wait_with_a_small_limit_gives_up() {
         two_threads(32, &body)
     };
     assert_needs_another_schedule(&polling(50, ""), Verdict::Race);
+    assert_needs_another_schedule(&polling(1500, ""), Verdict::Race);
     assert_clean(&polling(50, "@%p exit;"));
     assert_clean(&polling(100_000, "@%p trap;"));
+}
+
+#[test]
+fn a_wait_with_a_short_time_limit_gives_up() {
+    let polling = |nanoseconds: u32, then: &str| {
+        let body = format!(
+            "@!%p bra reader; st.shared.u32 [%s+4], 1; st.release.cta.shared.u32 [%s], 1; exit;
+             reader: mov.u64 %d1, %globaltimer;
+             again: nanosleep.u32 20000; ld.acquire.cta.shared.u32 %r1, [%s]; setp.eq.u32 %p, %r1, 0;
+             mov.u64 %d2, %globaltimer; sub.u64 %d2, %d2, %d1; setp.lt.and.u64 %q, %d2, {nanoseconds}, %p; @%q bra again;
+             {then} ld.shared.u32 %r1, [%s+4]; st.global.u32 [%out], %r1;"
+        );
+        two_threads(32, &body)
+    };
+    assert_needs_another_schedule(&polling(5_000_000, ""), Verdict::Race);
+    assert_clean(&polling(30_000_000, "@%p trap;"));
+}
+
+#[test]
+fn tickets_that_choose_addresses_are_taken_in_both_orders() {
+    // The two stores meet only if the second warp gets the first ticket.
+    let body = "atom.shared.add.u32 %r1, [%s], 1; shr.u32 %r2, %t, 5; add.u32 %r1, %r1, %r2;
+        mad.lo.u32 %r1, %r1, 4, %s; st.shared.u32 [%r1+8], %t;";
+    assert_needs_another_schedule(&two_threads(32, body), Verdict::Race);
 }
 
 #[test]
@@ -208,7 +233,7 @@ fn a_kernel_that_logs_as_it_hangs_has_the_same_dump_on_both_backends() {
 #[test]
 fn generated_handovers_have_one_verdict_on_every_backend_and_seed() {
     let mut flaws = BTreeSet::new();
-    for seed in 0..std::env::var("SEEDS").map_or(100, |s| s.parse().unwrap()) {
+    for seed in 0..100 {
         let handovers::Generated { launch, flaw } = handovers::generate(seed);
         let cpu = check(Backend::Cpu, &launch, &Options::default());
         let expected = match flaw {

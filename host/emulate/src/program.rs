@@ -53,6 +53,8 @@ pub struct Choices {
     pub polls_global: bool,
     /// Whether what a load or an atomic finds may decide what a thread does.
     pub by_flags: bool,
+    /// Whether it may decide an address in shared memory, as a ticket does.
+    pub by_addresses: bool,
     /// Whether a thread may go on after a test of an mbarrier has failed.
     pub by_mbarriers: bool,
 }
@@ -220,6 +222,10 @@ pub struct Origin {
     /// Indices into [`Program::homes`]. An instruction's first op has them all.
     pub reads: Vec<u32>,
     pub writes: Vec<u32>,
+    /// The one of `reads` that is its address, if that may be in shared memory.
+    pub shared_address: Option<u32>,
+    /// Whether it is a barrier or an mbarrier's operation, whose operands decide who meets.
+    pub synchronises: bool,
     /// Whether what it reads decides where lanes go next.
     pub steers: bool,
     /// What it reads, if it is the kind of read that waits for another thread's write, and whether

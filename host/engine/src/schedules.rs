@@ -21,8 +21,9 @@ use crate::{Backend, Options, findings};
 
 /// How many schedules are tried where flags or locks choose: the fixed ones, and two at random.
 const FOR_FLAGS: u32 = Schedule::FIXED + 2;
-/// Where only tests of mbarriers do. In the first two, each warp is late for each other one.
-const FOR_MBARRIERS: u32 = 2;
+/// Where only tests of mbarriers do, or tickets choose addresses. In the first two, each warp is
+/// late for each other one.
+const FOR_ORDER: u32 = 2;
 /// The ops after which each of those is abandoned.
 const BUDGET: u64 = 1 << 20;
 /// The same for the ordinary one. It is enough for the emulator to call any loop a hang.
@@ -53,8 +54,8 @@ impl Emulation<'_> {
         // Even with no branch, the schedule chooses which release an acquire finds.
         if choices.by_flags || steps.any(|step| step.moment == Moment::Together) {
             FOR_FLAGS
-        } else if choices.by_mbarriers {
-            FOR_MBARRIERS
+        } else if choices.by_mbarriers || (choices.by_addresses && subject.needs_watching()) {
+            FOR_ORDER
         } else {
             0
         }

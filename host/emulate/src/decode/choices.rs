@@ -27,8 +27,35 @@ impl Choices {
                 None => {}
             }
         }
-        choices.by_flags = steers(program, results);
+        choices.follow(program, results);
         choices
+    }
+
+    /// Notes what these values may reach: a branch, a barrier, an access's guard, or its address.
+    fn follow(&mut self, program: &Program, mut values: Vec<u32>) {
+        if values.is_empty() {
+            return;
+        }
+        let mut readers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
+        for (pc, origin) in program.origins.iter().enumerate() {
+            // What goes to global memory and comes back in time does so by a poll.
+            for &value in origin.reads.iter().filter(|&&value| value != GLOBAL) {
+                readers.entry(value).or_default().push(pc);
+            }
+        }
+        while let Some(value) = values.pop() {
+            for pc in readers.remove(&value).unwrap_or_default() {
+                let (op, origin) = (&program.ops[pc], &program.origins[pc]);
+                let is_guard = op.guard != Predicate::TRUE && origin.reads[0] == value;
+                let jumps = matches!(&op.action, Action::Control(control)
+                    if matches!(**control, Control::Switch { .. } | Control::Call(_) | Control::Return(_)));
+                self.by_flags |= jumps
+                    || (origin.synchronises && value >= CARRY)
+                    || (is_guard && (origin.steers || uses_memory(origin)));
+                self.by_addresses |= origin.shared_address == Some(value);
+                values.extend(&origin.writes);
+            }
+        }
     }
 }
 
@@ -39,33 +66,6 @@ fn registers(values: &[u32]) -> impl Iterator<Item = u32> {
 fn uses_memory(origin: &Origin) -> bool {
     let mut values = origin.reads.iter().chain(&origin.writes);
     values.any(|&value| value == SHARED || value == GLOBAL)
-}
-
-/// Whether any of these values may reach a branch, or the guard of an access or a barrier.
-fn steers(program: &Program, mut values: Vec<u32>) -> bool {
-    if values.is_empty() {
-        return false;
-    }
-    let mut readers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
-    for (pc, origin) in program.origins.iter().enumerate() {
-        // What goes to global memory and comes back in time does so by a poll.
-        for &value in origin.reads.iter().filter(|&&value| value != GLOBAL) {
-            readers.entry(value).or_default().push(pc);
-        }
-    }
-    while let Some(value) = values.pop() {
-        for pc in readers.remove(&value).unwrap_or_default() {
-            let (op, origin) = (&program.ops[pc], &program.origins[pc]);
-            let is_guard = op.guard != Predicate::TRUE && origin.reads[0] == value;
-            let jumps = matches!(&op.action, Action::Control(control)
-                if matches!(**control, Control::Switch { .. } | Control::Call(_) | Control::Return(_)));
-            if jumps || is_guard && (origin.steers || uses_memory(origin)) {
-                return true;
-            }
-            values.extend(&origin.writes);
-        }
-    }
-    false
 }
 
 /// Whether the test of an mbarrier at `test` is in a loop that does nothing but repeat it.

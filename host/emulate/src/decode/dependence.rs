@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use grace_ptx::{Instruction, Operand, Place, Space};
+use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
 use super::allocate::returned;
 use super::order::BasicBlock;
@@ -23,6 +23,8 @@ impl Origin {
             place,
             reads: Vec::new(),
             writes: Vec::new(),
+            shared_address: None,
+            synchronises: false,
             steers: false,
             polled: None,
             signals: false,
@@ -123,6 +125,10 @@ pub fn of(scope: &Scope, place: Place, instruction: &Instruction) -> Origin {
         | "redux" | "elect" => origin.steers = true,
         _ => {}
     }
+    if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
+        origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
+    }
+    origin.synchronises = matches!(opcode.name(), "bar" | "barrier" | "mbarrier");
     origin.signals = match opcode.name() {
         "atom" | "red" => true,
         "st" => is_ordered(instruction) || opcode.has("async"),

@@ -4,7 +4,7 @@
 //! It runs again when another signals, or when all are parked. So a warp that is further back gets
 //! only as far as those before it need.
 
-use rustc_hash::FxHashSet;
+use rustc_hash::FxHashMap;
 
 use super::Context;
 use super::paths::{Path, Paths};
@@ -15,10 +15,18 @@ use crate::random::{Random, mix};
 use crate::step::{Flow, Step};
 
 /// How often a poll is repeated in vain the first time that a cluster waits there, so that a wait
-/// with a small limit gives up. A limit that is meant to catch a hang is far higher.
-const FIRST_REPEATS: u32 = 100;
-/// How often it is later on.
-const REPEATS: u32 = 2;
+/// with a limit gives up. A limit that is meant to catch a hang is higher. Each later wait there is
+/// a quarter as long as the one before.
+const FIRST_REPEATS: u32 = 1 << 11;
+/// The same after the first few clusters, which would otherwise use up a trial's budget.
+const LATER_CLUSTERS_REPEATS: u32 = 1 << 7;
+const PATIENT_CLUSTERS: u64 = 2;
+const FEWEST_REPEATS: u32 = 2;
+/// The nanoseconds that each repeat takes, so that a wait with a time limit gives up too.
+const REPEAT_TIME: u64 = 1_000;
+/// A wait ends after this many nanoseconds, however few its repeats. One that sleeps for longer and
+/// then gives up is watching for a hang.
+const LONGEST_WAIT: u64 = 10_000_000;
 
 /// The queue of one cluster.
 pub struct Pacer {
@@ -27,8 +35,14 @@ pub struct Pacer {
     /// The warps' numbers in the cluster.
     queue: Vec<usize>,
     warps: Vec<WarpState>,
-    /// The polls at which some warp has been parked.
-    waited_at: FxHashSet<u32>,
+    patience: Patience,
+}
+
+/// How often each poll of a cluster is repeated before its warp is parked.
+struct Patience {
+    at_first: u32,
+    /// By op, for the polls at which some warp has been parked.
+    later: FxHashMap<u32, u32>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -37,6 +51,8 @@ struct WarpState {
     /// The op of its latest poll, and how often it has gone back to one since it last signalled.
     last_poll: Option<u32>,
     repeats: u32,
+    /// The clock when it began to repeat.
+    since: u64,
     /// Lanes that have let the others go first, and have not run since.
     deferred: u32,
 }
@@ -44,7 +60,7 @@ struct WarpState {
 /// Follows one warp for one time slice, and ends that at a signal or when the warp is parked.
 pub struct Pace<'a> {
     warp: &'a mut WarpState,
-    waited_at: &'a mut FxHashSet<u32>,
+    patience: &'a mut Patience,
     reverses_lanes: bool,
     pub ops: u64,
     pub polls: u64,
@@ -60,7 +76,13 @@ impl Pacer {
             random: Random::new(mix(cluster) ^ schedule.seed()),
             queue,
             warps: vec![WarpState::default(); warps],
-            waited_at: FxHashSet::default(),
+            patience: Patience {
+                at_first: match cluster {
+                    ..PATIENT_CLUSTERS => FIRST_REPEATS,
+                    _ => LATER_CLUSTERS_REPEATS,
+                },
+                later: FxHashMap::default(),
+            },
         }
     }
 
@@ -73,7 +95,7 @@ impl Pacer {
     pub fn pace(&mut self, warp: usize) -> Pace<'_> {
         Pace {
             warp: &mut self.warps[warp],
-            waited_at: &mut self.waited_at,
+            patience: &mut self.patience,
             reverses_lanes: self.schedule.reverses_lanes(),
             ops: 0,
             polls: 0,
@@ -101,13 +123,23 @@ impl Pacer {
 
 impl Pace<'_> {
     /// Notes a poll, and returns whether the warp is now parked.
-    fn poll(&mut self, pc: u32) -> bool {
-        let warp = &mut *self.warp;
-        self.polls += 1;
-        warp.repeats += u32::from(warp.last_poll.replace(pc).is_some_and(|last| pc <= last));
-        if warp.repeats >= FIRST_REPEATS || warp.repeats >= REPEATS && self.waited_at.contains(&pc)
-        {
-            self.waited_at.insert(pc);
+    fn poll(&mut self, pc: u32, clock: &mut u64) -> bool {
+        let (warp, patience) = (&mut *self.warp, &mut *self.patience);
+        // A long wait is made on purpose, and is no sign of a hang.
+        self.polls += u64::from(warp.repeats < LATER_CLUSTERS_REPEATS);
+        if warp.repeats == 0 {
+            warp.since = *clock;
+        }
+        if warp.last_poll.replace(pc).is_some_and(|last| pc <= last) {
+            warp.repeats += 1;
+            *clock += REPEAT_TIME;
+        }
+        let most = patience
+            .later
+            .get(&pc)
+            .map_or(patience.at_first, |&most| most);
+        if warp.repeats >= most || *clock - warp.since > LONGEST_WAIT {
+            patience.later.insert(pc, FEWEST_REPEATS.max(most / 4));
             (warp.is_parked, warp.repeats) = (true, 0);
         }
         warp.is_parked
@@ -145,7 +177,7 @@ impl Trace for Pace<'_> {
         }
         // An atomic that polls is a signal only if it changes something.
         self.has_signalled |= origin.signals && (!polls || cx.cluster.has_updated);
-        if self.has_signalled || polls && self.poll(pc) {
+        if self.has_signalled || polls && self.poll(pc, &mut cx.cluster.clock) {
             cx.end_slice();
         }
         Ok(())
