@@ -44,10 +44,13 @@ impl Follower<'_> {
                 format!("waits at a warp barrier for the lanes {mask:#010x}")
             }
             (Status::InCluster, _) => "waits at the cluster's barrier".into(),
-            (Status::AtBarrier { id, .. }, _) => {
-                let (arrived, expected) = state.progress.unwrap_or_default();
-                format!("waits at barrier {id}, where {arrived} of {expected} threads have arrived")
-            }
+            (Status::AtBarrier { id, .. }, _) => match state.progress.unwrap_or_default() {
+                // A barrier counts a warp only once all its lanes are there.
+                (0, _) => format!("waits at barrier {id} for the rest of its warp"),
+                (arrived, expected) => format!(
+                    "waits at barrier {id}, where {arrived} of {expected} threads have arrived"
+                ),
+            },
             (_, Some(Pointer::Shared { rank, offset })) => {
                 let mbarrier = self
                     .cluster
