@@ -97,10 +97,12 @@ impl State {
                 self.met_under = is_whole.then(|| instruction.guard.clone());
             }
             // The lanes that have not met leave here.
-            Some(guard) if leaves && guard != instruction.guard => {
-                if predicate(&guard) == predicate(&instruction.guard) {
-                    self.meet(None);
-                }
+            Some(guard)
+                if leaves
+                    && guard != instruction.guard
+                    && predicate(&guard) == predicate(&instruction.guard) =>
+            {
+                self.meet(None)
             }
             Some(guard) => {
                 let may_change = instruction.operands.contains(&predicate(&guard))

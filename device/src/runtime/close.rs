@@ -5,7 +5,7 @@ use super::crew::Crew;
 use super::news::{Judgement, Suspect};
 use super::team::{OneCrew, Team};
 use super::{machine, ring, screen, signature};
-use crate::tables::{Column, Message, flags, linked};
+use crate::tables::{Column, Message, flags};
 
 /// Counts the calling thread's column in the epoch's signature, and records how far it is filled.
 #[inline(always)]

@@ -44,7 +44,7 @@ BUILDS = {
 
 if __name__ == "__main__":
     kernel, types, options = BUILDS[sys.argv[1]]
-    source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types)))
+    source = triton.compiler.ASTSource(kernel, dict(zip(kernel.arg_names, types, strict=True)))
     compiled = triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", 90, 32), options=options)
     print(f"// dynamic shared bytes: {compiled.metadata.shared}")
     print(compiled.asm["ptx"])
