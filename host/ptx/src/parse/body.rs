@@ -169,7 +169,7 @@ impl<'a> Body<'_, 'a> {
 
     fn labelled(&mut self) -> Result<()> {
         let name = self.tokens().new_name("a label")?;
-        self.tokens().take();
+        let line = self.tokens().take().line;
         let words = |t: &mut Tokens<'a>| t.list(";", |t| t.expect_kind(Kind::Word, "a name"));
         if self.tokens().eat(".branchtargets") {
             let labels = words(self.tokens())?.iter().map(|word| word.text).collect();
@@ -197,6 +197,9 @@ impl<'a> Body<'_, 'a> {
             self.statements.push(Statement::Prototype(prototype.into()));
         } else if let Some(label) = self.scopes.define_label(name) {
             self.statements.push(Statement::Label(label));
+            if let Some(dwarf) = &mut self.parser.dwarf {
+                dwarf.label(name, line);
+            }
         } else {
             return Err(self
                 .tokens()

@@ -169,7 +169,7 @@ impl Tokens<'_> {
     }
 }
 
-fn integer_literal(text: &str) -> Option<u64> {
+pub(super) fn integer_literal(text: &str) -> Option<u64> {
     let text = text.trim_end_matches('U');
     let (digits, radix) = match text.as_bytes() {
         [b'0', b'x' | b'X', ..] => (&text[2..], 16),

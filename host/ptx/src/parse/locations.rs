@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::Result;
+use super::dwarf::Call;
 use super::limits::{MAX_INLINING, cost};
 use super::tokens::{Kind, Tokens};
-use crate::{Location, LocationId};
+use super::{ParseError, Result};
+use crate::{Function, Location, LocationId, Statement};
 
 /// File, line and column.
 type Point = (u32, u32, u32);
@@ -65,7 +66,7 @@ impl<'a> Locations<'a> {
         }
         let id = self.intern(here, inlined_at);
         if self.depths[id.index()] > MAX_INLINING {
-            return Err(tokens.reject(format!("inlined more than {MAX_INLINING} calls deep")));
+            return Err(tokens.reject(too_deep()));
         }
         self.latest.insert(here, id);
         Ok((here.1 != 0).then_some(id))
@@ -88,6 +89,53 @@ impl<'a> Locations<'a> {
             outer = Some(self.intern((file, line, column), outer));
         }
         outer
+    }
+
+    /// Puts each instruction inside the `calls` that hold it, unless `.loc` has named callers.
+    pub fn add_calls(&mut self, calls: &[Call], functions: &mut [Function]) -> Result<()> {
+        if calls.is_empty() || self.depths.iter().any(|&depth| depth > 0) {
+            return Ok(());
+        }
+        // A call has no column of its own, so it takes that of the first `.loc` on its line.
+        let mut columns = FxHashMap::default();
+        for at in &self.table {
+            columns.entry((at.file, at.line)).or_insert(at.column);
+        }
+        let mut sites: Vec<LocationId> = Vec::new();
+        for call in calls {
+            let column = columns.get(&(call.file, call.line)).copied().unwrap_or(0);
+            let outer = call.outer.map(|outer| sites[outer]);
+            let site = self.intern((call.file, call.line, column), outer);
+            if self.depths[site.index()] >= MAX_INLINING {
+                let (line, message) = (call.code.start.max(1), too_deep());
+                return Err(ParseError { line, message });
+            }
+            sites.push(site);
+        }
+        // Of calls that start together, the outer one stays first.
+        let mut ahead: Vec<_> = calls.iter().map(|call| &call.code).zip(sites).collect();
+        ahead.sort_by_key(|(code, _)| code.start);
+        let (mut ahead, mut open) = (ahead.into_iter().peekable(), Vec::new());
+        let mut functions: Vec<_> = functions.iter_mut().collect();
+        functions.sort_by_key(|function| function.line);
+        for statement in functions
+            .into_iter()
+            .flat_map(|function| &mut function.body)
+        {
+            let Statement::Instruction(instruction) = statement else {
+                continue;
+            };
+            let line = instruction.line;
+            open.extend(std::iter::from_fn(|| {
+                ahead.next_if(|(code, _)| code.start <= line)
+            }));
+            while open.pop_if(|(code, _)| code.end <= line).is_some() {}
+            if let (Some(&(_, site)), Some(id)) = (open.last(), &mut instruction.location) {
+                let at = &self.table[id.index()];
+                *id = self.intern((at.file, at.line, at.column), Some(site));
+            }
+        }
+        Ok(())
     }
 
     fn intern(
@@ -132,6 +180,10 @@ impl<'a> Locations<'a> {
         }
         (self.files, self.table)
     }
+}
+
+fn too_deep() -> String {
+    format!("inlined more than {MAX_INLINING} calls deep")
 }
 
 fn point(tokens: &mut Tokens<'_>) -> Result<Point> {

@@ -6,6 +6,7 @@
 mod body;
 mod constant;
 mod declaration;
+mod dwarf;
 mod limits;
 mod locations;
 mod operand;
@@ -17,6 +18,7 @@ mod tokens;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::{Function, Initial, Module, Name, Opcode, Operand, Space, Statement};
+use dwarf::Dwarf;
 use limits::{MAX_MESSAGE, cost};
 use locations::Locations;
 use tokens::{Kind, Tokens};
@@ -33,7 +35,7 @@ pub struct ParseError {
 
 type Result<T> = std::result::Result<T, ParseError>;
 
-/// Parses a module. Debug sections are skipped.
+/// Parses a module. Of the debug sections, only the inlined calls are kept.
 pub fn parse(text: &str) -> Result<Module> {
     parse_module(text).map_err(ParseError::abridged)
 }
@@ -56,6 +58,7 @@ fn parse_module(text: &str) -> Result<Module> {
         tokens: Tokens::new(text),
         names: Names::default(),
         locations: Locations::default(),
+        dwarf: None,
         opcodes: FxHashMap::default(),
         positions: FxHashMap::default(),
         variables: FxHashMap::default(),
@@ -72,6 +75,9 @@ struct Parser<'a> {
     tokens: Tokens<'a>,
     names: Names<'a>,
     locations: Locations<'a>,
+    /// Only a module with the target `debug` has it. Optimised code mixes the instructions of
+    /// several calls, which two labels cannot describe.
+    dwarf: Option<Dwarf<'a>>,
     opcodes: FxHashMap<&'a str, Opcode>,
     /// Where each function is in the module's list.
     positions: FxHashMap<Name, usize>,
@@ -134,6 +140,9 @@ impl Parser<'_> {
             let word = tokens.expect_kind(Kind::Word, "a target such as sm_80")?;
             tokens.charge(cost::STATEMENT)?;
             self.module.target.push(word.text.into());
+            if word.text == "debug" {
+                self.dwarf = Some(Dwarf::default());
+            }
         }
         if !(tokens.eat(".address_size") && tokens.eat("64")) {
             return Err(tokens.error("only modules with `.address_size 64` are supported".into()));
@@ -156,9 +165,12 @@ impl Parser<'_> {
         } else if tokens.eat(".file") {
             self.locations.file(tokens)
         } else if tokens.eat(".section") {
-            tokens.take();
+            let name = tokens.take().text;
             tokens.expect("{")?;
-            tokens.skip_group("{", "}")
+            match &mut self.dwarf {
+                Some(dwarf) => dwarf.section(name, tokens),
+                None => tokens.skip_group("{", "}"),
+            }
         } else if tokens.eat(".pragma") {
             tokens.pragma().map(drop)
         } else if tokens.eat(".alias") {
@@ -272,6 +284,11 @@ impl Parser<'_> {
             });
         }
         resolve_aliases(&mut self.module);
+        if let Some(dwarf) = &self.dwarf {
+            let calls = dwarf.calls(&mut self.tokens)?;
+            self.locations
+                .add_calls(&calls, &mut self.module.functions)?;
+        }
         (self.module.files, self.module.locations) = self.locations.finish();
         Ok(self.module)
     }

@@ -255,11 +255,22 @@ impl<'a> Tokens<'a> {
 
     /// Skips to just after the `close` that matches an `open` already taken.
     pub fn skip_group(&mut self, open: &str, close: &str) -> Result<()> {
+        self.visit_group(open, close, drop)
+    }
+
+    /// The same, and shows `visit` each token on the way.
+    pub fn visit_group(
+        &mut self,
+        open: &str,
+        close: &str,
+        mut visit: impl FnMut(Token<'a>),
+    ) -> Result<()> {
         let mut depth = 1_usize;
         while depth > 0 {
             if matches!(self.next.kind, Kind::End | Kind::Stray) {
                 return Err(self.expected(&format!("`{close}`")));
             }
+            visit(self.next);
             let text = self.take().text;
             depth = depth + usize::from(text == open) - usize::from(text == close);
         }

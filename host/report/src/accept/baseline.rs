@@ -98,7 +98,7 @@ impl Baseline {
         self.entries.extend(kept.map(|(entry, _)| entry));
         let errors = std::iter::zip(found, &report.findings);
         let errors = errors.filter(|(_, finding)| finding.severity == Severity::Error);
-        self.entries.extend(errors.map(|(entry, _)| entry));
+        self.entries.extend(errors.map(|(found, _)| found.entry));
         self.entries.sort();
     }
 
@@ -123,14 +123,19 @@ impl Baseline {
             report.warnings.push(warning);
         }
         let coarse = std::iter::zip(&self.entries, partners).filter(|(entry, _)| entry.is_coarse());
-        let excused = coarse.filter_map(|(_, partner)| partner);
-        let outermost: HashSet<_> = excused.map(|index| found[index].outermost()).collect();
+        let excused = coarse.filter_map(|(entry, partner)| {
+            found[partner?].forms().find(|form| entry.matches(form))
+        });
+        let outermost: HashSet<_> = excused.map(Entry::outermost).collect();
         let mut errors = std::iter::zip(&found, &report.findings);
-        if errors.any(|(entry, finding)| {
-            finding.severity == Severity::Error && outermost.contains(&entry.outermost())
+        if errors.any(|(found, finding)| {
+            finding.severity == Severity::Error
+                && found
+                    .forms()
+                    .any(|form| outermost.contains(&form.outermost()))
         }) {
             report.warnings.push(format!(
-                "{name} is from a release that took all races behind one call for one finding; \
+                "{name} is from a release that did not tell races apart by their inlined calls; \
                  if none of these errors is new, record them with --update-baseline"
             ));
         }
@@ -138,32 +143,38 @@ impl Baseline {
 
     /// For each entry, the index of the one finding that it stands for. Entries that know their
     /// inlined frames choose first, then those whose lines have not moved, and they choose errors first.
-    fn pair(&self, report: &Report, found: &[Entry]) -> Vec<Option<usize>> {
+    fn pair(&self, report: &Report, found: &[Found]) -> Vec<Option<usize>> {
         let mut free: Vec<_> = (0..found.len()).collect();
         free.sort_by_key(|&index| report.findings[index].severity);
         let mut partners = vec![None; self.entries.len()];
-        let all = self.entries.iter().chain(found);
+        let all = self
+            .entries
+            .iter()
+            .chain(found.iter().flat_map(Found::forms));
         let unread: HashSet<&str> = all.flat_map(Entry::unread_files).collect();
         let lookups = [Lookup::Unmoved, Lookup::ByCode, Lookup::ByNumberIn(&unread)];
-        for (is_coarse, lookup) in [false, true]
+        for (round, lookup) in [Round::Paths, Round::Outermost, Round::Innermost]
             .into_iter()
-            .flat_map(|c| lookups.map(|l| (c, l)))
+            .flat_map(|round| lookups.map(|lookup| (round, lookup)))
         {
+            let is_coarse = round != Round::Paths;
             let mut seekers = std::iter::zip(&self.entries, &mut partners)
-                .filter(|(entry, partner)| partner.is_none() && entry.is_coarse() == is_coarse)
+                .filter(|(entry, partner)| partner.is_none() && round.is_for(entry))
                 .peekable();
             if seekers.peek().is_none() {
                 continue;
             }
-            let mut candidates = HashMap::<Key, VecDeque<usize>>::new();
+            let mut candidates = HashMap::<Key, VecDeque<(usize, &Entry)>>::new();
             for &index in &free {
-                let key = found[index].key(lookup, is_coarse);
-                candidates.entry(key).or_default().push_back(index);
+                if let Some(form) = round.form(&found[index]) {
+                    let key = form.key(lookup, is_coarse);
+                    candidates.entry(key).or_default().push_back((index, form));
+                }
             }
             for (entry, partner) in seekers {
                 if let Some(alike) = candidates.get_mut(&entry.key(lookup, is_coarse)) {
-                    let place = alike.iter().position(|&index| entry.matches(&found[index]));
-                    *partner = place.and_then(|place| alike.remove(place));
+                    let place = alike.iter().position(|(_, form)| entry.matches(form));
+                    *partner = place.and_then(|place| Some(alike.remove(place)?.0));
                 }
             }
             let taken: HashSet<_> = partners.iter().flatten().collect();
@@ -173,12 +184,51 @@ impl Baseline {
     }
 }
 
-/// An entry for each finding.
-fn describe(report: &Report, sources: &dyn Sources) -> Vec<Entry> {
+/// A finding, in the forms that an entry may have for it.
+struct Found {
+    entry: Entry,
+    without_calls: Option<Entry>,
+}
+
+impl Found {
+    fn forms(&self) -> impl Iterator<Item = &Entry> {
+        std::iter::once(&self.entry).chain(&self.without_calls)
+    }
+}
+
+/// Which lines of a finding are compared with those of an entry.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    Paths,
+    Outermost,
+    Innermost,
+}
+
+impl Round {
+    fn is_for(self, entry: &Entry) -> bool {
+        match self {
+            Self::Paths => !entry.is_coarse(),
+            Self::Outermost => entry.is_coarse(),
+            Self::Innermost => !entry.has_calls(),
+        }
+    }
+
+    fn form(self, found: &Found) -> Option<&Entry> {
+        match self {
+            Self::Paths | Self::Outermost => Some(&found.entry),
+            Self::Innermost => found.without_calls.as_ref(),
+        }
+    }
+}
+
+fn describe(report: &Report, sources: &dyn Sources) -> Vec<Found> {
     let mut files = Files::new(sources);
     let findings = report.findings.iter();
     findings
-        .map(|finding| Entry::new(finding, &mut files))
+        .map(|finding| Found {
+            entry: Entry::new(finding, &mut files),
+            without_calls: Entry::without_calls(finding, &mut files),
+        })
         .collect()
 }
 

@@ -71,6 +71,26 @@ impl Entry {
         }
     }
 
+    /// The finding as it is described when its inlined calls are unknown, as earlier releases had it
+    /// for `nvcc -G`: by its innermost lines. None if it has no inlined frames.
+    pub fn without_calls(finding: &Finding, files: &mut Files<'_>) -> Option<Self> {
+        if finding.accesses.iter().all(|a| a.stack.is_empty()) {
+            return None;
+        }
+        let mut finding = finding.clone();
+        for access in &mut finding.accesses {
+            if let Some(innermost) = access.stack.drain(..).next() {
+                access.at = innermost;
+            }
+        }
+        Some(Self::new(&finding, files))
+    }
+
+    /// Whether it records a call path.
+    pub fn has_calls(&self) -> bool {
+        self.inlined.iter().flatten().next().is_some()
+    }
+
     /// The same with today's names. Earlier releases left those with nvcc's prefix mangled.
     pub fn respelled(mut self) -> Self {
         if let Some(name) = grace_demangle::without_unit_prefix(&self.kernel) {
