@@ -168,6 +168,32 @@ fn a_signal_to_grace_reaches_the_program() {
 }
 
 #[test]
+fn ctrl_c_stops_a_report_that_is_being_written() {
+    use std::os::unix::process::ExitStatusExt;
+    // The program fills the pipe of standard error, which nothing reads, so the report never ends.
+    let script = "timeout 0.5 cat /dev/zero >&2; echo full";
+    let mut child = Command::new(BINARY)
+        .args(["run", "--backend", "cpu", "--", "sh", "-c", script])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    BufReader::new(child.stdout.as_mut().unwrap())
+        .read_line(&mut String::new())
+        .unwrap();
+    let id = child.id().to_string();
+    let status = (0..300).find_map(|_| {
+        let mut kill = Command::new("sh");
+        kill.args(["-c", r#"kill -INT "$0"; sleep 0.1"#, &id]);
+        assert!(kill.status().unwrap().success());
+        child.try_wait().unwrap()
+    });
+    drop(child.stderr.take());
+    child.wait().unwrap();
+    assert_eq!(status.and_then(|status| status.signal()), Some(2));
+}
+
+#[test]
 fn children_give_one_report_unless_only_the_application_is_wanted() {
     let program = need!(steps());
     let command = [

@@ -7,7 +7,8 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitStatus};
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::SeqCst;
-use std::{mem, ptr};
+use std::time::Duration;
+use std::{mem, ptr, thread};
 
 use anyhow::{Context, Result};
 
@@ -85,4 +86,22 @@ pub fn run(
     let status = descendants.wait_for(id);
     CHILD.store(0, SeqCst);
     status.with_context(|| failed(&command))
+}
+
+/// Lets Ctrl-C end this process again, once the program has ended and only the report is left.
+///
+/// That starts after a moment, since `timeout` sends each signal twice, and the second must not
+/// take the report away.
+pub fn release_ctrl_c() {
+    thread::spawn(|| {
+        thread::sleep(Duration::from_millis(500));
+        // SAFETY: a zeroed action is valid, and the default action runs no code of ours.
+        unsafe {
+            let mut action: libc::sigaction = mem::zeroed();
+            libc::sigaction(libc::SIGINT, ptr::null(), &mut action);
+            if action.sa_sigaction != libc::SIG_IGN {
+                libc::signal(libc::SIGINT, libc::SIG_DFL);
+            }
+        }
+    });
 }

@@ -25,6 +25,7 @@ use anyhow::{Context, Result};
 use grace_journal::Settings;
 use grace_report::Report;
 
+pub use crate::child::release_ctrl_c;
 use crate::descendants::Descendants;
 pub use crate::folder::private_folder;
 
