@@ -6,12 +6,16 @@ mod bad_input;
 mod ci;
 #[path = "cli/commands.rs"]
 mod commands;
+#[path = "cli/debug_builds.rs"]
+mod debug_builds;
 #[path = "cli/docs.rs"]
 mod docs;
 #[path = "cli/files.rs"]
 mod files;
 #[path = "cli/findings.rs"]
 mod findings;
+#[path = "cli/long_reports.rs"]
+mod long_reports;
 #[path = "cli/long_runs.rs"]
 mod long_runs;
 #[path = "cli/page.rs"]

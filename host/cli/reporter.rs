@@ -39,6 +39,9 @@ pub struct ReportArgs {
     /// Write the report to FILE instead of standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Show N findings at most in a text report; 0 is all
+    #[arg(long, value_name = "N", default_value_t = 100)]
+    print_limit: usize,
     /// Accept the findings that the entries of this TOML file match; may be repeated
     #[arg(long, value_name = "FILE")]
     suppressions: Vec<PathBuf>,
@@ -51,6 +54,14 @@ pub struct ReportArgs {
 }
 
 impl ReportArgs {
+    /// The most findings that the text form shows. The other forms are always whole.
+    pub fn print_limit(&self) -> usize {
+        match self.print_limit {
+            0 => usize::MAX,
+            limit => limit,
+        }
+    }
+
     /// Fails if there is a suppression file or a baseline, which `what` has no use for.
     pub fn refuse_acceptance(&self, what: &str) -> Result<()> {
         ensure!(
@@ -114,14 +125,8 @@ impl Reporter {
             suppressions,
             baseline,
             updated,
-            limit: usize::MAX,
+            limit: args.print_limit(),
         })
-    }
-
-    /// Shows at most this many findings in the text form. The other forms are always whole.
-    pub fn print_limit(self, limit: Option<usize>) -> Self {
-        let limit = limit.unwrap_or(usize::MAX);
-        Self { limit, ..self }
     }
 
     /// Whether the report draws racing epochs, which the engine must then record.

@@ -167,7 +167,9 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let outcome = Outcome::new(&target, &checked);
     let report = &checked.report;
     let written = match (&target, args.report.format) {
-        (Target::Example(..), Format::Text) => reporter.write(&outcome.to_text(), Some(report)),
+        (Target::Example(..), Format::Text) => {
+            reporter.write(&outcome.to_text(args.report.print_limit()), Some(report))
+        }
         (Target::Example(..), Format::Json) => {
             reporter.write(&json::to_string(&outcome.to_json()), Some(report))
         }
@@ -264,7 +266,7 @@ impl<'a> Outcome<'a> {
     }
 
     /// The text report, after a line about the reference if there is one.
-    pub fn to_text(&self) -> String {
+    pub fn to_text(&self, limit: usize) -> String {
         let reference = match &self.reference {
             None => String::new(),
             Some(Ok(())) if self.report.findings.is_empty() => {
@@ -275,7 +277,7 @@ impl<'a> Outcome<'a> {
                 format!("output: {}\n\n", printable(&format!("{difference:#}")))
             }
         };
-        reference + &self.report.to_text(self.target)
+        reference + &self.report.to_text_limited(self.target, limit)
     }
 
     /// The JSON report, with `matches_reference` if there is one.

@@ -80,7 +80,11 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let text = match args.report.format {
         Format::Text => {
             let mut parts = vec![introduction(session.backend(), options.copy_back)];
-            parts.extend(stops.iter().map(Stop::to_text));
+            parts.extend(
+                stops
+                    .iter()
+                    .map(|stop| stop.to_text(args.report.print_limit())),
+            );
             parts.extend(times.as_ref().map(Times::to_text));
             parts.push(conclusion(as_expected).into());
             parts.join("\n")
@@ -158,7 +162,7 @@ impl Stop {
         }
     }
 
-    fn to_text(&self) -> String {
+    fn to_text(&self, limit: usize) -> String {
         let Stats {
             sites,
             sites_instrumented,
@@ -176,7 +180,7 @@ impl Stop {
                 self.example.name(),
                 self.example.summary()
             )),
-            self.outcome().to_text()
+            self.outcome().to_text(limit)
         )
     }
 }

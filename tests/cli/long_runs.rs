@@ -19,7 +19,7 @@ fn endless(case: &str) -> Folder {
     folder
 }
 
-fn signal(name: &str, process: u32) {
+pub fn signal(name: &str, process: u32) {
     let command = format!("kill -{name} {process}");
     assert!(
         Command::new("bash")

@@ -48,9 +48,6 @@ pub struct ProgramArgs {
     /// Like -o; %p is the id of this process, %q{NAME} a variable of the environment, and %% is %
     #[arg(long, value_name = "FILE", value_parser = expand, conflicts_with = "output")]
     pub log_file: Option<PathBuf>,
-    /// Show N findings at most in a text report; 0 is all [default: 100]
-    #[arg(long, value_name = "N")]
-    print_limit: Option<usize>,
     /// Save launches in DIR as launch files, with their PTX and inputs
     #[arg(long, value_name = "DIR")]
     pub capture: Option<PathBuf>,
@@ -78,11 +75,6 @@ impl ProgramArgs {
             skip: self.launch_skip.unwrap_or(0),
             count: self.launch_count.unwrap_or(0),
         }
-    }
-
-    /// How many findings to show, if not all.
-    pub fn print_limit(&self) -> Option<usize> {
-        Some(self.print_limit.unwrap_or(100)).filter(|&limit| limit != 0)
     }
 }
 

@@ -41,8 +41,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         .chain([subject.clone()])
         .filter(|path| path.exists())
         .collect();
-    let reporter =
-        Reporter::open(&report_args, &inputs, Stream::Stderr)?.print_limit(options.print_limit());
+    let reporter = Reporter::open(&report_args, &inputs, Stream::Stderr)?;
 
     let backend = choose_backend(args.backend.into())?;
     let settings = Settings {
@@ -64,6 +63,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         subject,
         ptx: outcome.ptx,
     };
+    grace_launcher::release_ctrl_c();
     let verdict = reporter.finish(outcome.report, &sources)?.verdict();
     Ok(exit_code(verdict, outcome.status, options.error_exitcode).into())
 }

@@ -38,7 +38,8 @@ impl Report {
             hidden -= 1 + shown.folded.len();
         }
         if hidden > 0 {
-            let hidden = format!("not shown: {}", plural(hidden, "more finding"));
+            let hidden = plural(hidden, "more finding");
+            let hidden = format!("not shown: {hidden}; --print-limit 0 shows all");
             write(remark(Level::NOTE, hidden))?;
         }
         for part in self.gaps() {
