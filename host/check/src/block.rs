@@ -1,7 +1,8 @@
 //! Checks one block, an epoch at a time.
 //!
 //! An epoch's events are held until it closes. Then the screen picks the cells that matter, and
-//! only accesses to those are replayed through the exact check.
+//! only accesses to those are replayed through the exact check. With a [`Known`], the sieve
+//! narrows them further.
 
 use rustc_hash::FxHashMap;
 
@@ -10,6 +11,7 @@ use crate::clocks::{Clocks, FOREVER, InEpoch, Stamp};
 use crate::known::{Epoch, Known, Remainder, Signature};
 use crate::screen::Screen;
 use crate::shadow::{Context, Shadow, Touch};
+use crate::sieve::Sieve;
 use crate::{LANES, Race, Races, Rules, Witness, lanes};
 
 /// The events that any block can hold back. An epoch with more goes through the exact check whole.
@@ -32,7 +34,7 @@ pub struct Row {
 }
 
 #[derive(Clone, Copy)]
-enum Event {
+pub(crate) enum Event {
     /// A row, and for a store its values, by their positions.
     Access {
         row: u32,
@@ -65,6 +67,7 @@ pub struct Block {
 pub struct Checker<'r> {
     rules: &'r Rules,
     screen: Screen,
+    sieve: Sieve,
     max_held: usize,
     known: Option<&'r Known>,
     must_stop: &'r (dyn Fn() -> bool + Sync),
@@ -80,6 +83,7 @@ impl<'r> Checker<'r> {
         Self {
             rules,
             screen: Screen::default(),
+            sieve: Sieve::default(),
             max_held: MAX_HELD.max(HELD_PER_SITE * rules.sites.len() * rules.warps()),
             known: None,
             must_stop: &|| false,
@@ -164,7 +168,7 @@ impl<'r> Checker<'r> {
         block.events.push(event);
         if block.events.len() >= self.max_held {
             block.overflowed = true;
-            self.replay(block, false, None);
+            self.replay(block, false, None, false);
         }
     }
 
@@ -172,7 +176,7 @@ impl<'r> Checker<'r> {
         let has_left = |row: &Row| row.lanes & block.exited[row.warp as usize] != 0;
         let keeps_exited = more_follow && block.rows.iter().any(has_left);
         if block.overflowed {
-            self.replay(block, keeps_exited, None);
+            self.replay(block, keeps_exited, None, false);
             if more_follow {
                 (block.archive).close(&block.exited, &mut block.shadow, self.rules);
             }
@@ -184,7 +188,7 @@ impl<'r> Checker<'r> {
         } else {
             self.screen(block);
             if keeps_exited || self.screen.any_contested {
-                self.replay(block, keeps_exited, None);
+                self.replay(block, keeps_exited, None, false);
             }
         }
     }
@@ -235,7 +239,17 @@ impl<'r> Checker<'r> {
         }
         // A new example's scene has every collision of its epoch.
         remainder.take_if(|remainder| self.rules.keeps_scenes && !remainder.unseen.is_empty());
-        let is_whole = self.replay(block, false, remainder);
+        // The sieve would leave collisions out of a scene.
+        let is_sieved = !self.rules.keeps_scenes
+            && !remainder.as_ref().is_some_and(Remainder::is_empty)
+            && (self.sieve).pick(
+                self.rules,
+                &self.screen,
+                &block.events,
+                &block.rows,
+                &block.values,
+            );
+        let is_whole = self.replay(block, false, remainder, is_sieved);
         let races = std::mem::replace(&mut self.races, earlier);
         self.races.merge(&races);
         if is_whole {
@@ -302,15 +316,17 @@ impl<'r> Checker<'r> {
     /// Sends the held events through the exact check: all of an overflowed epoch's, else accesses
     /// to contested cells and, if `keeps_exited`, those of exited threads.
     ///
-    /// Returns whether it took them all. It leaves out what a `remainder` does not need.
+    /// Returns whether it took them all. It leaves out what a `remainder` does not need. If
+    /// `is_sieved`, it takes only the sieve's picks, which stand for all.
     fn replay(
         &mut self,
         block: &mut Block,
         keeps_exited: bool,
         mut remainder: Option<Remainder>,
+        is_sieved: bool,
     ) -> bool {
         let (rules, mut is_whole, mut taken) = (self.rules, true, 0_usize);
-        for event in block.events.drain(..) {
+        for (time, event) in block.events.drain(..).enumerate() {
             if let (Event::Access { row, .. }, Some(remainder)) = (event, &mut remainder)
                 && !remainder.needs(block.rows[row as usize].site, &self.races)
             {
@@ -332,6 +348,7 @@ impl<'r> Checker<'r> {
             };
             let warp = row.warp as usize;
             let exited = if keeps_exited { block.exited[warp] } else { 0 };
+            let picked = is_sieved.then(|| self.sieve.picked(row.site, time));
             for lane in lanes(row.lanes) {
                 let thread = (warp * LANES + lane) as u32;
                 let word = values.map_or(0, |position| block.values[position as usize][lane]);
@@ -348,14 +365,15 @@ impl<'r> Checker<'r> {
                     races: &mut self.races,
                 };
                 for touch in Touch::of_piece(rules, row.site, thread, row.offsets[lane], word) {
-                    let is_due = match block.overflowed {
-                        true => !(block.archive).take(
+                    let is_due = match &picked {
+                        Some(is_picked) => is_picked(touch.cell),
+                        None if block.overflowed => !(block.archive).take(
                             touch,
                             &block.clocks[warp],
                             &mut block.shadow,
                             rules,
                         ),
-                        false => exited >> lane & 1 == 1 || self.screen.is_contested(touch.cell),
+                        None => exited >> lane & 1 == 1 || self.screen.is_contested(touch.cell),
                     };
                     if is_due {
                         block.shadow.touch(touch, &mut context);
@@ -380,7 +398,7 @@ impl<'r> Checker<'r> {
 }
 
 impl Event {
-    fn warp(self, rows: &[Row]) -> u32 {
+    pub fn warp(self, rows: &[Row]) -> u32 {
         match self {
             Self::Access { row, .. } => rows[row as usize].warp,
             Self::WarpSync { warp, .. } => warp,

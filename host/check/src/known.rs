@@ -134,6 +134,10 @@ pub(crate) struct Remainder {
 }
 
 impl Remainder {
+    pub fn is_empty(&self) -> bool {
+        self.unseen.is_empty() && self.sites.is_empty()
+    }
+
     /// Whether `races` has a harmful example of this pair.
     pub fn is_seen(races: &Races, pair: Key) -> bool {
         races.between(pair).is_some_and(|race| race.harmful)

@@ -22,6 +22,7 @@ mod races;
 mod rules;
 mod screen;
 mod shadow;
+mod sieve;
 mod tables;
 
 pub use block::{Block, Checker, Row};

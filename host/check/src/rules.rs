@@ -76,6 +76,11 @@ impl Site {
         }
     }
 
+    /// Whether a race between the two does no harm if their values are equal.
+    pub(crate) fn can_agree_with(self, other: Self) -> bool {
+        self.value == other.value && self.value != Value::Unknown
+    }
+
     /// Whether overlapping, unordered accesses of the two race. Aligned atomics of one size that
     /// overlap are on identical bytes.
     pub(crate) fn conflicts_with(self, other: Self, same_block: bool) -> bool {
@@ -141,6 +146,10 @@ impl Rules {
     /// The site with this number.
     pub fn site(&self, id: u32) -> Site {
         self.sites[id as usize]
+    }
+
+    pub(crate) fn cells(&self) -> usize {
+        self.shared_bytes.div_ceil(1 << self.grain) as usize
     }
 
     pub(crate) fn warps(&self) -> usize {

@@ -22,7 +22,7 @@ impl Screen {
     pub fn begin(&mut self, rules: &Rules) {
         self.tag = self.tag.wrapping_add(1 << WRITER_BITS);
         if self.cells.is_empty() || self.tag == 0 {
-            self.cells = vec![0; rules.shared_bytes.div_ceil(1 << rules.grain) as usize];
+            self.cells = vec![0; rules.cells()];
             self.tag = 1 << WRITER_BITS;
         }
         self.any_contested = false;

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::clocks::{FOREVER, Stamp};
 use crate::crowd::{Crowd, FEW};
-use crate::{Cause, LANES, Race, Races, Rules, Value, Witness};
+use crate::{Cause, LANES, Race, Races, Rules, Witness};
 
 /// One thread's access to one cell.
 #[derive(Clone, Copy)]
@@ -86,6 +86,7 @@ pub(crate) struct Context<'a, O> {
 
 impl Touch {
     /// The cells of one piece of a site's access, each with its part of `word`.
+    #[inline(always)]
     pub fn of_piece(
         rules: &Rules,
         site: u32,
@@ -343,8 +344,8 @@ impl Group {
         records: impl Iterator<Item = &'r Record>,
         context: &Context<'_, impl Order>,
     ) -> Option<(Record, bool, Cause)> {
-        let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site).value);
-        let can_agree = ours == theirs && ours != Value::Unknown;
+        let [ours, theirs] = [self.site, touch.site].map(|site| context.rules.site(site));
+        let can_agree = ours.can_agree_with(theirs);
         let mut found = None;
         for record in records {
             let is_concurrent =

@@ -3,6 +3,7 @@
 mod costs;
 mod ordered;
 mod reference;
+mod sieve;
 mod trace;
 
 use grace_device::tables::{Column, Entry, Message, flags};
