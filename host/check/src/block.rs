@@ -16,6 +16,9 @@ use crate::{LANES, Race, Races, Rules, Witness, lanes};
 
 /// The events that any block can hold back. An epoch with more goes through the exact check whole.
 const MAX_HELD: usize = if cfg!(test) { 24 } else { 4096 };
+/// A kernel that is known to race holds more, since the shortcuts need the whole epoch. Others do
+/// not, since what is held goes unchecked if time runs out.
+const MAX_HELD_RACY: usize = 8 * MAX_HELD;
 /// A long kernel's block can hold this many for each site and warp. Rows take far less room than
 /// the shadow does, as long as they do not repeat.
 const HELD_PER_SITE: usize = if cfg!(test) { 0 } else { 2 };
@@ -95,8 +98,15 @@ impl<'r> Checker<'r> {
     /// Has it use what is `known`, and add to that. It still finds every pair of sites that race,
     /// but may leave out a scope that `known` was given by another checker.
     pub fn knowing(self, known: &'r Known) -> Self {
-        let known = Some(known);
-        Self { known, ..self }
+        let max_held = match known.is_empty() {
+            true => self.max_held,
+            false => self.max_held.max(MAX_HELD_RACY),
+        };
+        Self {
+            known: Some(known),
+            max_held,
+            ..self
+        }
     }
 
     /// Has it give up the exact check once `must_stop` holds.
@@ -177,6 +187,9 @@ impl<'r> Checker<'r> {
         let keeps_exited = more_follow && block.rows.iter().any(has_left);
         if block.overflowed {
             self.replay(block, keeps_exited, None, false);
+            if let Some(known) = self.known.filter(|_| self.races.discoveries() > 0) {
+                known.note_race();
+            }
             if more_follow {
                 (block.archive).close(&block.exited, &mut block.shadow, self.rules);
             }

@@ -58,6 +58,11 @@ impl Known {
         (races.iter()).for_each(|race| state.races.add(race, false));
         state.size += 1 + races.len();
         state.epochs.insert(signature, Arc::new(epoch));
+        self.note_race();
+    }
+
+    /// Notes that the kernel may race.
+    pub(crate) fn note_race(&self) {
         self.has_any.store(true, Relaxed);
     }
 

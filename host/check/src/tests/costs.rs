@@ -77,6 +77,10 @@ type Access = (u32, u32, fn(u32) -> u32, u32);
 /// Runs one epoch that repeats `rows`. Gives its races, and
 /// how far the exact check went, in sixteens of rows.
 fn launch(rules: &Rules, known: &Known, rows: &[Access]) -> (Races, u32) {
+    launch_for(20, rules, known, rows)
+}
+
+fn launch_for(length: usize, rules: &Rules, known: &Known, rows: &[Access]) -> (Races, u32) {
     let steps = AtomicU32::new(0);
     let count = || steps.fetch_add(1, Relaxed) == u32::MAX;
     let (mut checker, mut block) = (
@@ -84,7 +88,7 @@ fn launch(rules: &Rules, known: &Known, rows: &[Access]) -> (Races, u32) {
         Block::default(),
     );
     checker.begin(&mut block, 0);
-    for &(site, warp, word, value) in rows.iter().cycle().take(20) {
+    for &(site, warp, word, value) in rows.iter().cycle().take(length) {
         let offsets = std::array::from_fn(|lane| 4 * word(lane as u32));
         let row = Row {
             site,
@@ -121,6 +125,21 @@ fn a_known_race_is_not_checked_again_but_a_new_scope_is_found() {
     assert_eq!(run(1, |l| l), ([true, true, true], 1));
     // Other addresses can add nothing now, so one example is enough.
     assert_eq!(run(1, |l| l / 2), ([true, false, true], 0));
+}
+
+#[test]
+fn a_long_epoch_gets_the_shortcuts_once_its_kernel_has_raced() {
+    let (rules, known) = (
+        Rules::new(vec![store(), load()], 64, 256, false),
+        Known::default(),
+    );
+    let run = || {
+        let (races, steps) = launch_for(96, &rules, &known, &[(0, 0, |l| l, 0), (1, 1, |l| l, 0)]);
+        assert_eq!(verdicts(&races)[&(0, 1)], [false, true, true]);
+        steps
+    };
+    // The first overflows, the second is held whole, and the third repeats it.
+    assert_eq!([run(), run(), run()], [4, 6, 0]);
 }
 
 #[test]
