@@ -58,6 +58,11 @@ impl Known {
         (races.iter()).for_each(|race| state.races.add(race, false));
         state.size += 1 + races.len();
         state.epochs.insert(signature, Arc::new(epoch));
+        self.note_race();
+    }
+
+    /// Notes that the kernel may race.
+    pub(crate) fn note_race(&self) {
         self.has_any.store(true, Relaxed);
     }
 
@@ -134,6 +139,10 @@ pub(crate) struct Remainder {
 }
 
 impl Remainder {
+    pub fn is_empty(&self) -> bool {
+        self.unseen.is_empty() && self.sites.is_empty()
+    }
+
     /// Whether `races` has a harmful example of this pair.
     pub fn is_seen(races: &Races, pair: Key) -> bool {
         races.between(pair).is_some_and(|race| race.harmful)
