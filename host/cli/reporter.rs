@@ -39,9 +39,9 @@ pub struct ReportArgs {
     /// Write the report to FILE instead of standard output
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
-    /// Show N findings at most in a text report; 0 is all
-    #[arg(long, value_name = "N", default_value_t = 100)]
-    print_limit: usize,
+    /// Show N findings at most in a text report; 0 is all [default: 100 for a program, else all]
+    #[arg(long, value_name = "N")]
+    pub print_limit: Option<usize>,
     /// Accept the findings that the entries of this TOML file match; may be repeated
     #[arg(long, value_name = "FILE")]
     suppressions: Vec<PathBuf>,
@@ -57,8 +57,8 @@ impl ReportArgs {
     /// The most findings that the text form shows. The other forms are always whole.
     pub fn print_limit(&self) -> usize {
         match self.print_limit {
-            0 => usize::MAX,
-            limit => limit,
+            None | Some(0) => usize::MAX,
+            Some(limit) => limit,
         }
     }
 

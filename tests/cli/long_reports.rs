@@ -31,7 +31,7 @@ fn only_the_text_stops_at_the_print_limit() {
     assert_eq!(stored.json()["findings"].as_array().unwrap().len(), 103);
     folder.write("r.json", &stored.stdout);
     for command in [RUN, "report r.json"] {
-        for (option, shown) in [("", 100), ("--print-limit 2", 2), ("--print-limit 0", 103)] {
+        for (option, shown) in [("", 103), ("--print-limit 2", 2), ("--print-limit 0", 103)] {
             let run = folder.grace(&format!("{command} {option}")).exits(1);
             let text = run.prints("verdict: race (103 errors").stdout;
             assert_eq!(text.matches("error[write-write]").count(), shown);

@@ -18,6 +18,9 @@ use crate::output;
 use crate::reporter::{Reporter, Stream};
 use crate::run::RunArgs;
 
+/// The findings that a program's text report shows by default, as in compute-sanitizer.
+const PRINT_LIMIT: usize = 100;
+
 static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
 
 /// Checks the program, and gives the verdict's exit code or the program's.
@@ -41,6 +44,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         .chain([subject.clone()])
         .filter(|path| path.exists())
         .collect();
+    report_args.print_limit.get_or_insert(PRINT_LIMIT);
     let reporter = Reporter::open(&report_args, &inputs, Stream::Stderr)?;
 
     let backend = choose_backend(args.backend.into())?;
