@@ -131,6 +131,17 @@ fn tickets_that_choose_addresses_are_taken_in_both_orders() {
 }
 
 #[test]
+fn a_large_compaction_gets_no_warning() {
+    let body = "setp.eq.u32 %p, %t, 0; @%p st.shared.u32 [%s], 0; bar.sync 0;
+        atom.shared.add.u32 %r1, [%s], 1; mad.lo.u32 %r1, %r1, 4, %s; st.shared.u32 [%r1+4], %t;";
+    let report = under(Backend::Cpu, &kernel(12_000, 256, "", body), None);
+    assert_eq!(
+        (report.verdict(), report.warnings),
+        (Verdict::Clean, vec![])
+    );
+}
+
+#[test]
 fn a_slow_path_that_waits_for_the_wrong_value_is_a_hang() {
     // If the second thread comes first, it waits for a value that is never stored.
     let body = "@!%p bra waiter; st.relaxed.cta.shared.u32 [%s], 1; exit;

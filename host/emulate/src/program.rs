@@ -55,6 +55,8 @@ pub struct Choices {
     pub by_flags: bool,
     /// Whether it may decide an address in shared memory, as a ticket does.
     pub by_addresses: bool,
+    /// Whether any poll does more than take a ticket in shared memory.
+    pub may_wait: bool,
     /// Whether a thread may go on after a test of an mbarrier has failed.
     pub by_mbarriers: bool,
 }
@@ -226,6 +228,8 @@ pub struct Origin {
     pub shared_address: Option<u32>,
     /// Whether it is a barrier or an mbarrier's operation, whose operands decide who meets.
     pub synchronises: bool,
+    /// Whether it is an atomic that advances a counter in shared memory, which no thread does to wait.
+    pub takes_ticket: bool,
     /// Whether what it reads decides where lanes go next.
     pub steers: bool,
     /// What it reads, if it is the kind of read that waits for another thread's write, and whether

@@ -26,6 +26,9 @@ const FOR_FLAGS: u32 = Schedule::FIXED + 2;
 const FOR_ORDER: u32 = 2;
 /// The ops after which each of those is abandoned.
 const BUDGET: u64 = 1 << 20;
+/// The same where threads only take tickets. Each block does so on its own, so the first few show
+/// what the order can do, and a compaction or a sort costs next to nothing more.
+const TICKETS_BUDGET: u64 = 1 << 17;
 /// The same for the ordinary one. It is enough for the emulator to call any loop a hang.
 const ORDINARY_BUDGET: u64 = 1 << 25;
 
@@ -50,15 +53,27 @@ impl Emulation<'_> {
         let Some(subject) = self.subject else {
             return 0;
         };
-        let (choices, mut steps) = (self.program.choices(), subject.method.script.steps.iter());
+        let choices = self.program.choices();
+        let by_flags = choices.by_flags && choices.may_wait;
+        let by_tickets = choices.by_flags || choices.by_addresses && subject.needs_watching();
         // Even with no branch, the schedule chooses which release an acquire finds.
-        if choices.by_flags || steps.any(|step| step.moment == Moment::Together) {
+        if by_flags || self.orders_by_flags() {
             FOR_FLAGS
-        } else if choices.by_mbarriers || (choices.by_addresses && subject.needs_watching()) {
+        } else if choices.by_mbarriers || by_tickets {
             FOR_ORDER
         } else {
             0
         }
+    }
+
+    fn orders_by_flags(&self) -> bool {
+        let mut steps = (self.subject.iter()).flat_map(|subject| &subject.method.script.steps);
+        steps.any(|step| step.moment == Moment::Together)
+    }
+
+    /// Whether nothing but tickets in shared memory can let the schedule choose.
+    fn has_only_tickets(&self) -> bool {
+        !self.program.choices().may_wait && !self.orders_by_flags()
     }
 
     pub(crate) fn depends_on_schedule(&self) -> bool {
@@ -122,7 +137,9 @@ impl Emulation<'_> {
             timeout: deadline.left(),
             budget: match number {
                 0 => Some(ORDINARY_BUDGET),
-                _ => self.options.schedule.is_none().then_some(BUDGET),
+                _ if self.options.schedule.is_some() => None,
+                _ if self.has_only_tickets() => Some(TICKETS_BUDGET),
+                _ => Some(BUDGET),
             },
             ..self.config(number)
         };
@@ -134,6 +151,8 @@ impl Emulation<'_> {
                 Interruption::TimedOut | Interruption::Emulator(Stop::Timeout, _)
             )
         };
+        // To stop after the first blocks was the plan, and is no shortfall.
+        run.is_abandoned &= !self.has_only_tickets();
         run.is_abandoned |= run.evidence.interruption.take_if(is_late).is_some();
         if scratch.is_stale() {
             (run.evidence, run.is_abandoned, run.polled_host) = (Evidence::default(), true, true);
@@ -151,7 +170,8 @@ impl Trials {
     /// Those of a launch for which none was made, for this reason.
     pub fn skipped(emulation: &Emulation<'_>, reason: &str) -> Self {
         Self {
-            shortfall: emulation.depends_on_schedule().then(|| reason.into()),
+            shortfall: (emulation.depends_on_schedule() && !emulation.has_only_tickets())
+                .then(|| reason.into()),
             ..Self::default()
         }
     }

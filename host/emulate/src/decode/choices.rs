@@ -16,6 +16,7 @@ impl Choices {
     pub(crate) fn of(program: &Program) -> Self {
         let (mut choices, mut results) = (Self::default(), Vec::new());
         for (pc, origin) in program.origins.iter().enumerate() {
+            choices.may_wait |= origin.polled.is_some() && !origin.takes_ticket;
             match origin.polled {
                 // Even if its result is not used: what follows is ordered only if it succeeds.
                 Some((_, true)) => choices.by_mbarriers |= !only_retries(program, pc),

@@ -25,6 +25,7 @@ impl Origin {
             writes: Vec::new(),
             shared_address: None,
             synchronises: false,
+            takes_ticket: false,
             steers: false,
             polled: None,
             signals: false,
@@ -129,6 +130,10 @@ pub fn of(scope: &Scope, place: Place, instruction: &Instruction) -> Origin {
         origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
     }
     origin.synchronises = matches!(opcode.name(), "bar" | "barrier" | "mbarrier");
+    origin.takes_ticket = opcode.name() == "atom"
+        && memory == [SHARED]
+        && (opcode.has("add") || opcode.has("inc"))
+        && instruction.operands.last() != Some(&Operand::int(0));
     origin.signals = match opcode.name() {
         "atom" | "red" => true,
         "st" => is_ordered(instruction) || opcode.has("async"),
