@@ -64,3 +64,12 @@ fn the_screen_alone_keeps_clean_epochs_on_the_device() {
         assert!(screened * 100 < all, "{name}: {screened} bytes of {all}");
     }
 }
+
+#[test]
+fn loads_with_no_write_beside_them_get_no_code_to_follow_their_values() {
+    for (name, launch) in benchmarks(1) {
+        let written = grace_ptx::parse(&launch.ptx).unwrap();
+        let length = |module: &grace_ptx::Module| module.function(launch.entry).body.len();
+        assert_eq!(length(&launch.module), length(&written), "{name}");
+    }
+}

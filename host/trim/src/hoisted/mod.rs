@@ -18,6 +18,7 @@
 
 mod body;
 mod foresight;
+mod rivals;
 mod spread;
 
 use grace_ptx::flow::Node;
@@ -27,6 +28,7 @@ use grace_ptx::{
 use rustc_hash::FxHashMap;
 
 use self::body::{Body, Gate};
+use self::rivals::Rivals;
 use self::spread::{Access, Spread};
 use crate::code::{Code, Edits, bit_type, when};
 use crate::registers::{Registers, written};
@@ -49,7 +51,10 @@ struct Candidate<'a> {
 pub fn guard(module: &Module, function: &Function) -> Edits {
     let mut edits = Edits::new(function);
     let registers = Registers::new(module, function);
-    let candidates = candidates(&registers);
+    let mut candidates = candidates(&registers);
+    if let Some(rivals) = candidates.first().and_then(|_| Rivals::new(&registers)) {
+        candidates.retain(|candidate| rivals.may_race(candidate.node, candidate.variable));
+    }
     if candidates.is_empty() {
         return edits;
     }
