@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use grace_ptx::{Function, Instruction, Statement};
+use grace_ptx::{Function, Instruction, Statement, flow};
 use rustc_hash::FxHashMap;
 
 /// Names a group: the statement at which its threads left, or [`SEVERAL`].
@@ -88,23 +88,10 @@ struct Graph<'f> {
 
 impl<'f> Graph<'f> {
     fn new(function: &'f Function) -> Self {
-        let body = &function.body;
-        let (mut labels, mut exits) = (
-            vec![0; function.labels as usize],
-            vec![true; body.len() + 1],
-        );
-        for (at, statement) in body.iter().enumerate().rev() {
-            exits[at] = statement
-                .instruction()
-                .map_or(exits[at + 1], |i| is_exit(i) && i.guard.is_none());
-            if let Statement::Label(label) = statement {
-                labels[label.index()] = at;
-            }
-        }
         Self {
-            body,
-            labels,
-            is_exit: exits,
+            body: &function.body,
+            labels: (flow::labels(function).into_iter().map(|at| at as usize)).collect(),
+            is_exit: only_exit_follows(function),
         }
     }
 
@@ -164,6 +151,17 @@ impl<'f> Graph<'f> {
         }
         groups
     }
+}
+
+/// For each statement, and for the position after the last, whether nothing but an exit follows.
+pub(crate) fn only_exit_follows(function: &Function) -> Vec<bool> {
+    let mut follows = vec![true; function.body.len() + 1];
+    for (at, statement) in function.body.iter().enumerate().rev() {
+        follows[at] = statement
+            .instruction()
+            .map_or(follows[at + 1], |i| is_exit(i) && i.guard.is_none());
+    }
+    follows
 }
 
 fn is_exit(instruction: &Instruction) -> bool {

@@ -11,7 +11,7 @@ use grace_ptx::{Instruction, Place};
 use rustc_hash::FxHashSet;
 
 use super::Divergence;
-use crate::exits::Exits;
+use crate::exits::{Exits, only_exit_follows};
 use crate::probes::{Class, Probes};
 
 /// The most registers that hold the entries of one epoch.
@@ -278,14 +278,7 @@ impl<'a> Planner<'a> {
             return None;
         }
 
-        // Whether nothing but an exit follows from each node.
-        let mut is_exit = vec![true; end as usize + 1];
-        for node in (0..end).rev() {
-            is_exit[node as usize] = match self.instruction(node) {
-                Some(i) => i.guard.is_none() && matches!(i.opcode.name(), "ret" | "exit"),
-                None => is_exit[node as usize + 1],
-            };
-        }
+        let is_exit = only_exit_follows(self.kernel.module.function(self.kernel.entry));
         let stays = self.flow.without_departures().after([0]);
         let mut exits = Exits::default();
         for from in (0..end).filter(|&node| !is_exit[node as usize]) {
