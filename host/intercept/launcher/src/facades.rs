@@ -35,7 +35,7 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         let path = folder.join(name);
         fs::write(&path, facade.to_bytes()).map(|()| path)
     };
-    let driver = || parts.stand_in("driver", include_str!("driver.txt"));
+    let driver = || parts.stand_in("driver", grace_cuda::DRIVER_NAMES);
     let (needed, mut exports): (&[&str], _) = match mode {
         Mode::Cpu => (&[LIBRARY], driver()),
         Mode::Gpu | Mode::GpuSim => (&[DRIVER, LIBRARY], parts.exports("hook")),
@@ -52,7 +52,7 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Cpu => symlink(CUDA, folder.join(DRIVER))?,
     }
     for name in RUNTIMES {
-        let exports = parts.stand_in("runtime", include_str!("runtime.txt"));
+        let exports = parts.stand_in("runtime", grace_cuda::RUNTIME_NAMES);
         preloads.push(put(name, true, &[CUDA, LIBRARY], exports)?);
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;

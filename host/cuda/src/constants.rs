@@ -1,0 +1,111 @@
+//! The constants of `cuda.h`. Each has the header's name, less the prefix that its module stands for.
+
+use std::ffi::{c_int, c_uint};
+
+macro_rules! constants {
+    ($($module:ident: $ty:ty = $prefix:literal { $($name:ident = $value:literal),* $(,)? })*) => {
+        $(
+            #[doc = concat!("`", $prefix, "*`.")]
+            pub mod $module {
+                #[allow(unused_imports)]
+                use super::*;
+                $(
+                    #[doc = concat!("`", $prefix, stringify!($name), "`.")]
+                    pub const $name: $ty = $value;
+                )*
+            }
+        )*
+
+        /// Every constant, by its name in the header.
+        pub const ALL: &[(&str, i64)] = &[$($((concat!($prefix, stringify!($name)), $value),)*)*];
+    };
+}
+
+constants! {
+    device_attribute: c_int = "CU_DEVICE_ATTRIBUTE_" {
+        MAX_THREADS_PER_BLOCK = 1,
+        MAX_BLOCK_DIM_X = 2, MAX_BLOCK_DIM_Y = 3, MAX_BLOCK_DIM_Z = 4,
+        MAX_GRID_DIM_X = 5, MAX_GRID_DIM_Y = 6, MAX_GRID_DIM_Z = 7,
+        MAX_SHARED_MEMORY_PER_BLOCK = 8,
+        TOTAL_CONSTANT_MEMORY = 9,
+        WARP_SIZE = 10,
+        MAX_PITCH = 11,
+        MAX_REGISTERS_PER_BLOCK = 12,
+        CLOCK_RATE = 13,
+        TEXTURE_ALIGNMENT = 14,
+        MULTIPROCESSOR_COUNT = 16,
+        CAN_MAP_HOST_MEMORY = 19,
+        MEMORY_CLOCK_RATE = 36,
+        GLOBAL_MEMORY_BUS_WIDTH = 37,
+        L2_CACHE_SIZE = 38,
+        MAX_THREADS_PER_MULTIPROCESSOR = 39,
+        UNIFIED_ADDRESSING = 41,
+        COMPUTE_CAPABILITY_MAJOR = 75, COMPUTE_CAPABILITY_MINOR = 76,
+        MAX_SHARED_MEMORY_PER_MULTIPROCESSOR = 81,
+        MAX_REGISTERS_PER_MULTIPROCESSOR = 82,
+        MANAGED_MEMORY = 83,
+        CONCURRENT_MANAGED_ACCESS = 89,
+        COOPERATIVE_LAUNCH = 95,
+        MAX_SHARED_MEMORY_PER_BLOCK_OPTIN = 97,
+        HOST_REGISTER_SUPPORTED = 99,
+        MAX_BLOCKS_PER_MULTIPROCESSOR = 106,
+        RESERVED_SHARED_MEMORY_PER_BLOCK = 111,
+        CLUSTER_LAUNCH = 120,
+        TENSOR_MAP_ACCESS_SUPPORTED = 127,
+    }
+    function_attribute: c_int = "CU_FUNC_ATTRIBUTE_" {
+        MAX_THREADS_PER_BLOCK = 0,
+        SHARED_SIZE_BYTES = 1, CONST_SIZE_BYTES = 2, LOCAL_SIZE_BYTES = 3,
+        NUM_REGS = 4,
+        PTX_VERSION = 5, BINARY_VERSION = 6,
+        MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
+        PREFERRED_SHARED_MEMORY_CARVEOUT = 9,
+        REQUIRED_CLUSTER_WIDTH = 11, REQUIRED_CLUSTER_HEIGHT = 12, REQUIRED_CLUSTER_DEPTH = 13,
+        NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
+        MAX = 16,
+    }
+    launch_attribute: c_int = "CU_LAUNCH_ATTRIBUTE_" {
+        COOPERATIVE = 2,
+        CLUSTER_DIMENSION = 4,
+        PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+        PREFERRED_CLUSTER_DIMENSION = 11,
+        DEVICE_UPDATABLE_KERNEL_NODE = 13,
+    }
+    launch_parameter: usize = "CU_LAUNCH_PARAM_" {
+        END_AS_INT = 0, BUFFER_POINTER_AS_INT = 1, BUFFER_SIZE_AS_INT = 2,
+    }
+    pointer_attribute: c_int = "CU_POINTER_ATTRIBUTE_" {
+        CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, HOST_POINTER = 4, SYNC_MEMOPS = 6,
+        BUFFER_ID = 7, IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START_ADDR = 11, RANGE_SIZE = 12,
+        MAPPED = 13,
+    }
+    node_type: c_int = "CU_GRAPH_NODE_TYPE_" {
+        KERNEL = 0, MEMCPY = 1, MEMSET = 2, HOST = 3, GRAPH = 4, EMPTY = 5,
+        BATCH_MEM_OP = 12, CONDITIONAL = 13,
+    }
+    graph_update: c_int = "CU_GRAPH_EXEC_UPDATE_" { SUCCESS = 0, ERROR = 1, ERROR_TOPOLOGY_CHANGED = 2 }
+    instantiate_flag: u64 = "CUDA_GRAPH_INSTANTIATE_FLAG_" { DEVICE_LAUNCH = 4 }
+    memory_type: c_int = "CU_MEMORYTYPE_" { HOST = 1, DEVICE = 2, ARRAY = 3, UNIFIED = 4 }
+    host_alloc: c_uint = "CU_MEMHOSTALLOC_" { DEVICEMAP = 2 }
+    host_register: c_uint = "CU_MEMHOSTREGISTER_" { DEVICEMAP = 2 }
+    limit: c_int = "CU_LIMIT_" { STACK_SIZE = 0, PRINTF_FIFO_SIZE = 1, MALLOC_HEAP_SIZE = 2 }
+    stream: usize = "CU_STREAM_" { LEGACY = 1, PER_THREAD = 2 }
+    stream_flag: c_uint = "CU_STREAM_" { DEFAULT = 0, NON_BLOCKING = 1 }
+    capture_mode: c_int = "CU_STREAM_CAPTURE_MODE_" { GLOBAL = 0, RELAXED = 2 }
+    capture_status: c_int = "CU_STREAM_CAPTURE_STATUS_" { NONE = 0, ACTIVE = 1, INVALIDATED = 2 }
+    event_flag: c_uint = "CU_EVENT_" { DISABLE_TIMING = 2 }
+    jit_option: c_int = "CU_JIT_" { ERROR_LOG_BUFFER = 5, ERROR_LOG_BUFFER_SIZE_BYTES = 6 }
+    jit_input: c_int = "CU_JIT_INPUT_" { CUBIN = 0, PTX = 1, FATBINARY = 2 }
+    module_loading: c_int = "CU_MODULE_" { LAZY_LOADING = 2 }
+    lookup_flag: u64 = "CU_GET_PROC_ADDRESS_" { PER_THREAD_DEFAULT_STREAM = 2 }
+    tensor_element: c_int = "CU_TENSOR_MAP_DATA_TYPE_" {
+        UINT8 = 0, UINT16 = 1, UINT32 = 2, INT32 = 3, UINT64 = 4, INT64 = 5,
+        FLOAT16 = 6, FLOAT32 = 7, FLOAT64 = 8, BFLOAT16 = 9,
+        FLOAT32_FTZ = 10, TFLOAT32 = 11, TFLOAT32_FTZ = 12,
+    }
+    tensor_map: c_int = "CU_TENSOR_MAP_" {
+        INTERLEAVE_NONE = 0, L2_PROMOTION_NONE = 0,
+        SWIZZLE_NONE = 0, SWIZZLE_32B = 1, SWIZZLE_64B = 2, SWIZZLE_128B = 3,
+        FLOAT_OOB_FILL_NONE = 0, FLOAT_OOB_FILL_NAN_REQUEST_ZERO_FMA = 1,
+    }
+}

@@ -1,0 +1,294 @@
+//! The one list of the driver's functions that grace-rs calls, hooks or stands in for.
+//!
+//! A row has the symbols that share a signature, each under the name that the driver exports. All
+//! return a `CUresult`. An enumeration is a `c_int`, and its values are in [`crate::constants`].
+
+/// Turns the list into the two macros below. `$d` is a dollar sign, which they need for their own
+/// variables.
+macro_rules! list {
+    (@rows $d:tt $([$($name:ident)+] $parameters:tt)*) => {
+        /// Hands the whole list to another macro, as `name(argument: Type, ...);` for each symbol.
+        /// The types are those of [`abi`](crate::abi), which must be in scope.
+        #[macro_export]
+        macro_rules! functions {
+            ($d consumer:path) => {
+                $d consumer! { $($($name $parameters;)+)* }
+            };
+        }
+
+        /// `signature!(name, consumer, tokens)` hands `tokens (argument: Type, ...)` to `consumer`.
+        #[macro_export]
+        macro_rules! signature {
+            $($(($name, $d consumer:path, $d($d tokens:tt)*) => {
+                $d consumer! { $d($d tokens)* $parameters }
+            };)+)*
+            ($d name:ident, $d($d tokens:tt)*) => {
+                compile_error!(concat!(stringify!($d name), " is not in grace-cuda's list"));
+            };
+        }
+    };
+    ($d:tt $($($name:ident)|+ ($($parameter:tt)*);)*) => {
+        list! { @rows $d $([$($name)+] ($($parameter)*))* }
+    };
+}
+
+list! { $
+    cuInit(flags: c_uint);
+    cuDriverGetVersion(version: Out<c_int>);
+    cuGetErrorName | cuGetErrorString(code: c_int, text: Out<Text<'static>>);
+    cuGetProcAddress(name: Text, function: Out<HostAddress>, version: c_int, flags: u64);
+    cuGetProcAddress_v2(name: Text, function: Out<HostAddress>, version: c_int, flags: u64, result: Out<c_int>);
+    cuGetExportTable(table: Out<HostAddress>, id: In<Uuid>);
+    cuProfilerStart | cuProfilerStop();
+
+    cuDeviceGetCount(count: Out<c_int>);
+    cuDeviceGet(device: Out<DeviceHandle>, ordinal: c_int);
+    cuDeviceGetName | cuDeviceGetPCIBusId(text: OutArray<c_char>, length: c_int, device: DeviceHandle);
+    cuDeviceGetUuid | cuDeviceGetUuid_v2(uuid: Out<Uuid>, device: DeviceHandle);
+    cuDeviceTotalMem_v2(bytes: Out<usize>, device: DeviceHandle);
+    cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: DeviceHandle);
+    cuDeviceComputeCapability(major: Out<c_int>, minor: Out<c_int>, device: DeviceHandle);
+    cuDeviceCanAccessPeer(answer: Out<c_int>, device: DeviceHandle, peer: DeviceHandle);
+
+    cuDevicePrimaryCtxRetain(context: Out<ContextHandle>, device: DeviceHandle);
+    cuDevicePrimaryCtxRelease | cuDevicePrimaryCtxRelease_v2(device: DeviceHandle);
+    cuDevicePrimaryCtxReset | cuDevicePrimaryCtxReset_v2(device: DeviceHandle);
+    cuDevicePrimaryCtxGetState(device: DeviceHandle, flags: Out<c_uint>, is_active: Out<c_int>);
+    cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2(device: DeviceHandle, flags: c_uint);
+    cuCtxCreate_v2(context: Out<ContextHandle>, flags: c_uint, device: DeviceHandle);
+    cuCtxCreate_v3(context: Out<ContextHandle>, affinity: Opaque, count: c_int, flags: c_uint, device: DeviceHandle);
+    cuCtxCreate_v4(context: Out<ContextHandle>, params: Opaque, flags: c_uint, device: DeviceHandle);
+    cuCtxDestroy | cuCtxDestroy_v2(context: ContextHandle);
+    cuCtxSetCurrent | cuCtxPushCurrent_v2(context: ContextHandle);
+    cuCtxGetCurrent | cuCtxPopCurrent_v2(context: Out<ContextHandle>);
+    cuCtxGetId(context: ContextHandle, id: Out<u64>);
+    cuCtxGetDevice(device: Out<DeviceHandle>);
+    cuCtxGetDevice_v2(device: Out<DeviceHandle>, context: ContextHandle);
+    cuCtxGetFlags(flags: Out<c_uint>);
+    cuCtxSetFlags(flags: c_uint);
+    cuCtxGetCacheConfig | cuCtxGetSharedMemConfig(config: Out<c_int>);
+    cuCtxSetCacheConfig | cuCtxSetSharedMemConfig(config: c_int);
+    cuCtxGetApiVersion(context: ContextHandle, version: Out<c_uint>);
+    cuCtxGetLimit(value: Out<usize>, limit: c_int);
+    cuCtxSetLimit(limit: c_int, value: usize);
+    cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>);
+    cuCtxSynchronize();
+    cuCtxSynchronize_v2(context: ContextHandle);
+
+    cuModuleLoad(module: Out<ModuleHandle>, path: Text);
+    cuModuleLoadData | cuModuleLoadFatBinary(module: Out<ModuleHandle>, image: HostAddress);
+    cuModuleLoadDataEx(
+        module: Out<ModuleHandle>, image: HostAddress, count: c_uint, options: InArray<c_int>,
+        values: OutArray<HostAddress>,
+    );
+    cuModuleUnload(module: ModuleHandle);
+    cuModuleGetLoadingMode(mode: Out<c_int>);
+    cuModuleGetFunction(function: Out<FunctionHandle>, module: ModuleHandle, name: Text);
+    cuModuleGetGlobal_v2(address: Out<DeviceAddress>, bytes: Out<usize>, module: ModuleHandle, name: Text);
+    cuLibraryLoadData(
+        library: Out<LibraryHandle>, image: HostAddress, jit_options: Opaque, jit_values: Opaque,
+        jit_count: c_uint, options: Opaque, values: Opaque, count: c_uint,
+    );
+    cuLibraryLoadFromFile(
+        library: Out<LibraryHandle>, path: Text, jit_options: Opaque, jit_values: Opaque, jit_count: c_uint,
+        options: Opaque, values: Opaque, count: c_uint,
+    );
+    cuLibraryUnload(library: LibraryHandle);
+    cuLibraryGetModule(module: Out<ModuleHandle>, library: LibraryHandle);
+    cuLibraryGetKernel(kernel: Out<KernelHandle>, library: LibraryHandle, name: Text);
+    cuLibraryGetGlobal | cuLibraryGetManaged(
+        address: Out<DeviceAddress>, bytes: Out<usize>, library: LibraryHandle, name: Text,
+    );
+    cuLinkCreate_v2(count: c_uint, options: InArray<c_int>, values: OutArray<HostAddress>, link: Out<LinkHandle>);
+    cuLinkAddData_v2(
+        link: LinkHandle, kind: c_int, data: InArray<u8>, bytes: usize, name: Text, count: c_uint,
+        options: InArray<c_int>, values: OutArray<HostAddress>,
+    );
+    cuLinkAddFile_v2(
+        link: LinkHandle, kind: c_int, path: Text, count: c_uint, options: InArray<c_int>,
+        values: OutArray<HostAddress>,
+    );
+    cuLinkComplete(link: LinkHandle, image: Out<HostAddress>, bytes: Out<usize>);
+    cuLinkDestroy(link: LinkHandle);
+
+    cuFuncGetModule(module: Out<ModuleHandle>, function: FunctionHandle);
+    cuFuncGetName(name: Out<Text<'static>>, function: FunctionHandle);
+    cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: Out<usize>, bytes: Out<usize>);
+    cuFuncGetAttribute(value: Out<c_int>, attribute: c_int, function: FunctionHandle);
+    cuFuncSetAttribute(function: FunctionHandle, attribute: c_int, value: c_int);
+    cuFuncSetCacheConfig | cuFuncSetSharedMemConfig(function: FunctionHandle, config: c_int);
+    cuFuncLoad(function: FunctionHandle);
+    cuKernelGetFunction(function: Out<FunctionHandle>, kernel: KernelHandle);
+    cuKernelGetLibrary(library: Out<LibraryHandle>, kernel: KernelHandle);
+    cuKernelGetName(name: Out<Text<'static>>, kernel: KernelHandle);
+    cuKernelGetParamInfo(kernel: KernelHandle, index: usize, offset: Out<usize>, bytes: Out<usize>);
+    cuKernelGetAttribute(value: Out<c_int>, attribute: c_int, kernel: KernelHandle, device: DeviceHandle);
+    cuKernelSetAttribute(attribute: c_int, value: c_int, kernel: KernelHandle, device: DeviceHandle);
+    cuKernelSetCacheConfig(kernel: KernelHandle, config: c_int, device: DeviceHandle);
+    cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        blocks: Out<c_int>, function: FunctionHandle, threads: c_int, shared: usize,
+    );
+    cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
+        blocks: Out<c_int>, function: FunctionHandle, threads: c_int, shared: usize, flags: c_uint,
+    );
+    cuOccupancyMaxPotentialBlockSize(
+        grid: Out<c_int>, block: Out<c_int>, function: FunctionHandle, shared_for: SharedForBlock, shared: usize,
+        limit: c_int,
+    );
+    cuOccupancyMaxPotentialBlockSizeWithFlags(
+        grid: Out<c_int>, block: Out<c_int>, function: FunctionHandle, shared_for: SharedForBlock, shared: usize,
+        limit: c_int, flags: c_uint,
+    );
+
+    cuLaunchKernel | cuLaunchKernel_ptsz(
+        function: FunctionHandle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint,
+        shared: c_uint, stream: StreamHandle, pointers: Pointers, extra: Extra,
+    );
+    cuLaunchCooperativeKernel | cuLaunchCooperativeKernel_ptsz(
+        function: FunctionHandle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint, bz: c_uint,
+        shared: c_uint, stream: StreamHandle, pointers: Pointers,
+    );
+    cuLaunchKernelEx | cuLaunchKernelEx_ptsz(
+        config: In<LaunchConfig>, function: FunctionHandle, pointers: Pointers, extra: Extra,
+    );
+    cuLaunchCooperativeKernelMultiDevice(launches: Opaque, count: c_uint, flags: c_uint);
+    cuLaunch(function: FunctionHandle);
+    cuLaunchGrid(function: FunctionHandle, width: c_int, height: c_int);
+    cuLaunchGridAsync(function: FunctionHandle, width: c_int, height: c_int, stream: StreamHandle);
+    cuLaunchHostFunc(stream: StreamHandle, function: HostFunction, data: HostAddress);
+
+    cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>);
+    cuMemAlloc_v2(address: Out<DeviceAddress>, bytes: usize);
+    cuMemAllocAsync(address: Out<DeviceAddress>, bytes: usize, stream: StreamHandle);
+    cuMemAllocPitch_v2(address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize, element: c_uint);
+    cuMemAllocManaged(address: Out<DeviceAddress>, bytes: usize, flags: c_uint);
+    cuMemAllocHost_v2(host: Out<HostAddress>, bytes: usize);
+    cuMemHostAlloc(host: Out<HostAddress>, bytes: usize, flags: c_uint);
+    cuMemFree_v2(address: DeviceAddress);
+    cuMemFreeAsync(address: DeviceAddress, stream: StreamHandle);
+    cuMemFreeHost | cuMemHostUnregister(host: HostAddress);
+    cuMemHostRegister_v2(host: HostAddress, bytes: usize, flags: c_uint);
+    cuMemHostGetDevicePointer_v2(address: Out<DeviceAddress>, host: HostAddress, flags: c_uint);
+    cuMemGetAddressRange_v2(start: Out<DeviceAddress>, bytes: Out<usize>, address: DeviceAddress);
+    cuPointerGetAttribute(value: OutArray<u8>, attribute: c_int, address: DeviceAddress);
+    cuPointerGetAttributes(
+        count: c_uint, attributes: InArray<c_int>, values: InArray<OutArray<u8>>, address: DeviceAddress,
+    );
+    cuMemPrefetchAsync(address: DeviceAddress, bytes: usize, device: DeviceHandle, stream: StreamHandle);
+    cuMemPrefetchAsync_v2(
+        address: DeviceAddress, bytes: usize, location: Location, flags: c_uint, stream: StreamHandle,
+    );
+    cuMemAdvise(address: DeviceAddress, bytes: usize, advice: c_int, device: DeviceHandle);
+    cuMemAdvise_v2(address: DeviceAddress, bytes: usize, advice: c_int, location: Location);
+    cuStreamAttachMemAsync(stream: StreamHandle, address: DeviceAddress, bytes: usize, flags: c_uint);
+
+    cuMemcpy | cuMemcpy_ptds | cuMemcpyDtoD_v2(to: DeviceAddress, from: DeviceAddress, bytes: usize);
+    cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyDtoDAsync_v2(
+        to: DeviceAddress, from: DeviceAddress, bytes: usize, stream: StreamHandle,
+    );
+    cuMemcpyHtoD_v2(to: DeviceAddress, from: HostAddress, bytes: usize);
+    cuMemcpyHtoDAsync_v2(to: DeviceAddress, from: HostAddress, bytes: usize, stream: StreamHandle);
+    cuMemcpyDtoH_v2 | cuMemcpyDtoH_v2_ptds(to: HostAddress, from: DeviceAddress, bytes: usize);
+    cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz(
+        to: HostAddress, from: DeviceAddress, bytes: usize, stream: StreamHandle,
+    );
+    cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds(planes: In<Planes>);
+    cuMemcpy2DAsync_v2(planes: In<Planes>, stream: StreamHandle);
+    cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(copy: Opaque);
+    cuMemsetD8_v2(address: DeviceAddress, value: u8, count: usize);
+    cuMemsetD8Async(address: DeviceAddress, value: u8, count: usize, stream: StreamHandle);
+    cuMemsetD2D8_v2(address: DeviceAddress, pitch: usize, value: u8, count: usize, height: usize);
+    cuMemsetD2D8Async(
+        address: DeviceAddress, pitch: usize, value: u8, count: usize, height: usize, stream: StreamHandle,
+    );
+    cuMemsetD16_v2(address: DeviceAddress, value: u16, count: usize);
+    cuMemsetD16Async(address: DeviceAddress, value: u16, count: usize, stream: StreamHandle);
+    cuMemsetD2D16_v2(address: DeviceAddress, pitch: usize, value: u16, count: usize, height: usize);
+    cuMemsetD2D16Async(
+        address: DeviceAddress, pitch: usize, value: u16, count: usize, height: usize, stream: StreamHandle,
+    );
+    cuMemsetD32_v2(address: DeviceAddress, value: u32, count: usize);
+    cuMemsetD32Async(address: DeviceAddress, value: u32, count: usize, stream: StreamHandle);
+    cuMemsetD2D32_v2(address: DeviceAddress, pitch: usize, value: u32, count: usize, height: usize);
+    cuMemsetD2D32Async(
+        address: DeviceAddress, pitch: usize, value: u32, count: usize, height: usize, stream: StreamHandle,
+    );
+
+    cuStreamCreate(stream: Out<StreamHandle>, flags: c_uint);
+    cuStreamCreateWithPriority(stream: Out<StreamHandle>, flags: c_uint, priority: c_int);
+    cuStreamDestroy_v2(stream: StreamHandle);
+    cuStreamGetCtx(stream: StreamHandle, context: Out<ContextHandle>);
+    cuStreamGetDevice(stream: StreamHandle, device: Out<DeviceHandle>);
+    cuStreamGetFlags(stream: StreamHandle, flags: Out<c_uint>);
+    cuStreamGetPriority(stream: StreamHandle, priority: Out<c_int>);
+    cuStreamGetId(stream: StreamHandle, id: Out<u64>);
+    cuStreamSynchronize | cuStreamSynchronize_ptsz | cuStreamQuery | cuStreamQuery_ptsz(stream: StreamHandle);
+    cuStreamAddCallback(stream: StreamHandle, function: StreamCallback, data: HostAddress, flags: c_uint);
+    cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, flags: c_uint);
+    cuStreamBeginCapture(stream: StreamHandle);
+    cuStreamBeginCapture_v2(stream: StreamHandle, mode: c_int);
+    cuStreamEndCapture(stream: StreamHandle, graph: Out<GraphHandle>);
+    cuStreamIsCapturing(stream: StreamHandle, status: Out<c_int>);
+    cuThreadExchangeStreamCaptureMode(mode: Out<c_int>);
+    cuEventCreate(event: Out<EventHandle>, flags: c_uint);
+    cuEventDestroy_v2 | cuEventQuery | cuEventSynchronize(event: EventHandle);
+    cuEventRecord(event: EventHandle, stream: StreamHandle);
+    cuEventRecordWithFlags(event: EventHandle, stream: StreamHandle, flags: c_uint);
+    cuEventElapsedTime | cuEventElapsedTime_v2(milliseconds: Out<f32>, start: EventHandle, end: EventHandle);
+
+    cuGraphCreate(graph: Out<GraphHandle>, flags: c_uint);
+    cuGraphClone(copy: Out<GraphHandle>, original: GraphHandle);
+    cuGraphDestroy(graph: GraphHandle);
+    cuGraphAddEmptyNode(node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize);
+    cuGraphAddKernelNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<OldKernelNode>,
+    );
+    cuGraphAddKernelNode_v2(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<KernelNode>,
+    );
+    cuGraphAddChildGraphNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, child: GraphHandle,
+    );
+    cuGraphAddHostNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<HostNode>,
+    );
+    cuGraphAddMemsetNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<FillNode>, context: ContextHandle,
+    );
+    cuGraphGetNodes(graph: GraphHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphNodeGetType(node: NodeHandle, kind: Out<c_int>);
+    cuGraphNodeGetDependencies(node: NodeHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphChildGraphNodeGetGraph(node: NodeHandle, graph: Out<GraphHandle>);
+    cuGraphKernelNodeGetParams(node: NodeHandle, params: Out<OldKernelNode<'static>>);
+    cuGraphKernelNodeGetParams_v2(node: NodeHandle, params: Out<KernelNode<'static>>);
+    cuGraphKernelNodeSetParams(node: NodeHandle, params: In<OldKernelNode>);
+    cuGraphKernelNodeSetParams_v2(node: NodeHandle, params: In<KernelNode>);
+    cuGraphKernelNodeGetAttribute(node: NodeHandle, attribute: c_int, value: Out<AttributeValue>);
+    cuGraphInstantiate | cuGraphInstantiate_v2(
+        executable: Out<GraphExecHandle>, graph: GraphHandle, error_node: Out<NodeHandle>, log: OutArray<c_char>,
+        log_bytes: usize,
+    );
+    cuGraphInstantiateWithFlags(executable: Out<GraphExecHandle>, graph: GraphHandle, flags: u64);
+    cuGraphInstantiateWithParams | cuGraphInstantiateWithParams_ptsz(
+        executable: Out<GraphExecHandle>, graph: GraphHandle, params: Out<InstantiateParams>,
+    );
+    cuGraphExecUpdate(executable: GraphExecHandle, graph: GraphHandle, error_node: Out<NodeHandle>, result: Out<c_int>);
+    cuGraphExecUpdate_v2(executable: GraphExecHandle, graph: GraphHandle, result: Out<UpdateResult>);
+    cuGraphExecChildGraphNodeSetParams(executable: GraphExecHandle, node: NodeHandle, graph: GraphHandle);
+    cuGraphExecKernelNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<OldKernelNode>);
+    cuGraphExecKernelNodeSetParams_v2(executable: GraphExecHandle, node: NodeHandle, params: In<KernelNode>);
+    cuGraphExecNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<AnyNode>);
+    cuGraphUpload | cuGraphLaunch | cuGraphLaunch_ptsz(executable: GraphExecHandle, stream: StreamHandle);
+    cuGraphExecDestroy(executable: GraphExecHandle);
+
+    cuTensorMapEncodeTiled(
+        map: Out<EncodedTensorMap>, element: c_int, rank: c_uint, address: HostAddress, dims: InArray<u64>,
+        strides: InArray<u64>, extents: InArray<u32>, steps: InArray<u32>, interleave: c_int, swizzle: c_int,
+        promotion: c_int, fill: c_int,
+    );
+    cuTensorMapReplaceAddress(map: Out<EncodedTensorMap>, address: HostAddress);
+}

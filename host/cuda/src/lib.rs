@@ -1,0 +1,50 @@
+//! The CUDA driver's ABI as one list, and the description of a card.
+//!
+//! | To | Use |
+//! |---|---|
+//! | Call a driver | [`Driver`], which has an `unsafe` method for each function |
+//! | Hook a function, or stand in for it | [`export!`] |
+//! | Generate something for every function | [`functions!`] |
+//! | Add a function | a row in `functions.rs` |
+//! | Know a card's limits and occupancy | [`Card`] |
+//!
+//! A test holds every signature, structure, constant and error against the toolkit's headers.
+
+#[macro_use]
+mod functions;
+
+mod card;
+pub mod constants;
+mod driver;
+mod error;
+mod export;
+mod handles;
+mod launch;
+mod occupancy;
+mod pointer;
+mod structures;
+
+pub use abi::*;
+pub use card::Card;
+pub use driver::Driver;
+pub use error::{ERRORS, Error, ErrorNames, Status, status};
+pub use launch::{Grouping, parameter_ranges};
+pub use occupancy::Usage;
+pub use pointer::fetch;
+pub use structures::{Field, LAYOUTS, Layout};
+
+/// The types that signatures are written in.
+pub mod abi {
+    pub use std::ffi::{c_char, c_int, c_uint};
+
+    pub use crate::handles::*;
+    pub use crate::pointer::{In, InArray, Opaque, Out, OutArray, Text};
+    pub use crate::structures::types::*;
+}
+
+/// The name of every function of the driver, between white space. A line that starts with `#` is
+/// a comment. The variants for a default stream per thread are left out.
+pub const DRIVER_NAMES: &str = include_str!("driver.txt");
+
+/// The same for the runtime.
+pub const RUNTIME_NAMES: &str = include_str!("runtime.txt");
