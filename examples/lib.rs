@@ -1,6 +1,6 @@
 //! Example kernels, each with a racy twin, seeded inputs and a reference on the CPU.
 //!
-//! Built for the GPU, this crate is the kernels, which `build.rs` compiles to `kernels.ptx`. Built for the
+//! Built for the GPU, this crate is the kernels, which `build.rs` compiles to PTX. Built for the
 //! host, it is their catalogue.
 #![cfg_attr(
     target_arch = "nvptx64",

@@ -17,12 +17,13 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use grace_journal::{Mode, Settings};
+use grace_needs::needs;
 use grace_report::Report;
 use object::{Object, ObjectSymbol};
 
-use support::{build, need};
+use support::build;
 
-static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+static LIBRARY: &[u8] = grace_embed::shared_library!(grace_preload);
 
 const LOOKUPS: &str = "\
     cuGetProcAddress 11030 cuGetProcAddress 12000 cuLibraryLoadData 12000 cuLibraryGetKernel 12000 \
@@ -88,9 +89,10 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn every_way_to_the_driver_leads_to_the_hooks() {
-    let program = need!(build("loader.cpp", "-cudart none -lcuda -ldl"));
+    let program = build("loader.cpp", "-cudart none -lcuda -ldl");
     let real = env::var_os("GRACE_TEST_DRIVER").map(PathBuf::from);
     let driver = real.clone().or_else(stub).expect("the toolkit has a stub");
     let path = CString::new(driver.as_os_str().as_bytes()).unwrap();
@@ -110,7 +112,7 @@ fn every_way_to_the_driver_leads_to_the_hooks() {
 
     // NVIDIA's own runtime fares the same with the hooks as without.
     if let Some(folder) = real.as_ref().and_then(|driver| driver.parent()) {
-        let program = need!(build("steps.cu", "-arch=compute_90"));
+        let program = build("steps.cu", "-arch=compute_90");
         let command = || {
             let mut command = Command::new(&program);
             command.arg("sync").env("LD_LIBRARY_PATH", folder);

@@ -21,16 +21,12 @@ use crate::run::RunArgs;
 /// The findings that a program's text report shows by default, as in compute-sanitizer.
 const PRINT_LIMIT: usize = 100;
 
-static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+static LIBRARY: &[u8] = grace_embed::shared_library!(grace_preload);
 
 /// Checks the program, and gives the verdict's exit code or the program's.
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let (flags, options) = (args.launch.flags(), &args.programs);
     refuse_launch_options(args, &flags)?;
-    ensure!(
-        !LIBRARY.is_empty(),
-        "this grace-rs was built with GRACE_PRELOAD=skip, and cannot check programs"
-    );
     let subject = match (&args.target, args.program.first()) {
         (Some(source), _) => source.clone(),
         (None, program) => program.context("no program is named")?.into(),

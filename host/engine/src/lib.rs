@@ -34,9 +34,6 @@ pub use options::{Backend, CopyBack, Options};
 pub use rewriting::instrument;
 pub use session::{Checked, Costs, Measured, Plain, Session};
 
-/// The PTX of the built-in examples.
-pub const EXAMPLES_PTX: &str = include_str!(concat!(env!("OUT_DIR"), "/examples.ptx"));
-
 /// The stages one by one, for a caller that has its own memory and launches.
 pub mod parts {
     pub use crate::analysis::Subject;
