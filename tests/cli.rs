@@ -173,13 +173,3 @@ impl Run {
         serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:?}"))
     }
 }
-
-/// Whether a tool is on PATH. CI must have it.
-fn has_tool(name: &str) -> bool {
-    let found = Command::new(name).arg("--version").output().is_ok();
-    if !found {
-        assert!(std::env::var_os("CI").is_none(), "{name} is not on PATH");
-        eprintln!("skipped: {name} is not on PATH");
-    }
-    found
-}

@@ -3,11 +3,12 @@
 //! `sarif-schema-2.1.0.json` is the OASIS SARIF Technical Committee's schema, unchanged, as the
 //! `serde-sarif` crate carries it.
 
+use grace_needs::needs;
 use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::{FIXED, Folder, RACY, Run, has_tool, repository};
+use crate::{FIXED, Folder, RACY, Run, repository};
 
 const SUPPRESSION: &str =
     "version = 1\n\n[[suppress]]\nkernel = \"reduce\"\nreason = \"runs on sm_60 only\"\n";
@@ -48,6 +49,7 @@ fn make_incomplete(folder: &Folder, ptx: &str) {
     });
 }
 
+#[needs(check-jsonschema)]
 #[test]
 fn sarif_fits_its_schema_and_names_files_from_the_checkouts_root() {
     let folder = project();
@@ -105,18 +107,16 @@ fn sarif_fits_its_schema_and_names_files_from_the_checkouts_root() {
     folder
         .grace("run clean --format sarif -o clean.sarif")
         .exits(0);
-    if has_tool("check-jsonschema") {
-        let schema = repository().join("tests/cli/sarif-schema-2.1.0.json");
-        let check = |files: &str| {
-            let words = format!("{files} --regex-variant nonunicode --schemafile");
-            Run::of(folder.tool("check-jsonschema", &words).arg(&schema))
-        };
-        check("race.sarif all.sarif clean.sarif").exits(0);
-        folder.edit("race.sarif", |sarif| {
-            sarif.replace("\"error\"", "\"fatal\"")
-        });
-        check("race.sarif").exits(1);
-    }
+    let schema = repository().join("tests/cli/sarif-schema-2.1.0.json");
+    let check = |files: &str| {
+        let words = format!("{files} --regex-variant nonunicode --schemafile");
+        Run::of(folder.tool("check-jsonschema", &words).arg(&schema))
+    };
+    check("race.sarif all.sarif clean.sarif").exits(0);
+    folder.edit("race.sarif", |sarif| {
+        sarif.replace("\"error\"", "\"fatal\"")
+    });
+    check("race.sarif").exits(1);
 }
 
 #[test]

@@ -1,11 +1,12 @@
 //! Each command and option does what its help says.
 
+use grace_needs::needs;
 use std::fs;
 use std::process::Stdio;
 
 use serde_json::{Value, json};
 
-use crate::{FIXED, Folder, RACY, Run, has_tool};
+use crate::{FIXED, Folder, RACY, Run};
 
 const FLAGS: &str = "--grid 4 --block 256 --arg i32[]=@in0.bin --arg i32[4] --arg u32=2000";
 
@@ -69,6 +70,7 @@ fn flags_say_what_a_launch_file_does() {
     assert_eq!(by_flags.exits(1).json(), by_file.json());
 }
 
+#[needs(nvcc)]
 #[test]
 fn cuda_source_goes_through_nvcc() {
     let folder = Folder::case(RACY);
@@ -78,9 +80,6 @@ fn cuda_source_goes_through_nvcc() {
     folder
         .grace(&format!("run $x.cu {FLAGS}"))
         .refuses("rename it");
-    if !has_tool("nvcc") {
-        return;
-    }
     let run = folder.grace(&format!("run kernel.cu {FLAGS} --arch sm_80"));
     run.exits(1).prints("v[t] = sum;");
     folder.edit("launch.toml", |text| {

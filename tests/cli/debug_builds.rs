@@ -1,8 +1,9 @@
 //! A build with `nvcc -G` has the inlined calls that one with `-lineinfo` has.
 
+use grace_needs::needs;
 use serde_json::{Value, json};
 
-use crate::{Folder, Run, has_tool};
+use crate::{Folder, Run};
 
 const SOURCE: &str = r#"__device__ __forceinline__ void put(int *p, int v) {
   p[0] = v;
@@ -44,11 +45,9 @@ fn paths(report: &Value) -> Vec<Value> {
         .collect()
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_new_call_does_not_hide_behind_an_accepted_one() {
-    if !has_tool("nvcc") {
-        return;
-    }
     let folder = Folder::empty();
     compile(&folder, "-G");
     folder

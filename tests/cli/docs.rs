@@ -11,7 +11,7 @@ use std::fmt::Write;
 use std::path::{Path, PathBuf};
 use std::{env, fs, thread};
 
-use crate::{Folder, RACY, Run, has_tool, repository};
+use crate::{Folder, RACY, Run, repository};
 
 /// How the commands start that build or install the project, which `.ci/run` does.
 const BUILDERS: &[&str] = &["cargo ", "pip ", "maturin ", "git ", "rustup ", ".ci/"];
@@ -83,11 +83,6 @@ fn runnable(command: &str) -> Option<(String, u8)> {
     if comment.contains("needs a GPU") || BUILDERS.iter().any(|start| command.starts_with(start)) {
         return None;
     }
-    if comment.contains("needs rust-src") && env::var_os("GRACE_RUST_SRC").is_none() {
-        assert!(env::var_os("CI").is_none(), "GRACE_RUST_SRC is not set");
-        eprintln!("skipped: GRACE_RUST_SRC is not set");
-        return None;
-    }
     let code = comment
         .split_once("exits ")
         .map(|(_, rest)| rest[..1].parse().unwrap());
@@ -139,14 +134,20 @@ fn follow(folder: &Folder, script: &str) -> Run {
     Run::of(bash.arg(script).env("PATH", env::join_paths(path).unwrap()))
 }
 
-fn check(page: &Path) {
+/// Follows a page, unless whether it needs tools differs from `with_tools`.
+fn check(page: &Path, with_tools: bool) {
     let fences = fences(&fs::read_to_string(page).unwrap());
     let script = script(&fences);
     let commands = fences.iter().flat_map(Fence::commands);
     let commands: String = commands
         .filter_map(|(_, text)| Some(runnable(&text)?.0 + " "))
         .collect();
-    if (commands.contains("nvcc ") || commands.contains(".cu ")) && !has_tool("nvcc") {
+    let signs = ["nvcc ", ".cu ", "needs rust-src", ".github/workflows/"];
+    if signs
+        .iter()
+        .any(|sign| (commands.clone() + &script).contains(sign))
+        != with_tools
+    {
         return;
     }
     let folder = Folder::case(RACY);
@@ -157,7 +158,7 @@ fn check(page: &Path) {
     }
     follow(&folder, &script).exits(0);
     for title in fences.iter().flat_map(|fence| &fence.title) {
-        if title.starts_with(".github/workflows/") && has_tool("check-jsonschema") {
+        if title.starts_with(".github/workflows/") {
             let words = format!("--builtin-schema vendor.github-workflows {title}");
             Run::of(&mut folder.tool("check-jsonschema", &words)).exits(0);
         }
@@ -165,7 +166,17 @@ fn check(page: &Path) {
 }
 
 #[test]
-fn every_command_that_needs_no_gpu_runs() {
+fn every_page_that_needs_no_tool_runs() {
+    check_all(false);
+}
+
+#[grace_needs::needs(nvcc, check-jsonschema, GRACE_RUST_SRC)]
+#[test]
+fn every_other_command_that_needs_no_gpu_runs() {
+    check_all(true);
+}
+
+fn check_all(with_tools: bool) {
     let manual = fs::read_dir(repository().join("docs")).unwrap();
     let manual = manual.map(|entry| entry.unwrap().path());
     let manual = manual.filter(|path| path.extension().is_some_and(|end| end == "md"));
@@ -173,7 +184,9 @@ fn every_command_that_needs_no_gpu_runs() {
         for page in manual.chain([repository().join("README.md")]) {
             // A failure is reported under the thread's name.
             let thread = thread::Builder::new().name(page.display().to_string());
-            thread.spawn_scoped(scope, move || check(&page)).unwrap();
+            thread
+                .spawn_scoped(scope, move || check(&page, with_tools))
+                .unwrap();
         }
     });
 }

@@ -1,8 +1,9 @@
 //! No finding hides behind another, and each says what a reader needs to believe it.
 
+use grace_needs::needs;
 use serde_json::{Value, json};
 
-use crate::{FIXED, Folder, has_tool};
+use crate::{FIXED, Folder};
 
 const BACKENDS: [&str; 2] = ["cpu", "gpu-sim"];
 
@@ -146,11 +147,9 @@ fn every_format_names_the_checks() {
         .refuses("the only check is `shared`");
 }
 
+#[needs(nvcc)]
 #[test]
 fn relocatable_code_keeps_its_frames_and_its_names() {
-    if !has_tool("nvcc") {
-        return;
-    }
     let folder = Folder::empty();
     folder.write(
         "k.cu",

@@ -1,5 +1,6 @@
 //! What is seen while a kernel runs: its own output, progress, and the report after Ctrl-C.
 
+use grace_needs::needs;
 use std::io::{BufRead, BufReader, Read};
 use std::process::{Command, Stdio};
 use std::thread;
@@ -7,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::Value;
 
-use crate::{FIXED, Folder, RACY, Run, has_tool};
+use crate::{FIXED, Folder, RACY, Run};
 
 /// Blocks enough for hours, none of which reads its input.
 const ENDLESS: &str = "run launch.toml --grid 2000000000 --arg i32[1] --arg i32[1] --arg u32=0";
@@ -69,11 +70,9 @@ fn ctrl_c_gives_the_findings_so_far_and_never_clean() {
 }
 
 #[cfg(target_os = "linux")]
+#[needs(script)]
 #[test]
 fn a_terminal_shows_progress_and_takes_ctrl_c() {
-    if !has_tool("script") {
-        return;
-    }
     let folder = endless(FIXED);
     let mut script = folder.tool("script", "--quiet --return /dev/null --command");
     script.arg(format!(
@@ -106,11 +105,9 @@ fn a_terminal_shows_progress_and_takes_ctrl_c() {
     assert_eq!(child.wait().unwrap().code(), Some(3));
 }
 
+#[needs(nvcc)]
 #[test]
 fn what_a_kernel_prints_stays_out_of_the_report() {
-    if !has_tool("nvcc") {
-        return;
-    }
     let folder = Folder::empty();
     let source = r#"#include <cstdio>
         __global__ void hello() { printf("thread %d\x1b[2J\n", threadIdx.x); }"#;

@@ -1,8 +1,9 @@
 //! The HTML report, as headless Chromium shows it.
 
+use grace_needs::needs;
 use serde_json::{Value, json};
 
-use crate::{Folder, RACY, Run, has_tool};
+use crate::{Folder, RACY, Run};
 
 /// Shows `report.html` in a frame, and writes down what can be seen there.
 const INSPECTOR: &str = r#"<!doctype html>
@@ -50,6 +51,7 @@ fn inspect(folder: &Folder) -> Value {
     serde_json::from_str(&seen.decode_utf8_lossy()).unwrap_or_else(|_| panic!("{dom}"))
 }
 
+#[needs(chromium)]
 #[test]
 fn the_page_shows_the_source_as_text_and_marks_the_collisions() {
     const MARKUP: &str = "</code><img src=x onerror='alert(1)'>&lt;";
@@ -65,9 +67,6 @@ fn the_page_shows_the_source_as_text_and_marks_the_collisions() {
     folder
         .grace("run launch.toml --format html -o report.html")
         .exits(1);
-    if !has_tool("chromium") {
-        return;
-    }
     let seen = inspect(&folder);
     assert_eq!(seen["verdict"], json!(["race"]));
     assert_eq!(

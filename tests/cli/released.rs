@@ -1,8 +1,9 @@
 //! The files that earlier releases wrote keep their meaning.
 
+use grace_needs::needs;
 use serde_json::json;
 
-use crate::{Folder, has_tool};
+use crate::Folder;
 
 fn released() -> Folder {
     let folder = Folder::empty();
@@ -49,11 +50,9 @@ fn a_baseline_and_suppressions_still_accept_their_race() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_baseline_of_an_inlined_race_excuses_it_and_not_a_new_one() {
-    if !has_tool("nvcc") {
-        return;
-    }
     let folder = released();
     let run = "run inlined.cu --grid 1 --block 64 --arg i32[128] --no-fix --baseline inlined-baseline.json";
     folder

@@ -12,9 +12,10 @@ mod state;
 use std::path::Path;
 
 use grace_launch::Launch;
+use grace_needs::needs;
 use grace_rs::Options;
 
-use sass::{Listing, has_tools};
+use sass::Listing;
 
 fn corpus() -> impl Iterator<Item = (String, Launch)> {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
@@ -52,9 +53,6 @@ fn instrumented(launch: &Launch, prune: bool) -> Option<String> {
 /// Fails with every hazard of the modules, each of which is a name, its PTX and an architecture.
 #[track_caller]
 fn assert_converged(modules: impl Iterator<Item = (String, String, String)>) {
-    if !has_tools() {
-        return;
-    }
     let (mut hazards, mut count) = (Vec::new(), 0);
     for (name, ptx, architecture) in modules {
         let found = flow::hazards(&Listing::assemble(&ptx, &architecture));
@@ -65,6 +63,7 @@ fn assert_converged(modules: impl Iterator<Item = (String, String, String)>) {
     assert!(hazards.is_empty(), "{}", hazards.join("\n"));
 }
 
+#[needs(ptxas, nvdisasm)]
 #[test]
 fn the_instrumented_corpus_is_converged_on_hopper() {
     assert_converged(
@@ -76,6 +75,7 @@ fn the_instrumented_corpus_is_converged_on_hopper() {
 
 /// Before sm_90 `ptxas` writes guards of another form. With fewer probes, more of the code around
 /// them is also straight.
+#[needs(ptxas, nvdisasm)]
 #[test]
 fn the_pruned_corpus_is_converged_on_its_own_architectures() {
     assert_converged(
@@ -85,6 +85,7 @@ fn the_pruned_corpus_is_converged_on_its_own_architectures() {
 }
 
 /// They have tensor copies, `wgmma` and clusters, in larger kernels than the corpus's.
+#[needs(ptxas, nvdisasm)]
 #[test]
 fn the_instrumented_hopper_benchmarks_are_converged() {
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/bench/modern");
@@ -97,6 +98,7 @@ fn the_instrumented_hopper_benchmarks_are_converged() {
     }));
 }
 
+#[needs(ptxas, nvdisasm)]
 #[test]
 fn warp_wide_instructions_straight_after_the_runtime_are_guarded() {
     assert_converged(kernels::all().flat_map(|(name, launch)| {
@@ -106,6 +108,7 @@ fn warp_wide_instructions_straight_after_the_runtime_are_guarded() {
 }
 
 /// A hazard here would be a mistake in the rules of [`flow`].
+#[needs(ptxas, nvdisasm)]
 #[test]
 fn kernels_with_no_probes_raise_no_alarm() {
     let waits = |ptx: &str| {

@@ -101,16 +101,3 @@ impl Listing {
         listing
     }
 }
-
-/// Whether NVIDIA's tools are on the path. In CI they must be.
-pub fn has_tools() -> bool {
-    ["ptxas", "nvdisasm"].into_iter().all(|tool| {
-        let found = Command::new(tool).arg("--version").output().is_ok();
-        let is_ci = std::env::var_os("CI").is_some();
-        assert!(found || !is_ci, "{tool} is not on the path");
-        if !found {
-            eprintln!("skipped: {tool} is not on the path");
-        }
-        found
-    })
-}

@@ -7,9 +7,10 @@ use std::process::Command;
 use grace_corpus::Case;
 use grace_examples::Size;
 use grace_launch::Launch;
+use grace_needs::needs;
 use grace_report::{Fix, Report};
 
-use crate::{Files, apply, beside, check, fixes, has_nvcc, insertions, summary, with_fixes};
+use crate::{Files, apply, beside, check, fixes, insertions, summary, with_fixes};
 
 fn racy_cases() -> Vec<Case> {
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
@@ -88,11 +89,9 @@ fn recompiled(case: &Case, source: &str) -> Launch {
     Launch::new("kernel.ptx", &ptx, &name, launch.shape, launch.arguments).unwrap()
 }
 
+#[needs(nvcc)]
 #[test]
 fn every_verified_fix_works_when_it_is_written_in_the_source() {
-    if !has_nvcc() {
-        return;
-    }
     let (mut tried, mut failed) = (0, Vec::new());
     for case in racy_cases() {
         let Ok(source) = fs::read_to_string(case.folder.join("kernel.cu")) else {

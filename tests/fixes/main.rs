@@ -8,7 +8,6 @@ mod rules;
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use grace_launch::Launch;
@@ -88,13 +87,4 @@ fn apply(source: &str, insertions: &[&Insertion]) -> String {
         }
     }
     lines.join("\n") + "\n"
-}
-
-fn has_nvcc() -> bool {
-    let found = Command::new("nvcc").arg("--version").output().is_ok();
-    assert!(found || std::env::var_os("CI").is_none(), "CI needs nvcc");
-    if !found {
-        eprintln!("skipped: nvcc is not on PATH");
-    }
-    found
 }

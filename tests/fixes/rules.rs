@@ -4,10 +4,11 @@ use std::fs;
 use std::time::Duration;
 
 use grace_launch::{Flags, Launch};
+use grace_needs::needs;
 use grace_report::{Fix, Verdict};
 use grace_rs::Options;
 
-use crate::{Files, apply, beside, check, has_nvcc, insertions, summary, with_fixes};
+use crate::{Files, apply, beside, check, insertions, summary, with_fixes};
 
 /// The body begins on line 4.
 fn source(body: &str) -> String {
@@ -40,13 +41,12 @@ fn fixes_of(body: &str) -> String {
 }
 
 fn assert_fixes(cases: &[(&str, &str)]) {
-    if has_nvcc() {
-        let found: Vec<String> = cases.iter().map(|(body, _)| fixes_of(body)).collect();
-        let expected: Vec<&str> = cases.iter().map(|&(_, fixes)| fixes).collect();
-        assert_eq!(found, expected);
-    }
+    let found: Vec<String> = cases.iter().map(|(body, _)| fixes_of(body)).collect();
+    let expected: Vec<&str> = cases.iter().map(|&(_, fixes)| fixes).collect();
+    assert_eq!(found, expected);
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_weakest_barrier_is_taken() {
     assert_fixes(&[
@@ -55,6 +55,7 @@ fn the_weakest_barrier_is_taken() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn no_barrier_goes_in_divergent_code() {
     assert_fixes(&[
@@ -81,6 +82,7 @@ fn no_barrier_goes_in_divergent_code() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_condition_that_the_compiler_merged_still_counts() {
     let inner = "if (t < 40) {\nx = s[t + 1];\n}";
@@ -101,6 +103,7 @@ fn a_condition_that_the_compiler_merged_still_counts() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_fix_holds_for_every_block() {
     assert_fixes(&[
@@ -115,6 +118,7 @@ fn the_fix_holds_for_every_block() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_barrier_goes_in_every_unrolled_copy() {
     let start = "s[t] = out[t];\n__syncthreads();\n";
@@ -131,6 +135,7 @@ fn a_barrier_goes_in_every_unrolled_copy() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_load_that_the_compiler_moved_into_an_if_is_moved_back() {
     let sort = "s[t] = out[t];\ns[t + 64] = -t;\n__syncthreads();\nfor (int size = 2; size <= 8; size *= 2)\n\
@@ -146,6 +151,7 @@ fn a_load_that_the_compiler_moved_into_an_if_is_moved_back() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn no_barrier_is_put_inside_a_line() {
     assert_fixes(&[("s[t] = t; x = s[t ^ 32];", "no barrier")]);
@@ -197,6 +203,7 @@ fn a_search_that_is_cut_short_says_so() {
     assert!(reason(&traps, check(&traps), crate::TIME).contains("a launch that ends"));
 }
 
+#[needs(nvcc)]
 #[test]
 fn of_equal_barriers_the_one_that_runs_least_often_is_taken() {
     let tiles =
@@ -218,12 +225,14 @@ fn of_equal_barriers_the_one_that_runs_least_often_is_taken() {
     ]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_hoisted_load_gets_its_barrier() {
     let body = "if (t == 0) s[0] = out[3];\nx = out[t];\nif (t == 33) x *= s[0];";
     assert_fixes(&[(body, "5: __syncthreads();")]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn no_barrier_goes_where_the_preprocessor_would_drop_it() {
     let body = "s[t] = t;\n#if 0\nx++;\n#endif\nif (t < 40) {\nx = s[t ^ 32];\n}";

@@ -2,8 +2,8 @@
 //!
 //! NVIDIA's runtime cannot run on the stand-in driver, so here something else answers for the GPU.
 
+use grace_needs::needs;
 use std::fs;
-use std::process::Command;
 
 use crate::script::script;
 use crate::{Machine, assert_contains, expect};
@@ -89,12 +89,9 @@ fn only_safe_forms_are_launched_and_only_a_difference_from_the_emulator_fails() 
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_cuda_program_is_built_in_both_forms_and_its_lines_are_compared() {
-    if Command::new("nvcc").arg("--version").output().is_err() {
-        assert!(std::env::var_os("CI").is_none(), "nvcc is not on PATH");
-        return eprintln!("skipped: nvcc is not on PATH");
-    }
     let machine = Machine::new();
     let source = r#"// flags: -arch=compute_90
 // racy: race

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::{env, fs};
 
 use grace_instrument::{Machine, Usage};
+use grace_needs::needs;
 use grace_report::Verdict;
 use tempfile::TempDir;
 
@@ -71,15 +72,15 @@ impl H100 {
     }
 }
 
-fn program() -> Option<String> {
+fn program() -> String {
     build("card.cu", SHARED)
 }
 
 /// The PTX of `card.cu`, in a file with the usual ending.
-fn ptx(card: &H100) -> Option<String> {
+fn ptx(card: &H100) -> String {
     let path = card.0.path().join("card.ptx");
-    fs::copy(build("card.cu", "-lineinfo -arch=compute_90 -ptx")?, &path).unwrap();
-    Some(path.display().to_string())
+    fs::copy(build("card.cu", "-lineinfo -arch=compute_90 -ptx"), &path).unwrap();
+    path.display().to_string()
 }
 
 /// As many blocks of a kernel of `card.cu` as an H100 holds.
@@ -93,9 +94,10 @@ fn full_grid(ptx: &str, kernel: &str) -> u32 {
     Machine::SM_90.multiprocessors * Machine::SM_90.occupancy(THREADS / 32, usage)
 }
 
+#[needs(nvcc)]
 #[test]
 fn occupancy_is_what_the_toolkit_calculates() {
-    let calculator = need!(build("occupancy.cpp", "-cudart none"));
+    let calculator = build("occupancy.cpp", "-cudart none");
     let output = Command::new(calculator).output().unwrap();
     assert!(output.status.success() && !output.stdout.is_empty());
     for line in String::from_utf8(output.stdout).unwrap().lines() {
@@ -118,10 +120,11 @@ fn occupancy_is_what_the_toolkit_calculates() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_stand_ins_hold_no_more_blocks_than_registers_allow() {
-    let (program, card) = (need!(program()), H100::new());
-    let ptx = need!(ptx(&card));
+    let (program, card) = (program(), H100::new());
+    let ptx = ptx(&card);
     let full = full_grid(&ptx, "heavy");
     assert!(full < 132 * (2048 / THREADS));
     let run = card.program(&[&program, "heavy", "size", "full", "over"]);
@@ -137,42 +140,46 @@ fn the_stand_ins_hold_no_more_blocks_than_registers_allow() {
         .misses("time");
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_programs_grid_that_fills_the_card_still_fits() {
-    let program = need!(program());
+    let program = program();
     let run = H100::new().program(&[&program, "full", "bounded", "cooperative"]);
     run.ends(Verdict::Clean, 0);
     assert!(run.report.launches() == 2 && run.report.stats.sites_instrumented > 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_launch_files_grid_that_fills_the_card_still_fits() {
     let card = H100::new();
-    let ptx = need!(ptx(&card));
+    let ptx = ptx(&card);
     let run = card.meeting(&ptx, "bounded", full_grid(&ptx, "bounded"), "");
     assert!(run.ends(Verdict::Clean, 0).report.stats.sites_instrumented > 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_warpgroups_product_compiles_under_its_budget() {
-    need!(nvcc());
     let case = source("../../corpus/gemm_warp_specialised_fixed/launch.toml");
     H100::new().launch(&case, "").ends(Verdict::Clean, 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_module_that_misses_its_budget_is_compiled_without_one() {
-    let (program, card) = (need!(program()), H100::that_meets_no_budget());
+    let (program, card) = (program(), H100::that_meets_no_budget());
     card.program(&[&program, "one", "bounded", "one"])
         .ends(Verdict::Clean, 0);
-    card.meeting(&need!(ptx(&card)), "plain", 1, "")
+    card.meeting(&ptx(&card), "plain", 1, "")
         .ends(Verdict::Clean, 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_grid_that_would_no_longer_fit_runs_unchecked() {
-    let (program, card) = (need!(program()), H100::that_meets_no_budget());
-    let ptx = need!(ptx(&card));
+    let (program, card) = (program(), H100::that_meets_no_budget());
+    let ptx = ptx(&card);
     for run in [
         card.program(&[&program, "full"]),
         card.meeting(&ptx, "plain", full_grid(&ptx, "plain"), ""),
@@ -182,10 +189,11 @@ fn a_grid_that_would_no_longer_fit_runs_unchecked() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_cluster_of_sixteen_runs_only_while_its_kernel_opts_in() {
     let steps = ["cluster", "allow", "cluster", "forbid", "cluster"];
-    let program = need!(program());
+    let program = program();
     let command = [&[&*program], &steps[..]].concat();
     for run in [
         check("--backend cpu", &command),

@@ -2,13 +2,15 @@
 
 use std::process::Command;
 
+use grace_needs::needs;
 use grace_report::{Kind, Verdict};
 
 use crate::support::*;
 
+#[needs(nvcc)]
 #[test]
 fn a_program_of_the_runtime_is_right_and_its_twin_is_caught() {
-    let program = need!(build("features.cu", SHARED));
+    let program = build("features.cu", SHARED);
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         let run = check(&options, &[&program]);
@@ -42,12 +44,10 @@ fn a_program_of_the_runtime_is_right_and_its_twin_is_caught() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn ptxas_accepts_every_twin() {
-    let (program, folder) = (
-        need!(build("features.cu", SHARED)),
-        tempfile::tempdir().unwrap(),
-    );
+    let (program, folder) = (build("features.cu", SHARED), tempfile::tempdir().unwrap());
     let twins = format!("GRACE_TWINS={}", folder.path().display());
     check("--backend gpu-sim", &["env", &twins, &program, "racy"]).ends(Verdict::Race, 1);
     let twins: Vec<_> = folder
@@ -67,9 +67,10 @@ fn ptxas_accepts_every_twin() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_tensor_map_that_the_program_encodes_is_followed() {
-    let program = need!(build("tensor.cu", SHARED));
+    let program = build("tensor.cu", SHARED);
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         check(&options, &[&program])
@@ -81,20 +82,21 @@ fn a_tensor_map_that_the_program_encodes_is_followed() {
     }
 }
 
-fn driver() -> Option<String> {
+fn driver() -> String {
     build("driver.cpp", "-cudart none -lcuda")
 }
 
+#[needs(nvcc)]
 #[test]
 fn ptx_is_recovered_from_each_kind_of_image() {
-    let program = need!(driver());
+    let program = driver();
     for (flags, route) in [
         ("-ptx", "link"),
         ("-fatbin", "lookup"),
         ("-fatbin --compress-mode=speed", "packed"),
         ("-cubin -arch=sm_90", "plain"),
     ] {
-        let image = need!(build("invert.cu", &format!("-lineinfo {flags}")));
+        let image = build("invert.cu", &format!("-lineinfo {flags}"));
         for backend in BACKENDS {
             let options = format!("--backend {backend}");
             check(&options, &[&program, &image, route])
@@ -107,9 +109,9 @@ fn ptx_is_recovered_from_each_kind_of_image() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_program_of_cust_is_right_and_its_twin_is_caught() {
-    need!(nvcc());
     let build = folder().join("script");
     for backend in BACKENDS {
         let mut script = Command::new(source("../run"));
@@ -136,11 +138,12 @@ fn a_program_of_cust_is_right_and_its_twin_is_caught() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn an_image_with_no_ptx_or_a_damaged_one_is_incomplete() {
-    let program = need!(driver());
-    let machine_code = need!(build("invert.cu", "-cubin -arch=sm_90"));
-    let fatbin = need!(build("invert.cu", "-lineinfo -fatbin"));
+    let program = driver();
+    let machine_code = build("invert.cu", "-cubin -arch=sm_90");
+    let fatbin = build("invert.cu", "-lineinfo -fatbin");
     let mut bytes = std::fs::read(&fatbin).unwrap();
     bytes[20..].fill(0xa5);
     let garbled = tempfile::NamedTempFile::new().unwrap();
@@ -165,9 +168,10 @@ fn an_image_with_no_ptx_or_a_damaged_one_is_incomplete() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_kernel_with_function_pointers_runs_unchecked_under_the_hooks() {
-    let program = need!(steps());
+    let program = steps();
     check("--backend cpu", &[&program, "pointers"])
         .ends(Verdict::Clean, 0)
         .prints("pointers: ok\n");
@@ -177,9 +181,10 @@ fn a_kernel_with_function_pointers_runs_unchecked_under_the_hooks() {
         .misses("function pointers");
 }
 
+#[needs(nvcc)]
 #[test]
 fn what_was_proved_for_a_pointer_is_not_used_for_a_null_one() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         check(&options, &[&program, "given"]).ends(Verdict::Clean, 0);
@@ -187,9 +192,10 @@ fn what_was_proved_for_a_pointer_is_not_used_for_a_null_one() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn faults_are_findings_and_reach_the_program() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         let run = check(&options, &[&program, "asserts", "sync"]);
@@ -211,11 +217,12 @@ fn faults_are_findings_and_reach_the_program() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_kernel_that_cannot_end_is_a_hang_on_the_emulator() {
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
-        let run = check(&options, &[&need!(steps()), "hangs", "sync"]);
+        let run = check(&options, &[&steps(), "hangs", "sync"]);
         run.ends(Verdict::Hang, 1)
             .prints("sync: cudaErrorLaunchTimeout\n");
         assert!(
@@ -227,21 +234,20 @@ fn a_kernel_that_cannot_end_is_a_hang_on_the_emulator() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_ring_that_wraps_over_many_launches_loses_nothing() {
     let run = check(
         "--backend gpu-sim --copy-back every-epoch",
-        &[&need!(build("launches.cu", SHARED)), "750"],
+        &[&build("launches.cu", SHARED), "750"],
     );
     assert!(run.ends(Verdict::Clean, 0).report.stats.bytes_copied_back > 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn findings_outlast_the_station_that_made_them() {
-    let run = check(
-        "--backend gpu-sim --no-static",
-        &[&need!(steps()), "shapes"],
-    );
+    let run = check("--backend gpu-sim --no-static", &[&steps(), "shapes"]);
     run.ends(Verdict::Race, 1).races("steps.cu", &["optional"]);
     assert_eq!(
         (run.report.launches(), &run.report.unchecked[..]),
@@ -249,9 +255,10 @@ fn findings_outlast_the_station_that_made_them() {
     );
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_recursive_twin_gets_a_deeper_stack() {
-    let program = need!(steps());
+    let program = steps();
     let run = check(
         "--backend gpu-sim",
         &[&program, "safe", "stack", "recursive", "recursive", "stack"],
@@ -260,17 +267,19 @@ fn a_recursive_twin_gets_a_deeper_stack() {
         .prints("stack: 1024\nstack: 8192\n");
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_call_that_is_not_covered_fails_by_name() {
-    let run = check("--backend cpu", &[&need!(steps()), "safe", "array"]);
+    let run = check("--backend cpu", &[&steps(), "safe", "array"]);
     run.ends(Verdict::Incomplete, 3)
         .prints("array: cudaErrorNotSupported\n")
         .misses("cudaMallocArray");
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_program_with_the_static_runtime_is_told_the_flag() {
-    let program = need!(build("steps.cu", "-arch=compute_90"));
+    let program = build("steps.cu", "-arch=compute_90");
     for backend in BACKENDS {
         check(&format!("--backend {backend}"), &[&program, "safe"])
             .ends(Verdict::Incomplete, 9)
@@ -278,9 +287,9 @@ fn a_program_with_the_static_runtime_is_told_the_flag() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_source_file_with_a_main_is_built_and_checked() {
-    need!(nvcc());
     let mut grace = Command::new(BINARY);
     let output = grace
         .args([
@@ -302,9 +311,10 @@ fn a_source_file_with_a_main_is_built_and_checked() {
     );
 }
 
+#[needs(nvcc)]
 #[test]
 fn repeated_launches_take_constant_memory() {
-    let program = need!(build("launches.cu", SHARED));
+    let program = build("launches.cu", SHARED);
     for backend in BACKENDS {
         let run = check(&format!("--backend {backend}"), &[&program, "1000"]);
         assert_eq!(run.ends(Verdict::Clean, 0).report.launches(), 1500);
@@ -314,33 +324,34 @@ fn repeated_launches_take_constant_memory() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_variable_that_is_named_like_a_compilers_is_shared_with_the_twin() {
-    check("--backend gpu-sim", &[&need!(steps()), "shifted"])
+    check("--backend gpu-sim", &[&steps(), "shifted"])
         .ends(Verdict::Race, 1)
         .races("steps.cu", &["shifted"]);
 }
 
+#[needs(nvcc)]
 #[test]
 fn changes_to_one_node_of_a_graph_leave_the_others_in_the_report() {
-    let run = check("--backend gpu-sim", &[&need!(steps()), "update"]);
+    let run = check("--backend gpu-sim", &[&steps(), "update"]);
     run.ends(Verdict::Incomplete, 3).misses("function pointers");
     assert_eq!((run.report.kernels.len(), run.report.launches()), (2, 2));
 }
 
+#[needs(nvcc)]
 #[test]
 fn destroying_a_graph_neither_waits_for_its_launch_nor_loses_it() {
-    let run = check(
-        "--backend gpu-sim --no-static",
-        &[&need!(steps()), "destroy"],
-    );
+    let run = check("--backend gpu-sim --no-static", &[&steps(), "destroy"]);
     run.ends(Verdict::Race, 1).races("steps.cu", &["optional"]);
     assert_eq!(run.report.unchecked, []);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_launch_that_is_refused_is_unchecked() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         check(&options, &[&program, "safe", "cooperative"])

@@ -2,13 +2,15 @@
 
 use std::process::Command;
 
+use grace_needs::needs;
 use grace_report::Verdict;
 
 use crate::support::*;
 
+#[needs(nvcc)]
 #[test]
 fn filters_choose_kernels_and_launches() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         for (filter, verdict, launches) in [
             ("--tool racecheck --kernel-name kns=safe", Verdict::Clean, 3),
@@ -38,9 +40,10 @@ fn filters_choose_kernels_and_launches() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_error_exit_code_is_for_errors_alone() {
-    let program = need!(steps());
+    let program = steps();
     check(
         "--backend cpu --error-exitcode 86",
         &[&program, "racy", "fail"],
@@ -55,9 +58,10 @@ fn the_error_exit_code_is_for_errors_alone() {
     check("--backend cpu --allow read-write", &[&program, "racy"]).ends(Verdict::Benign, 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_log_file_is_named_by_its_pattern_and_cut_at_the_limit() {
-    let (program, folder) = (need!(steps()), tempfile::tempdir().unwrap());
+    let (program, folder) = (steps(), tempfile::tempdir().unwrap());
     let mut grace = Command::new(BINARY);
     grace.args([
         "run",
@@ -93,9 +97,10 @@ fn the_log_file_is_named_by_its_pattern_and_cut_at_the_limit() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn every_format_shows_a_programs_race() {
-    let program = need!(steps());
+    let program = steps();
     for format in ["text", "sarif", "junit", "html"] {
         let mut grace = Command::new(BINARY);
         grace.args([
@@ -114,9 +119,10 @@ fn every_format_shows_a_programs_race() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_captured_launch_replays_with_its_variables_and_arguments() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let folder = tempfile::tempdir().unwrap();
         let options = format!("--backend {backend} --capture {}", folder.path().display());

@@ -4,6 +4,7 @@ use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::process::{Command, Stdio};
 
+use grace_needs::needs;
 use grace_report::Verdict;
 
 use crate::support::*;
@@ -70,10 +71,11 @@ fn a_program_that_cannot_be_started_is_bad_input() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_temporary_folder_that_the_loader_cannot_name_is_passed_over() {
     let (program, odd) = (
-        need!(steps()),
+        steps(),
         tempfile::Builder::new().prefix("a b:c").tempdir().unwrap(),
     );
     let mut grace = Command::new(BINARY);
@@ -85,9 +87,10 @@ fn a_temporary_folder_that_the_loader_cannot_name_is_passed_over() {
     assert_eq!(output.status.code(), Some(0), "{output:?}");
 }
 
+#[needs(nvcc)]
 #[test]
 fn every_orderly_end_accounts_for_launches_that_nobody_waited_for() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let run = |steps: &[&str]| {
             check(
@@ -120,9 +123,10 @@ fn every_orderly_end_accounts_for_launches_that_nobody_waited_for() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_crash_keeps_the_findings_and_is_never_clean() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         for (end, code) in [("abort", 134), ("kill", 137)] {
@@ -139,9 +143,10 @@ fn a_crash_keeps_the_findings_and_is_never_clean() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_signal_to_grace_reaches_the_program() {
-    let (program, report) = (need!(steps()), tempfile::NamedTempFile::new().unwrap());
+    let (program, report) = (steps(), tempfile::NamedTempFile::new().unwrap());
     let mut grace = Command::new(BINARY);
     grace
         .args(["run", "--backend", "gpu-sim", "--format", "json", "-o"])
@@ -193,9 +198,10 @@ fn ctrl_c_stops_a_report_that_is_being_written() {
     assert_eq!(status.and_then(|status| status.signal()), Some(2));
 }
 
+#[needs(nvcc)]
 #[test]
 fn children_give_one_report_unless_only_the_application_is_wanted() {
-    let program = need!(steps());
+    let program = steps();
     let command = [
         "sh",
         "-c",
@@ -214,17 +220,19 @@ fn children_give_one_report_unless_only_the_application_is_wanted() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_journal_that_is_damaged_is_incomplete() {
     let script = r#""$0" safe; "$0" safe; set -- "${LD_LIBRARY_PATH%%:*}"/*.journal; : >"$1""#;
-    check("--backend cpu", &["sh", "-c", script, &need!(steps())])
+    check("--backend cpu", &["sh", "-c", script, &steps()])
         .ends(Verdict::Incomplete, 3)
         .misses("was lost");
 }
 
+#[needs(nvcc)]
 #[test]
 fn an_end_in_a_signal_handler_is_incomplete() {
-    let program = need!(steps());
+    let program = steps();
     for end in ["alarm", "segv"] {
         check("--backend cpu", &[&program, "safe", "sync", end])
             .ends(Verdict::Incomplete, 3)
@@ -232,9 +240,10 @@ fn an_end_in_a_signal_handler_is_incomplete() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_launch_that_another_thread_makes_during_the_exit_is_never_counted_as_clean() {
-    let program = need!(steps());
+    let program = steps();
     for backend in BACKENDS {
         for naps in 0..4 {
             let command = [
@@ -249,9 +258,10 @@ fn a_launch_that_another_thread_makes_during_the_exit_is_never_counted_as_clean(
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_process_that_outlives_the_program_is_incomplete_and_keeps_its_libraries() {
-    let (program, folder) = (need!(steps()), tempfile::tempdir().unwrap());
+    let (program, folder) = (steps(), tempfile::tempdir().unwrap());
     let report = tempfile::NamedTempFile::new().unwrap();
     // `cat` lives until its input is closed.
     let script = r#""$0" safe; exec 3<&0; cat <&3 >/dev/null 2>&1 &"#;
@@ -270,10 +280,11 @@ fn a_process_that_outlives_the_program_is_incomplete_and_keeps_its_libraries() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
 
+#[needs(nvcc)]
 #[test]
 fn an_orphan_is_checked_unless_only_the_application_is_wanted() {
     let script = r#"( (sleep 0.05; exec "$0" racy) & ) | cat; exec "$0" safe"#;
-    let command = ["sh", "-c", script, &need!(steps())];
+    let command = ["sh", "-c", script, &steps()];
     check("--backend cpu", &command).ends(Verdict::Race, 1);
     check(
         "--backend cpu --target-processes application-only",
@@ -282,11 +293,12 @@ fn an_orphan_is_checked_unless_only_the_application_is_wanted() {
     .ends(Verdict::Clean, 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_child_that_grace_was_started_with_is_not_the_programs() {
     let script = r#"exec 3<&0; cat <&3 >/dev/null & exec "$0" run --backend cpu -- "$1" safe"#;
     let mut shell = Command::new("sh");
-    shell.args(["-c", script, BINARY, &need!(steps())]);
+    shell.args(["-c", script, BINARY, &steps()]);
     let mut child = shell
         .stdin(Stdio::piped())
         .stderr(Stdio::null())

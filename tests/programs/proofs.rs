@@ -3,11 +3,12 @@
 use std::path::Path;
 
 use grace_launch::{Argument, Launch};
+use grace_needs::needs;
 use grace_report::Verdict;
 
 use crate::support::*;
 
-fn values() -> Option<String> {
+fn values() -> String {
     build("values.cu", SHARED)
 }
 
@@ -34,9 +35,10 @@ fn replay_arguments(launch: &Launch, folder: &Path) -> Option<Vec<String>> {
     Some(words)
 }
 
+#[needs(nvcc)]
 #[test]
 fn the_corpus_has_the_same_probes_and_findings_as_programs_as_by_launch_file() {
-    let replay = need!(build("replay.cpp", "-cudart none -lcuda"));
+    let replay = build("replay.cpp", "-cudart none -lcuda");
     let corpus = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/corpus");
     let (folder, mut without_probes) = (tempfile::tempdir().unwrap(), 0);
     for case in grace_corpus::cases(&corpus).unwrap() {
@@ -54,9 +56,10 @@ fn the_corpus_has_the_same_probes_and_findings_as_programs_as_by_launch_file() {
     assert!(without_probes > 0);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_proof_holds_only_for_its_values_on_a_stream_and_in_a_graph() {
-    let program = need!(values());
+    let program = values();
     for backend in BACKENDS {
         for way in ["stream", "node", "graph"] {
             let options = format!("--backend {backend}");
@@ -70,9 +73,10 @@ fn a_proof_holds_only_for_its_values_on_a_stream_and_in_a_graph() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_thousand_values_take_one_twin_and_the_last_is_still_checked() {
-    let (program, folder) = (need!(values()), tempfile::tempdir().unwrap());
+    let (program, folder) = (values(), tempfile::tempdir().unwrap());
     let twins = format!("GRACE_TWINS={}", folder.path().display());
     let values: Vec<String> = (64..1063).chain([1]).map(|n| n.to_string()).collect();
     let mut command = vec!["env", &twins, &program, "stream"];
@@ -83,9 +87,10 @@ fn a_thousand_values_take_one_twin_and_the_last_is_still_checked() {
     assert_eq!(folder.path().read_dir().unwrap().count(), 1);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_last_block_reduction_is_not_traced() {
-    let program = need!(values());
+    let program = values();
     let stats = |options| {
         let run = check(options, &[&program, "last", "0"]);
         run.ends(Verdict::Clean, 0).report.stats
@@ -106,9 +111,10 @@ fn a_last_block_reduction_is_not_traced() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn order_that_passes_through_global_memory_is_followed() {
-    let program = need!(values());
+    let program = values();
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         check(&options, &[&program, "handover", "0"]).ends(Verdict::Clean, 0);

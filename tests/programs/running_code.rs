@@ -2,13 +2,14 @@
 
 use std::process::Command;
 
+use grace_needs::needs;
 use grace_report::Verdict::{Clean, Incomplete, Race};
 
 use crate::support::*;
 
+#[needs(nvcc)]
 #[test]
 fn a_source_is_built_for_the_card_unless_the_user_names_another() {
-    need!(nvcc());
     for launch in ["", "--grid 1 --block 64 --arg i32[64]"] {
         for (option, variable, verdict, arch) in [
             ("", "", Race, "sm_90"),
@@ -25,6 +26,7 @@ fn a_source_is_built_for_the_card_unless_the_user_names_another() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn only_the_ptx_of_the_cards_machine_code_is_a_complete_check() {
     let old = "-cudart shared -gencode arch=compute_75,code=compute_75";
@@ -35,7 +37,7 @@ fn only_the_ptx_of_the_cards_machine_code_is_a_complete_check() {
         // This card cannot run that machine code, and compiles the PTX.
         ("arch=compute_80,code=sm_80", Clean, "sm_75"),
     ] {
-        let program = need!(build("by_arch.cu", &format!("{old} -gencode {more}")));
+        let program = build("by_arch.cu", &format!("{old} -gencode {more}"));
         for backend in BACKENDS {
             let run = check(&format!("--backend {backend}"), &[&program]);
             run.ends(verdict, verdict.exit_code().into())
@@ -45,9 +47,10 @@ fn only_the_ptx_of_the_cards_machine_code_is_a_complete_check() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_launch_that_does_not_run_makes_the_check_incomplete() {
-    let program = need!(build("refusals.cu", SHARED));
+    let program = build("refusals.cu", SHARED);
     for backend in BACKENDS {
         let options = format!("--backend {backend}");
         check(&options, &[&program, "none"]).ends(Clean, 0);

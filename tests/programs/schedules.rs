@@ -1,14 +1,16 @@
 //! Other schedules of a program's kernels are tried, and the program cannot tell.
 
+use grace_needs::needs;
 use grace_report::{Kind, Verdict};
 
 use crate::support::*;
 
 const SOURCE: &str = "schedules.cu";
 
+#[needs(nvcc)]
 #[test]
 fn a_race_in_another_schedule_is_found_and_replayed_and_the_results_stay() {
-    let program = need!(build(SOURCE, SHARED));
+    let program = build(SOURCE, SHARED);
     let output = "2 2 2 2 1\n4 4 4 4 1\ncudaSuccess 4 4\n";
     for backend in BACKENDS {
         let run =
@@ -23,9 +25,10 @@ fn a_race_in_another_schedule_is_found_and_replayed_and_the_results_stay() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_kernel_can_wait_for_the_host_or_for_its_grid_in_memory_that_the_host_sees() {
-    let program = need!(build(SOURCE, SHARED));
+    let program = build(SOURCE, SHARED);
     for backend in BACKENDS {
         let run = |case| {
             check(
@@ -42,9 +45,10 @@ fn a_kernel_can_wait_for_the_host_or_for_its_grid_in_memory_that_the_host_sees()
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn an_instrumented_kernel_that_hangs_is_dumped_as_on_cpu() {
-    let program = need!(build(SOURCE, SHARED));
+    let program = build(SOURCE, SHARED);
     let [cpu, simulated] = BACKENDS.map(|backend| {
         let run = check(
             &format!("--backend {backend} --timeout 60"),

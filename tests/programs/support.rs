@@ -12,17 +12,6 @@ pub const BACKENDS: [&str; 2] = ["cpu", "gpu-sim"];
 /// Compiling to machine code as well would only take time.
 pub const SHARED: &str = "-lineinfo -arch=compute_90 -cudart shared";
 
-/// Leaves a test if nvcc is absent, which in CI is a failure.
-macro_rules! need {
-    ($built:expr) => {
-        match $built {
-            Some(path) => path,
-            None => return,
-        }
-    };
-}
-pub(crate) use need;
-
 pub fn source(name: &str) -> String {
     format!(
         "{}/tests/programs/sources/{name}",
@@ -36,22 +25,9 @@ pub fn folder() -> PathBuf {
     folder
 }
 
-pub fn nvcc() -> Option<()> {
-    let is_found = Command::new("nvcc").arg("--version").output().is_ok();
-    assert!(
-        is_found || std::env::var_os("CI").is_none(),
-        "nvcc is not on PATH"
-    );
-    if !is_found {
-        eprintln!("skipped: nvcc is not on PATH");
-    }
-    is_found.then_some(())
-}
-
 /// Compiles a source once, however many tests ask, and not again while it is unchanged.
-pub fn build(name: &str, flags: &str) -> Option<String> {
+pub fn build(name: &str, flags: &str) -> String {
     static BUILT: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
-    nvcc()?;
     let path = folder().join(format!("{name}{flags}").replace([' ', '=', ',', '.', '/'], "_"));
     let once = BUILT
         .lock()
@@ -75,10 +51,10 @@ pub fn build(name: &str, flags: &str) -> Option<String> {
             std::fs::rename(draft, &path).unwrap();
         }
     });
-    Some(path.to_str().unwrap().into())
+    path.to_str().unwrap().into()
 }
 
-pub fn steps() -> Option<String> {
+pub fn steps() -> String {
     build("steps.cu", SHARED)
 }
 

@@ -4,22 +4,10 @@ use std::process::Command;
 
 use grace_instrument::{Machine, Usage};
 use grace_launch::Launch;
+use grace_needs::needs;
 use grace_rs::Options;
 
 use crate::{CRAMPED, generator, kernels, tests_folder};
-
-/// Whether NVIDIA's tools are on the path. In CI they must be.
-fn has_ptxas() -> bool {
-    let found = Command::new("ptxas").arg("--version").output().is_ok();
-    assert!(
-        found || std::env::var_os("CI").is_none(),
-        "ptxas is not on the path"
-    );
-    if !found {
-        eprintln!("skipped: ptxas is not on the path");
-    }
-    found
-}
 
 /// Assembles `ptx`, and returns the machine code.
 fn assemble(name: &str, ptx: &str, architecture: &str) -> String {
@@ -104,19 +92,21 @@ fn unpruned() -> Options {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn the_instrumented_corpus_assembles() {
-    for (name, launch) in corpus().take_while(|_| has_ptxas()) {
+    for (name, launch) in corpus() {
         assemble_instrumented(&name, &launch, &unpruned());
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
     let machine = Machine::SM_90;
     let corpus = corpus().filter(|(name, _)| name.ends_with("_fixed"));
     let launches = crate::traffic::benchmarks(1).into_iter().chain(corpus);
-    for (name, mut launch) in launches.take_while(|_| has_ptxas()) {
+    for (name, mut launch) in launches {
         let (warps, original) = (launch.shape.warps(), registers(&launch, &launch.ptx));
         let layout =
             grace_ptx::SharedLayout::new(&launch.module, launch.entry, launch.shape.shared_bytes);
@@ -140,11 +130,9 @@ fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn the_instrumented_benchmarks_and_examples_assemble() {
-    if !has_ptxas() {
-        return;
-    }
     for (name, launch) in crate::traffic::benchmarks(2) {
         assemble_instrumented(&name, &launch, &Options::default());
         assemble_instrumented(&name, &launch, &unpruned());
@@ -160,11 +148,9 @@ fn the_instrumented_benchmarks_and_examples_assemble() {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn unusual_kernels_and_modes_assemble() {
-    if !has_ptxas() {
-        return;
-    }
     let generated = (0..6).map(|seed| (format!("seed {seed}"), generator::launch(seed, true)));
     for (index, (name, launch)) in kernels::unusual()
         .into_iter()
@@ -190,13 +176,11 @@ fn unusual_kernels_and_modes_assemble() {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn a_printed_module_assembles_to_the_same_code() {
     let optimised = corpus().filter(|(_, launch)| !launch.module.target.contains(&"debug".into()));
-    for (name, launch) in optimised
-        .filter(|(name, _)| !name.ends_with("_racy"))
-        .take_while(|_| has_ptxas())
-    {
+    for (name, launch) in optimised.filter(|(name, _)| !name.ends_with("_racy")) {
         let printed = grace_ptx::parse(&launch.ptx).unwrap().to_string();
         assert!(
             assemble(&name, &printed, hopper(&launch))

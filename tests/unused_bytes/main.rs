@@ -2,9 +2,8 @@
 
 mod bits;
 
-use std::process::Command;
-
 use grace_launch::{Argument, Launch};
+use grace_needs::needs;
 use grace_ptx::Shape;
 use grace_report::Verdict;
 use grace_rs::{Backend, Checked, Options, Session};
@@ -42,15 +41,6 @@ fn untrimmed_output(launch: &Launch) -> Option<Vec<u8>> {
     };
     let mut session = Session::open(Backend::Cpu).unwrap();
     session.run_plain(&untrimmed, 1).ok()?.buffers.pop()?
-}
-
-fn has_nvcc() -> bool {
-    let found = Command::new("nvcc").arg("--version").output().is_ok();
-    assert!(found || std::env::var_os("CI").is_none(), "CI needs nvcc");
-    if !found {
-        eprintln!("skipped: nvcc is not on PATH");
-    }
-    found
 }
 
 fn verify_kernels(card: u32) {
@@ -96,19 +86,17 @@ fn verify_kernels(card: u32) {
     assert!(faults.is_empty(), "{}", faults.join("\n"));
 }
 
+#[needs(nvcc)]
 #[test]
 fn kernels_for_sm_90_have_the_verdicts_in_their_names() {
-    if has_nvcc() {
-        verify_kernels(90);
-    }
+    verify_kernels(90);
 }
 
 /// nvcc has a newer optimiser for these cards, which unpacks and hoists in other ways.
+#[needs(nvcc)]
 #[test]
 fn kernels_for_sm_100_have_the_verdicts_in_their_names() {
-    if has_nvcc() {
-        verify_kernels(100);
-    }
+    verify_kernels(100);
 }
 
 /// Thread 0 writes the last word of `s`, while all threads run `body`.

@@ -8,7 +8,7 @@ mod support;
 use std::collections::{BTreeMap, BTreeSet};
 
 use grace_report::{Finding, Severity};
-use support::{BACKENDS, Run, build, check, need, source};
+use support::{BACKENDS, Run, build, check, source};
 
 /// The cases, from the folder in which [`source`] looks.
 const CASES: &str = "../../verdicts/cases";
@@ -87,7 +87,7 @@ fn verify(name: &str) {
             flags => flags.replace("-arch=sm_", "-arch=compute_"),
         };
         let flags = format!("-w -lineinfo -cudart=shared {flags}{define}");
-        let program = need!(build(&path, &flags));
+        let program = build(&path, &flags);
         for backend in BACKENDS {
             let run = check(&format!("--backend {backend} --timeout 120"), &[&program]);
             if let Err(fault) = case.judge(&run, !define.is_empty(), verdicts) {
@@ -100,7 +100,8 @@ fn verify(name: &str) {
 
 macro_rules! cases {
     ($($name:ident,)*) => {
-        $(#[test]
+        $(#[grace_needs::needs(nvcc)]
+        #[test]
         fn $name() {
             verify(stringify!($name));
         })*

@@ -1,5 +1,6 @@
 //! The arithmetic and the labels of the results, on made-up times, and the suite's modules.
 
+use grace_needs::needs;
 use std::process::Command;
 
 use super::racecheck::Racecheck;
@@ -139,12 +140,9 @@ fn names_stay_text_in_the_chart() {
     assert!(svg.contains("100x on 10 of its blocks"));
 }
 
+#[needs(ptxas)]
 #[test]
 fn ptxas_accepts_each_twin() {
-    if Command::new("ptxas").arg("--version").output().is_err() {
-        assert!(std::env::var_os("CI").is_none(), "ptxas is not on PATH");
-        return eprintln!("skipped: ptxas is not on PATH");
-    }
     let folder = tempfile::tempdir().unwrap();
     for kernel in suite::kernels() {
         fs::write(folder.path().join("twin.ptx"), kernel.ptx(true).unwrap()).unwrap();

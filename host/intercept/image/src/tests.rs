@@ -1,6 +1,7 @@
 use std::process::Command;
 
 use super::*;
+use grace_needs::needs;
 
 const SM_90: Target = Target {
     device: 90,
@@ -47,18 +48,13 @@ fn fatbin(entries: &[(u16, u32, u64, &str)]) -> Vec<u8> {
     [&start[..], &(body.len() as u64).to_le_bytes(), &body].concat()
 }
 
-fn nvcc(arguments: &[&str]) -> Option<Vec<u8>> {
+fn nvcc(arguments: &[&str]) -> Vec<u8> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("k.cu"), SOURCE).unwrap();
     let mut nvcc = Command::new("nvcc");
     nvcc.args(arguments).args(["k.cu", "-o", "image"]);
-    let Ok(status) = nvcc.current_dir(&folder).status() else {
-        assert!(std::env::var_os("CI").is_none(), "nvcc is not on PATH");
-        eprintln!("skipped: nvcc is not on PATH");
-        return None;
-    };
-    assert!(status.success());
-    Some(std::fs::read(folder.path().join("image")).unwrap())
+    assert!(nvcc.current_dir(&folder).status().unwrap().success());
+    std::fs::read(folder.path().join("image")).unwrap()
 }
 
 /// Damages `image` in many ways, none of which may panic.
@@ -111,23 +107,21 @@ fn sizes_past_the_limits_are_refused() {
     ));
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_fatbin_of_nvcc_gives_its_ptx() {
-    let Some(image) = nvcc(&["-fatbin"]) else {
-        return;
-    };
+    let image = nvcc(&["-fatbin"]);
     let module = grace_ptx::parse(&recover(&image, SM_90).unwrap()[0]).unwrap();
     assert_eq!(module.entries().count(), 2);
     damage(&image);
 }
 
+#[needs(nvcc)]
 #[test]
 fn a_cubin_gives_its_ptx_with_source_lines_and_inlined_calls() {
     // The two architectures have relocations of different kinds.
     for architecture in ["-arch=sm_80", "-arch=sm_90"] {
-        let Some(image) = nvcc(&["-cubin", "-lineinfo", architecture]) else {
-            return;
-        };
+        let image = nvcc(&["-cubin", "-lineinfo", architecture]);
         assert_eq!(length(&image[..HEADER_BYTES]), Ok(image.len()));
         let module = grace_ptx::parse(&recover(&image, SM_90).unwrap()[0]).unwrap();
         let instructions = module.functions.iter().flat_map(|f| f.instructions());
@@ -145,22 +139,21 @@ fn a_cubin_gives_its_ptx_with_source_lines_and_inlined_calls() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn machine_code_alone_gives_the_remedy() {
-    if let Some(image) = nvcc(&["-fatbin", "-gencode=arch=compute_90,code=sm_90"]) {
-        let error = recover(&image, SM_90).unwrap_err();
-        assert!(error.to_string().contains("-lineinfo"), "{error}");
-    }
+    let image = nvcc(&["-fatbin", "-gencode=arch=compute_90,code=sm_90"]);
+    let error = recover(&image, SM_90).unwrap_err();
+    assert!(error.to_string().contains("-lineinfo"), "{error}");
 }
 
+#[needs(nvcc)]
 #[test]
 fn ptx_with_other_features_than_the_machine_code_is_not_taken() {
     for (device, suffix) in [(90, 'a'), (100, 'f')] {
         let code = format!("-gencode=arch=compute_{device}{suffix},code=sm_{device}{suffix}");
         let ptx = format!("-gencode=arch=compute_{device},code=compute_{device}");
-        let Some(image) = nvcc(&["-fatbin", &code, &ptx]) else {
-            return;
-        };
+        let image = nvcc(&["-fatbin", &code, &ptx]);
         for compiled_for in [None, Some(device)] {
             let found = recover(
                 &image,
