@@ -3,8 +3,8 @@
 use std::path::Path;
 
 use grace_corpus::Case;
+use grace_engine::{Backend, CopyBack, Limits, Options, Session};
 use grace_launch::Launch;
-use grace_rs::{Backend, CopyBack, Limits, Options, Session};
 
 /// Tables that fill after seven entries, a ring for one message, two slots and no spare shared memory.
 const CRAMPED: Limits = Limits {

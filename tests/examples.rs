@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
+use grace_engine::{Backend, Checked, Options, Session};
 use grace_examples::{Example, Size};
 use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use grace_report::Kind::{ReadWrite, WriteWrite};
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::{Access, Finding, Kind, Scope, Verdict};
-use grace_rs::{Backend, Checked, Options, Session};
 
 const PTX: &str = grace_rs::EXAMPLES_PTX;
 const BACKENDS: [Backend; 2] = [Backend::Cpu, Backend::GpuSim];
@@ -162,7 +162,7 @@ fn references_reject_buffers_that_no_kernel_wrote() {
 fn every_shared_access_has_a_line_of_its_own_kernel() {
     for example in grace_examples::all() {
         let case = example.prepare(PTX, Size::Small).unwrap();
-        let sites = grace_rs::analyze(&case.launch).sites;
+        let sites = grace_engine::analyze(&case.launch).sites;
         assert!(!sites.is_empty(), "{}", example.name());
         for site in sites {
             assert_eq!(site.at.file, example.path());

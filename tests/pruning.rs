@@ -6,10 +6,10 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use grace_analyze::Treatment;
+use grace_engine::{Backend, Options, Session};
 use grace_launch::Launch;
 use grace_ptx::Statement;
 use grace_report::{Kind, Scope, Severity};
-use grace_rs::{Backend, Options, Session};
 
 /// How many kernels are generated, unless `GRACE_SEEDS` gives a range such as `0..100000`.
 const SEEDS: u64 = 120;
@@ -57,7 +57,7 @@ fn compare(launch: &Launch, name: &str) -> bool {
 
 /// How many sites are pruned, and how many there are.
 fn pruned(launch: &Launch) -> (usize, usize) {
-    let sites = grace_rs::analyze(launch).sites;
+    let sites = grace_engine::analyze(launch).sites;
     let pruned = sites.iter().filter(|s| s.treatment == Treatment::Pruned);
     (pruned.count(), sites.len())
 }

@@ -11,6 +11,8 @@
 
 #[cfg(target_arch = "nvptx64")]
 mod api;
+#[cfg(not(target_arch = "nvptx64"))]
+pub mod host;
 #[cfg(all(target_arch = "nvptx64", feature = "runtime"))]
 pub mod runtime;
 pub mod tables;

@@ -5,9 +5,9 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::{Args, ValueEnum};
+use grace_engine::{Analysis, SiteSummary, Treatment};
 use grace_examples::Size;
 use grace_report::{Position, json, plural, printable};
-use grace_rs::{Analysis, SiteSummary, Treatment};
 use serde::Serialize;
 
 use crate::options::LaunchArgs;
@@ -50,7 +50,7 @@ enum Format {
 pub fn run(args: &AnalyzeArgs) -> Result<ExitCode> {
     let target = Target::resolve(&args.target, &args.launch.flags(), Size::Small)?;
     let output = Output::open(args.output.as_deref(), &target.inputs())?;
-    let analysis = grace_rs::analyze(target.launch());
+    let analysis = grace_engine::analyze(target.launch());
     output.write(&match args.format {
         Format::Text => to_text(&analysis),
         Format::Json => json::to_string(&AnalysisJson::from(&analysis)),

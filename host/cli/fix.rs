@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use clap::Args;
+use grace_engine::Options;
 use grace_launch::Launch;
 use grace_report::{Report, Sources};
-use grace_rs::Options;
 
 use crate::run::parse_seconds;
 

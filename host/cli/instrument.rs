@@ -6,8 +6,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 use clap::Args;
+use grace_engine::Options;
 use grace_examples::Size;
-use grace_rs::Options;
 
 use crate::options::{LaunchArgs, ProbeArgs};
 use crate::output::Output;
@@ -39,7 +39,7 @@ pub fn run(args: &InstrumentArgs) -> Result<ExitCode> {
         registers: args.registers,
         ..args.probes.options()
     };
-    let mut ptx = grace_rs::instrument(target.launch(), &options)?;
+    let mut ptx = grace_engine::instrument(target.launch(), &options)?;
     if output.path().is_none() && std::io::stdout().is_terminal() {
         ptx = grace_report::printable_lines(&ptx) + "\n";
     }

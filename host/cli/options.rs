@@ -1,8 +1,8 @@
 //! The options that several commands share.
 
 use clap::{Args, ValueEnum};
+use grace_engine::{Backend, CopyBack, Options};
 use grace_launch::Flags;
-use grace_rs::{Backend, CopyBack, Options};
 
 /// Where a kernel runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, ValueEnum)]

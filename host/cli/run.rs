@@ -8,10 +8,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use grace_engine::{Backend, Checked, Options, Session};
 use grace_examples::Size;
 use grace_launch::{Flags, Launch};
 use grace_report::{Check, Kind, Report, json, printable};
-use grace_rs::{Backend, Checked, Options, Session};
 use serde::Serialize;
 
 use crate::options::{BackendArg, LaunchArgs, ProbeArgs};

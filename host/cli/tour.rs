@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 use clap::builder::styling::Style;
+use grace_engine::{Backend, Checked, CopyBack, Options, Session};
 use grace_examples::{Example, Size};
 use grace_launch::Launch;
 use grace_report::{Stats, Verdict, json};
-use grace_rs::{Backend, Checked, CopyBack, Options, Session};
 use serde::Serialize;
 
 use crate::reporter::{Format, Reporter, Stream};

@@ -11,9 +11,9 @@ mod state;
 
 use std::path::Path;
 
+use grace_engine::Options;
 use grace_launch::Launch;
 use grace_needs::needs;
-use grace_rs::Options;
 
 use sass::Listing;
 
@@ -40,14 +40,14 @@ fn hopper(launch: &Launch) -> String {
 
 /// The kernel with its probes, if it can be checked and needs any.
 fn instrumented(launch: &Launch, prune: bool) -> Option<String> {
-    if !grace_rs::analyze(launch).unchecked.is_empty() {
+    if !grace_engine::analyze(launch).unchecked.is_empty() {
         return None;
     }
     let options = Options {
         prune,
         ..Options::default()
     };
-    Some(grace_rs::instrument(launch, &options).unwrap()).filter(|ptx| *ptx != launch.ptx)
+    Some(grace_engine::instrument(launch, &options).unwrap()).filter(|ptx| *ptx != launch.ptx)
 }
 
 /// Fails with every hazard of the modules, each of which is a name, its PTX and an architecture.

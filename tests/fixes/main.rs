@@ -10,9 +10,9 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
+use grace_engine::{Backend, Options, Session};
 use grace_launch::Launch;
 use grace_report::{Fix, Insertion, Report, Sources};
-use grace_rs::{Backend, Options, Session};
 
 /// Ample on a busy machine. No search here takes a second on a quiet one.
 const TIME: Duration = Duration::from_secs(120);

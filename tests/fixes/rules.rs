@@ -3,10 +3,10 @@
 use std::fs;
 use std::time::Duration;
 
+use grace_engine::Options;
 use grace_launch::{Flags, Launch};
 use grace_needs::needs;
 use grace_report::{Fix, Verdict};
-use grace_rs::Options;
 
 use crate::{Files, apply, beside, check, insertions, summary, with_fixes};
 

@@ -2,10 +2,10 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use grace_engine::{Backend, Options, Session};
 use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use grace_report::Verdict;
-use grace_rs::{Backend, Options, Session};
 
 const SECRET: u64 = 0x5ec2_e75e_c2e7_5ec2;
 

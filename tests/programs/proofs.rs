@@ -48,7 +48,7 @@ fn the_corpus_has_the_same_probes_and_findings_as_programs_as_by_launch_file() {
         };
         let command: Vec<&str> = [&replay].into_iter().chain(&words).map(|w| &**w).collect();
         let report = check("--backend cpu", &command).report;
-        let probes = grace_rs::analyze(&launch).stats.sites_instrumented;
+        let probes = grace_engine::analyze(&launch).stats.sites_instrumented;
         assert_eq!(report.stats.sites_instrumented, probes, "{}", case.name);
         assert_eq!(case.compare_report(&report), [""; 0], "{}", case.name);
         without_probes += usize::from(probes == 0);

@@ -2,10 +2,10 @@
 
 use std::process::Command;
 
+use grace_engine::Options;
 use grace_instrument::{Machine, Usage};
 use grace_launch::Launch;
 use grace_needs::needs;
-use grace_rs::Options;
 
 use crate::{CRAMPED, generator, kernels, tests_folder};
 
@@ -43,10 +43,10 @@ fn machine_code(cubin: &[u8]) -> String {
 }
 
 fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
-    if !grace_rs::analyze(launch).unchecked.is_empty() {
+    if !grace_engine::analyze(launch).unchecked.is_empty() {
         return;
     }
-    let ptx = grace_rs::instrument(launch, options).unwrap();
+    let ptx = grace_engine::instrument(launch, options).unwrap();
     if ptx == launch.ptx {
         return;
     }
@@ -60,7 +60,7 @@ fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
         registers: Some(registers(launch, &launch.ptx)),
         ..options.clone()
     };
-    let budgeted = grace_rs::instrument(launch, &options).unwrap();
+    let budgeted = grace_engine::instrument(launch, &options).unwrap();
     assemble(name, &budgeted, hopper(launch));
 }
 
@@ -122,7 +122,10 @@ fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
             registers: Some(original),
             ..unpruned()
         };
-        let instrumented = registers(&launch, &grace_rs::instrument(&launch, &options).unwrap());
+        let instrumented = registers(
+            &launch,
+            &grace_engine::instrument(&launch, &options).unwrap(),
+        );
         assert!(
             resident(instrumented) >= resident(original),
             "{name}: {original} registers became {instrumented}"
@@ -141,7 +144,7 @@ fn the_instrumented_benchmarks_and_examples_assemble() {
         let ptx = grace_rs::EXAMPLES_PTX;
         let case = example.prepare(ptx, grace_examples::Size::Small).unwrap();
         let tour = Options {
-            copy_back: grace_rs::CopyBack::EveryEpoch,
+            copy_back: grace_engine::CopyBack::EveryEpoch,
             ..unpruned()
         };
         assemble_instrumented(example.name(), &case.launch, &tour);

@@ -1,8 +1,8 @@
 //! A kernel that is judged by epochs in spite of its fences has the findings that a trace gives.
 
+use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::Verdict;
-use grace_rs::{Backend, Options};
 
 use crate::kernels::kernel;
 use crate::{check, summary};

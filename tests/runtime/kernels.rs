@@ -1,12 +1,12 @@
 //! Kernels that lean on one part of the runtime each.
 
+use grace_engine::{Backend, CopyBack, Options};
 use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use grace_report::Kind::{OutOfBounds, ReadWrite, WriteWrite};
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::{Error, Note};
 use grace_report::{Kind, Scope, Severity, Verdict};
-use grace_rs::{Backend, CopyBack, Options};
 
 use crate::{CRAMPED, Summary, check, modes, summary};
 
@@ -175,7 +175,7 @@ fn a_warp_barrier_hands_on_what_a_thread_did_before_it_exits() {
 #[test]
 fn threads_that_work_and_then_leave_do_not_share_the_others_exit() {
     let exits = |body: &str| {
-        let ptx = grace_rs::instrument(
+        let ptx = grace_engine::instrument(
             &kernel(1, 64, "", body),
             &Options {
                 prune: false,
@@ -201,7 +201,7 @@ fn threads_that_work_and_then_leave_do_not_share_the_others_exit() {
 fn a_grid_that_fits_the_card_at_once_still_does() {
     let resident = |blocks: u32| {
         let launch = kernel(blocks, 256, "", "st.shared.u32 [%m], 1;");
-        let ptx = grace_rs::instrument(
+        let ptx = grace_engine::instrument(
             &launch,
             &Options {
                 prune: false,

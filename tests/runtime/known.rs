@@ -2,11 +2,11 @@
 //!
 //! In these kernels every block has addresses of its own, so no two epochs share a signature.
 
+use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{ReadWrite, WriteWrite};
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::{Error, Note};
-use grace_rs::{Backend, Options};
 
 use crate::kernels::{assert_finds, finding, kernel};
 use crate::{check, modes};

@@ -17,9 +17,9 @@ mod uniform;
 
 use std::path::{Path, PathBuf};
 
+use grace_engine::{Backend, Checked, CopyBack, Limits, Options, Session};
 use grace_launch::Launch;
 use grace_report::{Kind, Report, Scope, Severity, Verdict};
-use grace_rs::{Backend, Checked, CopyBack, Limits, Options, Session};
 
 /// Tables that fill after seven entries, a ring for one message, two slots and no spare shared memory.
 const CRAMPED: Limits = Limits {

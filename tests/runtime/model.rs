@@ -1,10 +1,10 @@
 //! The rules for which the PTX manual and practice differ, each with its faulty and its correct form.
 
+use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{self, Hang, InFlightAtExit, ReadWrite, WriteWrite};
 use grace_report::Severity::{self, Error, Note};
 use grace_report::Verdict;
-use grace_rs::{Backend, Options};
 
 use crate::kernels::kernel;
 use crate::{CRAMPED, check, summary};

@@ -3,9 +3,9 @@
 use std::collections::BTreeSet;
 
 use grace_emulate::Program;
+use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::{Kind, Report, Verdict};
-use grace_rs::{Backend, Options};
 
 use crate::kernels::kernel;
 use crate::{check, handovers, modes, summary};

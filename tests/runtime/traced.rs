@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{
     AmbiguousBarrier, DivergentBarrier, Hang, InFlightAtExit, MismatchedBarrier, OutOfBounds,
@@ -10,7 +11,6 @@ use grace_report::Kind::{
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::{Error, Note};
 use grace_report::Verdict;
-use grace_rs::{Backend, Options};
 
 use crate::kernels::{assert_finds, finding, kernel};
 use crate::{check, summary};

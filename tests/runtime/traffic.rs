@@ -1,8 +1,8 @@
 //! How much the device sends to the host.
 
+use grace_engine::{Backend, CopyBack, Options};
 use grace_launch::{Argument, Launch};
 use grace_report::Verdict;
-use grace_rs::{Backend, CopyBack, Options};
 
 use crate::{check, tests_folder};
 

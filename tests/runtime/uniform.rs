@@ -1,10 +1,10 @@
 //! Kernels at the edge of those whose barriers are uniform, which close their epochs the quick way.
 
+use grace_engine::{Backend, CopyBack, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{ReadWrite, WriteWrite};
 use grace_report::Scope::{InterWarp, IntraWarp};
 use grace_report::Severity::Error;
-use grace_rs::{Backend, CopyBack, Options};
 
 use crate::kernels::{assert_finds, bytes_sent, finding, kernel};
 use crate::{check, modes};
@@ -15,7 +15,7 @@ fn is_uniform(body: &str) -> bool {
         prune: false,
         ..Options::default()
     };
-    let ptx = grace_rs::instrument(&kernel(2, 64, "", body), &options).unwrap();
+    let ptx = grace_engine::instrument(&kernel(2, 64, "", body), &options).unwrap();
     assert_ne!(ptx.contains("grace_uniform"), ptx.contains("grace_settle"));
     ptx.contains("grace_uniform")
 }

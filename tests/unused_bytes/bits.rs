@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use fastrand::Rng;
-use grace_rs::{Backend, Session};
+use grace_engine::{Backend, Session};
 
 use crate::{launch, untrimmed_output};
 

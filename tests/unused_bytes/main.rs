@@ -2,11 +2,11 @@
 
 mod bits;
 
+use grace_engine::{Backend, Checked, Options, Session};
 use grace_launch::{Argument, Launch};
 use grace_needs::needs;
 use grace_ptx::Shape;
 use grace_report::Verdict;
-use grace_rs::{Backend, Checked, Options, Session};
 
 /// One block of 64 threads, with the input and the output that `kernels.cu` describes.
 fn launch(ptx: &str, kernel: &str) -> Launch {

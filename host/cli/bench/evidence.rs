@@ -11,10 +11,10 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use grace_corpus::Case;
+use grace_engine::{Backend, CopyBack, Options, Session};
 use grace_examples::Size;
 use grace_launch::Launch;
 use grace_report::{Report, Verdict};
-use grace_rs::{Backend, CopyBack, Options, Session};
 
 use super::answers::{self, answer};
 use super::parse_seconds;

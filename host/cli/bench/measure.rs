@@ -3,10 +3,10 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_engine::{Backend, CopyBack, Options, Session};
 use grace_launch::Launch;
 use grace_ptx::Shape;
 use grace_report::{Report, Verdict, printable, printable_lines};
-use grace_rs::{Backend, CopyBack, Options, Session};
 
 use super::racecheck::{self, Job, NoAnswer, Racecheck};
 use super::results::{Base, Beside, Cell, Check, Row};

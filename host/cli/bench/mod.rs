@@ -23,8 +23,8 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use clap::{Args, Subcommand};
+use grace_engine::{Backend, Session};
 use grace_report::Verdict;
-use grace_rs::{Backend, Session};
 use serde::Serialize;
 
 use self::measure::{Bench, schedule};

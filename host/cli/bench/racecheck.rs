@@ -11,7 +11,7 @@ use std::{env, thread};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use grace_rs::{Backend, Session};
+use grace_engine::{Backend, Session};
 use serde::Serialize;
 
 use super::parse_seconds;

@@ -117,7 +117,7 @@ impl Subject {
         }
         let size = most_blocks.map_or(Size::Large, |_| Size::Small);
         let flags = Flags {
-            card: grace_rs::Backend::Auto.card(),
+            card: grace_engine::Backend::Auto.card(),
             ..Flags::default()
         };
         Ok(match Target::resolve(self.name().as_ref(), &flags, size)? {

@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_engine::{Backend, CopyBack};
 use grace_journal::{Mode, Settings};
 use grace_launch::Flags;
 use grace_report::Verdict;
-use grace_rs::{Backend, CopyBack};
 
 use super::args::Processes;
 use super::compile::Built;

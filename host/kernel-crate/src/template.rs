@@ -1,9 +1,10 @@
 //! Writes a new crate of kernels.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use grace_device::host::API_SOURCES;
 
 macro_rules! files {
     ($($path:literal from $source:literal,)*) => {
@@ -19,12 +20,6 @@ const FILES: &[(&str, &str)] = files! {
     "src/lib.rs" from "../template/lib.rs",
     "grace-device/Cargo.toml" from "../template/device.toml.in",
     "grace-device/src/lib.rs" from "../template/device.rs",
-    "grace-device/src/api/mod.rs" from "../../../device/src/api/mod.rs",
-    "grace-device/src/api/atomic.rs" from "../../../device/src/api/atomic.rs",
-    "grace-device/src/api/float.rs" from "../../../device/src/api/float.rs",
-    "grace-device/src/api/shared.rs" from "../../../device/src/api/shared.rs",
-    "grace-device/src/api/thread.rs" from "../../../device/src/api/thread.rs",
-    "grace-device/src/api/warp.rs" from "../../../device/src/api/warp.rs",
 };
 
 /// Writes a crate with one kernel and its launch file in `folder`, which must be new or empty.
@@ -37,8 +32,13 @@ pub fn create(folder: &Path) -> Result<()> {
         "{shown} is not empty; name a new folder"
     );
     let name = package_name(&folder.canonicalize().with_context(failed)?);
-    for (path, text) in FILES {
-        let path = folder.join(path);
+    let within = |folder: PathBuf, files: &'static [(&str, &str)]| {
+        files
+            .iter()
+            .map(move |(path, text)| (folder.join(path), text))
+    };
+    let api = within(folder.join("grace-device/src/api"), API_SOURCES);
+    for (path, text) in within(folder.into(), FILES).chain(api) {
         let text = text
             .replace("@NAME@", &name)
             .replace("@VERSION@", env!("CARGO_PKG_VERSION"));

@@ -17,13 +17,14 @@ mod limits;
 mod npy;
 mod request;
 mod source;
+mod source_files;
 mod tensor;
 
 pub use architecture::Architecture;
 pub use argument::Argument;
 pub use flags::Flags;
 pub use launch::{Launch, read_kernels, read_kernels_for};
-pub use source::read_text;
+pub use source::{SourceError, read_text};
 pub use tensor::{TENSOR_MAP_BYTES, Tensor};
 
 #[cfg(test)]

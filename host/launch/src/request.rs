@@ -31,7 +31,7 @@ impl<T> Located<T> {
 
     /// Runs `step` on the value, and says in its error where the value was written.
     pub fn check<'a, U>(&'a self, step: impl FnOnce(&'a T) -> Result<U>) -> Result<U> {
-        step(&self.value).map_err(|cause| self.error(cause))
+        step(&self.value).map_err(|cause| cause.context(self.origin.clone()))
     }
 }
 

@@ -5,13 +5,31 @@ use std::io::{ErrorKind, Read};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, anyhow, bail, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use grace_ptx::Module;
 
 use crate::Architecture;
 
 /// The largest text file that is read.
 const MAX_TEXT_BYTES: u64 = 256 << 20;
+
+/// The causes that a caller can tell apart, by downcasting an error.
+#[derive(Debug, thiserror::Error)]
+pub enum SourceError {
+    /// nvcc is missing, or refused the file.
+    #[error("{0}")]
+    Compile(String),
+    /// The text is not PTX.
+    #[error("{}:{line}: {cause}", path.display())]
+    Parse {
+        /// The file.
+        path: PathBuf,
+        /// The line, from 1.
+        line: u32,
+        /// What is wrong there.
+        cause: String,
+    },
+}
 
 /// A parsed module, with its text and the name that messages give it.
 pub struct Source {
@@ -34,8 +52,11 @@ impl Source {
             .replace("\r\n", "\n")
             .replace('\r', "\n")
             + "\n";
-        let mut module = grace_ptx::parse(&text)
-            .map_err(|error| anyhow!("{}:{}: {}", path.display(), error.line, error.message))?;
+        let mut module = grace_ptx::parse(&text).map_err(|error| SourceError::Parse {
+            path: path.clone(),
+            line: error.line,
+            cause: error.message,
+        })?;
         module.spell_out_printed_strings();
         Ok(Self { path, text, module })
     }
@@ -89,16 +110,17 @@ pub fn compile(path: &Path, arch: Option<Architecture>) -> Result<String> {
         .arg(&ptx)
         .stdin(Stdio::null())
         .output();
-    match output {
-        Ok(output) if output.status.success() => read_text(&ptx),
-        Ok(output) => bail!(
+    let cause = match output {
+        Ok(output) if output.status.success() => return read_text(&ptx),
+        Ok(output) => format!(
             "nvcc cannot compile {name}:\n{}",
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end()
         ),
-        Err(error) if error.kind() == ErrorKind::NotFound => bail!(
+        Err(error) if error.kind() == ErrorKind::NotFound => format!(
             "{name} needs nvcc, which is not on PATH; install the CUDA toolkit, \
              or give the output of `nvcc -ptx -lineinfo`"
         ),
-        Err(error) => Err(error).context("cannot run nvcc"),
-    }
+        Err(error) => format!("cannot run nvcc: {error}"),
+    };
+    bail!(SourceError::Compile(cause))
 }

@@ -357,7 +357,7 @@ fn launches_built_in_code_are_checked_too() {
             block: [threads, 1, 1],
             shared_bytes: 0,
         };
-        Launch::new("k.ptx", ptx, "k", shape, vec![argument]).map_err(|error| error.to_string())
+        Launch::new("k.ptx", ptx, "k", shape, vec![argument]).map_err(|error| format!("{error:#}"))
     };
     let word = || Argument::value(1u32);
     assert_eq!(new(&ptx, 32, word()).unwrap().arguments, [word()]);

@@ -2,14 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
 use bytemuck::NoUninit;
-use grace_engine::{Backend, Options, Session};
-use grace_launch::{Argument, Launch, read_text};
-use grace_ptx::Shape;
-use grace_report::Sources;
-
-use crate::Run;
+use grace_rs::{Argument, Backend, Error, Launch, Options, Ptx, Run, Session, Shape};
 
 /// The size of a grid or a block: `256`, `(16, 16)` or `(8, 8, 4)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,52 +125,31 @@ impl Kernel {
         match self.check() {
             Ok(run) if run.verdict().exit_code() == 0 => run,
             Ok(run) => panic!("\n{run}"),
-            Err(error) => panic!("{error:#}"),
+            Err(error) => panic!("{error}"),
         }
     }
 
     /// Runs and checks the launch, whatever the verdict. An error means that it could not be run.
-    pub fn check(self) -> Result<Run> {
+    pub fn check(self) -> Result<Run, Error> {
         let Some(block) = self.block else {
-            anyhow::bail!(
+            let cause = format!(
                 "the block of `{}` is missing; call `.block(256)`",
                 self.name
             );
+            return Err(Error::InvalidLaunch(cause));
         };
         let shape = Shape {
             grid: self.grid.0,
             block: block.0,
             shared_bytes: self.shared_bytes,
         };
-        let (path, ptx) = match self.code {
-            Code::Text(ptx) => (format!("{}.ptx", self.name).into(), ptx),
-            Code::Path(path) if path.is_dir() => {
-                let compiled = grace_kernel_crate::compile(&path, None)?;
-                (compiled.path, compiled.ptx)
-            }
-            Code::Path(path) => grace_launch::read_kernels_for(&path, self.backend.card())?,
+        let ptx = match self.code {
+            Code::Text(ptx) => Ptx::new(format!("{}.ptx", self.name), ptx),
+            Code::Path(path) => Ptx::load(path, self.backend)?,
         };
-        let launch = Launch::new(path, &ptx, &self.name, shape, self.arguments)?;
-        let mut checked = Session::open(self.backend)?.check(&launch, &self.options)?;
-        let (files, time) = (Files(&launch), grace_fix::DEFAULT_TIME);
-        grace_fix::suggest(&launch, &self.options, &files, time, &mut checked.report);
-        Ok(Run::new(checked, &files))
-    }
-}
-
-/// Finds a launch's sources beside its PTX, or from the working directory.
-struct Files<'a>(&'a Launch);
-
-impl Sources for Files<'_> {
-    fn text(&self, file: &str) -> Option<String> {
-        if self.is_ptx(file) {
-            return Some(self.0.ptx.clone());
-        }
-        let mut paths = [self.0.path.with_file_name(file), file.into()].into_iter();
-        read_text(&paths.find(|path| path.is_file())?).ok()
-    }
-
-    fn is_ptx(&self, file: &str) -> bool {
-        self.0.path.to_string_lossy() == file
+        let launch = Launch::new(&ptx, &self.name, shape, self.arguments)?;
+        let mut run = Session::open(self.backend)?.check(&launch, &self.options)?;
+        run.suggest_fixes(Run::FIX_TIME);
+        Ok(run)
     }
 }

@@ -11,9 +11,6 @@
 //! A test that fails shows the report, with the source lines and a verified fix.
 
 mod kernel;
-mod run;
 
-pub use grace_engine::{Backend, Options};
-pub use grace_report::{self as report, Verdict};
+pub use grace_rs::{Backend, CopyBack, Error, Options, Run, Verdict, report};
 pub use kernel::{Dimensions, Kernel};
-pub use run::Run;

@@ -1,22 +1,44 @@
 //! What came of a launch.
 
 use std::fmt;
+use std::time::Duration;
 
 use anstream::adapter::strip_str;
 use bytemuck::Pod;
 use grace_engine::Checked;
-use grace_report::{Report, Sources, Verdict};
+use grace_report::{Report, Verdict};
+
+use crate::{Launch, Options};
 
 /// A launch that has been checked. It displays as the text report.
 pub struct Run {
+    launch: Launch,
+    options: Options,
     checked: Checked,
-    text: String,
 }
 
 impl Run {
-    pub(crate) fn new(checked: Checked, sources: &dyn Sources) -> Self {
-        let text = strip_str(&checked.report.to_text(sources)).to_string();
-        Self { checked, text }
+    /// How long the command searches for fixes, unless it is told otherwise.
+    pub const FIX_TIME: Duration = grace_fix::DEFAULT_TIME;
+
+    pub(crate) fn new(launch: &Launch, options: &Options, checked: Checked) -> Self {
+        Self {
+            launch: launch.clone(),
+            options: options.clone(),
+            checked,
+        }
+    }
+
+    /// Searches on the emulator, for about `time` at most, for barriers that cure each race. Each
+    /// such finding then has its [`fix`](crate::report::Finding::fix).
+    pub fn suggest_fixes(&mut self, time: Duration) {
+        let (launch, report) = (&self.launch, &mut self.checked.report);
+        grace_fix::suggest(&launch.0, &self.options, launch, time, report);
+    }
+
+    /// What an emulated kernel printed. A GPU prints to standard output itself.
+    pub fn printed(&self) -> &[u8] {
+        &self.checked.printed
     }
 
     /// The verdict, which holds for this launch and these inputs.
@@ -51,7 +73,7 @@ impl Run {
 
 impl fmt::Display for Run {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.text)
+        strip_str(&self.checked.report.to_text(&self.launch)).fmt(f)
     }
 }
 
