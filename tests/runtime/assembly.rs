@@ -2,24 +2,12 @@
 
 use std::process::Command;
 
+use grace_engine::Options;
 use grace_instrument::{Machine, Usage};
 use grace_launch::Launch;
-use grace_rs::Options;
+use grace_needs::needs;
 
 use crate::{CRAMPED, generator, kernels, tests_folder};
-
-/// Whether NVIDIA's tools are on the path. In CI they must be.
-fn has_ptxas() -> bool {
-    let found = Command::new("ptxas").arg("--version").output().is_ok();
-    assert!(
-        found || std::env::var_os("CI").is_none(),
-        "ptxas is not on the path"
-    );
-    if !found {
-        eprintln!("skipped: ptxas is not on the path");
-    }
-    found
-}
 
 /// Assembles `ptx`, and returns the machine code.
 fn assemble(name: &str, ptx: &str, architecture: &str) -> String {
@@ -55,10 +43,10 @@ fn machine_code(cubin: &[u8]) -> String {
 }
 
 fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
-    if !grace_rs::analyze(launch).unchecked.is_empty() {
+    if !grace_engine::analyze(launch).unchecked.is_empty() {
         return;
     }
-    let ptx = grace_rs::instrument(launch, options).unwrap();
+    let ptx = grace_engine::instrument(launch, options).unwrap();
     if ptx == launch.ptx {
         return;
     }
@@ -72,7 +60,7 @@ fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
         registers: Some(registers(launch, &launch.ptx)),
         ..options.clone()
     };
-    let budgeted = grace_rs::instrument(launch, &options).unwrap();
+    let budgeted = grace_engine::instrument(launch, &options).unwrap();
     assemble(name, &budgeted, hopper(launch));
 }
 
@@ -104,19 +92,21 @@ fn unpruned() -> Options {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn the_instrumented_corpus_assembles() {
-    for (name, launch) in corpus().take_while(|_| has_ptxas()) {
+    for (name, launch) in corpus() {
         assemble_instrumented(&name, &launch, &unpruned());
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
     let machine = Machine::SM_90;
     let corpus = corpus().filter(|(name, _)| name.ends_with("_fixed"));
     let launches = crate::traffic::benchmarks(1).into_iter().chain(corpus);
-    for (name, mut launch) in launches.take_while(|_| has_ptxas()) {
+    for (name, mut launch) in launches {
         let (warps, original) = (launch.shape.warps(), registers(&launch, &launch.ptx));
         let layout =
             grace_ptx::SharedLayout::new(&launch.module, launch.entry, launch.shape.shared_bytes);
@@ -132,7 +122,10 @@ fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
             registers: Some(original),
             ..unpruned()
         };
-        let instrumented = registers(&launch, &grace_rs::instrument(&launch, &options).unwrap());
+        let instrumented = registers(
+            &launch,
+            &grace_engine::instrument(&launch, &options).unwrap(),
+        );
         assert!(
             resident(instrumented) >= resident(original),
             "{name}: {original} registers became {instrumented}"
@@ -140,11 +133,9 @@ fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn the_instrumented_benchmarks_and_examples_assemble() {
-    if !has_ptxas() {
-        return;
-    }
     for (name, launch) in crate::traffic::benchmarks(2) {
         assemble_instrumented(&name, &launch, &Options::default());
         assemble_instrumented(&name, &launch, &unpruned());
@@ -153,18 +144,16 @@ fn the_instrumented_benchmarks_and_examples_assemble() {
         let ptx = grace_rs::EXAMPLES_PTX;
         let case = example.prepare(ptx, grace_examples::Size::Small).unwrap();
         let tour = Options {
-            copy_back: grace_rs::CopyBack::EveryEpoch,
+            copy_back: grace_engine::CopyBack::EveryEpoch,
             ..unpruned()
         };
         assemble_instrumented(example.name(), &case.launch, &tour);
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn unusual_kernels_and_modes_assemble() {
-    if !has_ptxas() {
-        return;
-    }
     let generated = (0..6).map(|seed| (format!("seed {seed}"), generator::launch(seed, true)));
     for (index, (name, launch)) in kernels::unusual()
         .into_iter()
@@ -190,13 +179,11 @@ fn unusual_kernels_and_modes_assemble() {
     }
 }
 
+#[needs(ptxas)]
 #[test]
 fn a_printed_module_assembles_to_the_same_code() {
     let optimised = corpus().filter(|(_, launch)| !launch.module.target.contains(&"debug".into()));
-    for (name, launch) in optimised
-        .filter(|(name, _)| !name.ends_with("_racy"))
-        .take_while(|_| has_ptxas())
-    {
+    for (name, launch) in optimised.filter(|(name, _)| !name.ends_with("_racy")) {
         let printed = grace_ptx::parse(&launch.ptx).unwrap().to_string();
         assert!(
             assemble(&name, &printed, hopper(&launch))
