@@ -1,0 +1,15 @@
+//! The library that a checked program loads on `cpu` and `gpu-sim`. It links the hooks and the
+//! stand-in, which know nothing of each other, and exports the functions of both.
+#![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
+
+mod watch;
+
+/// The loader runs this before any code that is linked to the driver.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static JOIN: extern "C" fn() = join;
+
+extern "C" fn join() {
+    grace_stand_in_api::embed(&watch::Watcher);
+    grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
+}

@@ -1,0 +1,88 @@
+//! What the stand-in asks of the library that it is linked into.
+
+use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
+
+use grace_emulate::{Hostile, Memory, Stop, TensorMap};
+
+use crate::Launch;
+use crate::error::{Error, Status};
+
+static EMBEDDER: OnceLock<&dyn Embedder> = OnceLock::new();
+
+/// Runs a launch when its turn comes. It gives what the kernel printed, and why it ended early.
+pub type Execution = Box<dyn FnOnce(&Memory) -> (Vec<u8>, Option<Stop>) + Send>;
+
+/// The call that refused a launch.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refuser {
+    /// `cuLaunchKernel`, `cuLaunchKernelEx` or `cuLaunchCooperativeKernel`.
+    LaunchCall,
+    /// A function of graphs.
+    Graph,
+    /// The runtime, before it called the driver.
+    Runtime,
+}
+
+/// Decides how kernels run, and hears of what goes wrong. By default they run unwatched, and only
+/// the program's error codes tell of trouble. No method is called with a lock of the stand-in held.
+pub trait Embedder: Sync {
+    /// How the card is to be as unhelpful as hardware may be. This is asked once.
+    fn hostile(&self) -> Option<Hostile> {
+        None
+    }
+
+    /// Readies a launch that the card accepts, on the thread that made it. An error refuses it.
+    fn prepare(&self, launch: &Launch) -> Status<Execution> {
+        launch.plain()
+    }
+
+    /// Makes a call of the program's that launches kernels.
+    fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
+        call()
+    }
+
+    /// The address under which the stand-in's own function of this name is exported, for
+    /// `cuGetProcAddress` to give out.
+    fn driver_function(&self, name: &CStr) -> Option<usize> {
+        crate::driver::public_function(name)
+    }
+
+    /// A tensor map was encoded as these bytes.
+    fn tensor_map_encoded(&self, _map: &TensorMap, _bytes: &[u8; 128]) {}
+
+    /// The program needs what the stand-in lacks. `kernel` is empty if it concerns no one kernel.
+    fn not_covered(&self, _kernel: &str, _reason: &str) {}
+
+    /// A real card would run other code for this kernel than the PTX that the stand-in runs.
+    fn runs_other_code(&self, _kernel: &str, _reason: &str) {}
+
+    /// `ptxas` rejected a module.
+    fn not_compiled(&self, _reason: &str) {}
+
+    /// A launch did not run. `kernel` is `None` if it is not known, or if the launch was a graph's.
+    fn refused(&self, _kernel: Option<&str>, _error: Error, _by: Refuser) {}
+
+    /// The stand-in, or an [`Execution`], panicked.
+    fn panicked(&self) {}
+}
+
+/// Sets the embedder. It must be called before the program's first call, and only the first counts.
+pub fn embed(embedder: &'static dyn Embedder) {
+    EMBEDDER.get_or_init(|| embedder);
+}
+
+pub(crate) fn embedder() -> &'static dyn Embedder {
+    struct Plain;
+    impl Embedder for Plain {}
+    EMBEDDER.get().copied().unwrap_or(&Plain)
+}
+
+pub(crate) fn note_panic() {
+    embedder().panicked();
+}
+
+/// Runs a call of the program's. A panic becomes an error.
+pub(crate) fn enter(call: impl FnOnce() -> Status) -> c_int {
+    grace_process::export::run(call, note_panic)
+}
