@@ -17,12 +17,14 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use grace_journal::{Mode, Settings};
+use grace_needs::needs;
 use grace_report::Report;
 use object::{Object, ObjectSymbol};
 
-use support::{build, need};
+use support::build;
 
-static LIBRARY: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/preload.so"));
+static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
+static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
 
 const LOOKUPS: &str = "\
     cuGetProcAddress 11030 cuGetProcAddress 12000 cuLibraryLoadData 12000 cuLibraryGetKernel 12000 \
@@ -55,10 +57,18 @@ fn hooked(mut command: Command) -> (String, Report) {
         mode: Mode::Gpu,
         ..Settings::default()
     };
-    let report = grace_launcher::run(LIBRARY, &settings, command)
+    let report = grace_launcher::run(HOOKS, &settings, command)
         .unwrap()
         .report;
     (std::fs::read_to_string(printed).unwrap(), report)
+}
+
+fn exports(library: &[u8]) -> Vec<&str> {
+    let library = object::File::parse(library).unwrap();
+    let exports = library
+        .dynamic_symbols()
+        .filter(ObjectSymbol::is_definition);
+    exports.map(|symbol| symbol.name().unwrap()).collect()
 }
 
 #[test]
@@ -71,11 +81,12 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
         .iter()
         .flat_map(|list| list.split_whitespace())
         .collect();
-    let library = object::File::parse(LIBRARY).unwrap();
-    let exports = library
-        .dynamic_symbols()
-        .filter(ObjectSymbol::is_definition);
-    for export in exports.map(|symbol| symbol.name().unwrap()) {
+    let (hooks, emulated) = (exports(HOOKS), exports(EMULATED));
+    let is_hook =
+        |name: &&str| name.starts_with("grace_hook_") || name.starts_with("grace_system_");
+    assert!(hooks.iter().all(is_hook), "a real GPU gets no stand-in");
+    assert!(hooks.iter().all(|hook| emulated.contains(hook)));
+    for export in emulated {
         let (part, name) = export
             .strip_prefix("grace_")
             .and_then(|rest| rest.split_once('_'))
@@ -88,9 +99,10 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
     }
 }
 
+#[needs(nvcc)]
 #[test]
 fn every_way_to_the_driver_leads_to_the_hooks() {
-    let program = need!(build("loader.cpp", "-cudart none -lcuda -ldl"));
+    let program = build("loader.cpp", "-cudart none -lcuda -ldl");
     let real = env::var_os("GRACE_TEST_DRIVER").map(PathBuf::from);
     let driver = real.clone().or_else(stub).expect("the toolkit has a stub");
     let path = CString::new(driver.as_os_str().as_bytes()).unwrap();
@@ -110,7 +122,7 @@ fn every_way_to_the_driver_leads_to_the_hooks() {
 
     // NVIDIA's own runtime fares the same with the hooks as without.
     if let Some(folder) = real.as_ref().and_then(|driver| driver.parent()) {
-        let program = need!(build("steps.cu", "-arch=compute_90"));
+        let program = build("steps.cu", "-arch=compute_90");
         let command = || {
             let mut command = Command::new(&program);
             command.arg("sync").env("LD_LIBRARY_PATH", folder);

@@ -77,6 +77,10 @@ macro_rules! forwards {
         }
 
         $(
+            // A shared library that links this crate must not offer the function to a program.
+            #[cfg(target_os = "linux")]
+            std::arch::global_asm!(concat!(".hidden ", stringify!($name)));
+
             #[unsafe(no_mangle)]
             unsafe extern "C" fn $name($($argument: $ty),*) -> CUresult {
                 // Fails to compile if this signature is not the one that `cust` calls.

@@ -47,7 +47,11 @@ impl Embedder for Watcher {
         if let Some(prepared) = &decoded.prepared {
             let moment = Moment {
                 prepared,
-                arguments: &launch.arguments.iter().map(Vec::as_slice).collect::<Vec<_>>(),
+                arguments: &launch
+                    .arguments
+                    .iter()
+                    .map(Vec::as_slice)
+                    .collect::<Vec<_>>(),
                 stream: own_stream(),
                 variable: &|name| launch.kernel.variable(name),
             };
@@ -138,7 +142,8 @@ fn decoded(launch: &Launch, is_watched: bool) -> Result<Arc<Decoded>, String> {
     let (kernel, state) = (&launch.kernel, state(launch));
     let mut manner = Manner::unproved(launch.shape, launch.grouping);
     if is_watched {
-        let planned = (state.planner).plan(kernel.module(), kernel.entry(), manner, &launch.arguments);
+        let planned =
+            (state.planner).plan(kernel.module(), kernel.entry(), manner, &launch.arguments);
         manner = planned.map_err(|error| error.to_string())?;
     }
     let key = (manner, is_watched);
@@ -156,16 +161,29 @@ fn decode(launch: &Launch, manner: &Manner, is_watched: bool) -> Result<Decoded,
     let (module, variables, entry) = (kernel.module(), kernel.variables(), kernel.entry());
     let prepared = is_watched.then(|| Prepared::new(kernel.unit(), module, entry, manner));
     let program = match prepared.as_ref().map(Prepared::subject) {
-        Some(subject) => Program::decode_with(&subject.launch.module, variables, entry, &manner.shape, |place| subject.watch(place)),
+        Some(subject) => Program::decode_with(
+            &subject.launch.module,
+            variables,
+            entry,
+            &manner.shape,
+            |place| subject.watch(place),
+        ),
         None => {
             let module = prepared::excerpt(module, entry, manner.grouping);
             Program::decode_with(&module, variables, entry, &manner.shape, |_| None)
         }
     };
     let program = program.map_err(|error| {
-        format!("the emulator cannot run line {} of its PTX: {}", error.line, error.cause)
+        format!(
+            "the emulator cannot run line {} of its PTX: {}",
+            error.line, error.cause
+        )
     })?;
-    Ok(Decoded { program, prepared, known: Known::default() })
+    Ok(Decoded {
+        program,
+        prepared,
+        known: Known::default(),
+    })
 }
 
 /// The program's own launch, if this is the launch of an instrumented kernel.
@@ -226,7 +244,9 @@ impl<'a> Watched<'a> {
     }
 
     fn earn(&self, ops: u64) {
-        state(self.launch).credit.fetch_add(ops.cast_signed(), Relaxed);
+        state(self.launch)
+            .credit
+            .fetch_add(ops.cast_signed(), Relaxed);
     }
 
     fn run(&self, memory: &Memory, trials: &Trials) -> Ending {

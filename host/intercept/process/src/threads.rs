@@ -27,7 +27,9 @@ pub fn spawn(work: impl FnOnce() + Send + 'static, on_panic: fn()) -> io::Result
         libc::pthread_sigmask(libc::SIG_SETMASK, all.as_ptr(), before.as_mut_ptr());
     }
     let builder = thread::Builder::new().name("grace-rs".into());
-    let spawned = builder.stack_size(STACK_BYTES).spawn(|| contain(work, on_panic));
+    let spawned = builder
+        .stack_size(STACK_BYTES)
+        .spawn(move || contain(work, on_panic));
     // SAFETY: the call above filled it in.
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     spawned.map(drop)

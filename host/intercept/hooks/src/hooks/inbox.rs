@@ -8,8 +8,9 @@ use std::{io, thread};
 
 use grace_engine::parts::{Evidence, Receiver};
 
+use crate::export::note_panic;
 use crate::monitor::prepared::Prepared;
-use crate::threads::{lock, spawn};
+use crate::threads::{contain, lock, spawn};
 
 /// How often idle rings are looked at. A kernel waits for this only if its ring is full.
 const POLL: Duration = Duration::from_micros(500);
@@ -36,7 +37,7 @@ impl Inbox {
         });
         let mut inboxes = lock(&INBOXES);
         if !HAS_WATCHER.load(Relaxed) {
-            spawn(watch)?;
+            spawn(watch, note_panic)?;
             HAS_WATCHER.store(true, Relaxed);
         }
         inboxes.retain(|inbox| inbox.strong_count() > 0);
@@ -59,11 +60,14 @@ impl Inbox {
         }
         let inbox = self.clone();
         let drain = move || {
-            crate::export::contain(|| inbox.receiver.drain(&|evidence| inbox.record(&evidence)));
+            contain(
+                || inbox.receiver.drain(&|evidence| inbox.record(&evidence)),
+                note_panic,
+            );
             inbox.is_draining.store(false, Release);
         };
         // With no thread to be had now, the watcher tries again.
-        if spawn(drain).is_err() {
+        if spawn(drain, note_panic).is_err() {
             self.is_draining.store(false, Release);
         }
     }

@@ -19,10 +19,10 @@ use grace_report::{Kind, Report, Stats, Unchecked};
 
 use self::ledger::Ledger;
 use crate::abi::device;
-use crate::pointer::fetch;
-use crate::real;
 use crate::error::{Error, Status};
 use crate::image::Unit;
+use crate::pointer::fetch;
+use crate::real;
 use crate::threads::lock;
 
 /// The process whose journal this memory holds, or 0. A child that is forked from it inherits the
@@ -228,7 +228,8 @@ impl Monitor {
             Error::COOPERATIVE_LAUNCH_TOO_LARGE if is_emulated => format!(
                 "its cooperative launch did not run, since the emulated card has only {} \
                  multiprocessors; size the grid by the device's attributes",
-                fetch(|count| real::cuDeviceGetAttribute(count, device::MULTIPROCESSORS, 0)).unwrap_or(0)
+                fetch(|count| real::cuDeviceGetAttribute(count, device::MULTIPROCESSORS, 0))
+                    .unwrap_or(0)
             ),
             Error::NOT_INITIALIZED if is_forked() => {
                 "a launch was refused, and did not run: its process was forked from one that had \

@@ -6,8 +6,8 @@ use std::sync::LazyLock;
 use grace_instrument::Machine;
 
 use super::context::initialised;
-use crate::error::{Error, Status};
 use crate::embedder::enter;
+use crate::error::{Error, Status};
 use crate::pointer::Out;
 
 pub const NAME: &CStr = c"grace-rs emulator";

@@ -11,8 +11,8 @@ use super::card::check_device;
 use super::table::{Table, new_handle};
 use super::{memory, queue};
 use crate::abi::Handle;
-use crate::error::{Error, Status};
 use crate::embedder::enter;
+use crate::error::{Error, Status};
 use crate::pointer::{Opaque, Out};
 use crate::threads::lock;
 

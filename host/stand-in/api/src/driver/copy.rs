@@ -8,8 +8,8 @@ use super::graph::Step;
 use super::memory::{self, Kind};
 use super::{queue, stream};
 use crate::abi::{Address, Handle};
-use crate::error::{Error, Status};
 use crate::embedder::enter;
+use crate::error::{Error, Status};
 use crate::pointer::In;
 
 /// The most bytes that are moved at a time.
@@ -249,7 +249,12 @@ pub struct Planes {
 
 impl Planes {
     pub fn transfer(self) -> Status<Transfer> {
-        Ok(Transfer { to: self.to.rows()?, from: self.from.rows()?, width: self.width, height: self.height })
+        Ok(Transfer {
+            to: self.to.rows()?,
+            from: self.from.rows()?,
+            width: self.width,
+            height: self.height,
+        })
     }
 }
 

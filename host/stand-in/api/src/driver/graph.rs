@@ -11,8 +11,8 @@ use super::queue::{self, HostFunction, Work};
 use super::stream;
 use super::table::Table;
 use crate::abi::*;
-use crate::error::{Error, Status};
 use crate::embedder::{Refuser, embedder, enter};
+use crate::error::{Error, Status};
 use crate::order;
 use crate::pointer::{In, Opaque, Out, fetch};
 use crate::threads::lock;
@@ -32,7 +32,9 @@ pub enum Step {
 impl Step {
     pub fn start(&self) -> Status {
         queue::give(match self {
-            Self::Kernel(launch) => Work::Kernel(launch.shape, embedder().prepare(&launch.revalidated()?)?),
+            Self::Kernel(launch) => {
+                Work::Kernel(launch.shape, embedder().prepare(&launch.revalidated()?)?)
+            }
             Self::Copy(copy) => Work::Copy(*copy),
             Self::Fill(fill) => Work::Fill(*fill),
             Self::Host(function) => Work::Host(function.clone()),

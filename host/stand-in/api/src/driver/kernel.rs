@@ -140,7 +140,9 @@ impl Kernel {
     /// What the embedder keeps for as long as this kernel lasts. It must always ask for one type.
     pub fn state<T: Any + Send + Sync>(&self, new: impl FnOnce() -> T) -> &T {
         let state = self.state.get_or_init(|| Box::new(new()));
-        state.downcast_ref().expect("an embedder has one type of state")
+        state
+            .downcast_ref()
+            .expect("an embedder has one type of state")
     }
 }
 
@@ -165,7 +167,12 @@ impl Launch {
             .into_iter()
             .map(<[u8]>::to_vec)
             .collect();
-        let launch = Self { kernel, shape: dimensions.shape()?, grouping, arguments };
+        let launch = Self {
+            kernel,
+            shape: dimensions.shape()?,
+            grouping,
+            arguments,
+        };
         launch.revalidated()
     }
 
@@ -200,14 +207,25 @@ impl Launch {
             Error::INVALID_CLUSTER_SIZE
                 .unless(is_possible && own.is_none_or(|own| own == cluster))?;
         }
-        Ok(Self { grouping, ..self.clone() })
+        Ok(Self {
+            grouping,
+            ..self.clone()
+        })
     }
 
     /// The same grid and blocks for another `CUfunction` or `CUkernel`, if the card would take that.
-    pub fn of_other(&self, function: Handle, shared_bytes: u32, arguments: &[Vec<u8>]) -> Status<Self> {
+    pub fn of_other(
+        &self,
+        function: Handle,
+        shared_bytes: u32,
+        arguments: &[Vec<u8>],
+    ) -> Status<Self> {
         let other = Self {
             kernel: callee(function)?,
-            shape: Shape { shared_bytes, ..self.shape },
+            shape: Shape {
+                shared_bytes,
+                ..self.shape
+            },
             grouping: self.grouping,
             arguments: arguments.into(),
         };
@@ -215,10 +233,16 @@ impl Launch {
     }
 
     /// Runs `program`, which is this kernel decoded for this shape, as the card would.
-    pub fn run(&self, program: &Program, memory: &Memory, timeout: Option<Duration>) -> Outcome {
+    pub fn run(
+        &self,
+        program: &Program,
+        memory: &Memory,
+        timeout: Option<Duration>,
+    ) -> Outcome<()> {
         let config = Config {
             multiprocessors: card::machine().multiprocessors,
-            blocks_per_multiprocessor: (self.kernel).occupancy(self.shape.threads(), self.shape.shared_bytes),
+            blocks_per_multiprocessor: (self.kernel)
+                .occupancy(self.shape.threads(), self.shape.shared_bytes),
             timeout,
             hostile: embedder().hostile(),
             ..Config::default()
@@ -229,7 +253,13 @@ impl Launch {
     /// Readies it to run unwatched.
     pub fn plain(&self) -> Status<Execution> {
         let (launch, kernel) = (self.clone(), &self.kernel);
-        let program = Program::decode_with(kernel.module(), kernel.variables(), kernel.entry, &self.shape, |_| None);
+        let program = Program::decode_with(
+            kernel.module(),
+            kernel.variables(),
+            kernel.entry,
+            &self.shape,
+            |_| None,
+        );
         let program = program.or(Err(Error::INVALID_PTX))?;
         Ok(Box::new(move |memory| {
             let outcome = launch.run(&program, memory, None);

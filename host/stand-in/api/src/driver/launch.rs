@@ -9,8 +9,8 @@ use super::kernel::{Kernel, Launch};
 use super::module::{FUNCTIONS, KERNELS};
 use super::{card, stream};
 use crate::abi::*;
-use crate::error::{Error, Status};
 use crate::embedder::{Refuser, embedder, enter};
+use crate::error::{Error, Status};
 use crate::pointer::{In, Out};
 use crate::threads::lock;
 
@@ -31,7 +31,9 @@ fn launch(
 ) -> Status {
     let launch =
         ready().and_then(|()| Launch::new(callee(function)?, dimensions, grouping, arguments));
-    let give = |launch: Launch| embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())));
+    let give = |launch: Launch| {
+        embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())))
+    };
     (launch.and_then(give)).inspect_err(|&error| note_refusal(function, error, Refuser::LaunchCall))
 }
 

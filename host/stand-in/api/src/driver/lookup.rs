@@ -2,8 +2,8 @@
 
 use std::ffi::{CStr, CString, c_int};
 
-use crate::error::{self, Error, Status, Words};
 use crate::embedder::{embedder, enter};
+use crate::error::{self, Error, Status, Words};
 use crate::pointer::{In, Opaque, Out, Text};
 
 /// The version of CUDA from which a function's `_v2`, `_v3` and `_v4` are meant. For all others it
@@ -49,7 +49,10 @@ extern "C" fn uncovered_function(name: Text<'_>) -> c_int {
 pub fn public_function(name: &CStr) -> Option<usize> {
     // SAFETY: both names end in a NUL, and no library is loaded, so no code of one runs.
     let address = unsafe {
-        let library = libc::dlopen(c"libcuda.so.1".as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD);
+        let library = libc::dlopen(
+            c"libcuda.so.1".as_ptr(),
+            libc::RTLD_LAZY | libc::RTLD_NOLOAD,
+        );
         (!library.is_null()).then(|| libc::dlsym(library, name.as_ptr()) as usize)
     };
     address.filter(|&address| address != 0)

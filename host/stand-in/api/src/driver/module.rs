@@ -18,8 +18,8 @@ use super::queue;
 use super::table::{Table, new_handle};
 use crate::abi::{Address, Handle};
 use crate::alias::{self, Addresses};
-use crate::error::{Error, Status};
 use crate::embedder::{embedder, enter};
+use crate::error::{Error, Status};
 use crate::image::{Code, Image, Unit};
 use crate::pointer::{In, Out, Text};
 use crate::threads::lock;
@@ -70,7 +70,8 @@ impl Resident {
         }
         let counts = self.registers.get_or_init(|| {
             grace_ptxas::registers(&self.unit.text, &self.unit.module).map_err(|error| {
-                embedder().not_compiled(&format!("a module does not compile for an H100: {error:#}"));
+                embedder()
+                    .not_compiled(&format!("a module does not compile for an H100: {error:#}"));
                 Error::INVALID_PTX
             })
         });

@@ -7,11 +7,11 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use super::copy::{Fill, Transfer};
 use super::memory;
 use super::stream::Event;
-use grace_emulate::{FaultKind, Stop};
-use grace_ptx::Shape;
 use crate::embedder::{Execution, note_panic};
 use crate::error::{Error, Status};
 use crate::threads::{contain, lock, spawn};
+use grace_emulate::{FaultKind, Stop};
+use grace_ptx::Shape;
 
 /// A thread that gives more work than this waits, as it does on a GPU.
 const DEPTH: usize = 1024;
@@ -105,7 +105,12 @@ fn error(shape: &Shape, stop: &Stop) -> Error {
     match stop {
         Stop::Fault(fault) if fault.kind == FaultKind::Misaligned => Error::MISALIGNED_ADDRESS,
         Stop::Fault(_) => Error::ILLEGAL_ADDRESS,
-        Stop::Trap { message, block, thread, .. } if message.starts_with("assertion") => {
+        Stop::Trap {
+            message,
+            block,
+            thread,
+            ..
+        } if message.starts_with("assertion") => {
             let (block, thread) = (shape.block_index(*block), shape.thread_index(*thread));
             print_error(&format!("block {block:?}, thread {thread:?}: {message}"));
             Error::ASSERT

@@ -11,8 +11,8 @@ use super::lookup::uncovered;
 use super::queue::{self, HostFunction};
 use super::table::Table;
 use crate::abi::{Handle, PER_THREAD_STREAM};
-use crate::error::{Error, Status};
 use crate::embedder::enter;
+use crate::error::{Error, Status};
 use crate::pointer::{Opaque, Out, fetch};
 use crate::threads::lock;
 

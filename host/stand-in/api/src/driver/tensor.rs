@@ -6,8 +6,8 @@ use grace_emulate::{Element, Swizzle, TensorMap};
 
 use super::lookup::uncovered;
 use crate::abi;
-use crate::error::{Error, Status};
 use crate::embedder::{embedder, enter};
+use crate::error::{Error, Status};
 use crate::pointer::{In, Out};
 
 /// By `CUtensorMapDataType`, and by `CUtensorMapSwizzle`.

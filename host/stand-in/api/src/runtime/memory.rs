@@ -20,7 +20,13 @@ pub struct PointerAttributes {
 
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
 /// `cudaMemcpyKind`.
-fn planes(to: (Address, usize), from: (Address, usize), width: usize, height: usize, kind: c_int) -> Status<Planes> {
+fn planes(
+    to: (Address, usize),
+    from: (Address, usize),
+    width: usize,
+    height: usize,
+    kind: c_int,
+) -> Status<Planes> {
     let (source, destination) = match kind {
         0 => (Plane::HOST, Plane::HOST),
         1 => (Plane::HOST, Plane::DEVICE),
@@ -29,8 +35,19 @@ fn planes(to: (Address, usize), from: (Address, usize), width: usize, height: us
         4 => (Plane::UNIFIED, Plane::UNIFIED),
         _ => return Err(Error::INVALID_DIRECTION),
     };
-    let plane = |kind, (address, pitch)| Plane { kind, host: address, device: address, pitch, ..Plane::default() };
-    Ok(Planes { from: plane(source, from), to: plane(destination, to), width, height })
+    let plane = |kind, (address, pitch)| Plane {
+        kind,
+        host: address,
+        device: address,
+        pitch,
+        ..Plane::default()
+    };
+    Ok(Planes {
+        from: plane(source, from),
+        to: plane(destination, to),
+        width,
+        height,
+    })
 }
 
 /// The address of `bytes` bytes at `offset` in a variable.

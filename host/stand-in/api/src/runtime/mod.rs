@@ -43,7 +43,8 @@ fn enter(call: impl FnOnce() -> Status) -> c_int {
 /// Likewise for a call that launches. If there is no context to be had, as in a forked child, the
 /// journal says that the launch was refused.
 fn enter_to_launch(call: impl FnOnce() -> Status) -> c_int {
-    let refused = |&error: &Error| embedder::embedder().refused(None, error, embedder::Refuser::Runtime);
+    let refused =
+        |&error: &Error| embedder::embedder().refused(None, error, embedder::Refuser::Runtime);
     remember(embedder::enter(|| {
         start().inspect_err(refused).and_then(|()| call())
     }))

@@ -42,7 +42,8 @@ impl Registry {
             return Ok(library);
         }
         let none = null_mut::<u8>();
-        let library = fetch(|out| public!(cuLibraryLoadData(out, image, none, none, 0, none, none, 0)))?;
+        let library =
+            fetch(|out| public!(cuLibraryLoadData(out, image, none, none, 0, none, none, 0)))?;
         self.libraries.insert(image, library);
         for (&host, symbol) in self
             .symbols
@@ -72,8 +73,7 @@ pub fn kernel(host: usize) -> Status<Handle> {
     }
     let (image, name) = (symbol.image, symbol.name.clone());
     let library = registry.library(image)?;
-    let kernel =
-        fetch(|kernel| public!(cuLibraryGetKernel(kernel, library, name.as_ptr())))?;
+    let kernel = fetch(|kernel| public!(cuLibraryGetKernel(kernel, library, name.as_ptr())))?;
     registry
         .symbols
         .entry(host)
