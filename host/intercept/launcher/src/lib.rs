@@ -39,7 +39,8 @@ pub struct Outcome {
     pub ptx: BTreeMap<String, String>,
 }
 
-/// Runs `command` to its end. `library` is the shared library that `grace-preload` compiles to.
+/// Runs `command` to its end. `library` is the shared library of `grace-hooks` on a real GPU, and
+/// otherwise that of `grace-emulated`.
 ///
 /// This process must have no other child that it means to wait for.
 pub fn run(library: &[u8], settings: &Settings, mut command: Command) -> Result<Outcome> {
