@@ -1,24 +1,21 @@
 //! Orders the nodes of a graph.
 
+use petgraph::graph::{DiGraph, NodeIndex};
+use petgraph::visit::{Topo, Walker};
+
 /// The nodes, each after those that it depends on. Any that a cycle holds up are left out.
 pub fn topological(dependencies: &[Vec<usize>]) -> Vec<usize> {
-    let mut dependents = vec![Vec::new(); dependencies.len()];
+    // Of the nodes that are ready, petgraph takes the last. Numbered backwards, that is our first.
+    let flip = |node: usize| dependencies.len() - 1 - node;
+    let mut graph = DiGraph::<(), ()>::new();
+    dependencies.iter().for_each(|_| _ = graph.add_node(()));
     for (node, earlier) in dependencies.iter().enumerate() {
-        earlier
-            .iter()
-            .for_each(|&first| dependents[first].push(node));
-    }
-    let mut waiting: Vec<usize> = dependencies.iter().map(Vec::len).collect();
-    let mut order: Vec<usize> = (0..waiting.len()).filter(|&n| waiting[n] == 0).collect();
-    let mut next = 0;
-    while let Some(&node) = order.get(next) {
-        next += 1;
-        for &later in &dependents[node] {
-            waiting[later] -= 1;
-            order.extend((waiting[later] == 0).then_some(later));
+        for &first in earlier {
+            graph.add_edge(NodeIndex::new(flip(first)), NodeIndex::new(flip(node)), ());
         }
     }
-    order
+    let order = Topo::new(&graph).iter(&graph);
+    order.map(|node| flip(node.index())).collect()
 }
 
 /// For each node, the first node of a chain that it lies on. No two of a chain can run together.
@@ -41,7 +38,8 @@ mod tests {
     #[test]
     fn the_two_sides_of_a_diamond_are_on_different_chains() {
         let diamond = [vec![1, 2], vec![3], vec![3], vec![], vec![]];
-        assert_eq!(topological(&diamond), [3, 4, 1, 2, 0]);
+        assert_eq!(topological(&diamond), [3, 1, 2, 0, 4]);
+        assert_eq!(topological(&[vec![1], vec![0], vec![], vec![3]]), [2]);
         assert_eq!(chains(&diamond), [3, 3, 2, 3, 4]);
     }
 }

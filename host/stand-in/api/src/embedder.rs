@@ -3,10 +3,10 @@
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
 
+use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Stop, TensorMap};
 
 use crate::Launch;
-use crate::error::{Error, Status};
 
 static EMBEDDER: OnceLock<&dyn Embedder> = OnceLock::new();
 
@@ -25,8 +25,21 @@ pub enum Refuser {
 }
 
 /// Decides how kernels run, and hears of what goes wrong. By default they run unwatched, and only
-/// the program's error codes tell of trouble. No method is called with a lock of the stand-in held.
+/// the program's error codes tell of trouble. A method may call the driver's
+/// functions, but an [`Execution`] may not.
 pub trait Embedder: Sync {
+    /// The card, or `None` if `cuInit` is to find none. `GRACE_CARD` may give it another size.
+    fn card(&self) -> Option<Card> {
+        Some(Card::EMULATED)
+    }
+
+    /// Whether callers are held to documented rules that ordinary programs may get away with
+    /// breaking: that nearly every call needs a sound current context, that host memory must be
+    /// allocated as mapped, and that a tensor map is aligned.
+    fn is_strict(&self) -> bool {
+        false
+    }
+
     /// How the card is to be as unhelpful as hardware may be. This is asked once.
     fn hostile(&self) -> Option<Hostile> {
         None
@@ -45,8 +58,11 @@ pub trait Embedder: Sync {
     /// The address under which the stand-in's own function of this name is exported, for
     /// `cuGetProcAddress` to give out.
     fn driver_function(&self, name: &CStr) -> Option<usize> {
-        crate::driver::public_function(name)
+        crate::driver::lookup::public_function(name)
     }
+
+    /// The program is loading a module or a library.
+    fn loading(&self) {}
 
     /// A tensor map was encoded as these bytes.
     fn tensor_map_encoded(&self, _map: &TensorMap, _bytes: &[u8; 128]) {}

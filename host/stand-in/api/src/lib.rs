@@ -3,18 +3,34 @@
 //! Each is exported as `grace_driver_NAME` or `grace_runtime_NAME`, and the launcher's facades give
 //! them NVIDIA's names. Nothing here knows whether hooks lie above it, or whether kernels are
 //! checked: that is up to the [`Embedder`].
+//!
+//! To cover another function, define it with `export!` in the file for its kind of object. Work
+//! that a stream or a graph does is a variant of `Step`.
+//!
+//! # Locks
+//!
+//! A thread takes them in this order, and at most one from each row.
+//!
+//! | Lock | Held while |
+//! |---|---|
+//! | An executable graph's turn | Its steps are queued. Only launches of that graph wait for it, as CUDA orders them. |
+//! | The card's memory | A kernel runs or bytes are copied (shared); a buffer is added or removed (exclusive) |
+//! | The captures, an executable's steps, a module's kernels, the primary context's users | They are read or changed |
+//! | A graph's list of nodes | It is read or changed |
+//! | A node | It is read or changed |
+//! | Tables of handles, allocations, the queue, events, printed text, the runtime's registry | One of them is read or changed |
+//!
+//! Under the last four rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
+//! does so either. A module is parsed and assembled once, and only calls that need it wait for that.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 // The functions keep NVIDIA's names and signatures.
 #![allow(non_snake_case, clippy::too_many_arguments)]
-
-#[macro_use]
-extern crate grace_process;
-
-use grace_process::{abi, alias, error, image, order, pages, pointer, threads};
 
 mod driver;
 mod embedder;
 mod runtime;
 
-pub use driver::{Kernel, Launch, finish, own_stream};
+pub use driver::kernel::{Kernel, Launch};
+pub use driver::queue::finish;
+pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

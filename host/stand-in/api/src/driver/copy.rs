@@ -1,23 +1,24 @@
 //! Copies and fills.
 
-use std::ffi::c_int;
 use std::slice;
 
+use grace_cuda::abi::*;
+use grace_cuda::constants::memory_type;
+use grace_cuda::{Error, Status, export};
+
+use super::card::GPU;
 use super::context::ready;
 use super::graph::Step;
 use super::memory::{self, Kind};
 use super::{queue, stream};
-use crate::abi::{Address, Handle};
 use crate::embedder::enter;
-use crate::error::{Error, Status};
-use crate::pointer::In;
 
 /// The most bytes that are moved at a time.
 const PIECE: usize = 1 << 20;
 
 /// Where one side of a copy is.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+enum Side {
     Host,
     Device,
     /// As its address tells.
@@ -26,17 +27,17 @@ pub enum Side {
 
 /// Rows of bytes.
 #[derive(Clone, Copy)]
-pub struct Rows {
+struct Rows {
     is_on_device: bool,
-    address: Address,
+    address: u64,
     pitch: usize,
 }
 
 impl Rows {
-    pub fn new(side: Side, address: Address, pitch: usize) -> Self {
+    fn new(side: Side, address: u64, pitch: usize) -> Self {
         let is_on_device = match memory::find(address) {
             Some(allocation) => !matches!(allocation.kind, Kind::Registered(_)),
-            None if side == Side::Either => memory::shared().read(address, &mut [0]).is_ok(),
+            None if side == Side::Either => GPU.memory().read(address, &mut [0]).is_ok(),
             None => side == Side::Device,
         };
         Self {
@@ -46,7 +47,18 @@ impl Rows {
         }
     }
 
-    fn at(self, row: usize, column: usize) -> Address {
+    fn of(plane: Plane) -> Status<Self> {
+        let (side, start) = match plane.kind {
+            memory_type::HOST => (Side::Host, plane.host.0 as u64),
+            memory_type::DEVICE => (Side::Device, plane.device.0),
+            memory_type::UNIFIED => (Side::Either, plane.device.0),
+            _ => return Err(Error::INVALID_VALUE),
+        };
+        let rows = Self::new(side, start, plane.pitch);
+        Ok(Self { address: rows.at(plane.y, plane.x), ..rows })
+    }
+
+    fn at(self, row: usize, column: usize) -> u64 {
         self.address
             .wrapping_add(row.wrapping_mul(self.pitch).wrapping_add(column) as u64)
     }
@@ -66,29 +78,29 @@ impl Rows {
                 !self.is_on_device
                     || [self.address, end - 1]
                         .iter()
-                        .all(|&at| memory::shared().read(at, &mut [0]).is_ok())
+                        .all(|&at| GPU.memory().read(at, &mut [0]).is_ok())
             }
         })
     }
 
-    fn read(self, address: Address, bytes: &mut [u8]) -> Status {
+    fn read(self, address: u64, bytes: &mut [u8]) -> Status {
         if self.is_on_device {
-            return memory::shared()
+            return GPU.memory()
                 .read(address, bytes)
                 .or(Err(Error::ILLEGAL_ADDRESS));
         }
-        // SAFETY: the program answers for its own memory.
+        // SAFETY: whoever made the transfer answers for the host's memory.
         bytes.copy_from_slice(unsafe { slice::from_raw_parts(address as _, bytes.len()) });
         Ok(())
     }
 
-    fn write(self, address: Address, bytes: &[u8]) -> Status {
+    fn write(self, address: u64, bytes: &[u8]) -> Status {
         if self.is_on_device {
-            return memory::shared()
+            return GPU.memory()
                 .write(address, bytes)
                 .or(Err(Error::ILLEGAL_ADDRESS));
         }
-        // SAFETY: the program answers for its own memory.
+        // SAFETY: whoever made the transfer or the fill answers for the host's memory.
         unsafe { slice::from_raw_parts_mut(address as _, bytes.len()) }.copy_from_slice(bytes);
         Ok(())
     }
@@ -108,14 +120,22 @@ fn pieces(
 
 #[derive(Clone, Copy)]
 pub struct Transfer {
-    pub to: Rows,
-    pub from: Rows,
-    pub width: usize,
-    pub height: usize,
+    to: Rows,
+    from: Rows,
+    width: usize,
+    height: usize,
 }
 
 impl Transfer {
-    pub fn linear(to: (Side, Address), from: (Side, Address), bytes: usize) -> Self {
+    /// # Safety
+    /// A side in host memory must be valid whenever the copy is executed.
+    pub unsafe fn planar(Planes { from, to, width, height }: Planes) -> Status<Self> {
+        Ok(Self { to: Rows::of(to)?, from: Rows::of(from)?, width, height })
+    }
+
+    /// # Safety
+    /// As for [`Transfer::planar`].
+    unsafe fn linear(to: (Side, u64), from: (Side, u64), bytes: usize) -> Self {
         Self {
             to: Rows::new(to.0, to.1, bytes),
             from: Rows::new(from.0, from.1, bytes),
@@ -133,7 +153,7 @@ impl Transfer {
     }
 
     /// Unless it is captured, it is done on return, so the host's memory need not be pinned.
-    pub fn start(self, stream: Option<Handle>) -> Status {
+    pub fn start(self, stream: Option<StreamHandle>) -> Status {
         self.check()?;
         match stream {
             Some(stream) if stream::is_capturing(stream)? => stream::give(stream, Step::Copy(self)),
@@ -163,7 +183,7 @@ pub struct Fill {
 impl Fill {
     /// `count` elements of `size` bytes in each row.
     pub fn new(
-        address: Address,
+        address: DeviceAddress,
         pitch: usize,
         value: u32,
         size: usize,
@@ -173,7 +193,7 @@ impl Fill {
         ready()?;
         Error::INVALID_VALUE.unless(matches!(size, 1 | 2 | 4))?;
         let (to, width) = (
-            Rows::new(Side::Device, address, pitch),
+            Rows::new(Side::Device, address.0, pitch),
             count.saturating_mul(size),
         );
         if width != 0 && height != 0 {
@@ -189,7 +209,7 @@ impl Fill {
     }
 
     /// With no stream it is done on return, since the host may see the memory.
-    pub fn start(self, stream: Option<Handle>) -> Status {
+    pub fn start(self, stream: Option<StreamHandle>) -> Status {
         match stream {
             Some(stream) => stream::give(stream, Step::Fill(self)),
             None => queue::wait().and_then(|()| self.execute()),
@@ -204,97 +224,47 @@ impl Fill {
     }
 }
 
-/// One side of a `CUDA_MEMCPY2D`.
-#[repr(C)]
-#[derive(Clone, Copy, Default)]
-pub struct Plane {
-    pub x: usize,
-    pub y: usize,
-    pub kind: c_int,
-    pub host: Address,
-    pub device: Address,
-    pub array: Handle,
-    pub pitch: usize,
-}
-
-impl Plane {
-    pub const HOST: c_int = 1;
-    pub const DEVICE: c_int = 2;
-    pub const UNIFIED: c_int = 4;
-
-    fn rows(self) -> Status<Rows> {
-        let (side, start) = match self.kind {
-            Self::HOST => (Side::Host, self.host),
-            Self::DEVICE => (Side::Device, self.device),
-            Self::UNIFIED => (Side::Either, self.device),
-            _ => return Err(Error::INVALID_VALUE),
-        };
-        let rows = Rows::new(side, start, self.pitch);
-        Ok(Rows {
-            address: rows.at(self.y, self.x),
-            ..rows
-        })
-    }
-}
-
-/// `CUDA_MEMCPY2D`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Planes {
-    pub from: Plane,
-    pub to: Plane,
-    pub width: usize,
-    pub height: usize,
-}
-
-impl Planes {
-    pub fn transfer(self) -> Status<Transfer> {
-        Ok(Transfer {
-            to: self.to.rows()?,
-            from: self.from.rows()?,
-            width: self.width,
-            height: self.height,
-        })
-    }
-}
-
 macro_rules! copies {
-    ($($now:ident, $later:ident: $from:ident -> $to:ident;)*) => {$(
+    ($($now:ident, $later:ident: $from:ident $from_type:ty => $to:ident $to_type:ty;)*) => {$(
         export! { "driver", enter;
-            fn $now(to: Address, from: Address, bytes: usize) {
-                Transfer::linear((Side::$to, to), (Side::$from, from), bytes).start(None)
+            unsafe fn $now(to: $to_type, from: $from_type, bytes: usize) {
+                let (to, from) = ((Side::$to, to.0 as u64), (Side::$from, from.0 as u64));
+                // SAFETY: the program answers for its own memory.
+                unsafe { Transfer::linear(to, from, bytes) }.start(None)
             }
 
-            fn $later(to: Address, from: Address, bytes: usize, stream: Handle) {
-                Transfer::linear((Side::$to, to), (Side::$from, from), bytes).start(Some(stream))
+            unsafe fn $later(to: $to_type, from: $from_type, bytes: usize, stream: StreamHandle) {
+                let (to, from) = ((Side::$to, to.0 as u64), (Side::$from, from.0 as u64));
+                // SAFETY: the program answers for its own memory.
+                unsafe { Transfer::linear(to, from, bytes) }.start(Some(stream))
             }
         }
     )*};
 }
 
 copies! {
-    cuMemcpy, cuMemcpyAsync: Either -> Either;
-    cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2: Host -> Device;
-    cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2: Device -> Host;
-    cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2: Device -> Device;
+    cuMemcpy, cuMemcpyAsync: Either DeviceAddress => Either DeviceAddress;
+    cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2: Host HostAddress => Device DeviceAddress;
+    cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2: Device DeviceAddress => Host HostAddress;
+    cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2: Device DeviceAddress => Device DeviceAddress;
 }
 
 macro_rules! fills {
     ($($ty:ty: $now:ident, $later:ident, $rows_now:ident, $rows_later:ident;)*) => {$(
         export! { "driver", enter;
-            fn $now(address: Address, value: $ty, count: usize) {
+            fn $now(address: DeviceAddress, value: $ty, count: usize) {
                 $rows_now(address, 0, value, count, 1)
             }
 
-            fn $later(address: Address, value: $ty, count: usize, stream: Handle) {
+            fn $later(address: DeviceAddress, value: $ty, count: usize, stream: StreamHandle) {
                 $rows_later(address, 0, value, count, 1, stream)
             }
 
-            fn $rows_now(address: Address, pitch: usize, value: $ty, count: usize, height: usize) {
+            fn $rows_now(address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize) {
                 Fill::new(address, pitch, value.into(), size_of::<$ty>(), count, height)?.start(None)
             }
 
-            fn $rows_later(address: Address, pitch: usize, value: $ty, count: usize, height: usize, stream: Handle) {
+            fn $rows_later(address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize, stream: StreamHandle) {
                 Fill::new(address, pitch, value.into(), size_of::<$ty>(), count, height)?.start(Some(stream))
             }
         }
@@ -308,11 +278,13 @@ fills! {
 }
 
 export! { "driver", enter;
-    fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(planes: In<Planes>) {
-        planes.get()?.transfer()?.start(None)
+    unsafe fn cuMemcpy2D_v2 | cuMemcpy2DUnaligned_v2(planes: In<Planes>) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::planar(planes.get()?) }?.start(None)
     }
 
-    fn cuMemcpy2DAsync_v2(planes: In<Planes>, stream: Handle) {
-        planes.get()?.transfer()?.start(Some(stream))
+    unsafe fn cuMemcpy2DAsync_v2(planes: In<Planes>, stream: StreamHandle) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::planar(planes.get()?) }?.start(Some(stream))
     }
 }

@@ -1,21 +1,22 @@
 //! Graphs.
 
-use std::ffi::c_int;
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
+
+use grace_cuda::abi::*;
+use grace_cuda::constants::{graph_update, launch_attribute, node_type};
+use grace_cuda::{Error, Grouping, Status, export, fetch};
+use grace_process::order;
+use grace_process::threads::lock;
 
 use super::context::ready;
 use super::copy::{Fill, Transfer};
 use super::kernel::Launch;
-use super::launch::callee;
-use super::queue::{self, HostFunction, Work};
+use super::launch::note_refusal;
+use super::queue::{self, Work};
 use super::stream;
 use super::table::Table;
-use crate::abi::*;
 use crate::embedder::{Refuser, embedder, enter};
-use crate::error::{Error, Status};
-use crate::order;
-use crate::pointer::{In, Opaque, Out, fetch};
-use crate::threads::lock;
 
 /// Something that a stream or a graph does.
 #[derive(Clone)]
@@ -25,7 +26,7 @@ pub enum Step {
     Fill(Fill),
     Host(Arc<dyn Fn() + Send + Sync>),
     /// A graph that the node owns.
-    Child(Handle),
+    Child(GraphHandle),
     Nothing,
 }
 
@@ -33,7 +34,7 @@ impl Step {
     pub fn start(&self) -> Status {
         queue::give(match self {
             Self::Kernel(launch) => {
-                Work::Kernel(launch.shape, embedder().prepare(&launch.revalidated()?)?)
+                Work::Kernel(launch.shape, embedder().prepare(&launch.accepted_again()?)?)
             }
             Self::Copy(copy) => Work::Copy(*copy),
             Self::Fill(fill) => Work::Fill(*fill),
@@ -49,38 +50,48 @@ impl Step {
 
     fn kind(&self) -> c_int {
         match self {
-            Self::Kernel(_) => node::KERNEL,
-            Self::Copy(_) => node::COPY,
-            Self::Fill(_) => node::SET,
-            Self::Host(_) => node::HOST,
-            Self::Child(_) => node::GRAPH,
-            Self::Nothing => node::EMPTY,
+            Self::Kernel(_) => node_type::KERNEL,
+            Self::Copy(_) => node_type::MEMCPY,
+            Self::Fill(_) => node_type::MEMSET,
+            Self::Host(_) => node_type::HOST,
+            Self::Child(_) => node_type::GRAPH,
+            Self::Nothing => node_type::EMPTY,
         }
     }
 
+    /// # Safety
+    /// The function must be fit to be called with the data.
+    pub unsafe fn host(HostNode { function, data }: HostNode) -> Status<Self> {
+        let function = function.ok_or(Error::INVALID_VALUE)?;
+        // SAFETY: the caller answers for it.
+        Ok(Self::Host(Arc::new(move || unsafe { function(data) })))
+    }
+
     /// The same kernel step with other parameters.
-    fn relaunch(&mut self, params: KernelNode<'_>) -> Status {
+    ///
+    /// # Safety
+    /// As for [`read_launch`].
+    unsafe fn relaunch(&mut self, params: KernelNode<'_>) -> Status {
         let Self::Kernel(launch) = self else {
             return Err(Error::INVALID_VALUE);
         };
-        let OldKernelNode {
-            dimensions,
-            arguments,
-            ..
-        } = params.launch;
-        *launch = Launch::new(
-            callee(params.callee())?,
-            dimensions,
-            launch.grouping,
-            arguments,
-        )?;
+        // SAFETY: the caller answers for the arguments.
+        *launch = unsafe { read_launch(params, launch.grouping) }?;
         Ok(())
     }
 }
 
+/// # Safety
+/// The node's arguments must have been given for its kernel.
+unsafe fn read_launch(params: KernelNode<'_>, grouping: Grouping) -> Status<Launch> {
+    let node = params.launch;
+    // SAFETY: the caller answers for the arguments.
+    unsafe { Launch::read(params.callee(), node.dimensions, grouping, node.arguments) }
+}
+
 struct Node {
     step: Step,
-    after: Vec<Handle>,
+    after: Vec<NodeHandle>,
     /// The addresses of a kernel's arguments, as they were last handed out.
     pointers: Vec<usize>,
 }
@@ -99,29 +110,36 @@ impl Node {
             std::slice::from_raw_parts(self.pointers.as_ptr().cast(), self.pointers.len())
         };
         Ok(OldKernelNode {
-            function: launch.kernel.function,
-            dimensions: launch.dimensions(),
-            arguments: Arguments::new(In::array(pointers), In::default()),
+            function: launch.kernel.as_function,
+            dimensions: Dimensions::new(launch.shape.grid, launch.shape.block, launch.shape.shared_bytes),
+            arguments: Arguments::new(InArray::new(pointers), Extra::NULL),
         })
     }
 }
 
 /// Each step of a graph and of its children, in order, with its node.
-type Steps = Vec<(Handle, Step)>;
+type Steps = Vec<(NodeHandle, Step)>;
 
-static GRAPHS: Table<Mutex<Vec<Handle>>> = Table::new();
-static NODES: Table<Mutex<Node>> = Table::new();
-static EXECUTABLES: Table<Mutex<Steps>> = Table::new();
+struct Executable {
+    /// A launch takes these as they are, so a change need not wait for it.
+    steps: Mutex<Arc<Steps>>,
+    /// Keeps the steps of two launches from mixing in the queue.
+    turn: Mutex<()>,
+}
 
-fn nodes_of(graph: Handle) -> Status<Vec<Handle>> {
+static GRAPHS: Table<GraphHandle, Mutex<Vec<NodeHandle>>> = Table::new();
+static NODES: Table<NodeHandle, Mutex<Node>> = Table::new();
+static EXECUTABLES: Table<GraphExecHandle, Executable> = Table::new();
+
+fn nodes_of(graph: GraphHandle) -> Status<Vec<NodeHandle>> {
     Ok(lock(&*GRAPHS.get(graph)?).clone())
 }
 
-fn with_node<T>(node: Handle, work: impl FnOnce(&mut Node) -> Status<T>) -> Status<T> {
+fn with_node<T>(node: NodeHandle, work: impl FnOnce(&mut Node) -> Status<T>) -> Status<T> {
     work(&mut lock(&*NODES.get(node)?))
 }
 
-pub fn add(graph: Handle, after: &[Handle], step: Step) -> Status<Handle> {
+pub fn add(graph: GraphHandle, after: &[NodeHandle], step: Step) -> Status<NodeHandle> {
     let graph = GRAPHS.get(graph)?;
     let node = NODES.add(Mutex::new(Node {
         step,
@@ -133,10 +151,13 @@ pub fn add(graph: Handle, after: &[Handle], step: Step) -> Status<Handle> {
 }
 
 /// Adds a node, as each `cuGraphAdd` function does.
-pub fn add_node(
-    result: Out<'_, Handle>,
-    graph: Handle,
-    after: In<'_, Handle>,
+///
+/// # Safety
+/// `count` must be the length of `after`.
+pub unsafe fn add_node(
+    result: Out<'_, NodeHandle>,
+    graph: GraphHandle,
+    after: InArray<'_, NodeHandle>,
     count: usize,
     step: Step,
 ) -> Status {
@@ -145,9 +166,9 @@ pub fn add_node(
 }
 
 /// The nodes in an order in which they can run.
-fn sorted(graph: Handle) -> Status<Vec<Handle>> {
+fn sorted(graph: GraphHandle) -> Status<Vec<NodeHandle>> {
     let nodes = nodes_of(graph)?;
-    let position = |node: &Handle| nodes.binary_search(node).or(Err(Error::INVALID_VALUE));
+    let position = |node: &NodeHandle| nodes.binary_search(node).or(Err(Error::INVALID_VALUE));
     let dependencies = nodes
         .iter()
         .map(|&node| with_node(node, |node| node.after.iter().map(position).collect()));
@@ -156,7 +177,7 @@ fn sorted(graph: Handle) -> Status<Vec<Handle>> {
     Ok(order.into_iter().map(|index| nodes[index]).collect())
 }
 
-fn flatten(graph: Handle) -> Status<Steps> {
+fn flatten(graph: GraphHandle) -> Status<Steps> {
     let mut steps = Vec::new();
     for node in sorted(graph)? {
         match with_node(node, |node| Ok(node.step.clone()))? {
@@ -167,8 +188,8 @@ fn flatten(graph: Handle) -> Status<Steps> {
     Ok(steps)
 }
 
-fn clone(original: Handle) -> Status<Handle> {
-    let (copy, mut copies) = (fetch(cuGraphCreate)?, std::collections::BTreeMap::new());
+fn clone(original: GraphHandle) -> Status<GraphHandle> {
+    let (copy, mut copies) = (fetch(cuGraphCreate)?, BTreeMap::new());
     for node in sorted(original)? {
         let (step, after) = with_node(node, |node| Ok((node.step.clone(), node.after.clone())))?;
         let step = if let Step::Child(child) = step {
@@ -176,159 +197,117 @@ fn clone(original: Handle) -> Status<Handle> {
         } else {
             step
         };
-        let after: Vec<Handle> = after.iter().map(|earlier| copies[earlier]).collect();
+        let after: Vec<NodeHandle> = after.iter().map(|earlier| copies[earlier]).collect();
         copies.insert(node, add(copy, &after, step)?);
     }
     Ok(copy)
 }
 
 /// Gives a list, or only its length.
-fn give_list(list: &[Handle], items: Out<'_, Handle>, count: Out<'_, usize>) -> Status {
-    let list = if items.is_null() {
-        list
-    } else {
-        &list[..list.len().min(count.get()?)]
-    };
-    if !items.is_null() {
-        // SAFETY: there is room for `count`.
-        unsafe { items.set_all(list) }?;
+///
+/// # Safety
+/// Unless `items` is null, `count` must hold how many it has room for.
+unsafe fn give_list(list: &[NodeHandle], items: OutArray<'_, NodeHandle>, count: Out<'_, usize>) -> Status {
+    if items.is_null() {
+        return count.set(list.len());
     }
-    count.set(list.len())
+    // SAFETY: the count is set, and there is room for that many.
+    unsafe {
+        let list = &list[..list.len().min(count.get()?)];
+        items.set_all(list).and_then(|()| count.set(list.len()))
+    }
 }
 
 export! { "driver", enter;
-    fn cuGraphCreate(graph: Out<Handle>) {
+    fn cuGraphCreate(graph: Out<GraphHandle>, ..) {
         graph.set(GRAPHS.add(Mutex::default()))
     }
 
-    fn cuGraphClone(copy: Out<Handle>, original: Handle) {
+    fn cuGraphClone(copy: Out<GraphHandle>, original: GraphHandle) {
         copy.set(clone(original)?)
     }
 
-    fn cuGraphDestroy(graph: Handle) {
-        lock(&*GRAPHS.remove(graph)?).iter().try_for_each(|&node| {
-            match lock(&*NODES.remove(node)?).step {
-                Step::Child(child) => cuGraphDestroy(child),
-                _ => Ok(()),
-            }
+    fn cuGraphDestroy(graph: GraphHandle) {
+        let nodes = nodes_of(graph)?;
+        GRAPHS.remove(graph)?;
+        nodes.into_iter().try_for_each(|node| {
+            let step = lock(&*NODES.remove(node)?).step.clone();
+            if let Step::Child(child) = step { cuGraphDestroy(child) } else { Ok(()) }
         })
     }
 
-    fn cuGraphAddKernelNode(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
+    unsafe fn cuGraphAddKernelNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<OldKernelNode>,
     ) {
-        cuGraphAddKernelNode_v2(
-            node,
-            graph,
-            after,
-            count,
-            (&KernelNode::from(params.get()?)).into(),
-        )
+        let params = KernelNode::from(params.get()?);
+        // SAFETY: the two functions have the same contract.
+        unsafe { cuGraphAddKernelNode_v2(node, graph, after, count, (&params).into()) }
     }
 
-    fn cuGraphAddKernelNode_v2(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
+    unsafe fn cuGraphAddKernelNode_v2(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<KernelNode>,
     ) {
         let params = params.get()?;
-        let OldKernelNode {
-            dimensions,
-            arguments,
-            ..
-        } = params.launch;
-        let launch = Launch::new(
-            callee(params.callee())?,
-            dimensions,
-            Grouping::default(),
-            arguments,
-        );
-        let launch = launch.inspect_err(|&error| super::note_refusal(params.callee(), error, Refuser::Graph))?;
-        add_node(node, graph, after, count, Step::Kernel(launch))
+        let refused = |&error: &Error| note_refusal(params.callee(), error, Refuser::Graph);
+        // SAFETY: the program gives the kernel's arguments, and the array's length.
+        unsafe {
+            let launch = read_launch(params, Grouping::default()).inspect_err(refused)?;
+            add_node(node, graph, after, count, Step::Kernel(launch))
+        }
     }
 
-    fn cuGraphAddEmptyNode(node: Out<Handle>, graph: Handle, after: In<Handle>, count: usize) {
-        add_node(node, graph, after, count, Step::Nothing)
-    }
-
-    fn cuGraphAddChildGraphNode(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
-        child: Handle,
+    unsafe fn cuGraphAddEmptyNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
     ) {
-        add_node(node, graph, after, count, Step::Child(clone(child)?))
+        // SAFETY: the count is the array's.
+        unsafe { add_node(node, graph, after, count, Step::Nothing) }
     }
 
-    fn cuGraphAddHostNode(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
+    unsafe fn cuGraphAddChildGraphNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        child: GraphHandle,
+    ) {
+        // SAFETY: the count is the array's.
+        unsafe { add_node(node, graph, after, count, Step::Child(clone(child)?)) }
+    }
+
+    unsafe fn cuGraphAddHostNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<HostNode>,
     ) {
-        let HostNode { function, data } = params.get()?;
-        let function = function.ok_or(Error::INVALID_VALUE)?;
-        add_node(
-            node,
-            graph,
-            after,
-            count,
-            Step::Host(Arc::new(move || function(data))),
-        )
+        // SAFETY: the count is the array's, and the program gave the function to be called.
+        unsafe { add_node(node, graph, after, count, Step::host(params.get()?)?) }
     }
 
-    fn cuGraphAddMemsetNode(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
-        params: In<FillNode>,
+    unsafe fn cuGraphAddMemsetNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<FillNode>, ..
     ) {
-        let FillNode {
-            address,
-            pitch,
-            value,
-            size,
-            width,
-            height,
-        } = params.get()?;
-        add_node(
-            node,
-            graph,
-            after,
-            count,
-            Step::Fill(Fill::new(
-                address,
-                pitch,
-                value,
-                size as usize,
-                width,
-                height,
-            )?),
-        )
+        let FillNode { address, pitch, value, size, width, height } = params.get()?;
+        let fill = Fill::new(address, pitch, value, size as usize, width, height)?;
+        // SAFETY: the count is the array's.
+        unsafe { add_node(node, graph, after, count, Step::Fill(fill)) }
     }
 
-    fn cuGraphGetNodes(graph: Handle, nodes: Out<Handle>, count: Out<usize>) {
-        give_list(&nodes_of(graph)?, nodes, count)
+    unsafe fn cuGraphGetNodes(graph: GraphHandle, nodes: OutArray<NodeHandle>, count: Out<usize>) {
+        // SAFETY: the program says in `count` how much room it gives.
+        unsafe { give_list(&nodes_of(graph)?, nodes, count) }
     }
 
-    fn cuGraphNodeGetType(node: Handle, kind: Out<c_int>) {
+    fn cuGraphNodeGetType(node: NodeHandle, kind: Out<c_int>) {
         with_node(node, |node| kind.set(node.step.kind()))
     }
 
-    fn cuGraphNodeGetDependencies(node: Handle, nodes: Out<Handle>, count: Out<usize>) {
-        with_node(node, |node| give_list(&node.after, nodes, count))
+    unsafe fn cuGraphNodeGetDependencies(
+        node: NodeHandle, nodes: OutArray<NodeHandle>, count: Out<usize>,
+    ) {
+        // SAFETY: the program says in `count` how much room it gives.
+        with_node(node, |node| unsafe { give_list(&node.after, nodes, count) })
     }
 
-    fn cuGraphChildGraphNodeGetGraph(node: Handle, graph: Out<Handle>) {
+    fn cuGraphChildGraphNodeGetGraph(node: NodeHandle, graph: Out<GraphHandle>) {
         with_node(node, |node| {
             if let Step::Child(child) = node.step {
                 graph.set(child)
@@ -338,119 +317,100 @@ export! { "driver", enter;
         })
     }
 
-    fn cuGraphKernelNodeGetParams(node: Handle, params: Out<OldKernelNode<'static>>) {
+    fn cuGraphKernelNodeGetParams(node: NodeHandle, params: Out<OldKernelNode<'static>>) {
         params.set(with_node(node, Node::params)?)
     }
 
-    fn cuGraphKernelNodeGetParams_v2(node: Handle, params: Out<KernelNode<'static>>) {
+    fn cuGraphKernelNodeGetParams_v2(node: NodeHandle, params: Out<KernelNode<'static>>) {
         params.set(with_node(node, Node::params)?.into())
     }
 
-    fn cuGraphKernelNodeSetParams(node: Handle, params: In<OldKernelNode>) {
-        with_node(node, |node| node.step.relaunch(params.get()?.into()))
+    unsafe fn cuGraphKernelNodeSetParams(node: NodeHandle, params: In<OldKernelNode>) {
+        // SAFETY: the program gives the kernel's arguments.
+        with_node(node, |node| unsafe { node.step.relaunch(params.get()?.into()) })
     }
 
-    fn cuGraphKernelNodeSetParams_v2(node: Handle, params: In<KernelNode>) {
-        with_node(node, |node| node.step.relaunch(params.get()?))
+    unsafe fn cuGraphKernelNodeSetParams_v2(node: NodeHandle, params: In<KernelNode>) {
+        // SAFETY: the program gives the kernel's arguments.
+        with_node(node, |node| unsafe { node.step.relaunch(params.get()?) })
     }
 
-    fn cuGraphKernelNodeGetAttribute(node: Handle, id: c_int, value: Out<AttributeValue>) {
+    fn cuGraphKernelNodeGetAttribute(node: NodeHandle, id: c_int, value: Out<AttributeValue>) {
         let Step::Kernel(Launch { grouping, .. }) = with_node(node, |node| Ok(node.step.clone()))?
         else {
             return Err(Error::INVALID_VALUE);
         };
-        let mut words = AttributeValue::default();
+        let mut result = AttributeValue::default();
         match id {
-            Attribute::COOPERATIVE => words.0[0] = grouping.is_cooperative.into(),
-            Attribute::CLUSTER => {
-                words.0[..3].copy_from_slice(&grouping.cluster.unwrap_or_default())
+            launch_attribute::COOPERATIVE => result.words[0] = grouping.is_cooperative.into(),
+            launch_attribute::CLUSTER_DIMENSION => {
+                result.words[..3].copy_from_slice(&grouping.cluster.unwrap_or_default());
             }
             _ => {}
         }
-        value.set(words)
+        value.set(result)
     }
 
     fn cuGraphInstantiate
     | cuGraphInstantiate_v2
     | cuGraphInstantiateWithFlags
-    | cuGraphInstantiateWithParams(
-        executable: Out<Handle>,
-        graph: Handle,
+    | cuGraphInstantiateWithParams(executable: Out<GraphExecHandle>, graph: GraphHandle, ..) {
+        ready()?;
+        let (steps, turn) = (Mutex::new(flatten(graph)?.into()), Mutex::default());
+        executable.set(EXECUTABLES.add(Executable { steps, turn }))
+    }
+
+    unsafe fn cuGraphExecKernelNodeSetParams(
+        executable: GraphExecHandle, node: NodeHandle, params: In<OldKernelNode>,
     ) {
-        ready().and_then(|()| executable.set(EXECUTABLES.add(flatten(graph)?.into())))
+        let params = KernelNode::from(params.get()?);
+        // SAFETY: the two functions have the same contract.
+        unsafe { cuGraphExecKernelNodeSetParams_v2(executable, node, (&params).into()) }
     }
 
-    fn cuGraphExecKernelNodeSetParams(executable: Handle, node: Handle, params: In<OldKernelNode>) {
-        cuGraphExecKernelNodeSetParams_v2(
-            executable,
-            node,
-            (&KernelNode::from(params.get()?)).into(),
-        )
+    unsafe fn cuGraphExecKernelNodeSetParams_v2(
+        executable: GraphExecHandle, node: NodeHandle, params: In<KernelNode>,
+    ) {
+        let executable = EXECUTABLES.get(executable)?;
+        let mut steps = lock(&executable.steps);
+        let found = Arc::make_mut(&mut steps).iter_mut().find(|(own, _)| *own == node);
+        // SAFETY: the program gives the kernel's arguments.
+        unsafe { found.ok_or(Error::INVALID_VALUE)?.1.relaunch(params.get()?) }
     }
 
-    fn cuGraphExecKernelNodeSetParams_v2(executable: Handle, node: Handle, params: In<KernelNode>) {
-        let steps = EXECUTABLES.get(executable)?;
-        let mut steps = lock(&steps);
-        steps
-            .iter_mut()
-            .find(|(own, _)| *own == node)
-            .ok_or(Error::INVALID_VALUE)?
-            .1
-            .relaunch(params.get()?)
-    }
-
-    /// The result starts with a `CUgraphExecUpdateResult`.
-    fn cuGraphExecUpdate_v2(executable: Handle, graph: Handle, result: Out<[u64; 3]>) {
-        const TOPOLOGY_CHANGED: u64 = 2;
-        let (old, new) = (EXECUTABLES.get(executable)?, flatten(graph)?);
-        let mut old = lock(&old);
-        let kinds = |steps: &Steps| {
-            steps
-                .iter()
-                .map(|(_, step)| step.kind())
-                .collect::<Vec<_>>()
+    fn cuGraphExecUpdate_v2(executable: GraphExecHandle, graph: GraphHandle, info: Out<UpdateResult>) {
+        let (executable, new) = (EXECUTABLES.get(executable)?, flatten(graph)?);
+        let mut old = lock(&executable.steps);
+        let kind = |(_, step): &(NodeHandle, Step)| step.kind();
+        let is_alike = old.iter().map(kind).eq(new.iter().map(kind));
+        let result = match is_alike {
+            true => graph_update::SUCCESS,
+            false => graph_update::ERROR_TOPOLOGY_CHANGED,
         };
-        let is_alike = kinds(&old) == kinds(&new);
-        result.offer([if is_alike { 0 } else { TOPOLOGY_CHANGED }, 0, 0]);
+        info.offer(UpdateResult { result, ..UpdateResult::default() });
         Error::GRAPH_EXEC_UPDATE_FAILURE.unless(is_alike)?;
-        old.iter_mut().zip(new).for_each(|(old, new)| old.1 = new.1);
+        Arc::make_mut(&mut old).iter_mut().zip(new).for_each(|(old, new)| old.1 = new.1);
         Ok(())
     }
 
-    fn cuGraphUpload(executable: Handle, _stream: Opaque) {
+    fn cuGraphUpload(executable: GraphExecHandle, ..) {
         EXECUTABLES.get(executable).map(drop)
     }
 
-    fn cuGraphLaunch(executable: Handle, stream: Handle) {
+    fn cuGraphLaunch(executable: GraphExecHandle, stream: StreamHandle) {
         let launch = || {
             ready().and_then(|()| stream::refuse_capture(stream, "cuGraphLaunch"))?;
-            let steps = EXECUTABLES.get(executable)?;
-            embedder().launching(&mut || lock(&steps).iter().try_for_each(|(_, step)| step.start()))
+            let executable = EXECUTABLES.get(executable)?;
+            let steps = lock(&executable.steps).clone();
+            embedder().launching(&mut || {
+                let _turn = lock(&executable.turn);
+                steps.iter().try_for_each(|(_, step)| step.start())
+            })
         };
         launch().inspect_err(|&error| embedder().refused(None, error, Refuser::Graph))
     }
 
-    fn cuGraphExecDestroy(executable: Handle) {
+    fn cuGraphExecDestroy(executable: GraphExecHandle) {
         EXECUTABLES.remove(executable).map(drop)
     }
-}
-
-/// `CUDA_HOST_NODE_PARAMS`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct HostNode {
-    function: Option<HostFunction>,
-    data: usize,
-}
-
-/// `CUDA_MEMSET_NODE_PARAMS`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct FillNode {
-    address: Address,
-    pitch: usize,
-    value: u32,
-    size: u32,
-    width: usize,
-    height: usize,
 }

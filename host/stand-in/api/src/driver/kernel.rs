@@ -1,110 +1,41 @@
 //! A kernel, and a launch of it.
 
 use std::any::Any;
+use std::borrow::Cow;
 use std::ffi::CString;
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use grace_emulate::{Config, Memory, Outcome, Program, Variables};
-use grace_instrument::Usage;
-use grace_ptx::{Function, FunctionId, Module, Shape, SharedLayout, WARP_SIZE};
+use grace_cuda::abi::*;
+use grace_cuda::{Error, Grouping, Status};
+use grace_emulate::{Memory, Outcome, Program, Variables};
+use grace_process::image::Unit;
+use grace_ptx::{Directive, Function, FunctionId, Module, Shape};
+use grace_stand_in::{AcceptedLaunch, CompiledKernel, RunLimits};
 
-use super::card;
+use super::card::GPU;
 use super::launch::callee;
 use super::module::Resident;
-use super::table::new_handle;
-use crate::abi::{Address, Arguments, Dimensions, Grouping, Handle, PORTABLE_CLUSTER, function};
 use crate::embedder::{Execution, embedder};
-use crate::error::{Error, Status};
-use crate::image::Unit;
-use crate::threads::lock;
 
-/// The most blocks in a cluster of a kernel that has opted in to large ones.
-const MAX_CLUSTER: u32 = 16;
-
+/// A kernel that the program has looked up in a module.
 pub struct Kernel {
-    pub name: CString,
-    resident: Arc<Resident>,
-    entry: FunctionId,
-    /// Its handles as a `CUfunction` and as a `CUkernel`, and those of its module and library.
-    pub function: Handle,
-    pub generic: Handle,
-    pub owners: (Handle, Option<Handle>),
-    /// By `CUfunction_attribute`.
-    pub attributes: Mutex<[u32; function::COUNT]>,
-    state: OnceLock<Box<dyn Any + Send + Sync>>,
+    pub(super) c_name: CString,
+    pub(super) resident: Arc<Resident>,
+    pub(super) entry: FunctionId,
+    pub(super) compiled: CompiledKernel,
+    /// Its two handles, and those of what it lies in.
+    pub(super) as_function: FunctionHandle,
+    pub(super) as_kernel: KernelHandle,
+    pub(super) in_module: ModuleHandle,
+    pub(super) in_library: Option<LibraryHandle>,
+    pub(super) state: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
 impl Kernel {
-    pub fn new(
-        name: CString,
-        resident: Arc<Resident>,
-        entry: FunctionId,
-        registers: u32,
-        owners: (Handle, Option<Handle>),
-    ) -> Self {
-        let (module, mut attributes) = (&resident.module, [0; function::COUNT]);
-        let mut set = |which: i32, value| attributes[which as usize] = value;
-        let kernel = module.function(entry);
-        let bound = kernel.directive("maxntid").or(kernel.directive("reqntid"));
-        let threads = bound.map_or(1024, |extents| {
-            extents.iter().fold(1, |n: u32, &e| n.saturating_mul(e))
-        });
-        let shared = SharedLayout::new(module, entry, 0).size;
-        let usage = Usage {
-            registers: Some(registers),
-            shared_bytes: 0,
-        };
-        let warps = card::machine().occupancy(1, usage);
-        set(
-            function::MAX_THREADS,
-            threads.min(warps * WARP_SIZE).min(1024),
-        );
-        set(function::SHARED_BYTES, shared);
-        set(function::REGISTERS, registers);
-        set(function::PTX_VERSION, module.architecture().unwrap_or(0));
-        set(function::BINARY_VERSION, card::ARCHITECTURE);
-        set(
-            function::MAX_DYNAMIC_SHARED,
-            card::SHARED_PER_BLOCK.saturating_sub(shared),
-        );
-        set(function::CARVEOUT, u32::MAX);
-        if kernel.directive("reqnctapercluster").is_some() {
-            std::iter::zip(function::CLUSTER, kernel.cluster())
-                .for_each(|(which, extent)| set(which, extent));
-        }
-        Self {
-            name,
-            entry,
-            function: new_handle(),
-            generic: new_handle(),
-            owners,
-            attributes: attributes.into(),
-            state: OnceLock::new(),
-            resident,
-        }
-    }
-
+    /// Its code.
     pub fn ptx(&self) -> &Function {
         self.resident.module.function(self.entry)
-    }
-
-    pub fn attribute(&self, which: i32) -> u32 {
-        lock(&self.attributes)[which as usize]
-    }
-
-    /// How many such blocks one multiprocessor holds.
-    pub fn occupancy(&self, threads: u32, dynamic_shared: u32) -> u32 {
-        let is_allowed = (1..=self.attribute(function::MAX_THREADS)).contains(&threads)
-            && dynamic_shared <= self.attribute(function::MAX_DYNAMIC_SHARED);
-        if !is_allowed {
-            return 0;
-        }
-        let usage = Usage {
-            registers: Some(self.attribute(function::REGISTERS)),
-            shared_bytes: (self.attribute(function::SHARED_BYTES)).saturating_add(dynamic_shared),
-        };
-        card::machine().occupancy(threads.div_ceil(WARP_SIZE), usage)
     }
 
     /// Its name, as the PTX has it.
@@ -133,8 +64,8 @@ impl Kernel {
     }
 
     /// The address of one of the module's variables.
-    pub fn variable(&self, name: &str) -> Status<Address> {
-        self.resident.find(name).map(|(address, _)| address)
+    pub fn variable(&self, name: &str) -> Status<DeviceAddress> {
+        self.resident.find(name).map(|(address, _)| address.into())
     }
 
     /// What the embedder keeps for as long as this kernel lasts. It must always ask for one type.
@@ -146,121 +77,74 @@ impl Kernel {
     }
 }
 
-/// A launch, with a copy of its arguments.
+/// A launch that the card has accepted, with a copy of its arguments.
 #[derive(Clone)]
 pub struct Launch {
+    /// What it runs.
     pub kernel: Arc<Kernel>,
+    /// Its grid, its blocks and their dynamic shared memory.
     pub shape: Shape,
+    /// How its blocks work together. The cluster may be the kernel's own.
     pub grouping: Grouping,
+    /// The bytes of each argument.
     pub arguments: Arc<[Vec<u8>]>,
+    occupancy: u32,
 }
 
 impl Launch {
-    pub fn new(
-        kernel: Arc<Kernel>,
+    /// # Safety
+    /// The arguments must have been given for this function.
+    pub(super) unsafe fn read(
+        function: FunctionHandle,
         dimensions: Dimensions,
         grouping: Grouping,
         arguments: Arguments<'_>,
     ) -> Status<Self> {
-        let arguments = arguments
-            .split(kernel.ptx())?
-            .into_iter()
-            .map(<[u8]>::to_vec)
-            .collect();
-        let launch = Self {
-            kernel,
-            shape: dimensions.shape()?,
-            grouping,
-            arguments,
-        };
-        launch.revalidated()
+        let kernel = callee(function)?;
+        // SAFETY: they were given for this kernel.
+        let arguments = unsafe { arguments.split(kernel.ptx()) }?;
+        let arguments = arguments.into_iter().map(<[u8]>::to_vec).collect();
+        Self::new(kernel, dimensions.shape()?, grouping, arguments)
     }
 
-    pub(crate) fn dimensions(&self) -> Dimensions {
-        Dimensions::new(self.shape.grid, self.shape.block, self.shape.shared_bytes)
+    fn new(kernel: Arc<Kernel>, shape: Shape, grouping: Grouping, arguments: Arc<[Vec<u8>]>) -> Status<Self> {
+        let AcceptedLaunch { grouping, occupancy } = kernel.compiled.accept(&shape, grouping)?;
+        Ok(Self { kernel, shape, grouping, arguments, occupancy })
     }
 
-    /// Refuses what a card would.
-    pub(crate) fn revalidated(&self) -> Status<Self> {
-        let (kernel, shape, mut grouping) = (&self.kernel, self.shape, self.grouping);
-        let required = kernel.ptx().directive("reqntid");
-        let is_as_required = |extents: &[u32]| {
-            (0..3).all(|i| shape.block[i] == extents.get(i).copied().unwrap_or(1))
-        };
-        let occupancy = kernel.occupancy(shape.threads(), shape.shared_bytes);
-        Error::INVALID_VALUE.unless(occupancy > 0 && required.is_none_or(is_as_required))?;
-        let resident = u64::from(occupancy * card::machine().multiprocessors);
-        Error::COOPERATIVE_LAUNCH_TOO_LARGE
-            .unless(!grouping.is_cooperative || shape.blocks() <= resident)?;
-
-        let own =
-            Some(function::CLUSTER.map(|which| kernel.attribute(which))).filter(|own| own[0] != 0);
-        let own = own.map(|extents| extents.map(|extent| extent.max(1)));
-        grouping.cluster = grouping.cluster.or(own);
-        if let Some(cluster) = grouping.cluster {
-            let most = match kernel.attribute(function::NON_PORTABLE_CLUSTER) {
-                0 => PORTABLE_CLUSTER,
-                _ => MAX_CLUSTER,
-            };
-            let divides = |i: usize| shape.grid[i].checked_rem(cluster[i]) == Some(0);
-            let is_possible = (0..3).all(divides) && grouping.cluster_size() <= most;
-            Error::INVALID_CLUSTER_SIZE
-                .unless(is_possible && own.is_none_or(|own| own == cluster))?;
-        }
-        Ok(Self {
-            grouping,
-            ..self.clone()
-        })
+    /// Asks the card again, since a kernel's attributes may change while a graph holds its launch.
+    pub(super) fn accepted_again(&self) -> Status<Self> {
+        Self::new(self.kernel.clone(), self.shape, self.grouping, self.arguments.clone())
     }
 
-    /// The same grid and blocks for another `CUfunction` or `CUkernel`, if the card would take that.
-    pub fn of_other(
-        &self,
-        function: Handle,
-        shared_bytes: u32,
-        arguments: &[Vec<u8>],
-    ) -> Status<Self> {
-        let other = Self {
-            kernel: callee(function)?,
-            shape: Shape {
-                shared_bytes,
-                ..self.shape
-            },
-            grouping: self.grouping,
-            arguments: arguments.into(),
-        };
-        other.revalidated()
+    /// The same grid and blocks for another kernel, if the card would take that.
+    pub fn of_other(&self, function: FunctionHandle, shared_bytes: u32, arguments: &[Vec<u8>]) -> Status<Self> {
+        let shape = Shape { shared_bytes, ..self.shape };
+        Self::new(callee(function)?, shape, self.grouping, arguments.into())
     }
 
     /// Runs `program`, which is this kernel decoded for this shape, as the card would.
-    pub fn run(
-        &self,
-        program: &Program,
-        memory: &Memory,
-        timeout: Option<Duration>,
-    ) -> Outcome<()> {
-        let config = Config {
-            multiprocessors: card::machine().multiprocessors,
-            blocks_per_multiprocessor: (self.kernel)
-                .occupancy(self.shape.threads(), self.shape.shared_bytes),
-            timeout,
-            hostile: embedder().hostile(),
-            ..Config::default()
-        };
-        grace_emulate::run(program, memory, &self.arguments, &config, || ())
+    pub fn run(&self, program: &Program, memory: &Memory, timeout: Option<Duration>) -> Outcome<()> {
+        let accepted = AcceptedLaunch { grouping: self.grouping, occupancy: self.occupancy };
+        let limits = RunLimits { timeout, monitor: None };
+        GPU.run(memory, &accepted, program, &self.arguments, limits)
     }
 
     /// Readies it to run unwatched.
     pub fn plain(&self) -> Status<Execution> {
         let (launch, kernel) = (self.clone(), &self.kernel);
-        let program = Program::decode_with(
-            kernel.module(),
-            kernel.variables(),
-            kernel.entry,
-            &self.shape,
-            |_| None,
-        );
-        let program = program.or(Err(Error::INVALID_PTX))?;
+        let mut module = Cow::Borrowed(kernel.module());
+        // The emulator takes the cluster from the PTX.
+        if let Some(cluster) = self.grouping.cluster.filter(|&cluster| cluster != kernel.ptx().cluster()) {
+            let (name, values) = ("reqnctapercluster".into(), cluster.into());
+            let function = &mut module.to_mut().functions[kernel.entry.index()];
+            function.directives.push(Directive { name, values });
+        }
+        let program = Program::decode_with(&module, kernel.variables(), kernel.entry, &self.shape, |_| None);
+        let program = program.map_err(|error| {
+            embedder().not_covered(kernel.name(), &error.to_string());
+            Error::INVALID_PTX
+        })?;
         Ok(Box::new(move |memory| {
             let outcome = launch.run(&program, memory, None);
             (outcome.printed, outcome.stop)

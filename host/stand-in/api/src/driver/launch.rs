@@ -1,223 +1,165 @@
 //! Launches, and what programs ask about kernels.
 
-use std::ffi::{c_int, c_uint};
 use std::sync::Arc;
 
-use super::context::{initialised, ready};
+use grace_cuda::abi::*;
+use grace_cuda::{Card, Error, Grouping, Status, export, parameter_ranges};
+
+use super::card::GPU;
+use super::context::{initialised, ready, strictly_ready};
 use super::graph::Step;
 use super::kernel::{Kernel, Launch};
 use super::module::{FUNCTIONS, KERNELS};
-use super::{card, stream};
-use crate::abi::*;
+use super::stream;
 use crate::embedder::{Refuser, embedder, enter};
-use crate::error::{Error, Status};
-use crate::pointer::{In, Out};
-use crate::threads::lock;
 
-/// The dynamic shared memory for a size of block.
-type SharedFor = extern "C" fn(c_int) -> usize;
-
-/// The kernel of a `CUfunction` or a `CUkernel`.
-pub fn callee(handle: Handle) -> Status<Arc<Kernel>> {
-    FUNCTIONS.get(handle).or_else(|_| KERNELS.get(handle))
+/// The kernel of a `CUfunction`, or of a `CUkernel` that is given in the place of one.
+pub fn callee(handle: FunctionHandle) -> Status<Arc<Kernel>> {
+    FUNCTIONS.get(handle).or_else(|_| KERNELS.get(KernelHandle(handle.0)))
 }
 
-fn launch(
-    function: Handle,
+/// # Safety
+/// The arguments must have been given for this function.
+unsafe fn launch(
+    function: FunctionHandle,
     dimensions: Dimensions,
     grouping: Grouping,
-    stream: Handle,
+    stream: StreamHandle,
     arguments: Arguments<'_>,
 ) -> Status {
-    let launch =
-        ready().and_then(|()| Launch::new(callee(function)?, dimensions, grouping, arguments));
-    let give = |launch: Launch| {
-        embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())))
-    };
+    // SAFETY: the caller answers for the arguments.
+    let launch = ready().and_then(|()| unsafe { Launch::read(function, dimensions, grouping, arguments) });
+    let give = |launch: Launch| embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())));
     (launch.and_then(give)).inspect_err(|&error| note_refusal(function, error, Refuser::LaunchCall))
 }
 
-/// Tells the embedder that a launch of a `CUfunction` or a `CUkernel` gave an error.
-pub fn note_refusal(function: Handle, error: Error, by: Refuser) {
+/// Tells the embedder that a launch gave an error.
+pub fn note_refusal(function: FunctionHandle, error: Error, by: Refuser) {
     // A forked child must not wait for a lock that it inherited.
     let kernel = initialised().and_then(|()| callee(function)).ok();
     embedder().refused(kernel.as_deref().map(Kernel::name), error, by);
 }
 
-fn known(which: c_int) -> Status<usize> {
-    usize::try_from(which)
-        .ok()
-        .filter(|&which| which < function::COUNT)
-        .ok_or(Error::INVALID_VALUE)
+fn give_name(kernel: &Kernel, name: Out<'_, Text<'static>>) -> Status {
+    // SAFETY: CUDA says that the name lasts only until its module is unloaded, and it does.
+    name.set(unsafe { &*std::ptr::from_ref(kernel.c_name.as_c_str()) }.into())
 }
 
-fn parameter(
-    kernel: &Kernel,
-    index: usize,
-    offset: Out<'_, usize>,
-    size: Out<'_, usize>,
-) -> Status {
-    let place = parameter_places(kernel.ptx())
-        .nth(index)
-        .ok_or(Error::INVALID_VALUE)?;
-    size.offer(place.len());
-    offset.set(place.start)
-}
-
-fn narrow(bytes: usize) -> u32 {
-    bytes.try_into().unwrap_or(u32::MAX)
+fn occupancy(kernel: &Kernel, threads: c_int, shared: usize) -> c_int {
+    let shared = shared.try_into().unwrap_or(u32::MAX);
+    kernel.compiled.occupancy(threads.cast_unsigned(), shared).cast_signed()
 }
 
 export! { "driver", enter;
-    fn cuLaunchKernel(
-        function: Handle,
-        gx: c_uint,
-        gy: c_uint,
-        gz: c_uint,
-        bx: c_uint,
-        by: c_uint,
-        bz: c_uint,
-        shared: c_uint,
-        stream: Handle,
-        pointers: Pointers,
-        extra: Extra,
+    unsafe fn cuLaunchKernel(
+        function: FunctionHandle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint,
+        bz: c_uint, shared: c_uint, stream: StreamHandle, pointers: Pointers, extra: Extra,
     ) {
         let dimensions = Dimensions::new([gx, gy, gz], [bx, by, bz], shared);
-        launch(
-            function,
-            dimensions,
-            Grouping::default(),
-            stream,
-            Arguments::new(pointers, extra),
-        )
+        let arguments = Arguments::new(pointers, extra);
+        // SAFETY: the program gives the function's arguments.
+        unsafe { launch(function, dimensions, Grouping::default(), stream, arguments) }
     }
 
-    fn cuLaunchCooperativeKernel(
-        function: Handle,
-        gx: c_uint,
-        gy: c_uint,
-        gz: c_uint,
-        bx: c_uint,
-        by: c_uint,
-        bz: c_uint,
-        shared: c_uint,
-        stream: Handle,
-        pointers: Pointers,
+    unsafe fn cuLaunchCooperativeKernel(
+        function: FunctionHandle, gx: c_uint, gy: c_uint, gz: c_uint, bx: c_uint, by: c_uint,
+        bz: c_uint, shared: c_uint, stream: StreamHandle, pointers: Pointers,
     ) {
         let dimensions = Dimensions::new([gx, gy, gz], [bx, by, bz], shared);
-        launch(
-            function,
-            dimensions,
-            Grouping::COOPERATIVE,
-            stream,
-            Arguments::new(pointers, In::default()),
-        )
+        let arguments = Arguments::new(pointers, Extra::NULL);
+        // SAFETY: the program gives the function's arguments.
+        unsafe { launch(function, dimensions, Grouping::COOPERATIVE, stream, arguments) }
     }
 
-    fn cuLaunchKernelEx(
-        config: In<LaunchConfig>,
-        function: Handle,
-        pointers: Pointers,
-        extra: Extra,
+    unsafe fn cuLaunchKernelEx(
+        config: In<LaunchConfig>, function: FunctionHandle, pointers: Pointers, extra: Extra,
     ) {
         let config = config.get()?;
         let grouping = Grouping::of(config.attributes()?);
-        launch(
-            function,
-            config.dimensions,
-            grouping,
-            config.stream,
-            Arguments::new(pointers, extra),
-        )
+        let arguments = Arguments::new(pointers, extra);
+        // SAFETY: the program gives the function's arguments.
+        unsafe { launch(function, config.dimensions, grouping, config.stream, arguments) }
     }
 
-    fn cuKernelGetFunction(function: Out<Handle>, kernel: Handle) {
-        ready().and_then(|()| function.set(KERNELS.get(kernel)?.function))
+    fn cuKernelGetFunction(function: Out<FunctionHandle>, kernel: KernelHandle) {
+        ready().and_then(|()| function.set(KERNELS.get(kernel)?.as_function))
     }
 
-    fn cuFuncGetModule(module: Out<Handle>, function: Handle) {
-        module.set(FUNCTIONS.get(function)?.owners.0)
+    fn cuFuncGetModule(module: Out<ModuleHandle>, function: FunctionHandle) {
+        module.set(FUNCTIONS.get(function)?.in_module)
     }
 
-    fn cuKernelGetLibrary(library: Out<Handle>, kernel: Handle) {
-        library.set(KERNELS.get(kernel)?.owners.1.ok_or(Error::INVALID_HANDLE)?)
+    fn cuKernelGetLibrary(library: Out<LibraryHandle>, kernel: KernelHandle) {
+        library.set(KERNELS.get(kernel)?.in_library.ok_or(Error::INVALID_HANDLE)?)
     }
 
-    fn cuFuncGetName(name: Out<usize>, function: Handle) {
-        name.set(FUNCTIONS.get(function)?.name.as_ptr() as usize)
+    fn cuFuncGetName(name: Out<Text<'static>>, function: FunctionHandle) {
+        give_name(&*FUNCTIONS.get(function)?, name)
     }
 
-    fn cuKernelGetName(name: Out<usize>, kernel: Handle) {
-        name.set(KERNELS.get(kernel)?.name.as_ptr() as usize)
+    fn cuKernelGetName(name: Out<Text<'static>>, kernel: KernelHandle) {
+        give_name(&*KERNELS.get(kernel)?, name)
     }
 
-    fn cuFuncGetParamInfo | cuKernelGetParamInfo(
-        function: Handle,
-        index: usize,
-        offset: Out<usize>,
-        size: Out<usize>,
-    ) {
-        parameter(&*callee(function)?, index, offset, size)
+    fn cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: Out<usize>, size: Out<usize>) {
+        let range = parameter_ranges(callee(function)?.ptx()).nth(index);
+        let range = range.ok_or(Error::INVALID_VALUE)?;
+        size.offer(range.len());
+        offset.set(range.start)
     }
 
-    fn cuFuncGetAttribute | cuKernelGetAttribute(value: Out<u32>, which: c_int, function: Handle) {
-        value.set(lock(&callee(function)?.attributes)[known(which)?])
+    fn cuKernelGetParamInfo(kernel: KernelHandle, index: usize, offset: Out<usize>, size: Out<usize>) {
+        cuFuncGetParamInfo(kernel.into(), index, offset, size)
     }
 
-    fn cuFuncSetAttribute(function: Handle, which: c_int, value: u32) {
-        let kernel = callee(function)?;
-        let room = card::machine().shared_per_block.saturating_sub(kernel.attribute(function::SHARED_BYTES));
-        Error::INVALID_VALUE.unless(
-            which > function::MAX_DYNAMIC_SHARED
-                || (which == function::MAX_DYNAMIC_SHARED && value <= room),
-        )?;
-        lock(&kernel.attributes)[known(which)?] = value;
-        Ok(())
+    fn cuFuncGetAttribute(value: Out<c_int>, which: c_int, function: FunctionHandle) {
+        strictly_ready()?;
+        value.set(callee(function)?.compiled.attribute(which)?.cast_signed())
     }
 
-    fn cuKernelSetAttribute(which: c_int, value: u32, kernel: Handle) {
-        cuFuncSetAttribute(kernel, which, value)
+    fn cuKernelGetAttribute(value: Out<c_int>, which: c_int, kernel: KernelHandle, ..) {
+        cuFuncGetAttribute(value, which, kernel.into())
+    }
+
+    fn cuFuncSetAttribute(function: FunctionHandle, which: c_int, value: c_int) {
+        strictly_ready()?;
+        Ok(callee(function)?.compiled.set_attribute(which, value.cast_unsigned())?)
+    }
+
+    fn cuKernelSetAttribute(which: c_int, value: c_int, kernel: KernelHandle, ..) {
+        cuFuncSetAttribute(kernel.into(), which, value)
     }
 
     /// These tune a real card, and change no result.
-    fn cuFuncSetCacheConfig | cuKernelSetCacheConfig | cuFuncSetSharedMemConfig | cuFuncLoad(
-        function: Handle,
-    ) {
+    fn cuFuncLoad | cuFuncSetCacheConfig | cuFuncSetSharedMemConfig(function: FunctionHandle, ..) {
         callee(function).map(drop)
+    }
+
+    fn cuKernelSetCacheConfig(kernel: KernelHandle, ..) {
+        cuFuncLoad(kernel.into())
     }
 
     fn cuOccupancyMaxActiveBlocksPerMultiprocessor
     | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
-        blocks: Out<u32>,
-        function: Handle,
-        threads: u32,
-        shared: usize,
+        blocks: Out<c_int>, function: FunctionHandle, threads: c_int, shared: usize, ..
     ) {
-        blocks.set(callee(function)?.occupancy(threads, narrow(shared)))
+        blocks.set(occupancy(&*callee(function)?, threads, shared))
     }
 
-    fn cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
-        grid: Out<u32>,
-        block: Out<u32>,
-        function: Handle,
-        shared_for: Option<SharedFor>,
-        shared: usize,
-        limit: u32,
+    unsafe fn cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
+        grid: Out<c_int>, block: Out<c_int>, function: FunctionHandle, shared_for: SharedForBlock,
+        shared: usize, limit: c_int, ..
     ) {
+        const MOST: c_int = Card::MAX_THREADS.cast_signed();
+        const WARP: c_int = grace_ptx::WARP_SIZE.cast_signed();
         let kernel = callee(function)?;
-        let blocks = |threads: u32| {
-            kernel.occupancy(
-                threads,
-                narrow(shared_for.map_or(shared, |f| f(threads.cast_signed()))),
-            )
-        };
-        let most = if limit == 0 { 1024 } else { limit.min(1024) };
-        let sizes =
-            (1..=most).filter(|&threads| threads % grace_ptx::WARP_SIZE == 0 || threads == most);
-        let best = sizes
-            .max_by_key(|&threads| blocks(threads) * threads)
-            .unwrap_or(most);
-        grid.set(blocks(best) * card::machine().multiprocessors)
-            .and(block.set(best))
+        // SAFETY: the program gave the function to be called so.
+        let shared = |threads| shared_for.map_or(shared, |bytes| unsafe { bytes(threads) });
+        let blocks = |threads| occupancy(&kernel, threads, shared(threads));
+        let most = if (1..MOST).contains(&limit) { limit } else { MOST };
+        let sizes = (1..=most).filter(|&threads| threads % WARP == 0 || threads == most);
+        let best = sizes.max_by_key(|&threads| blocks(threads) * threads).unwrap_or(most);
+        grid.set(blocks(best) * GPU.card().multiprocessors.cast_signed())?;
+        block.set(best)
     }
 }

@@ -1,10 +1,12 @@
 //! Functions by name, the names of errors, and what is not covered.
 
-use std::ffi::{CStr, CString, c_int};
+use std::ffi::{CStr, CString};
+
+use grace_cuda::abi::*;
+use grace_cuda::constants::lookup_flag::PER_THREAD_DEFAULT_STREAM;
+use grace_cuda::{Error, ErrorNames, Status, export};
 
 use crate::embedder::{embedder, enter};
-use crate::error::{self, Error, Status, Words};
-use crate::pointer::{In, Opaque, Out, Text};
 
 /// The version of CUDA from which a function's `_v2`, `_v3` and `_v4` are meant. For all others it
 /// is older than any program that can ask.
@@ -82,44 +84,39 @@ fn find(name: &str, version: c_int, is_per_thread: bool) -> Option<usize> {
 fn describe(
     code: c_int,
     text: Out<'_, Text<'static>>,
-    pick: fn(Words) -> &'static std::ffi::CStr,
+    pick: fn(ErrorNames) -> &'static CStr,
 ) -> Status {
-    let words = error::words(code);
-    let is_known = words.is_some();
-    text.set(words.map(pick).map(Text::from).unwrap_or_default())?;
-    Error::INVALID_VALUE.unless(is_known)
+    let names = ErrorNames::of(code);
+    text.set(names.map(pick).map(Text::from).unwrap_or_default())?;
+    Error::INVALID_VALUE.unless(names.is_some())
 }
 
 export! { "driver", enter;
-    fn cuGetProcAddress(name: Text, function: Out<usize>, version: c_int, flags: u64) {
-        cuGetProcAddress_v2(name, function, version, flags, Out::NULL)?;
-        Error::NOT_FOUND.unless(function.get()? != 0)
+    fn cuGetProcAddress(name: Text, function: Out<HostAddress>, version: c_int, flags: u64) {
+        let mut is_missing = 0;
+        cuGetProcAddress_v2(name, function, version, flags, (&mut is_missing).into())?;
+        Error::NOT_FOUND.unless(is_missing == 0)
     }
 
     fn cuGetProcAddress_v2(
-        name: Text,
-        function: Out<usize>,
-        version: c_int,
-        flags: u64,
-        result: Out<c_int>,
+        name: Text, function: Out<HostAddress>, version: c_int, flags: u64, result: Out<c_int>,
     ) {
-        const PER_THREAD: u64 = 2;
-        let found = find(&name.to_string()?, version, flags & PER_THREAD != 0);
+        let found = find(&name.to_string()?, version, flags & PER_THREAD_DEFAULT_STREAM != 0);
         result.offer(found.is_none().into());
-        function.set(found.unwrap_or(0))
+        function.set(found.unwrap_or(0).into())
     }
 
     fn cuGetErrorName(code: c_int, text: Out<Text<'static>>) {
-        describe(code, text, |words| words.in_driver)
+        describe(code, text, |names| names.in_driver)
     }
 
     fn cuGetErrorString(code: c_int, text: Out<Text<'static>>) {
-        describe(code, text, |words| words.meaning)
+        describe(code, text, |names| names.meaning)
     }
 
     /// These tables are not documented. NVIDIA's compilers ask for some, and do without.
-    fn cuGetExportTable(_table: Opaque, id: In<[u8; 4]>) {
-        if id.get()? == RUNTIME_TABLE {
+    fn cuGetExportTable(_table: Out<HostAddress>, id: In<Uuid>) {
+        if id.get()?.bytes.starts_with(&RUNTIME_TABLE) {
             let reason = "the program has NVIDIA's runtime linked in, or uses a library such as cuBLAS, and \
                           those run only on a GPU; rebuild it with `nvcc -cudart shared`";
             embedder().not_covered("", reason);

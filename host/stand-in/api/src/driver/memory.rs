@@ -1,21 +1,20 @@
 //! Device memory, and host memory that kernels can reach.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_uint};
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, LazyLock, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::{Arc, LazyLock, Mutex};
 
+use grace_cuda::abi::*;
+use grace_cuda::constants::{host_alloc, memory_type, pointer_attribute};
+use grace_cuda::{Error, Status, export};
 use grace_emulate::Memory;
+use grace_process::pages::{PAGE, Pages};
+use grace_process::threads::lock;
 
-use super::card::MEMORY_BYTES;
+use super::card::GPU;
 use super::context::{current, ready};
 use super::{queue, stream};
-use crate::abi::{Address, Handle};
 use crate::embedder::{embedder, enter};
-use crate::error::{Error, Status};
-use crate::pages::{PAGE, Pages};
-use crate::pointer::{In, Out};
-use crate::threads::lock;
 
 const PITCH: usize = 512;
 
@@ -24,57 +23,42 @@ pub enum Kind {
     Device,
     /// In the arena, where the host and the device use the same addresses.
     Managed,
-    Pinned,
+    /// Likewise. Only if it is mapped does the driver tell its address on the device.
+    Pinned { is_mapped: bool },
     /// The program's own memory, which the device sees at this other address.
-    Registered(Address),
+    Registered(u64),
 }
 
 #[derive(Clone, Copy)]
 pub struct Allocation {
-    pub start: Address,
+    pub start: u64,
     pub size: usize,
     pub kind: Kind,
 }
 
-struct Card {
-    memory: RwLock<Memory>,
-    /// Host memory that is mapped at the address at which the emulator shows it.
-    arena: Option<Arc<Pages>>,
-}
-
-static CARD: LazyLock<Card> = LazyLock::new(|| {
+/// Host memory that is mapped at the address at which the emulator shows it.
+static ARENA: LazyLock<Option<Arc<Pages>>> = LazyLock::new(|| {
     // The first buffer of every address space has the same address.
-    let place = Memory::new()
-        .allocate(0)
-        .ok()
-        .map(|address| address as usize);
-    let sizes = (20..=MEMORY_BYTES.ilog2()).rev().map(|bits| 1 << bits);
-    let arena = sizes
-        .filter_map(|size| Pages::new(size, Some(place?)).ok())
-        .next()
-        .map(Arc::new);
-    let mut memory = Memory::new();
-    let arena = arena.filter(|arena| memory.map(arena.clone()) == arena.address() as u64);
-    Card {
-        memory: memory.into(),
-        arena,
-    }
+    let address = Memory::new().allocate(0).ok()?;
+    let mut sizes = (20..=capacity().ilog2()).rev().map(|bits| 1 << bits);
+    let arena = Arc::new(sizes.find_map(|size| Pages::new(size, Some(address as usize)).ok())?);
+    (GPU.memory_mut().map(arena.clone()) == address).then_some(arena)
 });
 
 /// By the address that the program holds.
-static ALLOCATIONS: Mutex<BTreeMap<Address, Allocation>> = Mutex::new(BTreeMap::new());
+static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
 
-pub fn shared() -> RwLockReadGuard<'static, Memory> {
-    CARD.memory.read().unwrap_or_else(PoisonError::into_inner)
+/// Maps the arena, which must come before any other buffer.
+pub fn initialise() {
+    LazyLock::force(&ARENA);
 }
 
-/// This waits for the kernel that is running.
-pub fn exclusive() -> RwLockWriteGuard<'static, Memory> {
-    CARD.memory.write().unwrap_or_else(PoisonError::into_inner)
+fn capacity() -> usize {
+    GPU.card().memory_bytes as usize
 }
 
 /// The allocation that holds `address`.
-pub fn find(address: Address) -> Option<Allocation> {
+pub fn find(address: u64) -> Option<Allocation> {
     let (_, &allocation) = lock(&ALLOCATIONS).range(..=address).next_back()?;
     (address - allocation.start < allocation.size as u64).then_some(allocation)
 }
@@ -84,19 +68,18 @@ fn free_bytes() -> usize {
     let on_device = allocations
         .values()
         .filter(|allocation| allocation.kind == Kind::Device);
-    MEMORY_BYTES.saturating_sub(on_device.map(|allocation| allocation.size).sum())
+    capacity().saturating_sub(on_device.map(|allocation| allocation.size).sum())
 }
 
-fn note(start: Address, size: usize, kind: Kind) -> Address {
+fn note(start: u64, size: usize, kind: Kind) -> u64 {
     lock(&ALLOCATIONS).insert(start, Allocation { start, size, kind });
     start
 }
 
 /// Takes the first gap in the arena that is large enough.
-pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<Address> {
+pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<u64> {
     Error::INVALID_VALUE.unless(size > 0)?;
-    let arena = CARD
-        .arena
+    let arena = ARENA
         .as_ref()
         .filter(|arena| size <= arena.size())
         .ok_or(Error::OUT_OF_MEMORY)?;
@@ -118,7 +101,7 @@ pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<Address> {
 
 /// Tells `memory` how far the arena is in use, which is all that a scratch copy of it needs.
 pub fn measure_arena(memory: &Memory) {
-    let Some(arena) = &CARD.arena else {
+    let Some(arena) = &*ARENA else {
         return;
     };
     let start = arena.address() as u64;
@@ -130,20 +113,25 @@ pub fn measure_arena(memory: &Memory) {
     memory.set_used(start, used.next_multiple_of(PAGE));
 }
 
-fn release(allocation: Allocation) {
-    let Allocation { start, size, kind } = allocation;
-    match kind {
-        Kind::Device => _ = exclusive().free(start),
-        Kind::Registered(address) => _ = exclusive().free(address),
-        Kind::Managed | Kind::Pinned => {
+/// Frees an allocation. Its address becomes free last, since another thread may then be given it.
+pub fn release(Allocation { start, size, kind }: Allocation) {
+    let buffer = match kind {
+        Kind::Device => Some(start),
+        Kind::Registered(address) => Some(address),
+        Kind::Managed | Kind::Pinned { .. } => {
             // SAFETY: the pages are the arena's, and are this allocation's alone.
-            _ = unsafe { libc::madvise(start as _, size, libc::MADV_DONTNEED) }
+            unsafe { libc::madvise(start as _, size, libc::MADV_DONTNEED) };
+            None
         }
-    }
+    };
     lock(&ALLOCATIONS).remove(&start);
+    if let Some(buffer) = buffer {
+        // It fails only if another thread has freed it meanwhile.
+        let _ = GPU.memory_mut().free(buffer);
+    }
 }
 
-fn free(start: Address, is_right: impl Fn(Kind) -> bool) -> Status {
+fn free(start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
     current()?;
     if start == 0 {
         return queue::health();
@@ -157,9 +145,21 @@ fn free(start: Address, is_right: impl Fn(Kind) -> bool) -> Status {
     result
 }
 
-pub fn free_all() {
-    let all: Vec<_> = lock(&ALLOCATIONS).values().copied().collect();
-    all.into_iter().for_each(release);
+pub fn allocations() -> Vec<Allocation> {
+    lock(&ALLOCATIONS).values().copied().collect()
+}
+
+fn allocate_pinned(result: Out<'_, HostAddress>, size: usize, is_mapped: bool) -> Status {
+    const GARBAGE: u8 = 0xde;
+    ready()?;
+    // With unified addressing all pinned memory is mapped, whatever was asked for.
+    let is_mapped = is_mapped || !embedder().is_strict();
+    let start = HostAddress(allocate_in_arena(size, Kind::Pinned { is_mapped })? as usize);
+    if GPU.is_hostile() {
+        // SAFETY: these bytes of the arena were just allocated, and nothing else has their address.
+        unsafe { start.pointer::<u8>().write_bytes(GARBAGE, size) };
+    }
+    result.set(start)
 }
 
 /// Memory that the program has registered.
@@ -177,28 +177,29 @@ impl AsRef<[AtomicU64]> for Borrowed {
 }
 
 /// The address at which kernels see what the program has at `address`.
-pub fn device_address(address: Address) -> Option<Address> {
-    find(address).map(|allocation| match allocation.kind {
-        Kind::Registered(mapped) => mapped + address - (allocation.start & !7),
-        _ => address,
-    })
+pub fn device_address(address: u64) -> Option<u64> {
+    let allocation = find(address)?;
+    match allocation.kind {
+        Kind::Device | Kind::Managed => Some(address),
+        Kind::Pinned { is_mapped } => is_mapped.then_some(address),
+        Kind::Registered(mapped) => Some(mapped + address - (allocation.start & !7)),
+    }
 }
 
 /// A `CUpointer_attribute`, and its size.
-fn pointer_attribute(which: c_int, address: Address) -> Status<(u64, usize)> {
+fn attribute(which: c_int, address: u64) -> Status<(u64, usize)> {
+    use pointer_attribute::*;
     let Allocation { start, size, kind } = find(address).ok_or(Error::INVALID_VALUE)?;
     Ok(match which {
-        1 => (current()? as u64, 8),
-        2 => (
-            1 + u64::from(matches!(kind, Kind::Device | Kind::Managed)),
-            4,
-        ),
-        3 => (device_address(address).unwrap_or(0), 8),
-        4 if kind != Kind::Device => (address, 8),
-        7 | 11 => (start, 8),
-        8 => ((kind == Kind::Managed).into(), 4),
-        9 => (0, 4),
-        12 => (size as u64, 8),
+        CONTEXT => (current()?.0 as u64, 8),
+        MEMORY_TYPE if matches!(kind, Kind::Device | Kind::Managed) => (memory_type::DEVICE as u64, 4),
+        MEMORY_TYPE => (memory_type::HOST as u64, 4),
+        DEVICE_POINTER => (device_address(address).unwrap_or(0), 8),
+        HOST_POINTER if kind != Kind::Device => (address, 8),
+        BUFFER_ID | RANGE_START_ADDR => (start, 8),
+        IS_MANAGED => ((kind == Kind::Managed).into(), 4),
+        DEVICE_ORDINAL => (0, 4),
+        RANGE_SIZE => (size as u64, 8),
         _ => return Err(Error::INVALID_VALUE),
     })
 }
@@ -207,114 +208,103 @@ export! { "driver", enter;
     fn cuMemGetInfo_v2(free: Out<usize>, total: Out<usize>) {
         ready()?;
         free.offer(free_bytes());
-        total.offer(MEMORY_BYTES);
+        total.offer(capacity());
         Ok(())
     }
 
-    fn cuMemAlloc_v2(address: Out<Address>, size: usize) {
+    fn cuMemAlloc_v2(address: Out<DeviceAddress>, size: usize) {
         ready()?;
         Error::INVALID_VALUE.unless(size > 0 && !address.is_null())?;
         Error::OUT_OF_MEMORY.unless(size < 1 << 20 || size <= free_bytes())?;
-        let start = match embedder().hostile() {
-            Some(_) => exclusive().allocate_poisoned(size),
-            None => exclusive().allocate(size),
-        };
-        address.set(note(
-            start.or(Err(Error::OUT_OF_MEMORY))?,
-            size,
-            Kind::Device,
-        ))
+        let start = GPU.allocate(size).or(Err(Error::OUT_OF_MEMORY))?;
+        address.set(note(start, size, Kind::Device).into())
     }
 
-    fn cuMemAllocAsync(address: Out<Address>, size: usize, stream: Handle) {
+    fn cuMemAllocAsync(address: Out<DeviceAddress>, size: usize, stream: StreamHandle) {
         stream::refuse_capture(stream, "cuMemAllocAsync")?;
-        if size == 0 {
-            address.set(0)
-        } else {
-            cuMemAlloc_v2(address, size)
+        match size {
+            0 => address.set(DeviceAddress::NULL),
+            _ => cuMemAlloc_v2(address, size),
         }
     }
 
-    fn cuMemAllocPitch_v2(address: Out<Address>, pitch: Out<usize>, width: usize, height: usize) {
-        let padded = width
-            .checked_next_multiple_of(PITCH)
-            .ok_or(Error::OUT_OF_MEMORY)?;
-        pitch
-            .set(padded)
-            .and_then(|()| cuMemAlloc_v2(address, padded.saturating_mul(height)))
+    fn cuMemAllocPitch_v2(
+        address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize, ..
+    ) {
+        let padded = width.checked_next_multiple_of(PITCH).ok_or(Error::OUT_OF_MEMORY)?;
+        pitch.set(padded)?;
+        cuMemAlloc_v2(address, padded.saturating_mul(height))
     }
 
-    fn cuMemAllocManaged(address: Out<Address>, size: usize) {
-        ready().and_then(|()| address.set(allocate_in_arena(size, Kind::Managed)?))
+    fn cuMemAllocManaged(address: Out<DeviceAddress>, size: usize, ..) {
+        ready().and_then(|()| address.set(allocate_in_arena(size, Kind::Managed)?.into()))
     }
 
-    fn cuMemHostAlloc | cuMemAllocHost_v2(address: Out<Address>, size: usize) {
-        ready().and_then(|()| address.set(allocate_in_arena(size, Kind::Pinned)?))
+    fn cuMemAllocHost_v2(host: Out<HostAddress>, size: usize) {
+        allocate_pinned(host, size, false)
     }
 
-    fn cuMemFree_v2(address: Address) {
-        free(address, |kind| matches!(kind, Kind::Device | Kind::Managed))
+    fn cuMemHostAlloc(host: Out<HostAddress>, size: usize, flags: c_uint) {
+        allocate_pinned(host, size, flags & host_alloc::DEVICEMAP != 0)
     }
 
-    fn cuMemFreeAsync(address: Address, stream: Handle) {
+    fn cuMemFree_v2(address: DeviceAddress) {
+        free(address.0, |kind| matches!(kind, Kind::Device | Kind::Managed))
+    }
+
+    fn cuMemFreeAsync(address: DeviceAddress, stream: StreamHandle) {
         stream::refuse_capture(stream, "cuMemFreeAsync").and_then(|()| cuMemFree_v2(address))
     }
 
-    fn cuMemFreeHost(address: Address) {
-        free(address, |kind| kind == Kind::Pinned)
+    fn cuMemFreeHost(host: HostAddress) {
+        free(host.0 as u64, |kind| matches!(kind, Kind::Pinned { .. }))
     }
 
-    fn cuMemHostRegister_v2(start: Address, size: usize) {
+    unsafe fn cuMemHostRegister_v2(host: HostAddress, size: usize, ..) {
         ready()?;
-        Error::INVALID_VALUE.unless(start != 0 && (1..=MEMORY_BYTES).contains(&size))?;
-        Error::HOST_MEMORY_ALREADY_REGISTERED.unless(find(start).is_none())?;
-        let words = (start as usize % 8 + size).div_ceil(8);
-        let mapped = exclusive().map(Arc::new(Borrowed {
-            start: start as usize & !7,
-            words,
-        }));
-        note(start, size, Kind::Registered(mapped));
+        Error::INVALID_VALUE.unless(!host.is_null() && (1..=capacity()).contains(&size))?;
+        Error::HOST_MEMORY_ALREADY_REGISTERED.unless(find(host.0 as u64).is_none())?;
+        let (start, words) = (host.0 & !7, (host.0 % 8 + size).div_ceil(8));
+        let mapped = GPU.memory_mut().map(Arc::new(Borrowed { start, words }));
+        note(host.0 as u64, size, Kind::Registered(mapped));
         Ok(())
     }
 
-    fn cuMemHostUnregister(address: Address) {
-        find(address).ok_or(Error::HOST_MEMORY_NOT_REGISTERED)?;
-        free(address, |kind| matches!(kind, Kind::Registered(_)))
+    fn cuMemHostUnregister(host: HostAddress) {
+        find(host.0 as u64).ok_or(Error::HOST_MEMORY_NOT_REGISTERED)?;
+        free(host.0 as u64, |kind| matches!(kind, Kind::Registered(_)))
     }
 
-    fn cuMemHostGetDevicePointer_v2(result: Out<Address>, host: Address) {
-        ready().and_then(|()| result.set(device_address(host).ok_or(Error::INVALID_VALUE)?))
+    fn cuMemHostGetDevicePointer_v2(result: Out<DeviceAddress>, host: HostAddress, flags: c_uint) {
+        ready()?;
+        let address = device_address(host.0 as u64).filter(|_| flags == 0);
+        result.set(address.ok_or(Error::INVALID_VALUE)?.into())
     }
 
-    fn cuMemGetAddressRange_v2(start: Out<Address>, size: Out<usize>, address: Address) {
-        let allocation = find(address).ok_or(Error::NOT_FOUND)?;
-        start.offer(allocation.start);
+    fn cuMemGetAddressRange_v2(start: Out<DeviceAddress>, size: Out<usize>, address: DeviceAddress) {
+        let allocation = find(address.0).ok_or(Error::NOT_FOUND)?;
+        start.offer(allocation.start.into());
         size.offer(allocation.size);
         Ok(())
     }
 
-    fn cuPointerGetAttribute(value: Out<u8>, which: c_int, address: Address) {
-        let (bits, size) = pointer_attribute(which, address)?;
+    unsafe fn cuPointerGetAttribute(value: OutArray<u8>, which: c_int, address: DeviceAddress) {
+        let (bits, size) = attribute(which, address.0)?;
         // SAFETY: there is room for a value of the attribute's type.
         unsafe { value.set_all(&bits.to_le_bytes()[..size]) }
     }
 
     /// What is not known is left as it is.
-    fn cuPointerGetAttributes(
-        count: c_uint,
-        attributes: In<c_int>,
-        values: In<Out<u8>>,
-        address: Address,
+    unsafe fn cuPointerGetAttributes(
+        count: c_uint, attributes: InArray<c_int>, values: InArray<OutArray<u8>>,
+        address: DeviceAddress,
     ) {
-        // SAFETY: the count is that of both arrays.
-        let (attributes, values) = unsafe {
-            (
-                attributes.items(count as usize)?,
-                values.items(count as usize)?,
-            )
-        };
-        for (&which, &value) in attributes.iter().zip(values) {
-            let _ = cuPointerGetAttribute(value, which, address);
+        // SAFETY: the count is that of both arrays, and each value has room for its attribute.
+        unsafe {
+            let count = count as usize;
+            for (&which, &value) in attributes.items(count)?.iter().zip(values.items(count)?) {
+                let _ = cuPointerGetAttribute(value, which, address);
+            }
         }
         Ok(())
     }
@@ -324,8 +314,7 @@ export! { "driver", enter;
     | cuMemPrefetchAsync_v2
     | cuMemAdvise
     | cuMemAdvise_v2
-    | cuStreamAttachMemAsync()
-     {
+    | cuStreamAttachMemAsync(..) {
         ready()
     }
 }

@@ -1,31 +1,29 @@
 //! Modules, libraries, their kernels and their variables.
 
 use std::collections::BTreeMap;
-use std::ffi::{CString, c_int, c_uint};
 use std::sync::{Arc, Mutex, OnceLock};
 
+use grace_cuda::abi::*;
+use grace_cuda::constants::{jit_option, module_loading};
+use grace_cuda::{Error, Status, export};
 use grace_emulate::Variables;
 use grace_image::Target;
+use grace_process::alias::{self, Addresses};
+use grace_process::image::{Code, Image, Unit};
+use grace_process::threads::lock;
 use grace_ptx::{Module, Variable};
 use grace_ptxas::Registers;
+use grace_stand_in::{CompiledKernel, Refusal};
 
-use super::card::{ARCHITECTURE, IS_H100};
-use super::context::{initialised, ready};
+use super::card::GPU;
+use super::context::{initialised, ready, strictly_ready};
+use super::copy::cuMemcpyDtoD_v2;
 use super::kernel::Kernel;
 use super::lookup::uncovered;
 use super::memory::{self, Kind};
 use super::queue;
 use super::table::{Table, new_handle};
-use crate::abi::{Address, Handle};
-use crate::alias::{self, Addresses};
 use crate::embedder::{embedder, enter};
-use crate::error::{Error, Status};
-use crate::image::{Code, Image, Unit};
-use crate::pointer::{In, Out, Text};
-use crate::threads::lock;
-
-/// What a kernel is said to use unless `ptxas` is asked. So few never limit the resident blocks.
-const REGISTERS: u32 = 32;
 
 /// A unit with its variables in memory.
 pub struct Resident {
@@ -35,12 +33,12 @@ pub struct Resident {
     pub variables: Variables,
     managed: Addresses,
     /// What `ptxas` counts, once it has been asked.
-    registers: OnceLock<Status<Registers>>,
+    registers: OnceLock<Result<Registers, Refusal>>,
 }
 
 impl Resident {
     fn new(unit: &Arc<Unit>) -> Status<Self> {
-        let variables = memory::exclusive()
+        let variables = GPU.memory_mut()
             .load(&unit.module)
             .or(Err(Error::OUT_OF_MEMORY))?;
         let mut resident = Self {
@@ -54,7 +52,8 @@ impl Resident {
         for variable in unit.module.variables.iter().filter(is_managed) {
             let (first, size) = resident.find(&variable.name)?;
             let address = memory::allocate_in_arena(size, Kind::Managed)?;
-            super::cuMemcpyDtoD_v2(address, first, size)?;
+            // SAFETY: both sides are device memory.
+            unsafe { cuMemcpyDtoD_v2(address.into(), first.into(), size) }?;
             resident.managed.insert(variable.name.clone(), address);
         }
         if !resident.managed.is_empty() {
@@ -63,23 +62,17 @@ impl Resident {
         Ok(resident)
     }
 
-    /// The registers that a thread of this kernel uses. It is an error if the unit does not compile.
-    fn registers(&self, kernel: &str) -> Status<u32> {
-        if !*IS_H100 {
-            return Ok(REGISTERS);
-        }
-        let counts = self.registers.get_or_init(|| {
-            grace_ptxas::registers(&self.unit.text, &self.unit.module).map_err(|error| {
-                embedder()
-                    .not_compiled(&format!("a module does not compile for an H100: {error:#}"));
-                Error::INVALID_PTX
+    /// What `ptxas` counts for each kernel, if the card asks it.
+    fn registers(&self) -> Result<&Registers, &Refusal> {
+        let count = || {
+            GPU.count_registers(&self.unit.text, &self.unit.module).inspect_err(|error| {
+                embedder().not_compiled(&format!("a module does not compile for an H100: {error}"));
             })
-        });
-        let counts = counts.as_ref().map_err(|&error| error)?;
-        counts.get(kernel).copied().ok_or(Error::NOT_FOUND)
+        };
+        self.registers.get_or_init(count).as_ref()
     }
 
-    pub fn find(&self, name: &str) -> Status<(Address, usize)> {
+    pub fn find(&self, name: &str) -> Status<(u64, usize)> {
         let (address, size) = self.variables.find(name).ok_or(Error::NOT_FOUND)?;
         Ok((
             self.managed.get(name).copied().unwrap_or(address),
@@ -90,58 +83,62 @@ impl Resident {
 
 impl Drop for Resident {
     fn drop(&mut self) {
-        // It fails only for variables that are not loaded.
-        let _ = memory::exclusive().unload(std::mem::take(&mut self.variables));
+        GPU.unload(std::mem::take(&mut self.variables));
     }
 }
 
 /// A module, and the library that it may also be.
 struct Loaded {
-    module: Handle,
-    library: Option<Handle>,
+    module: ModuleHandle,
+    library: Option<LibraryHandle>,
     code: Code,
     residents: Vec<Arc<Resident>>,
     kernels: Mutex<BTreeMap<String, Arc<Kernel>>>,
 }
 
-static MODULES: Table<Loaded> = Table::new();
-static LIBRARIES: Table<Loaded> = Table::new();
-/// By `CUfunction`, and by `CUkernel`.
-pub(super) static FUNCTIONS: Table<Kernel> = Table::new();
-pub(super) static KERNELS: Table<Kernel> = Table::new();
+static MODULES: Table<ModuleHandle, Loaded> = Table::new();
+static LIBRARIES: Table<LibraryHandle, Loaded> = Table::new();
+pub(super) static FUNCTIONS: Table<FunctionHandle, Kernel> = Table::new();
+pub(super) static KERNELS: Table<KernelHandle, Kernel> = Table::new();
 /// The inputs of each link.
-static LINKS: Table<Mutex<Vec<Vec<u8>>>> = Table::new();
+static LINKS: Table<LinkHandle, Mutex<Vec<Vec<u8>>>> = Table::new();
 
-fn load(result: Out<'_, Handle>, image: &Image, is_library: bool) -> Status {
-    if is_library {
-        initialised()?
-    } else {
-        ready()?
+/// PTX text is compiled at once, and `log` gets the reason if that fails. Other images are compiled
+/// when a kernel of theirs is looked up.
+fn load(image: &Image, library: Option<LibraryHandle>, log: impl FnOnce(&str)) -> Status<Arc<Loaded>> {
+    embedder().loading();
+    let code = image.code(Target { device: GPU.card().architecture, compiled_for: None });
+    let residents = code.units.iter().map(|unit| Resident::new(unit).map(Arc::new));
+    let residents: Vec<_> = residents.collect::<Status<_>>()?;
+    if image.is_text() {
+        let unreadable = code.trouble.as_ref().inspect(|trouble| {
+            embedder().not_covered("", &format!("a module could not be loaded, as {trouble}"));
+        });
+        let rejected = || residents.iter().find_map(|resident| Some(&resident.registers().err()?.reason));
+        if let Some(reason) = unreadable.or_else(rejected) {
+            log(reason);
+            return Err(Error::INVALID_PTX);
+        }
     }
-    let code = image.code(Target {
-        device: ARCHITECTURE,
-        compiled_for: None,
-    });
-    if let Some(trouble) = code.trouble.as_ref().filter(|_| image.is_text()) {
-        embedder().not_covered("", &format!("a module could not be loaded, as {trouble}"));
-        return Err(Error::INVALID_PTX);
-    }
-    let residents = code
-        .units
-        .iter()
-        .map(|unit| Resident::new(unit).map(Arc::new));
-    let loaded = Arc::new(Loaded {
-        module: new_handle(),
-        library: is_library.then(new_handle),
-        residents: residents.collect::<Status<_>>()?,
-        code,
-        kernels: Mutex::default(),
-    });
+    let loaded = Arc::new(Loaded { module: new_handle(), library, residents, code, kernels: Mutex::default() });
     MODULES.insert(loaded.module, loaded.clone());
-    loaded
-        .library
-        .inspect(|&library| LIBRARIES.insert(library, loaded.clone()));
-    result.set(loaded.library.unwrap_or(loaded.module))
+    Ok(loaded)
+}
+
+fn load_module(result: Out<'_, ModuleHandle>, image: &Image, log: impl FnOnce(&str)) -> Status {
+    ready().and_then(|()| result.set(load(image, None, log)?.module))
+}
+
+fn load_library(result: Out<'_, LibraryHandle>, image: &Image) -> Status {
+    initialised()?;
+    let library = new_handle();
+    LIBRARIES.insert(library, load(image, Some(library), |_| ())?);
+    result.set(library)
+}
+
+fn from_memory(image: HostAddress) -> Status<Image> {
+    Error::INVALID_VALUE.unless(!image.is_null())?;
+    Ok(Image::at(image.0))
 }
 
 fn from_file(path: Text<'_>) -> Status<Image> {
@@ -150,48 +147,60 @@ fn from_file(path: Text<'_>) -> Status<Image> {
 
 impl Loaded {
     fn kernel(&self, name: Text<'_>) -> Status<Arc<Kernel>> {
-        let (text, mut kernels) = (name.to_string()?, lock(&self.kernels));
-        if let Some(kernel) = kernels.get(&text) {
+        let text = name.to_string()?;
+        if let Some(kernel) = lock(&self.kernels).get(&text) {
             return Ok(kernel.clone());
         }
-        let (unit, entry) = self.code.find(&text).map_err(|reason| {
+        let new = Arc::new(self.compile(&text, name)?);
+        // Another thread may have compiled it meanwhile, and a kernel has only one handle.
+        let mut kernels = lock(&self.kernels);
+        let kernel = kernels.entry(text).or_insert(new);
+        FUNCTIONS.insert(kernel.as_function, kernel.clone());
+        KERNELS.insert(kernel.as_kernel, kernel.clone());
+        Ok(kernel.clone())
+    }
+
+    fn compile(&self, text: &str, name: Text<'_>) -> Status<Kernel> {
+        let (unit, entry) = self.code.find(text).map_err(|reason| {
             if self.code.trouble.is_none() {
                 return Error::NOT_FOUND;
             }
-            embedder().not_covered(&text, &format!("the emulator cannot run it, as {reason}"));
+            embedder().not_covered(text, &format!("the emulator cannot run it, as {reason}"));
             Error::NO_BINARY_FOR_GPU
         })?;
         if let Some(mismatch) = unit.mismatch.as_ref() {
             let reason = format!(
-                "an sm_{ARCHITECTURE} card would run machine code that was compiled apart from the \
-                 PTX that was checked: {mismatch}"
+                "an sm_{} card would run machine code that was compiled apart from the \
+                 PTX that was checked: {mismatch}",
+ GPU.card().architecture
             );
-            embedder().runs_other_code(&text, &reason);
+            embedder().runs_other_code(text, &reason);
         }
         let resident = self
             .residents
             .iter()
             .find(|resident| Arc::ptr_eq(&resident.unit, &unit));
         let resident = resident.ok_or(Error::NOT_FOUND)?.clone();
-        let registers = resident.registers(&text)?;
-        let owners = (self.module, self.library);
-        let kernel = Arc::new(Kernel::new(
-            CString::from(name.get()?),
+        let registers = resident.registers().map_err(|refusal| refusal.error)?.get(text).copied();
+        let compiled = CompiledKernel::new(GPU.card(), &resident.module, entry, registers);
+        let refused = |refusal: &Refusal| embedder().not_covered(text, &format!("no driver compiles it: {refusal}"));
+        Ok(Kernel {
+            c_name: name.get()?.into(),
+            compiled: compiled.inspect_err(refused)?,
             resident,
             entry,
-            registers,
-            owners,
-        ));
-        FUNCTIONS.insert(kernel.function, kernel.clone());
-        KERNELS.insert(kernel.generic, kernel.clone());
-        kernels.insert(text, kernel.clone());
-        Ok(kernel)
+            as_function: new_handle(),
+            as_kernel: new_handle(),
+            in_module: self.module,
+            in_library: self.library,
+            state: OnceLock::new(),
+        })
     }
 
     fn variable(
         &self,
         name: Text<'_>,
-        address: Out<'_, Address>,
+        address: Out<'_, DeviceAddress>,
         size: Out<'_, usize>,
         must_be_managed: bool,
     ) -> Status {
@@ -203,7 +212,7 @@ impl Loaded {
         let found = residents
             .find_map(|resident| resident.find(&name).ok())
             .ok_or(Error::NOT_FOUND)?;
-        address.offer(found.0);
+        address.offer(found.0.into());
         size.offer(found.1);
         Ok(())
     }
@@ -212,104 +221,123 @@ impl Loaded {
         queue::finish();
         for kernel in lock(&self.kernels).values() {
             FUNCTIONS
-                .remove(kernel.function)
-                .and(KERNELS.remove(kernel.generic))?;
+                .remove(kernel.as_function)
+                .and(KERNELS.remove(kernel.as_kernel))?;
         }
         MODULES.remove(self.module).map(drop)
     }
 }
 
-fn link_input(link: Handle, bytes: &[u8]) -> Status {
+fn link_input(link: LinkHandle, bytes: &[u8]) -> Status {
     lock(&*LINKS.get(link)?).push([bytes, &[0]].concat());
     Ok(())
 }
 
 export! { "driver", enter;
-    fn cuModuleLoad(module: Out<Handle>, path: Text) {
-        load(module, &from_file(path)?, false)
+    fn cuModuleLoad(module: Out<ModuleHandle>, path: Text) {
+        load_module(module, &from_file(path)?, |_| ())
     }
 
-    fn cuModuleLoadData | cuModuleLoadDataEx | cuModuleLoadFatBinary(
-        module: Out<Handle>,
-        image: usize,
+    fn cuModuleLoadData | cuModuleLoadFatBinary(module: Out<ModuleHandle>, image: HostAddress) {
+        load_module(module, &from_memory(image)?, |_| ())
+    }
+
+    unsafe fn cuModuleLoadDataEx(
+        module: Out<ModuleHandle>, image: HostAddress, count: c_uint, options: InArray<c_int>,
+        values: OutArray<HostAddress>,
     ) {
-        Error::INVALID_VALUE
-            .unless(image != 0)
-            .and_then(|()| load(module, &Image::at(image), false))
+        // SAFETY: the count is that of both arrays.
+        let options = unsafe { options.items(count as usize) }?;
+        let option = |name| {
+            let index = options.iter().position(|&own| own == name).filter(|_| !values.is_null())?;
+            // SAFETY: each option has a value.
+            Some(unsafe { values.address().pointer::<HostAddress>().add(index).read() })
+        };
+        load_module(module, &from_memory(image)?, |reason| {
+            if let Some(buffer) = option(jit_option::ERROR_LOG_BUFFER).filter(|at| !at.is_null())
+                && let Some(HostAddress(size @ 1..)) = option(jit_option::ERROR_LOG_BUFFER_SIZE_BYTES)
+            {
+                let mut log = format!("stand-in compiler: {reason}").into_bytes();
+                log.truncate(size - 1);
+                log.push(0);
+                // SAFETY: the log is no longer than the caller says that its buffer is.
+                unsafe { buffer.pointer::<u8>().copy_from(log.as_ptr(), log.len()) };
+            }
+        })
     }
 
-    fn cuLibraryLoadData(library: Out<Handle>, image: usize) {
-        Error::INVALID_VALUE
-            .unless(image != 0)
-            .and_then(|()| load(library, &Image::at(image), true))
+    fn cuLibraryLoadData(library: Out<LibraryHandle>, image: HostAddress, ..) {
+        load_library(library, &from_memory(image)?)
     }
 
-    fn cuLibraryLoadFromFile(library: Out<Handle>, path: Text) {
-        load(library, &from_file(path)?, true)
+    fn cuLibraryLoadFromFile(library: Out<LibraryHandle>, path: Text, ..) {
+        load_library(library, &from_file(path)?)
     }
 
-    fn cuModuleUnload(module: Handle) {
-        initialised().and_then(|()| MODULES.get(module)?.unload())
+    fn cuModuleUnload(module: ModuleHandle) {
+        initialised().and_then(|()| strictly_ready())?;
+        MODULES.get(module)?.unload()
     }
 
-    fn cuLibraryUnload(library: Handle) {
+    fn cuLibraryUnload(library: LibraryHandle) {
         initialised().and_then(|()| LIBRARIES.remove(library)?.unload())
     }
 
     fn cuModuleGetLoadingMode(mode: Out<c_int>) {
-        const LAZY: c_int = 2;
-        mode.set(LAZY)
+        mode.set(module_loading::LAZY_LOADING)
     }
 
-    fn cuLibraryGetModule(module: Out<Handle>, library: Handle) {
+    fn cuLibraryGetModule(module: Out<ModuleHandle>, library: LibraryHandle) {
         ready().and_then(|()| module.set(LIBRARIES.get(library)?.module))
     }
 
-    fn cuModuleGetFunction(function: Out<Handle>, module: Handle, name: Text) {
-        function.set(MODULES.get(module)?.kernel(name)?.function)
+    fn cuModuleGetFunction(function: Out<FunctionHandle>, module: ModuleHandle, name: Text) {
+        strictly_ready()?;
+        function.set(MODULES.get(module)?.kernel(name)?.as_function)
     }
 
-    fn cuLibraryGetKernel(kernel: Out<Handle>, library: Handle, name: Text) {
-        kernel.set(LIBRARIES.get(library)?.kernel(name)?.generic)
+    fn cuLibraryGetKernel(kernel: Out<KernelHandle>, library: LibraryHandle, name: Text) {
+        kernel.set(LIBRARIES.get(library)?.kernel(name)?.as_kernel)
     }
 
-    fn cuModuleGetGlobal_v2(address: Out<Address>, size: Out<usize>, module: Handle, name: Text) {
+    fn cuModuleGetGlobal_v2(address: Out<DeviceAddress>, size: Out<usize>, module: ModuleHandle, name: Text) {
         MODULES.get(module)?.variable(name, address, size, false)
     }
 
-    fn cuLibraryGetGlobal(address: Out<Address>, size: Out<usize>, library: Handle, name: Text) {
+    fn cuLibraryGetGlobal(address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text) {
         LIBRARIES.get(library)?.variable(name, address, size, false)
     }
 
-    fn cuLibraryGetManaged(address: Out<Address>, size: Out<usize>, library: Handle, name: Text) {
+    fn cuLibraryGetManaged(address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text) {
         LIBRARIES.get(library)?.variable(name, address, size, true)
     }
 
-    fn cuLinkCreate_v2(_count: c_uint, _options: usize, _values: usize, link: Out<Handle>) {
+    fn cuLinkCreate_v2(
+        _count: c_uint, _options: InArray<c_int>, _values: OutArray<HostAddress>,
+        link: Out<LinkHandle>,
+    ) {
         ready().and_then(|()| link.set(LINKS.add(Mutex::default())))
     }
 
-    fn cuLinkAddData_v2(link: Handle, _kind: c_int, data: In<u8>, size: usize) {
+    unsafe fn cuLinkAddData_v2(link: LinkHandle, _kind: c_int, data: InArray<u8>, size: usize, ..) {
         // SAFETY: the size is the data's.
         link_input(link, unsafe { data.items(size) }?)
     }
 
-    fn cuLinkAddFile_v2(link: Handle, _kind: c_int, path: Text) {
+    fn cuLinkAddFile_v2(link: LinkHandle, _kind: c_int, path: Text, ..) {
         let bytes = from_file(path)?.parts.pop().and_then(Result::ok);
         link_input(link, &bytes.unwrap_or_default())
     }
 
     /// The result is the one input, which the link keeps until it is destroyed.
-    fn cuLinkComplete(link: Handle, image: Out<usize>, size: Out<usize>) {
-        match lock(&*LINKS.get(link)?).as_slice() {
-            [only] => image
-                .set(only.as_ptr() as usize)
-                .inspect(|()| size.offer(only.len())),
-            _ => uncovered("cuLinkComplete with other than one input"),
+    fn cuLinkComplete(link: LinkHandle, image: Out<HostAddress>, size: Out<usize>) {
+        if let [only] = lock(&*LINKS.get(link)?).as_slice() {
+            return image.set(HostAddress::of(only)).inspect(|()| size.offer(only.len()));
         }
+        uncovered("cuLinkComplete with other than one input")
     }
 
-    fn cuLinkDestroy(link: Handle) {
+    fn cuLinkDestroy(link: LinkHandle) {
         LINKS.remove(link).map(drop)
     }
 }

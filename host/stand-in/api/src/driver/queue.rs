@@ -4,21 +4,21 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use grace_cuda::{Error, Status};
+use grace_emulate::{FaultKind, Stop};
+use grace_process::threads::{contain, lock, spawn};
+use grace_ptx::Shape;
+
+use super::card::GPU;
 use super::copy::{Fill, Transfer};
 use super::memory;
 use super::stream::Event;
 use crate::embedder::{Execution, note_panic};
-use crate::error::{Error, Status};
-use crate::threads::{contain, lock, spawn};
-use grace_emulate::{FaultKind, Stop};
-use grace_ptx::Shape;
 
 /// A thread that gives more work than this waits, as it does on a GPU.
 const DEPTH: usize = 1024;
 /// What kernels print is held back until the program waits, or there is this much.
 const PRINT_BUFFER: usize = 1 << 20;
-
-pub type HostFunction = extern "C" fn(usize);
 
 pub enum Work {
     Kernel(Shape, Execution),
@@ -35,7 +35,6 @@ struct Queue {
     has_thread: bool,
     /// What ruined the contexts. Later kernels and copies do not run.
     fault: Status,
-    printed: Vec<u8>,
 }
 
 static QUEUE: Mutex<Queue> = Mutex::new(Queue {
@@ -44,8 +43,8 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     done: 0,
     has_thread: false,
     fault: Ok(()),
-    printed: Vec::new(),
 });
+static PRINTED: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 static GIVEN: Condvar = Condvar::new();
 static DONE: Condvar = Condvar::new();
 
@@ -93,9 +92,10 @@ fn serve() {
 }
 
 fn run_kernel(shape: &Shape, execution: Execution) -> Status {
-    let memory = memory::shared();
+    let memory = GPU.memory();
     memory::measure_arena(&memory);
     let (printed, stop) = execution(&memory);
+    drop(memory);
     print(&printed);
     stop.map_or(Ok(()), |stop| Err(error(shape, &stop)))
 }
@@ -127,9 +127,9 @@ pub fn mark() -> u64 {
 }
 
 pub fn wait_for(mark: u64) -> Status {
-    let mut queue = until(&DONE, |queue| queue.done >= mark);
-    flush(&mut queue);
-    queue.fault
+    let fault = until(&DONE, |queue| queue.done >= mark).fault;
+    flush(&mut lock(&PRINTED));
+    fault
 }
 
 pub fn wait() -> Status {
@@ -141,7 +141,7 @@ pub fn poll(mark: u64) -> Status {
     queue.fault.and(Error::NOT_READY.unless(queue.done >= mark))
 }
 
-/// Waits for the work that has been given. A fault is in the journal already.
+/// Waits for the work that has been given. The embedder knows of any fault already.
 pub fn finish() {
     let _ = wait();
 }
@@ -156,10 +156,10 @@ pub fn recover() {
 
 /// Takes what a kernel printed.
 fn print(text: &[u8]) {
-    let mut queue = lock(&QUEUE);
-    queue.printed.extend(text);
-    if queue.printed.len() > PRINT_BUFFER {
-        flush(&mut queue);
+    let mut printed = lock(&PRINTED);
+    printed.extend(text);
+    if printed.len() > PRINT_BUFFER {
+        flush(&mut printed);
     }
 }
 
@@ -170,11 +170,11 @@ fn print_error(message: &str) {
 }
 
 /// It goes through the C library's buffer, to keep its place among what the host prints.
-fn flush(queue: &mut Queue) {
+fn flush(printed: &mut Vec<u8>) {
     unsafe extern "C" {
         static mut stdout: *mut libc::FILE;
     }
-    let text = std::mem::take(&mut queue.printed);
+    let text = std::mem::take(printed);
     if !text.is_empty() {
         // SAFETY: the length is the text's, and `stdout` is the C library's own stream.
         unsafe {

@@ -1,31 +1,31 @@
 //! Streams and events. A stream matters only while it is captured.
 
 use std::collections::BTreeMap;
-use std::ffi::{c_int, c_uint};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Instant;
 
-use super::context::{current, ready};
+use grace_cuda::abi::*;
+use grace_cuda::constants::{event_flag, stream_flag};
+use grace_cuda::{Error, Status, export, fetch};
+use grace_process::threads::lock;
+
+use super::context::{current, ready, strictly_ready};
 use super::graph::{self, Step};
 use super::lookup::uncovered;
-use super::queue::{self, HostFunction};
+use super::queue;
 use super::table::Table;
-use crate::abi::{Handle, PER_THREAD_STREAM};
 use crate::embedder::enter;
-use crate::error::{Error, Status};
-use crate::pointer::{Opaque, Out, fetch};
-use crate::threads::lock;
 
 struct Stream {
-    context: Handle,
+    context: ContextHandle,
     flags: c_uint,
 }
 
 /// A place in a graph that is being captured: the nodes that the next one must follow.
 #[derive(Clone)]
 struct Cursor {
-    graph: Handle,
-    after: Vec<Handle>,
+    graph: GraphHandle,
+    after: Vec<NodeHandle>,
 }
 
 #[derive(Default)]
@@ -57,37 +57,38 @@ impl Event {
     }
 }
 
-static STREAMS: Table<Stream> = Table::new();
-static EVENTS: Table<Event> = Table::new();
+static STREAMS: Table<StreamHandle, Stream> = Table::new();
+static EVENTS: Table<EventHandle, Event> = Table::new();
 /// By [`key`].
-static CAPTURES: Mutex<BTreeMap<Handle, Cursor>> = Mutex::new(BTreeMap::new());
+static CAPTURES: Mutex<BTreeMap<StreamHandle, Cursor>> = Mutex::new(BTreeMap::new());
 
 /// A stream's handle, or for a default stream a number that is the calling thread's own.
-fn key(stream: Handle) -> Status<Handle> {
-    if stream <= PER_THREAD_STREAM {
+fn key(stream: StreamHandle) -> Status<StreamHandle> {
+    if stream <= StreamHandle::PER_THREAD {
         // SAFETY: it takes no argument.
-        return current().map(|_| unsafe { libc::pthread_self() } as Handle | 1);
+        return current().map(|_| StreamHandle(unsafe { libc::pthread_self() } as usize | 1));
     }
+    strictly_ready()?;
     STREAMS.get(stream).map(|_| stream)
 }
 
 /// A stream that the program does not know, and so does not capture.
-pub fn own_stream() -> Handle {
-    static OWN: LazyLock<Handle> = LazyLock::new(|| {
+pub fn own_stream() -> StreamHandle {
+    static OWN: LazyLock<StreamHandle> = LazyLock::new(|| {
         STREAMS.add(Stream {
-            context: 0,
+            context: ContextHandle::NULL,
             flags: 0,
         })
     });
     *OWN
 }
 
-pub fn is_capturing(stream: Handle) -> Status<bool> {
+pub fn is_capturing(stream: StreamHandle) -> Status<bool> {
     let key = key(stream)?;
     Ok(lock(&CAPTURES).contains_key(&key))
 }
 
-pub fn refuse_capture(stream: Handle, function: &str) -> Status {
+pub fn refuse_capture(stream: StreamHandle, function: &str) -> Status {
     match is_capturing(stream)? {
         true => uncovered(&format!("{function} while a stream is captured")),
         false => Ok(()),
@@ -95,7 +96,7 @@ pub fn refuse_capture(stream: Handle, function: &str) -> Status {
 }
 
 /// Puts a step on a stream, or in the graph that the stream is captured into.
-pub fn give(stream: Handle, step: Step) -> Status {
+pub fn give(stream: StreamHandle, step: Step) -> Status {
     let key = key(stream)?;
     if let Some(cursor) = lock(&CAPTURES).get_mut(&key) {
         cursor.after = vec![graph::add(cursor.graph, &cursor.after, step)?];
@@ -104,24 +105,25 @@ pub fn give(stream: Handle, step: Step) -> Status {
     step.start()
 }
 
-fn mark_of(event: Handle) -> Status<u64> {
+fn mark_of(event: EventHandle) -> Status<u64> {
     Ok(lock(&EVENTS.get(event)?.recording).mark)
 }
 
 export! { "driver", enter;
-    fn cuStreamCreate | cuStreamCreateWithPriority(stream: Out<Handle>, flags: c_uint) {
+    fn cuStreamCreate | cuStreamCreateWithPriority(stream: Out<StreamHandle>, flags: c_uint, ..) {
         ready()?;
+        Error::INVALID_VALUE.unless(flags <= stream_flag::NON_BLOCKING)?;
         stream.set(STREAMS.add(Stream {
             context: current()?,
             flags,
         }))
     }
 
-    fn cuStreamDestroy_v2(stream: Handle) {
-        STREAMS.remove(stream).map(drop)
+    fn cuStreamDestroy_v2(stream: StreamHandle) {
+        strictly_ready().and_then(|()| STREAMS.remove(stream).map(drop))
     }
 
-    fn cuStreamGetCtx(stream: Handle, context: Out<Handle>) {
+    fn cuStreamGetCtx(stream: StreamHandle, context: Out<ContextHandle>) {
         key(stream)?;
         context.set(
             STREAMS
@@ -131,78 +133,73 @@ export! { "driver", enter;
         )
     }
 
-    fn cuStreamGetFlags(stream: Handle, flags: Out<c_uint>) {
+    fn cuStreamGetFlags(stream: StreamHandle, flags: Out<c_uint>) {
         key(stream)?;
         flags.set(STREAMS.get(stream).map_or(0, |stream| stream.flags))
     }
 
-    fn cuStreamGetPriority | cuStreamGetDevice(stream: Handle, zero: Out<c_int>) {
-        key(stream).and_then(|_| zero.set(0))
+    fn cuStreamGetPriority(stream: StreamHandle, priority: Out<c_int>) {
+        key(stream).and_then(|_| priority.set(0))
     }
 
-    fn cuStreamGetId(stream: Handle, id: Out<usize>) {
-        id.set(key(stream)?)
+    fn cuStreamGetDevice(stream: StreamHandle, device: Out<DeviceHandle>) {
+        key(stream).and_then(|_| device.set(DeviceHandle(0)))
     }
 
-    fn cuStreamSynchronize(stream: Handle) {
+    fn cuStreamGetId(stream: StreamHandle, id: Out<u64>) {
+        id.set(key(stream)?.0 as u64)
+    }
+
+    fn cuStreamSynchronize(stream: StreamHandle) {
         Error::STREAM_CAPTURE_UNSUPPORTED.unless(!is_capturing(stream)?)?;
         queue::wait()
     }
 
-    fn cuStreamQuery(stream: Handle) {
+    fn cuStreamQuery(stream: StreamHandle) {
         Error::STREAM_CAPTURE_UNSUPPORTED.unless(!is_capturing(stream)?)?;
         queue::poll(queue::mark())
     }
 
-    fn cuLaunchHostFunc(stream: Handle, function: Option<HostFunction>, data: usize) {
-        let function = function.ok_or(Error::INVALID_VALUE)?;
-        give(stream, Step::Host(Arc::new(move || function(data))))
+    unsafe fn cuLaunchHostFunc(stream: StreamHandle, function: HostFunction, data: HostAddress) {
+        // SAFETY: the program gave the function to be called with this data.
+        give(stream, unsafe { Step::host(HostNode { function, data }) }?)
     }
 
-    fn cuStreamAddCallback(
-        stream: Handle,
-        function: Option<extern "C" fn(Handle, c_int, usize)>,
-        data: usize,
+    unsafe fn cuStreamAddCallback(
+        stream: StreamHandle, function: StreamCallback, data: HostAddress, ..
     ) {
         let function = function.ok_or(Error::INVALID_VALUE)?;
-        give(
-            stream,
-            Step::Host(Arc::new(move || function(stream, 0, data))),
-        )
+        // SAFETY: the program gave the function to be called with this data.
+        give(stream, Step::Host(Arc::new(move || unsafe { function(stream, 0, data) })))
     }
 
-    fn cuStreamBeginCapture | cuStreamBeginCapture_v2(stream: Handle) {
+    fn cuStreamBeginCapture | cuStreamBeginCapture_v2(stream: StreamHandle, ..) {
         ready()?;
         Error::ILLEGAL_STATE.unless(!is_capturing(stream)?)?;
         let graph = fetch(graph::cuGraphCreate)?;
-        lock(&CAPTURES).insert(
-            key(stream)?,
-            Cursor {
-                graph,
-                after: Vec::new(),
-            },
-        );
+        let (key, after) = (key(stream)?, Vec::new());
+        lock(&CAPTURES).insert(key, Cursor { graph, after });
         Ok(())
     }
 
-    fn cuStreamEndCapture(stream: Handle, result: Out<Handle>) {
+    fn cuStreamEndCapture(stream: StreamHandle, result: Out<GraphHandle>) {
         let (key, mut captures) = (key(stream)?, lock(&CAPTURES));
         let graph = captures.get(&key).ok_or(Error::ILLEGAL_STATE)?.graph;
         captures.retain(|_, cursor| cursor.graph != graph);
         result.set(graph)
     }
 
-    fn cuStreamIsCapturing(stream: Handle, status: Out<c_int>) {
+    fn cuStreamIsCapturing(stream: StreamHandle, status: Out<c_int>) {
         status.set(is_capturing(stream)?.into())
     }
 
     /// No call is forbidden while another stream is captured, so the mode is always the relaxed one.
-    fn cuThreadExchangeStreamCaptureMode(_mode: Opaque) {
+    fn cuThreadExchangeStreamCaptureMode(..) {
         Ok(())
     }
 
     /// Work runs in the order given, so only a capture has anything to do.
-    fn cuStreamWaitEvent(stream: Handle, event: Handle) {
+    fn cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, ..) {
         let (key, event) = (key(stream)?, EVENTS.get(event)?);
         let recorded = lock(&event.recording).cursor.clone();
         let mut captures = lock(&CAPTURES);
@@ -222,20 +219,19 @@ export! { "driver", enter;
         Ok(())
     }
 
-    fn cuEventCreate(event: Out<Handle>, flags: c_uint) {
-        const NO_TIMING: c_uint = 2;
+    fn cuEventCreate(event: Out<EventHandle>, flags: c_uint) {
         ready()?;
         event.set(EVENTS.add(Event {
-            is_timed: flags & NO_TIMING == 0,
+            is_timed: flags & event_flag::DISABLE_TIMING == 0,
             recording: Mutex::default(),
         }))
     }
 
-    fn cuEventDestroy_v2(event: Handle) {
+    fn cuEventDestroy_v2(event: EventHandle) {
         EVENTS.remove(event).map(drop)
     }
 
-    fn cuEventRecord | cuEventRecordWithFlags(event: Handle, stream: Handle) {
+    fn cuEventRecord | cuEventRecordWithFlags(event: EventHandle, stream: StreamHandle, ..) {
         let (key, event) = (key(stream)?, EVENTS.get(event)?);
         let Some(cursor) = lock(&CAPTURES).get(&key).cloned() else {
             return event.record();
@@ -244,18 +240,18 @@ export! { "driver", enter;
         Ok(())
     }
 
-    fn cuEventQuery(event: Handle) {
+    fn cuEventQuery(event: EventHandle) {
         queue::poll(mark_of(event)?)
     }
 
-    fn cuEventSynchronize(event: Handle) {
+    fn cuEventSynchronize(event: EventHandle) {
         queue::wait_for(mark_of(event)?)
     }
 
     fn cuEventElapsedTime | cuEventElapsedTime_v2(
         milliseconds: Out<f32>,
-        start: Handle,
-        end: Handle,
+        start: EventHandle,
+        end: EventHandle,
     ) {
         let time = |event| {
             cuEventQuery(event)?;

@@ -5,41 +5,40 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
-use crate::abi::Handle;
-use crate::error::{Error, Status};
-use crate::threads::lock;
+use grace_cuda::{Error, Status};
+use grace_process::threads::lock;
 
 /// A handle that nothing has had, and that is none of the special streams.
-pub fn new_handle() -> Handle {
+pub fn new_handle<H: From<usize>>() -> H {
     static NEXT: AtomicUsize = AtomicUsize::new(0x1000);
-    NEXT.fetch_add(0x10, Relaxed)
+    NEXT.fetch_add(0x10, Relaxed).into()
 }
 
-pub struct Table<T>(Mutex<BTreeMap<Handle, Arc<T>>>);
+pub struct Table<H, T>(Mutex<BTreeMap<H, Arc<T>>>);
 
-impl<T> Table<T> {
+impl<H: Copy + Ord + From<usize>, T> Table<H, T> {
     pub const fn new() -> Self {
         Self(Mutex::new(BTreeMap::new()))
     }
 
-    pub fn add(&self, object: T) -> Handle {
+    pub fn add(&self, object: T) -> H {
         let handle = new_handle();
         self.insert(handle, Arc::new(object));
         handle
     }
 
-    pub fn insert(&self, handle: Handle, object: Arc<T>) {
+    pub fn insert(&self, handle: H, object: Arc<T>) {
         lock(&self.0).insert(handle, object);
     }
 
-    pub fn get(&self, handle: Handle) -> Status<Arc<T>> {
+    pub fn get(&self, handle: H) -> Status<Arc<T>> {
         lock(&self.0)
             .get(&handle)
             .cloned()
             .ok_or(Error::INVALID_HANDLE)
     }
 
-    pub fn remove(&self, handle: Handle) -> Status<Arc<T>> {
+    pub fn remove(&self, handle: H) -> Status<Arc<T>> {
         lock(&self.0).remove(&handle).ok_or(Error::INVALID_HANDLE)
     }
 

@@ -1,14 +1,12 @@
 //! Tensor maps, in the emulator's format.
 
-use std::ffi::c_int;
-
+use grace_cuda::abi::*;
+use grace_cuda::{Error, Status, export};
 use grace_emulate::{Element, Swizzle, TensorMap};
 
+use super::context::strictly_ready;
 use super::lookup::uncovered;
-use crate::abi;
 use crate::embedder::{embedder, enter};
-use crate::error::{Error, Status};
-use crate::pointer::{In, Out};
 
 /// By `CUtensorMapDataType`, and by `CUtensorMapSwizzle`.
 const ELEMENTS: [Element; 13] = {
@@ -24,28 +22,24 @@ const SWIZZLES: [Swizzle; 4] = [
     Swizzle::Bytes128,
 ];
 
-fn encode(map: &TensorMap, result: Out<'_, abi::TensorMap>) -> Status {
+fn encode(map: &TensorMap, result: Out<'_, EncodedTensorMap>) -> Status {
     let bytes = map.encode().or(Err(Error::INVALID_VALUE))?;
     embedder().tensor_map_encoded(map, &bytes);
-    result.set(bytes)
+    result.set(EncodedTensorMap::from_bytes(bytes))
 }
 
 export! { "driver", enter;
-    fn cuTensorMapEncodeTiled(
-        result: Out<abi::TensorMap>,
-        element: c_int,
-        rank: u32,
-        address: u64,
-        dims: In<u64>,
-        strides: In<u64>,
-        extents: In<u32>,
-        steps: In<u32>,
-        interleave: c_int,
-        swizzle: c_int,
-        _promotion: c_int,
-        fill: c_int,
+    unsafe fn cuTensorMapEncodeTiled(
+        result: Out<EncodedTensorMap>, element: c_int, rank: c_uint, address: HostAddress,
+        dims: InArray<u64>, strides: InArray<u64>, extents: InArray<u32>, steps: InArray<u32>,
+        interleave: c_int, swizzle: c_int, promotion: c_int, fill: c_int,
     ) {
-        Error::INVALID_VALUE.unless((1..=5).contains(&rank))?;
+        strictly_ready()?;
+        let is_by_the_letter = result.address().0.is_multiple_of(64) && !strides.is_null();
+        Error::INVALID_VALUE.unless(is_by_the_letter || !embedder().is_strict())?;
+        Error::INVALID_VALUE.unless(
+            (1..=5).contains(&rank) && (0..=3).contains(&promotion) && (0..=1).contains(&fill),
+        )?;
         let (Some(&element), Some(&swizzle), 0) = (
             ELEMENTS.get(element as usize),
             SWIZZLES.get(swizzle as usize),
@@ -59,7 +53,7 @@ export! { "driver", enter;
         // SAFETY: the arrays have an element for each dimension, but for the strides' innermost.
         let map = unsafe {
             TensorMap {
-                address,
+                address: address.0 as u64,
                 element,
                 dims: dims.items(rank)?.into(),
                 strides: strides.items(rank - 1)?.into(),
@@ -72,11 +66,9 @@ export! { "driver", enter;
         encode(&map, result)
     }
 
-    fn cuTensorMapReplaceAddress(map: Out<abi::TensorMap>, address: u64) {
-        let old = TensorMap::decode(&map.get()?)
-            .into_iter()
-            .next()
-            .ok_or(Error::INVALID_VALUE)?;
-        encode(&TensorMap { address, ..old }, map)
+    unsafe fn cuTensorMapReplaceAddress(map: Out<EncodedTensorMap>, address: HostAddress) {
+        // SAFETY: the map is an input too.
+        let old = TensorMap::decode(&unsafe { map.get() }?.to_bytes()).or(Err(Error::INVALID_VALUE))?;
+        encode(&TensorMap { address: address.0 as u64, ..old }, map)
     }
 }

@@ -1,14 +1,15 @@
 //! Launches, and what programs ask about kernels.
 
 use std::cell::RefCell;
-use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use super::{enter, enter_to_launch, register};
-use crate::abi::*;
-use crate::error::{Error, Status};
-use crate::pointer::{In, Out, fetch};
-use crate::{driver, embedder};
+use grace_cuda::abi::*;
+use grace_cuda::constants::function_attribute::*;
+use grace_cuda::{Error, Status, export, fetch};
+
+use super::{DRIVER, enter, enter_to_launch, register};
+use crate::driver::launch::{cuFuncGetAttribute, note_refusal};
+use crate::embedder::{self, Refuser};
 
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -21,18 +22,18 @@ pub struct Config<'a> {
     grid: Dim3,
     block: Dim3,
     shared: usize,
-    stream: Handle,
-    attributes: In<'a, Attribute>,
+    stream: StreamHandle,
+    attributes: InArray<'a, LaunchAttribute>,
     attribute_count: u32,
 }
 
 /// `cudaFuncAttributes`, as far as CUDA 12 and 13 agree: three sizes, then the driver's attributes.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Attributes([usize; 3], [u32; 13]);
+pub struct Attributes([usize; 3], [c_int; 13]);
 
 /// A grid, a block, the dynamic shared memory and a stream.
-type Pushed = (Dim3, Dim3, usize, Handle);
+type Pushed = (Dim3, Dim3, usize, StreamHandle);
 
 thread_local! {
     /// The `<<<...>>>` of launches whose arguments are being evaluated. It has no destructor, so
@@ -41,25 +42,21 @@ thread_local! {
         const { RefCell::new(ManuallyDrop::new(Vec::new())) };
 }
 
-/// Launches the kernel that `host` stands for, if any card allows its dimensions. A refusal here is
-/// recorded, as the driver records its own.
-fn launch(
-    host: usize,
-    (grid, block, shared): (Dim3, Dim3, usize),
-    call: impl FnOnce(Handle, Dimensions) -> Status,
-) -> Status {
+/// The kernel that `host` stands for, and the launch's dimensions if any card allows them. The
+/// embedder hears of a refusal here, as it does of the driver's.
+fn for_driver(host: HostAddress, grid: Dim3, block: Dim3, shared: usize) -> Status<(FunctionHandle, Dimensions)> {
     let kernel =
-        register::kernel(host).inspect_err(|&error| register::note_refusal(host, error))?;
+        register::kernel(host).inspect_err(|&error| register::note_refusal(host, error))?.into();
     let extents = |Dim3(x, y, z)| [x, y, z];
     let dimensions = |shared| Dimensions::new(extents(grid), extents(block), shared);
     let shared = (dimensions(0).shape().or(Err(Error::INVALID_CONFIGURATION)))
         .and_then(|_| shared.try_into().or(Err(Error::INVALID_VALUE)))
-        .inspect_err(|&error| driver::note_refusal(kernel, error, embedder::Refuser::Runtime))?;
-    call(kernel, dimensions(shared))
+        .inspect_err(|&error| note_refusal(kernel, error, Refuser::Runtime))?;
+    Ok((kernel, dimensions(shared)))
 }
 
-export! { "runtime", embedder::enter;
-    fn __cudaPushCallConfiguration(grid: Dim3, block: Dim3, shared: usize, stream: Handle) {
+export! { unlisted "runtime", embedder::enter;
+    fn __cudaPushCallConfiguration(grid: Dim3, block: Dim3, shared: usize, stream: StreamHandle) {
         PUSHED.with_borrow_mut(|pushed| pushed.push((grid, block, shared, stream)));
         Ok(())
     }
@@ -68,7 +65,7 @@ export! { "runtime", embedder::enter;
         grid: Out<Dim3>,
         block: Out<Dim3>,
         shared: Out<usize>,
-        stream: Out<Handle>,
+        stream: Out<StreamHandle>,
     ) {
         let pushed = PUSHED
             .with_borrow_mut(|pushed| pushed.pop())
@@ -80,98 +77,83 @@ export! { "runtime", embedder::enter;
     }
 }
 
-export! { "runtime", enter_to_launch;
-    fn cudaLaunchKernel | __cudaLaunchKernel(
-        host: usize,
-        grid: Dim3,
-        block: Dim3,
-        pointers: Pointers,
-        shared: usize,
-        stream: Handle,
+export! { unlisted "runtime", enter_to_launch;
+    unsafe fn cudaLaunchKernel | __cudaLaunchKernel(
+        host: HostAddress, grid: Dim3, block: Dim3, pointers: Pointers, shared: usize,
+        stream: StreamHandle,
     ) {
-        launch(host, (grid, block, shared), |kernel, dimensions| {
-            let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
-            let (shared, extra) = (dimensions.shared_bytes, Extra::default());
-            public!(cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers, extra))
-        })
+        let (kernel, dimensions) = for_driver(host, grid, block, shared)?;
+        let Dimensions { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = dimensions;
+        // SAFETY: the program gives the kernel's arguments.
+        unsafe {
+            DRIVER.cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers, Extra::NULL)
+        }
     }
 
-    fn cudaLaunchCooperativeKernel(
-        host: usize,
-        grid: Dim3,
-        block: Dim3,
-        pointers: Pointers,
-        shared: usize,
-        stream: Handle,
+    unsafe fn cudaLaunchCooperativeKernel(
+        host: HostAddress, grid: Dim3, block: Dim3, pointers: Pointers, shared: usize,
+        stream: StreamHandle,
     ) {
-        launch(host, (grid, block, shared), |kernel, dimensions| {
-            let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
-            let shared = dimensions.shared_bytes;
-            public!(cuLaunchCooperativeKernel(
-                kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers
-            ))
-        })
+        let (kernel, dimensions) = for_driver(host, grid, block, shared)?;
+        let Dimensions { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = dimensions;
+        // SAFETY: the program gives the kernel's arguments.
+        unsafe {
+            DRIVER.cuLaunchCooperativeKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers)
+        }
     }
 
-    fn cudaGraphLaunch(executable: Handle, stream: Handle) {
-        public!(cuGraphLaunch(executable, stream))
-    }
-
-    fn cudaLaunchKernelExC(config: In<Config>, host: usize, pointers: Pointers) {
+    unsafe fn cudaLaunchKernelExC(config: In<Config>, host: HostAddress, pointers: Pointers) {
         let config = config.get()?;
-        launch(host, (config.grid, config.block, config.shared), |kernel, dimensions| {
-            let config = LaunchConfig {
-                dimensions,
-                stream: config.stream,
-                attributes: config.attributes,
-                attribute_count: config.attribute_count,
-            };
-            public!(cuLaunchKernelEx(&config, kernel, pointers, Extra::default()))
-        })
+        let (kernel, dimensions) = for_driver(host, config.grid, config.block, config.shared)?;
+        // SAFETY: the program gives the number of attributes, and the kernel's arguments.
+        unsafe {
+            let attributes = config.attributes.items(config.attribute_count as usize)?;
+            let config = LaunchConfig::new(dimensions, config.stream, attributes);
+            DRIVER.cuLaunchKernelEx((&config).into(), kernel, pointers, Extra::NULL)
+        }
+    }
+
+    unsafe fn cudaGraphLaunch(executable: GraphExecHandle, stream: StreamHandle) {
+        // SAFETY: the two functions have the same contract.
+        unsafe { DRIVER.cuGraphLaunch(executable, stream) }
     }
 }
 
-export! { "runtime", enter;
-    fn cudaGetKernel(kernel: Out<Handle>, host: usize) {
+export! { unlisted "runtime", enter;
+    fn cudaGetKernel(kernel: Out<KernelHandle>, host: HostAddress) {
         kernel.set(register::kernel(host)?)
     }
 
-    fn cudaGetFuncBySymbol(function: Out<Handle>, host: usize) {
-        let kernel = register::kernel(host)?;
-        public!(cuKernelGetFunction(function, kernel))
+    fn cudaGetFuncBySymbol(function: Out<FunctionHandle>, host: HostAddress) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuKernelGetFunction(function, register::kernel(host)?) }
     }
 
-    fn cudaFuncGetAttributes(result: Out<Attributes>, host: usize) {
-        let kernel = register::kernel(host)?;
-        let get =
-            |which| fetch(|value| driver::cuFuncGetAttribute(value, which, kernel)).unwrap_or(0);
-        let sizes = [1, 2, 3].map(|which| get(which) as usize);
-        result.set(Attributes(
-            sizes,
-            [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14].map(get),
-        ))
+    fn cudaFuncGetAttributes(result: Out<Attributes>, host: HostAddress) {
+        let kernel = register::kernel(host)?.into();
+        let get = |which| fetch(|value| cuFuncGetAttribute(value, which, kernel)).unwrap_or(0);
+        let sizes = [SHARED_SIZE_BYTES, CONST_SIZE_BYTES, LOCAL_SIZE_BYTES];
+        // By `CUfunction_attribute`.
+        let rest = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14];
+        result.set(Attributes(sizes.map(|which| get(which) as usize), rest.map(get)))
     }
 
-    fn cudaFuncSetAttribute(host: usize, which: c_int, value: u32) {
-        driver::cuFuncSetAttribute(register::kernel(host)?, which, value)
+    fn cudaFuncSetAttribute(host: HostAddress, which: c_int, value: c_int) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuFuncSetAttribute(register::kernel(host)?.into(), which, value) }
     }
 
-    fn cudaFuncSetCacheConfig | cudaFuncSetSharedMemConfig(host: usize) {
-        driver::cuFuncSetCacheConfig(register::kernel(host)?)
+    /// These tune a real card, and change no result.
+    fn cudaFuncSetCacheConfig | cudaFuncSetSharedMemConfig(host: HostAddress) {
+        register::kernel(host).map(drop)
     }
 
     fn cudaOccupancyMaxActiveBlocksPerMultiprocessor
     | cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
-        blocks: Out<u32>,
-        host: usize,
-        threads: u32,
-        shared: usize,
+        blocks: Out<c_int>, host: HostAddress, threads: c_int, shared: usize,
     ) {
-        driver::cuOccupancyMaxActiveBlocksPerMultiprocessor(
-            blocks,
-            register::kernel(host)?,
-            threads,
-            shared,
-        )
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared) }
     }
 }

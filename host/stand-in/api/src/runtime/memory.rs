@@ -1,12 +1,14 @@
 //! Memory, copies and variables.
 
-use std::ffi::c_int;
+use grace_cuda::abi::*;
+use grace_cuda::constants::memory_type::{DEVICE, HOST, UNIFIED};
+use grace_cuda::{Error, Status, export};
 
-use super::{enter, register};
-use crate::abi::{Address, Handle};
-use crate::driver::{self, Kind, Plane, Planes, Step};
-use crate::error::{Error, Status};
-use crate::pointer::{In, Out};
+use super::{DRIVER, enter, register};
+use crate::driver::context::ready;
+use crate::driver::copy::Transfer;
+use crate::driver::graph::{Step, add_node};
+use crate::driver::memory::{self, Kind};
 
 /// `cudaPointerAttributes`, without what CUDA 13 reserves at its end.
 #[repr(C)]
@@ -14,31 +16,31 @@ use crate::pointer::{In, Out};
 pub struct PointerAttributes {
     kind: c_int,
     device: c_int,
-    on_device: Address,
-    on_host: Address,
+    on_device: u64,
+    on_host: u64,
 }
 
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
 /// `cudaMemcpyKind`.
 fn planes(
-    to: (Address, usize),
-    from: (Address, usize),
+    to: (u64, usize),
+    from: (u64, usize),
     width: usize,
     height: usize,
     kind: c_int,
 ) -> Status<Planes> {
     let (source, destination) = match kind {
-        0 => (Plane::HOST, Plane::HOST),
-        1 => (Plane::HOST, Plane::DEVICE),
-        2 => (Plane::DEVICE, Plane::HOST),
-        3 => (Plane::DEVICE, Plane::DEVICE),
-        4 => (Plane::UNIFIED, Plane::UNIFIED),
+        0 => (HOST, HOST),
+        1 => (HOST, DEVICE),
+        2 => (DEVICE, HOST),
+        3 => (DEVICE, DEVICE),
+        4 => (UNIFIED, UNIFIED),
         _ => return Err(Error::INVALID_DIRECTION),
     };
-    let plane = |kind, (address, pitch)| Plane {
+    let plane = |kind, (address, pitch): (u64, usize)| Plane {
         kind,
-        host: address,
-        device: address,
+        host: HostAddress(address as usize),
+        device: address.into(),
         pitch,
         ..Plane::default()
     };
@@ -51,90 +53,63 @@ fn planes(
 }
 
 /// The address of `bytes` bytes at `offset` in a variable.
-fn within(symbol: usize, offset: usize, bytes: usize) -> Status<Address> {
+fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
     let (address, size) = register::variable(symbol)?;
     Error::INVALID_VALUE.unless(offset.saturating_add(bytes) <= size)?;
     Ok(address + offset as u64)
 }
 
 /// Unlike the driver, the runtime gives a null pointer for no bytes.
-fn allocate(
-    address: Out<'_, Address>,
-    size: usize,
-    with: fn(Out<'_, Address>, usize) -> Status,
-) -> Status {
-    if size == 0 {
-        address.set(0)
-    } else {
-        with(address, size)
-    }
+fn allocate<T: Copy + Default>(result: Out<'_, T>, size: usize, call: impl FnOnce() -> Status) -> Status {
+    if size == 0 { result.set(T::default()) } else { call() }
 }
 
-export! { "runtime", enter;
-    fn cudaMalloc(address: Out<Address>, size: usize) {
-        allocate(address, size, |address, size| {
-            public!(cuMemAlloc_v2(address, size))
-        })
+renamed! {
+    cudaMallocAsync = cuMemAllocAsync;
+    cudaFree = cuMemFree_v2;
+    cudaFreeAsync = cuMemFreeAsync;
+    cudaFreeHost = cuMemFreeHost;
+    cudaHostRegister = cuMemHostRegister_v2;
+    cudaHostUnregister = cuMemHostUnregister;
+    cudaHostGetDevicePointer = cuMemHostGetDevicePointer_v2;
+    cudaMemGetInfo = cuMemGetInfo_v2;
+}
+
+export! { unlisted "runtime", enter;
+    fn cudaMalloc(address: Out<DeviceAddress>, size: usize) {
+        // SAFETY: it only writes the result.
+        allocate(address, size, || unsafe { DRIVER.cuMemAlloc_v2(address, size) })
     }
 
-    fn cudaMallocAsync(address: Out<Address>, size: usize, stream: Handle) {
-        driver::cuMemAllocAsync(address, size, stream)
+    fn cudaMallocManaged(address: Out<DeviceAddress>, size: usize, flags: c_uint) {
+        // SAFETY: it only writes the result.
+        allocate(address, size, || unsafe { DRIVER.cuMemAllocManaged(address, size, flags) })
     }
 
-    fn cudaMallocManaged(address: Out<Address>, size: usize) {
-        allocate(address, size, driver::cuMemAllocManaged)
+    fn cudaHostAlloc(host: Out<HostAddress>, size: usize, flags: c_uint) {
+        // SAFETY: it only writes the result.
+        allocate(host, size, || unsafe { DRIVER.cuMemHostAlloc(host, size, flags) })
     }
 
-    fn cudaMallocHost | cudaHostAlloc(address: Out<Address>, size: usize) {
-        allocate(address, size, driver::cuMemHostAlloc)
+    fn cudaMallocHost(host: Out<HostAddress>, size: usize) {
+        cudaHostAlloc(host, size, 0)
     }
 
-    fn cudaMallocPitch(address: Out<Address>, pitch: Out<usize>, width: usize, height: usize) {
-        driver::cuMemAllocPitch_v2(address, pitch, width, height)
+    fn cudaMallocPitch(address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize) {
+        // SAFETY: it only writes the results.
+        unsafe { DRIVER.cuMemAllocPitch_v2(address, pitch, width, height, 4) }
     }
 
-    fn cudaFree(address: Address) {
-        driver::cuMemFree_v2(address)
-    }
-
-    fn cudaFreeAsync(address: Address, stream: Handle) {
-        driver::cuMemFreeAsync(address, stream)
-    }
-
-    fn cudaFreeHost(address: Address) {
-        driver::cuMemFreeHost(address)
-    }
-
-    fn cudaHostRegister(address: Address, size: usize) {
-        driver::cuMemHostRegister_v2(address, size)
-    }
-
-    fn cudaHostUnregister(address: Address) {
-        driver::cuMemHostUnregister(address)
-    }
-
-    fn cudaHostGetDevicePointer(result: Out<Address>, host: Address) {
-        driver::cuMemHostGetDevicePointer_v2(result, host)
-    }
-
-    fn cudaMemGetInfo(free: Out<usize>, total: Out<usize>) {
-        driver::cuMemGetInfo_v2(free, total)
-    }
-
-    fn cudaPointerGetAttributes(result: Out<PointerAttributes>, address: Address) {
-        let (kind, device) = match driver::find(address).map(|allocation| allocation.kind) {
+    fn cudaPointerGetAttributes(result: Out<PointerAttributes>, address: u64) {
+        let (kind, device) = match memory::find(address).map(|allocation| allocation.kind) {
             None => (0, -2),
-            Some(Kind::Pinned | Kind::Registered(_)) => (1, 0),
+            Some(Kind::Pinned { .. } | Kind::Registered(_)) => (1, 0),
             Some(Kind::Device) => (2, 0),
             Some(Kind::Managed) => (3, 0),
         };
-        let on_device = driver::device_address(address).unwrap_or(0);
-        result.set(PointerAttributes {
-            kind,
-            device,
-            on_device,
-            on_host: if kind == 2 { 0 } else { address },
-        })
+        let on_device = memory::device_address(address).unwrap_or(0);
+        let on_host = if kind == 2 { 0 } else { address };
+        result.set(PointerAttributes { kind, device, on_device, on_host })
     }
 
     /// These say where managed memory should be, which changes no result.
@@ -142,119 +117,107 @@ export! { "runtime", enter;
     | cudaMemPrefetchAsync_v2
     | cudaMemAdvise
     | cudaMemAdvise_v2
-    | cudaStreamAttachMemAsync()
-     {
-        driver::ready()
+    | cudaStreamAttachMemAsync() {
+        ready()
     }
 
-    fn cudaMemcpy(to: Address, from: Address, bytes: usize, kind: c_int) {
-        cudaMemcpy2D(to, bytes, from, bytes, bytes, 1, kind)
+    unsafe fn cudaMemcpy(to: u64, from: u64, bytes: usize, kind: c_int) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpy2D(to, bytes, from, bytes, bytes, 1, kind) }
     }
 
-    fn cudaMemcpyAsync(to: Address, from: Address, bytes: usize, kind: c_int, stream: Handle) {
-        cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream)
+    unsafe fn cudaMemcpyAsync(to: u64, from: u64, bytes: usize, kind: c_int, stream: StreamHandle) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpy2DAsync(to, bytes, from, bytes, bytes, 1, kind, stream) }
     }
 
-    fn cudaMemcpy2D(
-        to: Address,
-        to_pitch: usize,
-        from: Address,
-        from_pitch: usize,
-        width: usize,
-        height: usize,
+    unsafe fn cudaMemcpy2D(
+        to: u64, to_pitch: usize, from: u64, from_pitch: usize, width: usize, height: usize,
         kind: c_int,
     ) {
         let planes = planes((to, to_pitch), (from, from_pitch), width, height, kind)?;
-        public!(cuMemcpy2D_v2(&planes))
+        // SAFETY: the program answers for its own memory.
+        unsafe { DRIVER.cuMemcpy2D_v2((&planes).into()) }
     }
 
-    fn cudaMemcpy2DAsync(
-        to: Address,
-        to_pitch: usize,
-        from: Address,
-        from_pitch: usize,
-        width: usize,
-        height: usize,
-        kind: c_int,
-        stream: Handle,
+    unsafe fn cudaMemcpy2DAsync(
+        to: u64, to_pitch: usize, from: u64, from_pitch: usize, width: usize, height: usize,
+        kind: c_int, stream: StreamHandle,
     ) {
         let planes = planes((to, to_pitch), (from, from_pitch), width, height, kind)?;
-        public!(cuMemcpy2DAsync_v2(&planes, stream))
+        // SAFETY: the program answers for its own memory.
+        unsafe { DRIVER.cuMemcpy2DAsync_v2((&planes).into(), stream) }
     }
 
-    fn cudaMemcpyToSymbol(symbol: usize, from: Address, bytes: usize, offset: usize, kind: c_int) {
-        cudaMemcpy(within(symbol, offset, bytes)?, from, bytes, kind)
-    }
-
-    fn cudaMemcpyToSymbolAsync(
-        symbol: usize,
-        from: Address,
-        bytes: usize,
-        offset: usize,
-        kind: c_int,
-        stream: Handle,
+    unsafe fn cudaMemcpyToSymbol(
+        symbol: HostAddress, from: u64, bytes: usize, offset: usize, kind: c_int,
     ) {
-        cudaMemcpyAsync(within(symbol, offset, bytes)?, from, bytes, kind, stream)
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpy(within(symbol, offset, bytes)?, from, bytes, kind) }
     }
 
-    fn cudaMemcpyFromSymbol(to: Address, symbol: usize, bytes: usize, offset: usize, kind: c_int) {
-        cudaMemcpy(to, within(symbol, offset, bytes)?, bytes, kind)
-    }
-
-    fn cudaMemcpyFromSymbolAsync(
-        to: Address,
-        symbol: usize,
-        bytes: usize,
-        offset: usize,
-        kind: c_int,
-        stream: Handle,
+    unsafe fn cudaMemcpyToSymbolAsync(
+        symbol: HostAddress, from: u64, bytes: usize, offset: usize, kind: c_int, stream: StreamHandle,
     ) {
-        cudaMemcpyAsync(to, within(symbol, offset, bytes)?, bytes, kind, stream)
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpyAsync(within(symbol, offset, bytes)?, from, bytes, kind, stream) }
     }
 
-    fn cudaGetSymbolAddress(address: Out<Address>, symbol: usize) {
+    unsafe fn cudaMemcpyFromSymbol(
+        to: u64, symbol: HostAddress, bytes: usize, offset: usize, kind: c_int,
+    ) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpy(to, within(symbol, offset, bytes)?, bytes, kind) }
+    }
+
+    unsafe fn cudaMemcpyFromSymbolAsync(
+        to: u64, symbol: HostAddress, bytes: usize, offset: usize, kind: c_int, stream: StreamHandle,
+    ) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { cudaMemcpyAsync(to, within(symbol, offset, bytes)?, bytes, kind, stream) }
+    }
+
+    fn cudaGetSymbolAddress(address: Out<u64>, symbol: HostAddress) {
         address.set(register::variable(symbol)?.0)
     }
 
-    fn cudaGetSymbolSize(size: Out<usize>, symbol: usize) {
+    fn cudaGetSymbolSize(size: Out<usize>, symbol: HostAddress) {
         size.set(register::variable(symbol)?.1)
     }
 
-    fn cudaMemset(address: Address, value: c_int, bytes: usize) {
-        driver::cuMemsetD8_v2(address, value as u8, bytes)
+    unsafe fn cudaMemset(address: DeviceAddress, value: c_int, bytes: usize) {
+        // SAFETY: the two functions have the same contract.
+        unsafe { DRIVER.cuMemsetD8_v2(address, value as u8, bytes) }
     }
 
-    fn cudaMemsetAsync(address: Address, value: c_int, bytes: usize, stream: Handle) {
-        driver::cuMemsetD8Async(address, value as u8, bytes, stream)
+    unsafe fn cudaMemsetAsync(address: DeviceAddress, value: c_int, bytes: usize, stream: StreamHandle) {
+        // SAFETY: the two functions have the same contract.
+        unsafe { DRIVER.cuMemsetD8Async(address, value as u8, bytes, stream) }
     }
 
-    fn cudaMemset2D(address: Address, pitch: usize, value: c_int, width: usize, height: usize) {
-        driver::cuMemsetD2D8_v2(address, pitch, value as u8, width, height)
-    }
-
-    fn cudaMemset2DAsync(
-        address: Address,
-        pitch: usize,
-        value: c_int,
-        width: usize,
-        height: usize,
-        stream: Handle,
+    unsafe fn cudaMemset2D(
+        address: DeviceAddress, pitch: usize, value: c_int, width: usize, height: usize,
     ) {
-        driver::cuMemsetD2D8Async(address, pitch, value as u8, width, height, stream)
+        // SAFETY: the two functions have the same contract.
+        unsafe { DRIVER.cuMemsetD2D8_v2(address, pitch, value as u8, width, height) }
     }
 
-    fn cudaGraphAddMemcpyNode1D(
-        node: Out<Handle>,
-        graph: Handle,
-        after: In<Handle>,
-        count: usize,
-        to: Address,
-        from: Address,
-        bytes: usize,
-        kind: c_int,
+    unsafe fn cudaMemset2DAsync(
+        address: DeviceAddress, pitch: usize, value: c_int, width: usize, height: usize,
+        stream: StreamHandle,
     ) {
-        let copy = planes((to, bytes), (from, bytes), bytes, 1, kind)?.transfer()?;
-        copy.check()
-            .and_then(|()| driver::add_node(node, graph, after, count, Step::Copy(copy)))
+        // SAFETY: the two functions have the same contract.
+        unsafe { DRIVER.cuMemsetD2D8Async(address, pitch, value as u8, width, height, stream) }
+    }
+
+    unsafe fn cudaGraphAddMemcpyNode1D(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        to: u64, from: u64, bytes: usize, kind: c_int,
+    ) {
+        // SAFETY: the program answers for its own memory, and the count is the array's.
+        unsafe {
+            let copy = Transfer::planar(planes((to, bytes), (from, bytes), bytes, 1, kind)?)?;
+            copy.check().and_then(|()| add_node(node, graph, after, count, Step::Copy(copy)))
+        }
     }
 }

@@ -1,21 +1,21 @@
 //! A stand-in for the documented part of NVIDIA's runtime, for programs built with `-cudart shared`.
 //!
-//! As the real one does, it launches, loads and waits through `libcuda.so.1`, so whatever lies over
-//! the driver sees those calls.
+//! Like the real one, it calls the driver through `libcuda.so.1`, so whatever lies over the driver
+//! sees its calls. Its handles are the driver's.
 
-/// Calls a function of `libcuda.so.1`.
-macro_rules! public {
-    ($name:ident($($argument:expr),* $(,)?)) => {{
-        static ADDRESS: std::sync::LazyLock<Option<usize>> = std::sync::LazyLock::new(|| {
-            $crate::driver::public_function(&std::ffi::CString::new(stringify!($name)).ok()?)
-        });
-        ADDRESS.ok_or($crate::error::Error::NOT_SUPPORTED).and_then(|address| {
-            // SAFETY: the arguments have the types of `cuda.h`.
-            let function = unsafe { std::mem::transmute::<usize, extern "C" fn($(public!(@type $argument)),*) -> std::ffi::c_int>(address) };
-            $crate::error::status(function($($argument),*))
-        })
-    }};
-    (@type $argument:expr) => { _ };
+/// Defines functions that are the driver's under other names, with the same parameters.
+macro_rules! renamed {
+    ($($($name:ident)|+ = $function:ident;)*) => {
+        $(grace_cuda::signature! { $function, renamed, @one $($name)|+ = $function })*
+    };
+    (@one $($name:ident)|+ = $function:ident ($($argument:ident: $ty:ty),* $(,)?)) => {
+        export! { unlisted "runtime", enter;
+            unsafe fn $($name)|+($($argument: $ty),*) {
+                // SAFETY: the two functions have the same contract.
+                unsafe { DRIVER.$function($($argument),*) }
+            }
+        }
+    };
 }
 
 mod device;
@@ -27,9 +27,13 @@ mod stream;
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::error::{self, Error, Status};
-use crate::pointer::{Text, fetch};
-use crate::{driver, embedder};
+use grace_cuda::{DeviceHandle, Driver, Error, ErrorNames, Status, Text, fetch};
+
+use crate::driver::{context, lookup};
+use crate::embedder::{self, Refuser, embedder};
+
+// SAFETY: these are the functions of `libcuda.so.1`, which is opened and never closed.
+static DRIVER: Driver = unsafe { Driver::new(lookup::public_function) };
 
 thread_local! {
     static LAST_ERROR: Cell<c_int> = const { Cell::new(0) };
@@ -41,10 +45,10 @@ fn enter(call: impl FnOnce() -> Status) -> c_int {
 }
 
 /// Likewise for a call that launches. If there is no context to be had, as in a forked child, the
-/// journal says that the launch was refused.
+/// embedder hears that the launch was refused.
 fn enter_to_launch(call: impl FnOnce() -> Status) -> c_int {
     let refused =
-        |&error: &Error| embedder::embedder().refused(None, error, embedder::Refuser::Runtime);
+        |&error: &Error| embedder().refused(None, error, Refuser::Runtime);
     remember(embedder::enter(|| {
         start().inspect_err(refused).and_then(|()| call())
     }))
@@ -59,18 +63,18 @@ fn remember(code: c_int) -> c_int {
 
 /// The runtime uses the thread's context, or else the primary one.
 fn start() -> Status {
-    if driver::current().is_ok() {
+    if context::current().is_ok() {
         return Ok(());
     }
-    driver::cuInit(0)?;
-    driver::cuCtxSetCurrent(fetch(|context| {
-        driver::cuDevicePrimaryCtxRetain(context, 0)
+    context::cuInit(0)?;
+    context::cuCtxSetCurrent(fetch(|primary| {
+        context::cuDevicePrimaryCtxRetain(primary, DeviceHandle(0))
     })?)
 }
 
 #[unsafe(export_name = "grace_uncovered_runtime")]
 extern "C" fn uncovered_function(name: Text<'_>) -> c_int {
-    enter(|| driver::uncovered(&name.to_string()?))
+    enter(|| lookup::uncovered(&name.to_string()?))
 }
 
 #[unsafe(export_name = "grace_runtime_cudaPeekAtLastError")]
@@ -87,14 +91,14 @@ const UNKNOWN: &std::ffi::CStr = c"unrecognized error code";
 
 #[unsafe(export_name = "grace_runtime_cudaGetErrorName")]
 extern "C" fn error_name(code: c_int) -> Text<'static> {
-    error::words(code)
-        .map_or(UNKNOWN, |words| words.in_runtime)
+    ErrorNames::of(code)
+        .map_or(UNKNOWN, |names| names.in_runtime)
         .into()
 }
 
 #[unsafe(export_name = "grace_runtime_cudaGetErrorString")]
 extern "C" fn error_string(code: c_int) -> Text<'static> {
-    error::words(code)
-        .map_or(UNKNOWN, |words| words.meaning)
+    ErrorNames::of(code)
+        .map_or(UNKNOWN, |names| names.meaning)
         .into()
 }
