@@ -5,27 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::Result;
+use grace_cuda::Card;
 use grace_emulate::{Monitor, TensorMap};
 use grace_ptx::{Module, Shape};
-
-/// The fixed facts about a device.
-#[derive(Clone, Debug)]
-pub struct Properties {
-    /// The card's name.
-    pub name: String,
-    /// The compute capability, as in `sm_90`.
-    pub architecture: u32,
-    /// How many multiprocessors it has.
-    pub multiprocessors: u32,
-    /// The most threads that one multiprocessor holds.
-    pub threads_per_multiprocessor: u32,
-    /// The most blocks that one multiprocessor holds.
-    pub blocks_per_multiprocessor: u32,
-    /// The most shared memory that one block can ask for, in bytes.
-    pub shared_per_block: u32,
-    /// The shared memory of one multiprocessor, in bytes.
-    pub shared_per_multiprocessor: u32,
-}
 
 /// A kernel that a device has compiled.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +49,7 @@ pub struct Completion {
 /// A real or simulated GPU.
 pub trait Device {
     /// The fixed facts about it.
-    fn properties(&self) -> &Properties;
+    fn card(&self) -> &Card;
 
     /// Compiles `ptx` and finds the kernel named `entry`, to be launched with `shape`.
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId>;

@@ -10,8 +10,8 @@ mod signature;
 mod simulated;
 
 #[cfg(feature = "cust")]
-pub use cuda::{Card, Cuda, Driver, OLDEST_ARCHITECTURE, describe};
-pub use device::{Completion, Device, Ending, KernelId, Mapped, Properties};
+pub use cuda::{Cuda, Installation, describe};
+pub use device::{Completion, Device, Ending, KernelId, Mapped};
 pub use simulated::{SimConfig, Simulated};
 
 /// Opens the NVIDIA GPU. The error says what is missing.
@@ -27,7 +27,7 @@ pub fn architecture() -> Option<u32> {
     #[cfg(feature = "cust")]
     return (describe().ok()?.cards.iter())
         .map(|card| card.architecture)
-        .find(|&card| card >= OLDEST_ARCHITECTURE);
+        .find(|&card| card >= grace_cuda::Card::OLDEST_ARCHITECTURE);
     #[cfg(not(feature = "cust"))]
     None
 }

@@ -4,9 +4,10 @@
 //! It cannot always: one `wgmma` needs all its operands in registers.
 
 use grace_analyze::Kernel;
+use grace_cuda::Usage;
 use grace_ptx::{Directive, Function};
 
-use crate::{Config, Usage};
+use crate::Config;
 
 /// About how many registers the runtime's state and a probe take.
 const RUNTIME_REGISTERS: u32 = 6;
@@ -55,22 +56,22 @@ pub(crate) fn bound_registers(
 /// The blocks that a multiprocessor is to hold. With no count of the original's registers there is
 /// nothing to go by.
 fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> Option<u32> {
-    let (machine, registers, warps) = (&config.machine, config.registers?, kernel.shape.warps());
+    let (card, registers, warps) = (&config.card, config.registers?, kernel.shape.warps());
     let original = Usage {
         registers: Some(registers),
         shared_bytes: kernel.layout.size,
     };
-    let needed = machine.blocks_to_keep(&kernel.shape, kernel.cluster_size(), original);
+    let needed = card.blocks_to_keep(&kernel.shape, kernel.cluster_size(), original);
     let instrumented = Usage {
         registers: Some(registers.saturating_add(RUNTIME_REGISTERS)),
         shared_bytes,
     };
     let blocks = match config.budget {
-        Budget::Tight => (machine.occupancy(warps, instrumented)).max(needed.unwrap_or(1)),
+        Budget::Tight => (card.occupancy(warps, instrumented)).max(needed.unwrap_or(1)),
         Budget::OneWave => needed?,
         Budget::Unlimited => return None,
     };
-    Some(blocks.min(machine.residency(warps, shared_bytes)))
+    Some(blocks.min(card.residency(warps, shared_bytes)))
 }
 
 /// Whether warps hand registers to each other with `setmaxnreg`. The counts that they name add up

@@ -179,14 +179,14 @@ fn place_board_and_map(
     probes: &Probes<'_>,
     config: &Config,
 ) -> (u32, u32) {
-    let (machine, own) = (&config.machine, kernel.layout.size);
-    let residency = |shared| machine.residency(kernel.shape.warps(), shared);
+    let (card, own) = (&config.card, kernel.layout.size);
+    let residency = |shared| card.residency(kernel.shape.warps(), shared);
     // A map in shared memory is worth up to half the resident blocks.
-    let least = machine
+    let least = card
         .one_wave(&kernel.shape, residency(own))
         .unwrap_or(residency(own).div_ceil(2));
     let fits = |total: u32| {
-        let allowed = machine
+        let allowed = card
             .shared_per_block
             .min(own.saturating_add(config.limits.spare_shared));
         // A traced kernel's accesses are not held to their bounds, so nothing may lie beyond those.
@@ -223,7 +223,7 @@ fn size_pool(
     in_slot: u32,
 ) {
     let (warps, limits) = (kernel.shape.warps(), &config.limits);
-    let residency = config.machine.residency(warps, shared);
+    let residency = config.card.residency(warps, shared);
     let slot_bytes =
         |rows: u32| (warps * rows * ROW_BYTES + in_slot).next_multiple_of(rows * ROW_BYTES);
     let most = (POOL_BYTES / slot_bytes(settings.table_rows))
@@ -235,7 +235,7 @@ fn size_pool(
     } else {
         most
     };
-    settings.slots = most.min(residency * config.machine.multiprocessors);
+    settings.slots = most.min(residency * config.card.multiprocessors);
     settings.slots_per_multiprocessor = residency;
     if kernel.shape.blocks() <= settings.slots.into() {
         settings.slots = kernel.shape.blocks() as u32;

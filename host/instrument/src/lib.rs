@@ -10,7 +10,6 @@ mod calls;
 mod emit;
 mod exits;
 mod geometry;
-mod machine;
 mod module;
 mod polls;
 mod probes;
@@ -27,7 +26,6 @@ use grace_ptx::Module;
 
 pub use budget::Budget;
 pub use geometry::{Geometry, Limits};
-pub use machine::{Machine, Usage};
 pub use probes::Probe;
 pub use runtime::Runtime;
 
@@ -39,7 +37,7 @@ use uniform::{Divergence, Epochs};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Config {
     /// The device that will run the kernel.
-    pub machine: Machine,
+    pub card: grace_cuda::Card,
     /// Caps on the tables and the ring.
     pub limits: Limits,
     /// The registers that a thread of the original kernel uses, if that is known.

@@ -5,9 +5,7 @@
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
-
-/// The architecture of the card that the emulator plays.
-const EMULATED: u32 = 90;
+use grace_cuda::Card;
 
 /// The variables from which nvcc takes more options.
 const OPTION_VARIABLES: [&str; 2] = ["NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS"];
@@ -38,7 +36,7 @@ impl Architecture {
         let mut nvcc = Command::new("nvcc");
         let listed = nvcc.arg("--list-gpu-arch").stdin(Stdio::null()).output();
         let listed = listed.map(|output| output.stdout).unwrap_or_default();
-        let card = card.unwrap_or(EMULATED);
+        let card = card.unwrap_or(Card::EMULATED.architecture);
         let newest = newest_up_to(card, &String::from_utf8_lossy(&listed));
         Some(Self(newest.unwrap_or(card).to_string()))
     }

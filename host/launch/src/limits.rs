@@ -1,22 +1,19 @@
 //! The shapes that no GPU can launch, and those that the kernel itself rules out.
 
 use anyhow::{Result, ensure};
+use grace_cuda::Card;
 use grace_ptx::{Function, FunctionId, Module, SharedLayout};
 
-const MAX_THREADS: u64 = 1024;
-const MAX_BLOCK: [u32; 3] = [1024, 1024, 64];
-const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65535, 65535];
-/// What an H100 allows a kernel that asks; 8 is portable.
-const MAX_CLUSTER: u32 = 16;
-/// What sm_90 and sm_100 give one block.
-const MAX_SHARED_BYTES: u32 = 227 * 1024;
+/// No card gives a block more: sm_100 gives the same.
+const MAX_SHARED_BYTES: u32 = Card::H100.shared_per_block;
 
 pub fn check_block(block: [u32; 3], kernel: &Function) -> Result<()> {
-    check_extent("block", block, MAX_BLOCK)?;
+    check_extent("block", block, Card::MAX_BLOCK)?;
     let threads = volume(block);
     ensure!(
-        threads <= MAX_THREADS,
-        "block {block:?} has {threads} threads, and a block can have {MAX_THREADS} at most"
+        threads <= Card::MAX_THREADS.into(),
+        "block {block:?} has {threads} threads, and a block can have {} at most",
+        Card::MAX_THREADS
     );
     if let Some(required) = directive(kernel, "reqntid") {
         ensure!(
@@ -34,7 +31,7 @@ pub fn check_block(block: [u32; 3], kernel: &Function) -> Result<()> {
 }
 
 pub fn check_grid(grid: [u32; 3], kernel: &Function) -> Result<()> {
-    check_extent("grid", grid, MAX_GRID)?;
+    check_extent("grid", grid, Card::MAX_GRID)?;
     let cluster = directive(kernel, "reqnctapercluster");
     ensure!(
         cluster.is_some() || kernel.directive("explicitcluster").is_none(),
@@ -52,8 +49,9 @@ pub fn check_grid(grid: [u32; 3], kernel: &Function) -> Result<()> {
 
 pub fn check_cluster(cluster: [u32; 3]) -> Result<()> {
     ensure!(
-        (1..=MAX_CLUSTER.into()).contains(&volume(cluster)),
-        "cluster {cluster:?} is impossible: a cluster has 1 to {MAX_CLUSTER} blocks"
+        (1..=Card::MAX_CLUSTER.into()).contains(&volume(cluster)),
+        "cluster {cluster:?} is impossible: a cluster has 1 to {} blocks",
+        Card::MAX_CLUSTER
     );
     Ok(())
 }

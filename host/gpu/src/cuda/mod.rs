@@ -16,17 +16,17 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail, ensure};
 use cust::context::{Context, CurrentContext};
-use cust::memory::{DeviceBuffer, memcpy_htod};
+use cust::memory::{CopyDestination, DeviceBuffer, DevicePointer, DeviceSlice};
 use cust::stream::{Stream, StreamFlags};
-use cust::sys;
+use grace_cuda::{Card, Error, StreamHandle};
 use grace_emulate::{Monitor, TensorMap};
 use grace_ptx::Shape;
 
-pub use self::cards::{Card, Driver, OLDEST_ARCHITECTURE, describe};
-use self::driver::{Checked, DriverError};
-use self::module::{Kernel, Module};
+pub use self::cards::{Installation, describe};
+use self::driver::{Checked, DriverError, RAW};
+use self::module::{CompiledKernel, CompiledModule};
 use self::pinned::Pinned;
-use crate::{Completion, Device, Ending, KernelId, Mapped, Properties};
+use crate::{Completion, Device, Ending, KernelId, Mapped};
 
 /// How many compiled modules are kept for their text to come again.
 const CACHED_MODULES: usize = 64;
@@ -44,9 +44,9 @@ static LOST: OnceLock<String> = OnceLock::new();
 
 /// The first GPU that the driver lists.
 pub struct Cuda {
-    properties: Properties,
-    cache: VecDeque<(String, Rc<Module>)>,
-    kernels: Vec<Kernel>,
+    card: Card,
+    cache: VecDeque<(String, Rc<CompiledModule>)>,
+    kernels: Vec<CompiledKernel>,
     buffers: Vec<DeviceBuffer<u8>>,
     pinned: Vec<Arc<Pinned>>,
     monitor: Option<Arc<Monitor>>,
@@ -62,12 +62,12 @@ impl Cuda {
         let device = cust::device::Device::get_device(0)
             .checked()
             .context("the NVIDIA driver finds no GPU")?;
-        let properties = cards::properties(device)?;
-        let name = &properties.name;
+        let card = cards::card(device)?;
+        let (name, oldest) = (card.name, Card::OLDEST_ARCHITECTURE);
         ensure!(
-            properties.architecture >= OLDEST_ARCHITECTURE,
-            "{name} is sm_{}, and sm_{OLDEST_ARCHITECTURE} or newer is needed",
-            properties.architecture
+            card.architecture >= oldest,
+            "{name} is sm_{}, and sm_{oldest} or newer is needed",
+            card.architecture
         );
         let failed = || format!("{name} cannot be opened");
         let context = Context::new(device).checked().with_context(failed)?;
@@ -75,7 +75,7 @@ impl Cuda {
             .checked()
             .with_context(failed)?;
         Ok(Self {
-            properties,
+            card,
             cache: VecDeque::new(),
             kernels: Vec::new(),
             buffers: Vec::new(),
@@ -92,11 +92,11 @@ impl Cuda {
         Ok(CurrentContext::set_current(&*self.context).checked()?)
     }
 
-    fn module(&mut self, ptx: &str) -> Result<Rc<Module>> {
+    fn module(&mut self, ptx: &str) -> Result<Rc<CompiledModule>> {
         if let Some((_, module)) = self.cache.iter().find(|(text, _)| text == ptx) {
             return Ok(Rc::clone(module));
         }
-        let module = Rc::new(Module::compile(ptx)?);
+        let module = Rc::new(CompiledModule::compile(ptx)?);
         if !module.has_state() {
             self.cache.push_front((ptx.to_owned(), Rc::clone(&module)));
             self.cache.truncate(CACHED_MODULES);
@@ -104,7 +104,7 @@ impl Cuda {
         Ok(module)
     }
 
-    fn kernel(&self, id: KernelId) -> Result<&Kernel> {
+    fn kernel(&self, id: KernelId) -> Result<&CompiledKernel> {
         self.kernels.get(id.0).context("the kernel was released")
     }
 
@@ -115,12 +115,16 @@ impl Cuda {
         }
         let timeout = timeout.unwrap_or(Duration::MAX);
         let interrupted = || (self.monitor.as_ref()).is_some_and(|m| m.interrupted.load(Relaxed));
-        let start = Instant::now();
+        let (start, stream) = (
+            Instant::now(),
+            StreamHandle(self.stream.as_inner().expose_provenance()),
+        );
         loop {
+            // `cust` cannot ask a stream whether it is done.
             // SAFETY: the stream is alive.
-            match unsafe { sys::cuStreamQuery(self.stream.as_inner()) }.checked() {
-                Err(DriverError::NOT_READY) => {}
-                result => return result.map(|()| true),
+            match unsafe { RAW.cuStreamQuery(stream) } {
+                Err(Error::NOT_READY) => {}
+                result => return result.checked().map(|()| true),
             }
             match start.elapsed() {
                 waited if waited >= timeout || interrupted() => return Ok(false),
@@ -132,6 +136,13 @@ impl Cuda {
     }
 }
 
+/// A range of device memory. `cust` would let some calls on a null one pass.
+fn device_bytes(address: u64, bytes: usize) -> Result<DeviceSlice<u8>> {
+    ensure!(address != 0, DriverError(Error::INVALID_VALUE));
+    // SAFETY: only the driver goes to the address, and it checks the range.
+    Ok(unsafe { DeviceSlice::from_raw_parts(DevicePointer::from_raw(address), bytes) })
+}
+
 fn ensure_not_lost() -> Result<()> {
     match LOST.get() {
         Some(why) => bail!("the GPU cannot be used again by this process: {why}"),
@@ -140,13 +151,13 @@ fn ensure_not_lost() -> Result<()> {
 }
 
 impl Device for Cuda {
-    fn properties(&self) -> &Properties {
-        &self.properties
+    fn card(&self) -> &Card {
+        &self.card
     }
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
         self.enter()?;
-        let kernel = Kernel::find(self.module(ptx)?, entry, shape)?;
+        let kernel = CompiledKernel::find(self.module(ptx)?, entry, shape)?;
         self.kernels.push(kernel);
         Ok(KernelId(self.kernels.len() - 1))
     }
@@ -186,8 +197,7 @@ impl Device for Cuda {
         if bytes.is_empty() {
             return Ok(());
         }
-        // SAFETY: the source is a slice of that length; the driver checks the destination.
-        unsafe { memcpy_htod(address, bytes.as_ptr().cast(), bytes.len()) }
+        (device_bytes(address, bytes.len())?.copy_from(bytes))
             // The copy may return while its last piece is on its way, which a launch would
             // then wait for, and be timed with.
             .and_then(|()| CurrentContext::synchronize())
@@ -200,10 +210,9 @@ impl Device for Cuda {
         if bytes == 0 {
             return Ok(());
         }
-        // SAFETY: no host memory is passed; the driver checks the destination.
-        unsafe { sys::cuMemsetD8_v2(address, 0, bytes) }
+        (device_bytes(address, bytes)?.set_8(0))
+            .and_then(|()| CurrentContext::synchronize())
             .checked()
-            .and_then(|()| CurrentContext::synchronize().checked())
             .context("cannot clear the GPU's memory")
     }
 
@@ -212,8 +221,7 @@ impl Device for Cuda {
         if bytes.is_empty() {
             return Ok(());
         }
-        // SAFETY: the destination is a slice of that length, and the copy is done on return.
-        unsafe { sys::cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len()) }
+        (device_bytes(address, bytes.len())?.copy_to(bytes))
             .checked()
             .context("cannot copy from the GPU")
     }
@@ -237,7 +245,7 @@ impl Device for Cuda {
         let finished = match self.kernel(kernel)?.start(&self.stream, params)? {
             Ok(()) => self.wait(timeout),
             // Where launches are made to block, the launch itself reports a fault.
-            Err(error) if error.is_fault() => Err(error),
+            Err(error) if error.0.is_fault() => Err(error),
             Err(error) => return Err(error).context("the driver refuses the launch"),
         };
         let ending = match finished {
@@ -249,7 +257,7 @@ impl Device for Cuda {
             Err(error) => {
                 LOST.get_or_init(|| format!("a kernel ended with: {error}"));
                 // Such as a failure of the card's memory, for which the kernel is not to blame.
-                ensure!(error.is_fault(), "the GPU failed: {error}");
+                ensure!(error.0.is_fault(), "the GPU failed: {error}");
                 Ending::Faulted(error.to_string())
             }
         };

@@ -1,12 +1,15 @@
 //! Host memory that a running kernel can reach.
+//!
+//! `cust`'s `LockedBuffer` is not mapped, and is freed when it is dropped.
 
-use std::ptr::{self, NonNull};
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use anyhow::{Context, Result};
-use cust::sys;
+use grace_cuda::constants::host_alloc::DEVICEMAP;
+use grace_cuda::{HostAddress, fetch};
 
-use super::driver::Checked;
+use super::driver::{Checked, RAW};
 
 /// Page-locked memory, mapped into the device's address space.
 ///
@@ -28,11 +31,9 @@ impl Pinned {
     pub fn zeroed(bytes: usize) -> Result<Self> {
         let words = bytes.div_ceil(size_of::<u64>());
         let size = words.max(1).saturating_mul(size_of::<u64>());
-        let mut host = ptr::null_mut();
-        // SAFETY: the driver writes one pointer.
-        unsafe { sys::cuMemHostAlloc(&mut host, size, sys::CU_MEMHOSTALLOC_DEVICEMAP) }
-            .checked()?;
-        let start = NonNull::new(host.cast()).context("the driver returned no memory")?;
+        // SAFETY: any size and flags may be asked for.
+        let host = fetch(|host| unsafe { RAW.cuMemHostAlloc(host, size, DEVICEMAP) }).checked()?;
+        let start = NonNull::new(host.pointer()).context("the driver returned no memory")?;
         // SAFETY: that many words were just allocated, aligned for any type.
         unsafe { start.write_bytes(0, words) };
         Ok(Self { start, words })
@@ -40,17 +41,19 @@ impl Pinned {
 
     /// The address that a kernel uses.
     pub fn device_address(&self) -> Result<u64> {
-        let mut address = 0;
-        // SAFETY: the memory was allocated as mapped, and the driver writes one address.
-        unsafe { sys::cuMemHostGetDevicePointer_v2(&mut address, self.start.as_ptr().cast(), 0) }
-            .checked()?;
-        Ok(address)
+        // SAFETY: the memory was allocated as mapped.
+        let address = fetch(|out| unsafe { RAW.cuMemHostGetDevicePointer_v2(out, self.host(), 0) });
+        Ok(address.checked()?.0)
+    }
+
+    fn host(&self) -> HostAddress {
+        HostAddress(self.start.as_ptr().expose_provenance())
     }
 
     /// Gives the memory back, once the device is idle.
     pub fn free(self) {
         // SAFETY: the pointer came from `cuMemHostAlloc`, and its only owner is consumed.
-        unsafe { sys::cuMemFreeHost(self.start.as_ptr().cast()) };
+        let _ = unsafe { RAW.cuMemFreeHost(self.host()) };
     }
 }
 

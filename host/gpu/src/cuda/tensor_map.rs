@@ -1,49 +1,49 @@
-//! Has the driver encode a tensor map.
+//! Has the driver encode a tensor map, which is newer than `cust`.
 
-use std::ffi::c_uint;
-use std::ptr;
+use std::ffi::c_int;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
+use grace_cuda::constants::{tensor_element::*, tensor_map::*};
+use grace_cuda::{EncodedTensorMap, Error, HostAddress, InArray, fetch};
 use grace_emulate::{Element, Swizzle, TensorMap};
 
-use super::driver;
+use super::driver::{Checked, RAW};
 
 const MAX_RANK: usize = 5;
-const NO_INTERLEAVE: c_uint = 0;
-const NO_L2_PROMOTION: c_uint = 0;
-
-/// A `CUtensorMap`.
-#[repr(C, align(128))]
-struct Encoded([u8; 128]);
 
 /// The map in the card's own format.
 pub fn encode(map: &TensorMap) -> Result<[u8; 128]> {
     map.validate().context("the tensor map is not valid")?;
-    let encode = driver::tensor_map_encoder().context("tensor maps need a CUDA 12 driver")?;
     // Whole arrays, so that even a tensor with no strides has a pointer to them.
     let (dims, strides) = (padded(&map.dims), padded(&map.strides));
     let (box_dims, element_strides) = (padded(&map.box_dims), padded(&map.element_strides));
-    let mut encoded = Encoded([0; 128]);
-    // SAFETY: the result has a `CUtensorMap`'s size and alignment, each array has an entry for
-    // every dimension that a valid map can have, and the tensor's address is only recorded.
-    let code = unsafe {
-        encode(
-            ptr::from_mut(&mut encoded).cast(),
+    // SAFETY: each array has an entry for every dimension that a valid map can have, and the
+    // tensor's address is only recorded.
+    let encoded = fetch::<EncodedTensorMap>(|encoded| unsafe {
+        RAW.cuTensorMapEncodeTiled(
+            encoded,
             data_type(map.element),
             map.dims.len() as u32,
-            ptr::without_provenance_mut(map.address as usize),
-            dims.as_ptr(),
-            strides.as_ptr(),
-            box_dims.as_ptr(),
-            element_strides.as_ptr(),
-            NO_INTERLEAVE,
+            HostAddress(map.address as usize),
+            InArray::new(&dims),
+            InArray::new(&strides),
+            InArray::new(&box_dims),
+            InArray::new(&element_strides),
+            INTERLEAVE_NONE,
             swizzle(map.swizzle),
-            NO_L2_PROMOTION,
+            L2_PROMOTION_NONE,
             map.fills_nan.into(),
         )
-    };
-    driver::result(code).context("the driver refuses the tensor map")?;
-    Ok(encoded.0)
+    });
+    let is_lacking = matches!(encoded, Err(Error::NOT_SUPPORTED));
+    ensure!(
+        !is_lacking,
+        "tensor maps need a CUDA 12 driver and an sm_90 card"
+    );
+    let encoded = encoded
+        .checked()
+        .context("the driver refuses the tensor map")?;
+    Ok(encoded.to_bytes())
 }
 
 fn padded<T: Copy + Default>(values: &[T]) -> [T; MAX_RANK] {
@@ -51,30 +51,30 @@ fn padded<T: Copy + Default>(values: &[T]) -> [T; MAX_RANK] {
 }
 
 /// The `CUtensorMapDataType`, whose order is not that of PTX's `tensormap.replace`.
-fn data_type(element: Element) -> c_uint {
+fn data_type(element: Element) -> c_int {
     match element {
-        Element::U8 => 0,
-        Element::U16 => 1,
-        Element::U32 => 2,
-        Element::S32 => 3,
-        Element::U64 => 4,
-        Element::S64 => 5,
-        Element::F16 => 6,
-        Element::F32 => 7,
-        Element::F64 => 8,
-        Element::Bf16 => 9,
-        Element::F32Ftz => 10,
-        Element::Tf32 => 11,
-        Element::Tf32Ftz => 12,
+        Element::U8 => UINT8,
+        Element::U16 => UINT16,
+        Element::U32 => UINT32,
+        Element::S32 => INT32,
+        Element::U64 => UINT64,
+        Element::S64 => INT64,
+        Element::F16 => FLOAT16,
+        Element::F32 => FLOAT32,
+        Element::F64 => FLOAT64,
+        Element::Bf16 => BFLOAT16,
+        Element::F32Ftz => FLOAT32_FTZ,
+        Element::Tf32 => TFLOAT32,
+        Element::Tf32Ftz => TFLOAT32_FTZ,
     }
 }
 
 /// The `CUtensorMapSwizzle`.
-fn swizzle(swizzle: Swizzle) -> c_uint {
+fn swizzle(swizzle: Swizzle) -> c_int {
     match swizzle {
-        Swizzle::None => 0,
-        Swizzle::Bytes32 => 1,
-        Swizzle::Bytes64 => 2,
-        Swizzle::Bytes128 => 3,
+        Swizzle::None => SWIZZLE_NONE,
+        Swizzle::Bytes32 => SWIZZLE_32B,
+        Swizzle::Bytes64 => SWIZZLE_64B,
+        Swizzle::Bytes128 => SWIZZLE_128B,
     }
 }

@@ -3,7 +3,7 @@
 use anyhow::{Result, ensure};
 use grace_ptx::{Function, FunctionId, Module, Shape, SharedLayout};
 
-pub const ARCHITECTURE: u32 = 90;
+const ARCHITECTURE: u32 = 90;
 pub const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
 pub const SHARED_PER_MULTIPROCESSOR: u32 = 228 << 10;
 /// What the system keeps of each block's shared memory.

@@ -9,11 +9,12 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use grace_cuda::Card;
 use grace_emulate::{Config, Hostile, Memory, Monitor, Program, Stop, TensorMap};
 use grace_ptx::{Module, Shape, WARP_SIZE};
 
 use crate::signature::Signature;
-use crate::{Completion, Device, Ending, KernelId, Mapped, Properties};
+use crate::{Completion, Device, Ending, KernelId, Mapped};
 
 /// The size of a simulated GPU, and how it schedules.
 #[derive(Clone, Copy, Debug)]
@@ -42,7 +43,7 @@ impl Default for SimConfig {
 
 /// A simulated sm_90 card. It runs the PTX text that a GPU would get.
 pub struct Simulated {
-    properties: Properties,
+    card: Card,
     hostile: Hostile,
     memory: Memory,
     kernels: Vec<Kernel>,
@@ -61,14 +62,10 @@ impl Simulated {
     /// A device with nothing loaded.
     pub fn new(config: SimConfig) -> Self {
         Self {
-            properties: Properties {
-                name: format!("simulated sm_{} GPU", limits::ARCHITECTURE),
-                architecture: limits::ARCHITECTURE,
+            card: Card {
                 multiprocessors: config.multiprocessors.max(1),
-                threads_per_multiprocessor: limits::THREADS_PER_MULTIPROCESSOR,
                 blocks_per_multiprocessor: config.blocks_per_multiprocessor.max(1),
-                shared_per_block: limits::SHARED_PER_BLOCK,
-                shared_per_multiprocessor: limits::SHARED_PER_MULTIPROCESSOR,
+                ..Card::SIMULATED
             },
             hostile: Hostile {
                 seed: config.seed,
@@ -97,8 +94,8 @@ impl Simulated {
 }
 
 impl Device for Simulated {
-    fn properties(&self) -> &Properties {
-        &self.properties
+    fn card(&self) -> &Card {
+        &self.card
     }
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
@@ -118,7 +115,7 @@ impl Device for Simulated {
         let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
         let by_shared = limits::SHARED_PER_MULTIPROCESSOR
             / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
-        let by_blocks = self.properties.blocks_per_multiprocessor;
+        let by_blocks = self.card.blocks_per_multiprocessor;
         self.kernels.push(Kernel {
             program: Program::decode(module, signature.entry, shape, |_| None)?,
             signature,
@@ -185,7 +182,7 @@ impl Device for Simulated {
         let kernel = self.kernel(kernel)?;
         kernel.signature.check(params)?;
         let config = Config {
-            multiprocessors: self.properties.multiprocessors,
+            multiprocessors: self.card.multiprocessors,
             blocks_per_multiprocessor: kernel.occupancy,
             timeout,
             monitor: self.monitor.clone(),
