@@ -4,7 +4,8 @@ use std::io::ErrorKind;
 use std::process::{Command, ExitCode, Stdio};
 
 use anyhow::Result;
-use grace_gpu::{Card, Driver, OLDEST_ARCHITECTURE};
+use grace_cuda::Card;
+use grace_gpu::Installation;
 use grace_report::{plural, printable};
 
 use crate::output::{columns, print};
@@ -55,7 +56,7 @@ fn emulator() -> Item {
     }
 }
 
-fn hardware(driver: Result<Driver>) -> Vec<Item> {
+fn hardware(driver: Result<Installation>) -> Vec<Item> {
     let cards = driver.as_ref().map_or(&[][..], |driver| &driver.cards);
     let mut items = vec![Item {
         name: "driver",
@@ -87,14 +88,17 @@ fn card((index, card): (usize, &Card)) -> Item {
     };
     Item {
         name: "GPU",
-        is_ok: card.architecture >= OLDEST_ARCHITECTURE,
+        is_ok: card.architecture >= Card::OLDEST_ARCHITECTURE,
         found: format!(
             "{}, sm_{}, {} MiB{choice}",
             card.name,
             card.architecture,
             card.memory_bytes >> 20
         ),
-        advice: format!("It is older than sm_{OLDEST_ARCHITECTURE}.\n{WITHOUT_GPU}"),
+        advice: format!(
+            "It is older than sm_{}.\n{WITHOUT_GPU}",
+            Card::OLDEST_ARCHITECTURE
+        ),
     }
 }
 

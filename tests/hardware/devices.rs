@@ -89,7 +89,7 @@ fn assert_refused<T>(result: anyhow::Result<T>, cause: &str) {
 }
 
 fn computes(device: &mut impl Device) {
-    let most = device.properties().shared_per_block;
+    let most = device.card().shared_per_block;
     let large = device.load(PTX, "increment", &shape(most)).unwrap();
     let small = device.load(PTX, "increment", &shape(4)).unwrap();
     assert!(device.load(PTX, "increment", &shape(most + 1)).is_err());
@@ -181,7 +181,7 @@ fn the_simulated_device_keeps_the_contract() {
 #[test]
 fn cuda_keeps_the_contract_and_compiles_a_text_once() {
     let log = on_stand_in(|mut device| {
-        assert_eq!(device.properties().name, STAND_IN_NAME);
+        assert_eq!(device.card().name, STAND_IN_NAME);
         let kernel = device.load(PTX, "handshake", &shape(0)).unwrap();
         assert_eq!(device.registers(kernel).unwrap(), Some(32));
         computes(&mut device);

@@ -4,7 +4,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::process::Command;
 use std::{env, fs};
 
-use grace_instrument::{Machine, Usage};
+use grace_cuda::{Card, Usage};
 use grace_needs::needs;
 use grace_report::Verdict;
 use tempfile::TempDir;
@@ -91,7 +91,7 @@ fn full_grid(ptx: &str, kernel: &str) -> u32 {
         registers: Some(counts[kernel]),
         shared_bytes: 4 * THREADS,
     };
-    Machine::SM_90.multiprocessors * Machine::SM_90.occupancy(THREADS / 32, usage)
+    Card::H100.multiprocessors * Card::H100.occupancy(THREADS / 32, usage)
 }
 
 #[needs(nvcc)]
@@ -103,20 +103,21 @@ fn occupancy_is_what_the_toolkit_calculates() {
     for line in String::from_utf8(output.stdout).unwrap().lines() {
         let mut numbers = line.split(' ').map(|word| word.parse().unwrap());
         let mut next = || numbers.next().unwrap();
-        let machine = Machine {
+        let card = Card {
             architecture: next(),
             multiprocessors: next(),
             threads_per_multiprocessor: next(),
             blocks_per_multiprocessor: next(),
             shared_per_multiprocessor: next(),
             shared_per_block: next(),
+            ..Card::H100
         };
         let warps = next();
         let usage = Usage {
             registers: Some(next()),
             shared_bytes: next(),
         };
-        assert_eq!(machine.occupancy(warps, usage), next(), "{line}");
+        assert_eq!(card.occupancy(warps, usage), next(), "{line}");
     }
 }
 

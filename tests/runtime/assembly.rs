@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
+use grace_cuda::{Card, Usage};
 use grace_engine::Options;
-use grace_instrument::{Machine, Usage};
 use grace_launch::Launch;
 use grace_needs::needs;
 
@@ -103,7 +103,7 @@ fn the_instrumented_corpus_assembles() {
 #[needs(ptxas)]
 #[test]
 fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
-    let machine = Machine::SM_90;
+    let card = Card::H100;
     let corpus = corpus().filter(|(name, _)| name.ends_with("_fixed"));
     let launches = crate::traffic::benchmarks(1).into_iter().chain(corpus);
     for (name, mut launch) in launches {
@@ -115,9 +115,9 @@ fn a_grid_that_just_fills_the_card_still_fits_once_it_is_assembled() {
                 registers: Some(registers),
                 shared_bytes: layout.size,
             };
-            machine.occupancy(warps, usage)
+            card.occupancy(warps, usage)
         };
-        launch.shape.grid = [resident(original) * machine.multiprocessors, 1, 1];
+        launch.shape.grid = [resident(original) * card.multiprocessors, 1, 1];
         let options = Options {
             registers: Some(original),
             ..unpruned()

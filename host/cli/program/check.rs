@@ -116,7 +116,7 @@ fn choose_backend(asked: Backend) -> Result<Backend> {
         return Ok(asked);
     }
     let card = grace_gpu::describe().and_then(|driver| {
-        let oldest = grace_gpu::OLDEST_ARCHITECTURE;
+        let oldest = grace_cuda::Card::OLDEST_ARCHITECTURE;
         let card = driver
             .cards
             .into_iter()

@@ -6,7 +6,6 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use grace_check::TableError;
 use grace_gpu::{Completion, Device, Ending, KernelId};
-use grace_instrument::Machine;
 use grace_launch::Launch;
 use grace_ptx::Shape;
 
@@ -85,7 +84,7 @@ impl<'a> Loaded<'a> {
         let device = &mut *self.device;
         let registers = options.registers.or(device.registers(self.kernel)?);
         let static_shared = device.static_shared(self.kernel)?;
-        let fit = Fit::new(subject, options, machine(device), registers, static_shared);
+        let fit = Fit::new(subject, options, *device.card(), registers, static_shared);
         costs.instrumentation = Duration::ZERO;
         let loaded = fit.search(|config| {
             let start = Instant::now();
@@ -224,17 +223,5 @@ impl Runner for Loaded<'_> {
             .into_iter()
             .map(|buffer| buffer.filter(|_| self.is_usable))
             .collect())
-    }
-}
-
-fn machine(device: &dyn Device) -> Machine {
-    let properties = device.properties();
-    Machine {
-        architecture: properties.architecture,
-        multiprocessors: properties.multiprocessors,
-        threads_per_multiprocessor: properties.threads_per_multiprocessor,
-        blocks_per_multiprocessor: properties.blocks_per_multiprocessor,
-        shared_per_multiprocessor: properties.shared_per_multiprocessor,
-        shared_per_block: properties.shared_per_block,
     }
 }

@@ -5,7 +5,8 @@
 //! whether or not the launch is cooperative, and would hang if some could not start.
 
 use anyhow::{Result, ensure};
-use grace_instrument::{Budget, Config, Geometry, Machine, Usage};
+use grace_cuda::{Card, Usage};
+use grace_instrument::{Budget, Config, Geometry};
 use grace_ptx::Shape;
 
 use crate::analysis::Subject;
@@ -14,7 +15,7 @@ use crate::{CopyBack, Options};
 /// How a launch of the original kernel fits a device.
 pub struct Fit<'a> {
     options: &'a Options,
-    machine: Machine,
+    card: Card,
     shape: Shape,
     original: Usage,
     /// The blocks that each multiprocessor must hold, if the whole grid is resident at once.
@@ -26,7 +27,7 @@ impl<'a> Fit<'a> {
     pub fn new(
         subject: &Subject<'_>,
         options: &'a Options,
-        machine: Machine,
+        card: Card,
         registers: Option<u32>,
         static_shared: Option<u32>,
     ) -> Self {
@@ -39,17 +40,17 @@ impl<'a> Fit<'a> {
         };
         Self {
             options,
-            machine,
+            card,
             shape,
             original,
-            needed: machine.blocks_to_keep(&shape, kernel.cluster_size(), original),
+            needed: card.blocks_to_keep(&shape, kernel.cluster_size(), original),
         }
     }
 
     /// How to instrument the kernel under `budget`.
     pub fn config(&self, budget: Budget) -> Config {
         Config {
-            machine: self.machine,
+            card: self.card,
             registers: self.original.registers,
             budget,
             limits: self.options.limits,
@@ -60,7 +61,7 @@ impl<'a> Fit<'a> {
 
     /// A grid to instrument for, so that launches of about this size share one module.
     pub fn rounded_grid(&self) -> [u32; 3] {
-        let blocks = (self.machine).round_up(&self.shape, self.original.shared_bytes);
+        let blocks = (self.card).round_up(&self.shape, self.original.shared_bytes);
         [blocks, 1, 1]
     }
 
@@ -83,7 +84,7 @@ impl<'a> Fit<'a> {
             registers,
             shared_bytes,
         };
-        let held = self.machine.occupancy(self.shape.warps(), usage);
+        let held = self.card.occupancy(self.shape.warps(), usage);
         let takes = match registers {
             Some(n) => format!("{n} registers a thread and {shared_bytes} bytes of shared memory"),
             None => format!("{shared_bytes} bytes of shared memory"),

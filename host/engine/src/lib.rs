@@ -47,5 +47,5 @@ pub mod parts {
     pub use crate::trace::TensorMaps;
     pub use grace_analyze::{Kernel, Plan, Proofs};
     pub use grace_check::Known;
-    pub use grace_instrument::{Config, Geometry, Instrumented, Machine, Usage};
+    pub use grace_instrument::{Config, Geometry, Instrumented};
 }

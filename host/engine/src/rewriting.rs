@@ -4,7 +4,8 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, bail};
 use grace_analyze::{Method, Plan, Treatment};
-use grace_instrument::{Budget, Config, Instrumented, Machine, Runtime};
+use grace_cuda::Card;
+use grace_instrument::{Budget, Config, Instrumented, Runtime};
 use grace_launch::Launch;
 use grace_ptx::{FunctionId, Module, Shape};
 
@@ -27,7 +28,7 @@ pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
             .map_or(("", 0), |at| (&at.file, at.line));
         bail!("{file}:{line}: {}", unchecked.reason);
     }
-    let fit = Fit::new(&subject, options, Machine::SM_90, options.registers, None);
+    let fit = Fit::new(&subject, options, Card::H100, options.registers, None);
     let rewritten = Cache::default().rewrite(&subject, fit.config(Budget::Tight))?;
     Ok(rewritten.map_or_else(|| launch.ptx.clone(), |rewritten| rewritten.ptx.clone()))
 }

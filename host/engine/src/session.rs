@@ -3,8 +3,8 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
+use grace_cuda::Card;
 use grace_gpu::{Device, SimConfig, Simulated};
-use grace_instrument::Machine;
 use grace_launch::Launch;
 use grace_report::Report;
 
@@ -119,7 +119,7 @@ impl Session {
 
     /// The card's name, on a GPU.
     pub fn device_name(&self) -> Option<&str> {
-        self.gpu.as_ref().map(|gpu| gpu.properties().name.as_str())
+        self.gpu.as_ref().map(|gpu| gpu.card().name)
     }
 
     /// Why [`Backend::Auto`] did not take a GPU.
@@ -232,8 +232,8 @@ impl Session {
                         return work(&mut original);
                     }
                     if trials.needs_room {
-                        card.multiprocessors = Machine::SM_90.multiprocessors;
-                        card.blocks_per_multiprocessor = Machine::SM_90.blocks_per_multiprocessor;
+                        card.multiprocessors = Card::H100.multiprocessors;
+                        card.blocks_per_multiprocessor = Card::H100.blocks_per_multiprocessor;
                     }
                 }
                 let split_warps = !options.lockstep_warps;

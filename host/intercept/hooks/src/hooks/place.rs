@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, Mutex};
 
-use grace_engine::parts::{Evidence, Interruption, Machine};
+use grace_engine::parts::{Evidence, Interruption};
 use grace_journal::Mode;
 use grace_report::Report;
 
@@ -28,7 +28,7 @@ pub struct Place {
     /// Tells it from an earlier one with the same handle.
     pub id: u64,
     pub device: c_int,
-    pub machine: Machine,
+    pub machine: grace_cuda::Card,
     /// For our own copies. It waits for no other stream.
     pub stream: Handle,
     /// The memory that stations hold, and may hold.
@@ -70,13 +70,14 @@ impl Place {
             handle,
             id,
             device,
-            machine: Machine {
+            machine: grace_cuda::Card {
                 architecture: get(device::MAJOR)? * 10 + get(device::MINOR)?,
                 multiprocessors: get(device::MULTIPROCESSORS)?,
                 threads_per_multiprocessor: get(device::THREADS_PER_MULTIPROCESSOR)?,
                 blocks_per_multiprocessor: get(device::BLOCKS_PER_MULTIPROCESSOR)?,
                 shared_per_multiprocessor: get(device::SHARED_PER_MULTIPROCESSOR)?,
                 shared_per_block: get(device::SHARED_PER_BLOCK_OPTIN)?,
+                ..grace_cuda::Card::H100
             },
             stream: fetch(|stream| real::cuStreamCreate(stream, NON_BLOCKING))?,
             bytes: AtomicUsize::new(0),

@@ -3,7 +3,7 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::LazyLock;
 
-use grace_instrument::Machine;
+use grace_cuda::Card;
 
 use super::context::initialised;
 use crate::embedder::enter;
@@ -13,7 +13,7 @@ use crate::pointer::Out;
 pub const NAME: &CStr = c"grace-rs emulator";
 pub const UUID: [u8; 16] = *b"grace-rs sm_90  ";
 pub const VERSION: c_int = 13_000;
-pub const ARCHITECTURE: u32 = Machine::SM_90.architecture;
+pub const ARCHITECTURE: u32 = Card::H100.architecture;
 pub const MEMORY_BYTES: usize = 16 << 30;
 /// What a block can have of shared memory without asking.
 pub const SHARED_PER_BLOCK: u32 = 48 << 10;
@@ -23,13 +23,13 @@ pub static IS_H100: LazyLock<bool> =
     LazyLock::new(|| std::env::var_os("GRACE_CARD").is_some_and(|card| card == "h100"));
 
 /// The card's limits.
-pub fn machine() -> Machine {
+pub fn machine() -> Card {
     match *IS_H100 {
-        true => Machine::SM_90,
+        true => Card::H100,
         // Programs size their grids by this, so a small card is quicker to emulate.
-        false => Machine {
+        false => Card {
             multiprocessors: 16,
-            ..Machine::SM_90
+            ..Card::H100
         },
     }
 }

@@ -5,8 +5,8 @@ use std::ffi::CString;
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::Duration;
 
+use grace_cuda::Usage;
 use grace_emulate::{Config, Memory, Outcome, Program, Variables};
-use grace_instrument::Usage;
 use grace_ptx::{Function, FunctionId, Module, Shape, SharedLayout, WARP_SIZE};
 
 use super::card;
