@@ -4,6 +4,7 @@
 //! in the order of the kernel's layout, and takes one more parameter: the address of a workspace.
 
 mod access;
+pub mod alias;
 mod barriers;
 mod budget;
 mod calls;

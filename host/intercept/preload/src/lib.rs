@@ -17,7 +17,6 @@
 mod export;
 
 mod abi;
-mod alias;
 mod driver;
 mod error;
 mod hooks;

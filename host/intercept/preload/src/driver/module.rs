@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use grace_emulate::Variables;
 use grace_image::Target;
+use grace_instrument::alias::{self, Addresses};
 use grace_ptx::{Module, Variable};
 use grace_ptxas::Registers;
 
@@ -17,7 +18,6 @@ use super::memory::{self, Kind};
 use super::queue;
 use super::table::{Table, new_handle};
 use crate::abi::{Address, Handle};
-use crate::alias::{self, Addresses};
 use crate::error::{Error, Status};
 use crate::export::enter;
 use crate::image::{Code, Image, Unit};

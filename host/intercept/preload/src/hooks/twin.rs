@@ -7,13 +7,13 @@ use std::sync::{Arc, Weak};
 use anyhow::{Context as _, Result, bail, ensure};
 use grace_engine::Options;
 use grace_engine::parts::{Config, Fit, Instrumented, Subject};
+use grace_instrument::alias::{self, Addresses};
 use grace_ptx::{Call, Function, Module, Operand, Space, Variable};
 use rustc_hash::FxHashMap;
 
 use super::place::Place;
 use super::registry::{Kernel, Loaded};
 use crate::abi::{Handle, PORTABLE_CLUSTER, function};
-use crate::alias::{self, Addresses};
 use crate::error::Error;
 use crate::image::digest;
 use crate::monitor::prepared::Prepared;

@@ -7,14 +7,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_instrument::alias;
 use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
 
 use super::prepared::Prepared;
 use crate::abi::{Address, Handle};
 use crate::error::Status;
 use crate::pointer::fetch;
+use crate::real;
 use crate::threads::lock;
-use crate::{alias, real};
 
 /// The most launches that one process saves.
 const MAX_LAUNCHES: usize = 64;

@@ -1,9 +1,9 @@
 //! Makes a module use variables that live elsewhere.
 //!
-//! A twin is a module of its own, and must see the original's `__device__` and `__constant__`
-//! variables. Copies would go wrong when a kernel also has a variable's address as a pointer. So
-//! each name becomes the original's address, and constant memory is read as the global memory that
-//! it is kept in.
+//! An instrumented kernel is in a module of its own, and must see the original's `__device__` and
+//! `__constant__` variables. Copies would go wrong when a kernel also has a variable's address as a
+//! pointer. So each name becomes the original's address, and constant memory is read as the global
+//! memory that it is kept in.
 
 use anyhow::{Result, ensure};
 use grace_ptx::{
@@ -12,6 +12,7 @@ use grace_ptx::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
+/// The device address of each variable, by name.
 pub type Addresses = FxHashMap<Name, u64>;
 
 /// The `.global` and `.const` variables that these functions name, or that those point to.
@@ -36,7 +37,7 @@ pub fn used<'m>(module: &'m Module, functions: &[&'m Function]) -> Vec<&'m Varia
     used
 }
 
-pub fn is_in_memory(variable: &Variable) -> bool {
+fn is_in_memory(variable: &Variable) -> bool {
     matches!(variable.space, Space::Global | Space::Const)
 }
 
@@ -94,10 +95,10 @@ fn redirect_leaf(leaf: &mut Operand, addresses: &Addresses, load: &mut impl FnMu
     }
 }
 
-/// Makes `twin` use the variables at these addresses. It keeps its own copy of the others.
-pub fn share(twin: &mut Module, addresses: &Addresses) -> Result<()> {
-    let functions: Vec<_> = twin.functions.iter().collect();
-    let used = used(twin, &functions);
+/// Makes `module` use the variables at these addresses. It keeps its own copy of the others.
+pub fn share(module: &mut Module, addresses: &Addresses) -> Result<()> {
+    let functions: Vec<_> = module.functions.iter().collect();
+    let used = used(module, &functions);
     let is_constant = |name: &Name| {
         used.iter()
             .any(|v| v.name == *name && v.space == Space::Const)
@@ -114,7 +115,7 @@ pub fn share(twin: &mut Module, addresses: &Addresses) -> Result<()> {
         }
     }
     let has_constants = addresses.keys().any(is_constant);
-    let instructions = twin.functions.iter().flat_map(Function::instructions);
+    let instructions = module.functions.iter().flat_map(Function::instructions);
     for (_, instruction) in instructions {
         let mut names_one = false;
         instruction.visit_symbols(&mut |name| names_one |= addresses.contains_key(name));
@@ -131,10 +132,10 @@ pub fn share(twin: &mut Module, addresses: &Addresses) -> Result<()> {
         );
     }
     if has_constants {
-        make_constants_global(twin);
+        make_constants_global(module);
     }
-    redirect(twin, addresses);
-    drop_unused(twin, addresses);
+    redirect(module, addresses);
+    drop_unused(module, addresses);
     Ok(())
 }
 
@@ -158,11 +159,11 @@ fn make_constants_global(module: &mut Module) {
     }
 }
 
-/// The original's variables may be large, and a twin should not allocate them again. The
+/// The original's variables may be large, and should not be allocated again. The
 /// instrumenter's own, which nothing names, are those that hold only functions' addresses.
-fn drop_unused(twin: &mut Module, addresses: &Addresses) {
-    let functions: Vec<_> = twin.functions.iter().collect();
-    let used: FxHashSet<Name> = used(twin, &functions)
+fn drop_unused(module: &mut Module, addresses: &Addresses) {
+    let functions: Vec<_> = module.functions.iter().collect();
+    let used: FxHashSet<Name> = used(module, &functions)
         .iter()
         .map(|v| v.name.clone())
         .collect();
@@ -174,7 +175,7 @@ fn drop_unused(twin: &mut Module, addresses: &Addresses) {
             || is_table(v)
             || (used.contains(&v.name) && !addresses.contains_key(&v.name))
     };
-    twin.variables = twin.variables.iter().filter(is_kept).cloned().collect();
+    module.variables = module.variables.iter().filter(is_kept).cloned().collect();
 }
 
 #[cfg(test)]
