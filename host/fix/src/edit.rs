@@ -2,25 +2,16 @@
 
 use std::collections::BTreeMap;
 
+use grace_ir::flow::{Node, falls_through};
 use grace_ptx::{
-    Function, FunctionId, Instruction, Label, Module, Opcode, Operand, Shape, Statement,
+    Function, FunctionId, Instruction, Label, Module, Operand, Shape, Statement,
 };
 use grace_report::Barrier;
 
-use crate::places::{Node, Point, falls_through};
+use crate::places::Point;
 
 /// What goes on the edges of one function.
 pub type Additions = BTreeMap<Point, Barrier>;
-
-pub fn instruction(opcode: &str, operands: impl Into<Vec<Operand>>) -> Statement {
-    Statement::Instruction(Instruction {
-        guard: None,
-        opcode: Opcode::new(opcode),
-        operands: operands.into(),
-        line: 0,
-        location: None,
-    })
-}
 
 /// Puts barriers on edges. Gives the new index of each old statement.
 pub fn insert_barriers(function: &mut Function, additions: &Additions) -> Vec<Node> {
@@ -52,7 +43,7 @@ pub fn insert<T: Copy>(
         };
         let mut code = Vec::new();
         let go_to = |index: usize, next: usize| {
-            (index != next).then(|| instruction("bra", [Operand::Label(starts[index])]))
+            (index != next).then(|| Instruction::new("bra", [Operand::Label(starts[index]).into()]))
         };
         if to > 0 && falls_through(&body[to as usize - 1]) {
             code.extend(go_to(first_with(to - 1, 0), 0));
@@ -82,11 +73,11 @@ pub fn insert<T: Copy>(
 
 fn instructions(barrier: Barrier) -> Vec<Statement> {
     match barrier {
-        Barrier::Warp => vec![instruction("bar.warp.sync", [Operand::int(u32::MAX)])],
-        Barrier::Block => vec![instruction("bar.sync", [Operand::int(0)])],
+        Barrier::Warp => vec![Instruction::new("bar.warp.sync", [Operand::int(u32::MAX)]).into()],
+        Barrier::Block => vec![Instruction::new("bar.sync", [Operand::int(0)]).into()],
         Barrier::Cluster => vec![
-            instruction("barrier.cluster.arrive", []),
-            instruction("barrier.cluster.wait", []),
+            Instruction::new("barrier.cluster.arrive", []).into(),
+            Instruction::new("barrier.cluster.wait", []).into(),
         ],
     }
 }

@@ -1,7 +1,7 @@
 //! Chooses which barriers to try.
 //!
 //! A barrier only adds order, so a race that survives one in every usable gap survives any of them.
-//! That one trial settles whether a strength can help. If it can, single barriers are tried, and
+//! That one trial settles whether a scope of barrier can help. If it can, single barriers are tried, and
 //! then the full set is cut down until every barrier left is needed.
 
 use grace_engine::Options;
@@ -130,12 +130,12 @@ impl Search {
             return Ok(Outcome::Unsettled);
         };
         let mut outcome = Outcome::Unsettled;
-        let strengths = [Barrier::Warp, Barrier::Block, Barrier::Cluster];
-        for strength in strengths
+        let scopes = [Barrier::Warp, Barrier::Block, Barrier::Cluster];
+        for scope in scopes
             .into_iter()
             .take(2 + usize::from(self.has_clusters))
         {
-            let all = self.fill(&widest, strength);
+            let all = self.fill(&widest, scope);
             let full = self.trials.check(case.extent, &all)?;
             if full.is_complete && !full.cures(&case.key) {
                 outcome = Outcome::Survives;
@@ -145,7 +145,7 @@ impl Search {
             if case.extent != Extent::Launch {
                 self.afford(bare.thread_instructions as f64 * self.blocks as f64)?;
             }
-            if let Some(plan) = self.simple_cure(case, &all, strength)? {
+            if let Some(plan) = self.simple_cure(case, &all, scope)? {
                 return Ok(Outcome::Cured(plan));
             }
             if full.is_complete {
@@ -165,12 +165,12 @@ impl Search {
         Ok(())
     }
 
-    /// The strongest barrier, up to `strength`, that each gap allows and its language has.
-    fn fill(&self, widest: &Plan, strength: Barrier) -> Plan {
+    /// The strongest barrier, up to `scope`, that each gap allows and its language has.
+    fn fill(&self, widest: &Plan, scope: Barrier) -> Plan {
         let strongest = |(&gap, &widest): (&usize, &Barrier)| {
             let language = self.trials.places.gaps[gap].language;
             let barriers = [Barrier::Cluster, Barrier::Block, Barrier::Warp].into_iter();
-            let mut allowed = barriers.filter(|&barrier| barrier <= widest.min(strength));
+            let mut allowed = barriers.filter(|&barrier| barrier <= widest.min(scope));
             Some((gap, allowed.find(|&b| language.spell(b).is_some())?))
         };
         widest.iter().filter_map(strongest).collect()
@@ -181,24 +181,24 @@ impl Search {
         &mut self,
         case: &Case<'_>,
         all: &Plan,
-        strength: Barrier,
+        scope: Barrier,
     ) -> Result<Option<Plan>, Stop> {
         for plan in self.verified.clone() {
-            if plan.values().max() == Some(&strength) && self.cures(case, &plan)? {
+            if plan.values().max() == Some(&scope) && self.cures(case, &plan)? {
                 return Ok(Some(plan));
             }
         }
         let costs = self.trials.costs(case.extent)?;
         let mut gaps = self.nearest_first(case, all);
-        gaps.retain(|&gap| all[&gap] == strength && costs[gap].visits > 0);
+        gaps.retain(|&gap| all[&gap] == scope && costs[gap].visits > 0);
         let (near, far) = gaps.split_at(SINGLES.min(gaps.len()));
-        let Some(best) = self.cheapest_single(case, near.into(), strength)? else {
+        let Some(best) = self.cheapest_single(case, near.into(), scope)? else {
             return Ok(None);
         };
         // The gaps around a long loop are far from a race inside it.
         let cheaper = far.iter().copied().filter(|&gap| costs[gap] < costs[best]);
-        let cheaper = self.cheapest_single(case, cheaper.take(SINGLES).collect(), strength)?;
-        Ok(Some(Plan::from([(cheaper.unwrap_or(best), strength)])))
+        let cheaper = self.cheapest_single(case, cheaper.take(SINGLES).collect(), scope)?;
+        Ok(Some(Plan::from([(cheaper.unwrap_or(best), scope)])))
     }
 
     /// Of the gaps in which one barrier cures the race, the one where it runs least often; of
@@ -207,14 +207,14 @@ impl Search {
         &mut self,
         case: &Case<'_>,
         mut gaps: Vec<usize>,
-        strength: Barrier,
+        scope: Barrier,
     ) -> Result<Option<usize>, Stop> {
         let costs = self.trials.costs(case.extent)?;
         gaps.sort_by_key(|&gap| costs[gap]);
         for equals in gaps.chunk_by(|&a, &b| costs[a] == costs[b]) {
             let mut cures = Vec::new();
             for &index in equals {
-                let plan = Plan::from([(index, strength)]);
+                let plan = Plan::from([(index, scope)]);
                 if self.cures(case, &plan)? {
                     let left = self.trials.check(case.extent, &plan)?.findings.len();
                     let gap = &self.trials.places.gaps[index];

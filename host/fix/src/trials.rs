@@ -5,12 +5,13 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering;
 
 use grace_engine::{Backend, Options, Session};
+use grace_ir::flow::Node;
 use grace_launch::Launch;
 use grace_ptx::{FunctionId, Place, Shape};
 use grace_report::{Barrier, Finding, Kind, Report, Severity};
 
 use crate::edit::{self, Additions};
-use crate::places::{Node, Places};
+use crate::places::Places;
 use crate::{Budget, Stop, is_race, uniformity, visits};
 
 /// The barrier in each of some gaps, by index.

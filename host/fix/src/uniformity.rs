@@ -9,11 +9,10 @@ use anyhow::anyhow;
 use grace_emulate::{Config, Memory, Observer, Outcome, Program, SharedAccess, Watch};
 use grace_engine::Options;
 use grace_launch::Launch;
-use grace_ptx::{Capture, Instruction, Module, Operand, Place, Reg, Statement, Type, WARP_SIZE};
+use grace_ptx::{Capture, Instruction, Module, Operand, Place, Reg, Type, WARP_SIZE};
 use grace_report::Barrier;
 
 use crate::Stop;
-use crate::edit::instruction;
 
 /// For each branch, the widest barrier that it lets through whole; `None` if it splits a warp.
 pub type Uniformity = BTreeMap<Place, Option<Barrier>>;
@@ -89,7 +88,7 @@ fn mark(original: &Module, branches: &BTreeSet<Place>) -> (Module, BTreeMap<Plac
                     place(function.body.len() as u32),
                     Watch::Trace { id, captures },
                 );
-                function.body.push(reading(branch, scratch));
+                function.body.push(reading(branch, scratch).into());
             }
             function.body.push(statement);
         }
@@ -108,15 +107,15 @@ fn deciders(branch: &Instruction) -> impl Iterator<Item = Operand> {
 }
 
 /// An instruction that reads the deciders of `branch`, and changes only `scratch`.
-fn reading(branch: &Instruction, scratch: Reg) -> Statement {
+fn reading(branch: &Instruction, scratch: Reg) -> Instruction {
     let guards = usize::from(branch.guard.is_some());
     let index = deciders(branch).nth(guards).unwrap_or(Operand::int(1));
     match branch.guard {
         Some(guard) => {
             let operands = [scratch.into(), index, Operand::int(0), guard.reg.into()];
-            instruction("selp.b32", operands)
+            Instruction::new("selp.b32", operands)
         }
-        None => instruction("mov.b32", [scratch.into(), index]),
+        None => Instruction::new("mov.b32", [scratch.into(), index]),
     }
 }
 

@@ -1,7 +1,7 @@
 //! The code of one probe: the bounds check, the entries, and the marks on the map.
 
 use grace_analyze::Site;
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Address, Base, Instruction, Label, Operand, Reg, Type};
 
 use crate::emit::Emitter;
@@ -111,14 +111,14 @@ impl Access<'_> {
     ) {
         out.branch_unless(self.instruction.guard, ahead);
         let address = self.address(out, base, ahead);
-        let stray = out.label();
+        let outside = out.label();
         let distance = out.distance_from(self.site.first_position(), address);
-        self.check_bounds(out, distance, stray);
+        self.check_bounds(out, distance, outside);
         out.rarely(|out| {
             let bounds = &self.site.bounds;
             let [record, start, end] =
                 [self.probe.first_record, bounds.start, bounds.end].map(Operand::int);
-            out.place(stray);
+            out.place(outside);
             let offset = out.distance_from(0, address);
             out.call(
                 "grace_stray",
@@ -182,18 +182,18 @@ impl Access<'_> {
         }
     }
 
-    /// Branches to `stray` unless the whole run is aligned and in bounds. Rotating the low bits to
+    /// Branches to `outside` unless the whole run is aligned and in bounds. Rotating the low bits to
     /// the top lets one comparison test both.
-    fn check_bounds(&self, out: &mut Emitter<'_>, distance: Reg, stray: Label) {
+    fn check_bounds(&self, out: &mut Emitter<'_>, distance: Reg, outside: Label) {
         let ((_, positions), size) = (self.positions(), self.site.size);
         let rotation = [distance.into(), distance.into(), Operand::int(size.ilog2())];
         let position = out.compute(Type::B32, "shf.r.wrap.b32", rotation);
-        let is_stray = out.compute(
+        let is_outside = out.compute(
             Type::Pred,
             "setp.ge.u32",
             [position.into(), Operand::int(positions)],
         );
-        out.branch_if(is_stray, true, stray);
+        out.branch_if(is_outside, true, outside);
     }
 
     /// Logs in the block's slot.

@@ -60,12 +60,11 @@ pub fn redirect(module: &mut Module, addresses: &Addresses) {
                 let mut load = |address: u64| {
                     let register = Reg(function.registers.len() as u32);
                     function.registers.push(Type::B64);
+                    let operands = [register.into(), Operand::int(address.cast_signed())];
                     body.push(Statement::Instruction(Instruction {
-                        guard: None,
-                        opcode: Opcode::new("mov.b64"),
-                        operands: vec![register.into(), Operand::int(address.cast_signed())],
                         line: instruction.line,
                         location: instruction.location,
+                        ..Instruction::new("mov.b64", operands)
                     }));
                     register
                 };

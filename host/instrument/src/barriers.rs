@@ -1,7 +1,7 @@
 //! The code around a barrier: closing the epoch, and noticing its misuse.
 
 use grace_analyze::{Step, Sync};
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Guard, Instruction, Opcode, Operand, Statement, Type};
 
 use crate::emit::Emitter;
@@ -65,10 +65,7 @@ pub(crate) fn emit(
             } else if probes.logs_warp_barriers() {
                 out.inline("grace_log_sync", &[mask]);
             }
-            out.push(Statement::Instruction(Instruction {
-                guard: None,
-                ..barrier.clone()
-            }));
+            out.push(barrier.clone().under(None).into());
             out.place(after);
         }
         Sync::Block { .. } if let Some((keeper, at)) = keeper => keeper.barrier(out, at, barrier),
@@ -89,9 +86,6 @@ pub(crate) fn emit(
             naming.inspect(|naming| out.inline("grace_compare_barrier", naming));
             out.inline("grace_depart", &[]);
         }
-        Sync::Block { .. } => out.push(Statement::Instruction(Instruction {
-            guard: None,
-            ..barrier.clone()
-        })),
+        Sync::Block { .. } => out.push(barrier.clone().under(None).into()),
     });
 }

@@ -91,15 +91,9 @@ impl<'r> Emitter<'r> {
     }
 
     pub fn guarded(&mut self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) {
-        let (line, location) = self.origin;
-        let opcode = Opcode::new(opcode);
-        self.push(Statement::Instruction(Instruction {
-            guard,
-            opcode,
-            operands,
-            line,
-            location,
-        }));
+        let mut instruction = Instruction::new(opcode, operands).under(guard);
+        (instruction.line, instruction.location) = self.origin;
+        self.push(instruction.into());
     }
 
     pub fn emit<const N: usize>(&mut self, opcode: &str, operands: [Operand; N]) {

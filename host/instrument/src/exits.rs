@@ -6,7 +6,8 @@
 
 use std::collections::BTreeMap;
 
-use grace_ptx::{Function, Instruction, Statement, flow};
+use grace_ir::flow::{self, Graph, Node};
+use grace_ptx::{Function, Instruction, Statement};
 use rustc_hash::FxHashMap;
 
 /// Names a group: the statement at which its threads left, or [`SEVERAL`].
@@ -35,24 +36,26 @@ impl Exits {
                 ..Self::default()
             };
         }
-        let graph = Graph::new(function);
-        let groups = graph.groups();
+        // What matters here is the code that `ptxas` takes to be shared.
+        let graph = Graph::passing_traps(function);
+        let (groups, labels) = (groups(function, &graph), flow::labels(function));
+        let exit_follows = only_exit_follows(function);
         let mut exits = Self::default();
         for (at, statement) in function
             .body
             .iter()
             .enumerate()
-            .filter(|&(at, _)| !graph.is_exit[at])
+            .filter(|&(at, _)| !exit_follows[at])
         {
             let Some(group) = groups[at] else { continue };
             let leaves = |i: &Instruction| {
                 is_exit(i)
-                    || matches!(i.targets(), [label] if graph.is_exit[graph.labels[label.index()]])
+                    || matches!(i.targets(), [label] if exit_follows[labels[label.index()] as usize])
             };
             if statement.instruction().is_some_and(leaves) {
                 exits.jumps.insert(at, group);
             }
-            if falls_through(statement) && graph.is_exit[at + 1] {
+            if flow::passes(statement) && exit_follows[at + 1] {
                 exits.falls.insert(at, group);
             }
         }
@@ -77,80 +80,29 @@ impl Exits {
     }
 }
 
-/// A kernel's flow of control, by statement. The position after the last is an exit.
-struct Graph<'f> {
-    body: &'f [Statement],
-    /// Each label's position.
-    labels: Vec<usize>,
-    /// Whether nothing but an exit follows from each position.
-    is_exit: Vec<bool>,
-}
-
-impl<'f> Graph<'f> {
-    fn new(function: &'f Function) -> Self {
-        Self {
-            body: &function.body,
-            labels: (flow::labels(function).into_iter().map(|at| at as usize)).collect(),
-            is_exit: only_exit_follows(function),
-        }
-    }
-
-    fn successors(&self, at: usize) -> impl Iterator<Item = usize> {
-        let targets = self.body[at]
-            .instruction()
-            .map_or(&[][..], Instruction::targets);
-        let next = (falls_through(&self.body[at]) && at + 1 < self.body.len()).then_some(at + 1);
-        targets
-            .iter()
-            .map(|label| self.labels[label.index()])
-            .chain(next)
-    }
-
-    /// Whether a lane at each statement may yet wait for another.
-    fn waits(&self) -> Vec<bool> {
-        let mut predecessors = vec![Vec::new(); self.body.len()];
-        (0..self.body.len()).for_each(|at| {
-            self.successors(at)
-                .for_each(|next| predecessors[next].push(at))
-        });
-        let mut waits: Vec<bool> = self
-            .body
-            .iter()
-            .map(|s| s.instruction().is_some_and(may_wait))
-            .collect();
-        let mut work: Vec<usize> = (0..waits.len()).filter(|&at| waits[at]).collect();
-        while let Some(at) = work.pop() {
-            work.extend(
-                predecessors[at]
-                    .iter()
-                    .filter(|&&earlier| !std::mem::replace(&mut waits[earlier], true)),
-            );
-        }
-        waits
-    }
-
-    /// The group of the threads that would exit from each statement. A kernel that never waits has none.
-    fn groups(&self) -> Vec<Option<Group>> {
-        let waits = self.waits();
-        let mut groups: Vec<Option<Group>> = (0..)
-            .zip(&waits)
-            .map(|(at, &waits)| waits.then_some(at))
-            .collect();
-        let mut work: Vec<usize> = groups.iter().flatten().copied().collect();
-        while let Some(at) = work.pop() {
-            for next in self.successors(at).filter(|&next| !waits[next]) {
-                let joined = if groups[next].is_none() || groups[next] == groups[at] {
-                    groups[at]
-                } else {
-                    Some(SEVERAL)
-                };
-                if std::mem::replace(&mut groups[next], joined) != joined {
-                    work.push(next);
-                }
+/// The group of the threads that would exit from each statement. A kernel that never waits has none.
+fn groups(function: &Function, graph: &Graph) -> Vec<Option<Group>> {
+    let waiting = function.instructions().filter(|(_, i)| may_wait(i));
+    let waits = graph.before(waiting.map(|(at, _)| at));
+    let mut groups: Vec<Option<Group>> = (0..)
+        .zip(&waits)
+        .map(|(at, &waits)| waits.then_some(at))
+        .collect();
+    let mut work: Vec<usize> = groups.iter().flatten().copied().collect();
+    while let Some(at) = work.pop() {
+        let successors = graph.successors(at as Node).iter();
+        for next in successors.map(|&n| n as usize).filter(|&n| !waits[n]) {
+            let joined = if groups[next].is_none() || groups[next] == groups[at] {
+                groups[at]
+            } else {
+                Some(SEVERAL)
+            };
+            if std::mem::replace(&mut groups[next], joined) != joined {
+                work.push(next);
             }
         }
-        groups
     }
+    groups
 }
 
 /// For each statement, and for the position after the last, whether nothing but an exit follows.
@@ -166,11 +118,6 @@ pub(crate) fn only_exit_follows(function: &Function) -> Vec<bool> {
 
 fn is_exit(instruction: &Instruction) -> bool {
     matches!(instruction.opcode.name(), "ret" | "exit")
-}
-
-fn falls_through(statement: &Statement) -> bool {
-    let ends = |i: &Instruction| i.guard.is_none() && (is_exit(i) || !i.targets().is_empty());
-    !statement.instruction().is_some_and(ends)
 }
 
 fn may_wait(instruction: &Instruction) -> bool {

@@ -73,16 +73,8 @@ pub(crate) fn assemble(rewriter: &Rewriter<'_>, config: &Config, shared_bytes: u
 
 /// Stands in for a function that a table names but that this kernel cannot call.
 fn unreachable(function: &Function) -> Function {
-    let opcode = Opcode::new("trap");
-    let trap = Instruction {
-        guard: None,
-        opcode,
-        operands: Vec::new(),
-        line: 0,
-        location: None,
-    };
     Function {
-        body: vec![Statement::Instruction(trap)],
+        body: vec![Instruction::new("trap", []).into()],
         ..function.clone()
     }
 }

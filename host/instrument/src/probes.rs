@@ -25,7 +25,7 @@ pub struct Probe {
     pub stride: u32,
     /// The number in its entries; `None` if it only checks bounds.
     pub(crate) number: Option<u32>,
-    /// The stray record of the first site.
+    /// The record for an out-of-bounds access of the first site.
     pub(crate) first_record: u32,
     /// If it logs only once between barriers, its bit.
     pub(crate) once: Option<u32>,

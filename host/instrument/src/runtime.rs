@@ -116,7 +116,7 @@ fn reconverge(function: &mut Function) {
     let (entered, end) = (Reg(function.registers.len() as u32), Label(function.labels));
     function.registers.push(Type::B32);
     function.labels += 1;
-    // Lanes that met at different instructions would still return apart, so there is one `ret`.
+    // Lanes that synchronised at different instructions would still return apart, so there is one `ret`.
     for statement in &mut function.body {
         if let Statement::Instruction(instruction) = statement
             && instruction.opcode.name() == "ret"
@@ -125,21 +125,12 @@ fn reconverge(function: &mut Function) {
             instruction.operands = vec![Operand::Label(end)];
         }
     }
-    let statement = |opcode, operands: &[Operand]| {
-        Statement::Instruction(Instruction {
-            guard: None,
-            opcode: Opcode::new(opcode),
-            operands: operands.into(),
-            line: 0,
-            location: None,
-        })
-    };
     let body = &mut function.body;
-    body.insert(0, statement("activemask.b32", &[entered.into()]));
+    body.insert(0, Instruction::new("activemask.b32", [entered.into()]).into());
     body.extend([
         Statement::Label(end),
-        statement("bar.warp.sync", &[entered.into()]),
-        statement("ret", &[]),
+        Instruction::new("bar.warp.sync", [entered.into()]).into(),
+        Instruction::new("ret", []).into(),
     ]);
 }
 

@@ -44,7 +44,7 @@ pub fn impose(source: &mut Source, entry: FunctionId, cluster: [u32; 3]) -> Resu
         if let Ok(mut module) = grace_ptx::parse(&text)
             && module.function(entry).directive(DIRECTIVE).is_some()
         {
-            module.spell_out_printed_strings();
+            grace_trim::spell_out_printed_strings(&mut module);
             (source.text, source.module) = (text, module);
             return Ok(());
         }

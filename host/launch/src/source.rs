@@ -36,7 +36,7 @@ impl Source {
             + "\n";
         let mut module = grace_ptx::parse(&text)
             .map_err(|error| anyhow!("{}:{}: {}", path.display(), error.line, error.message))?;
-        module.spell_out_printed_strings();
+        grace_trim::spell_out_printed_strings(&mut module);
         Ok(Self { path, text, module })
     }
 }

@@ -235,6 +235,39 @@ pub struct Instruction {
     pub location: Option<LocationId>,
 }
 
+impl Instruction {
+    /// An instruction that a pass makes: it has no guard, line or location.
+    pub fn new(opcode: &str, operands: impl Into<Vec<Operand>>) -> Self {
+        Self {
+            guard: None,
+            opcode: Opcode::new(opcode),
+            operands: operands.into(),
+            line: 0,
+            location: None,
+        }
+    }
+
+    /// The same with this guard, or with none.
+    pub fn under(self, guard: Option<Guard>) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// The same with the line and the location of `origin`.
+    pub fn at(self, origin: &Self) -> Self {
+        Self {
+            line: origin.line,
+            location: origin.location,
+            ..self
+        }
+    }
+}
+
+impl From<Instruction> for Statement {
+    fn from(instruction: Instruction) -> Self {
+        Self::Instruction(instruction)
+    }
+}
+
 /// The predicate that guards an instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Guard {

@@ -6,14 +6,12 @@
 
 mod ast;
 mod capture;
-pub mod flow;
 mod layout;
 mod opcode;
 mod parse;
 mod print;
 mod query;
 mod shape;
-mod strings;
 
 pub use ast::*;
 pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use grace_ptx::flow::Node;
-use grace_ptx::{Function, Guard, Instruction, Opcode, Operand, Reg, Statement, Type};
+use grace_ir::flow::Node;
+use grace_ptx::{Function, Guard, Instruction, Operand, Reg, Statement, Type};
 
 /// Changes to one function, by the indices that its statements have before any is made.
 pub struct Edits {
@@ -90,13 +90,7 @@ impl Code<'_> {
 
     pub fn push(&mut self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) {
         let inserted = self.edits.inserted.entry(self.node).or_default();
-        inserted.push(Instruction {
-            guard,
-            opcode: Opcode::new(opcode),
-            operands,
-            line: self.origin.line,
-            location: self.origin.location,
-        });
+        inserted.push(Instruction::new(opcode, operands).under(guard).at(self.origin));
     }
 
     /// Computes a value into a new register.

@@ -9,6 +9,9 @@
 //! accessed between the same two synchronising instructions. Doubt leaves a load as it is. So does
 //! a load that is volatile or atomic, or of which nothing at all is used: a compiler would have
 //! removed that one, so it is there on purpose.
+//!
+//! The opposite case is settled here too: [`spell_out_printed_strings`] adds the loads that `printf`
+//! makes and that the PTX does not show.
 
 mod alignment;
 mod code;
@@ -16,9 +19,12 @@ mod demand;
 mod hoisted;
 mod registers;
 mod rename;
+mod strings;
 mod widened;
 
 use grace_ptx::{FunctionId, Instruction, Module};
+
+pub use strings::spell_out_printed_strings;
 
 /// Trims the loads of `entry`, and of every function that it may call. Instructions keep their
 /// lines and source locations, but not their indices.

@@ -1,6 +1,6 @@
 //! Where each register of a function is written and read.
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Function, Immediate, Instruction, Module, Operand, Reg, Variable};
 
 pub struct Registers<'a> {

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Base, Function, Operand, Reg, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -2,7 +2,7 @@
 
 use std::cell::LazyCell;
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{
     Address, Base, Function, FunctionId, Guard, Instruction, Module, Operand, Reg, Space,
     Statement, Type,

@@ -15,8 +15,7 @@
 
 use std::collections::BTreeSet;
 
-use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, IntoNeighbors, Reversed, Visitable};
+use grace_ir::flow::{Graph, Node};
 
 use super::program::{End, Outline};
 use crate::survey::op_at;
@@ -34,28 +33,26 @@ pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
     let [in_epoch, anywhere] = [false, true].map(|crosses| steps.paths(&outline, crosses));
 
     let released_by = |writes: &Nodes| {
-        let releases = &reach(Reversed(&in_epoch), writes) & &steps.releases;
-        steps.sites_among(&reach(Reversed(&in_epoch), &releases))
+        let releases = &reach_back(&in_epoch, writes) & &steps.releases;
+        steps.sites_among(&reach_back(&in_epoch, &releases))
     };
-    let acquired_along = |paths: &Paths| {
+    let acquired_along = |paths: &Graph| {
         let acquires = &reach(paths, &steps.atomic_reads) & &steps.acquires;
         steps.sites_among(&reach(paths, &acquires))
     };
-    let before_exit = &reach(Reversed(&in_epoch), &steps.exits) & &steps.atomic_writes;
+    let before_exit = &reach_back(&in_epoch, &steps.exits) & &steps.atomic_writes;
     may_conflict(
         &released_by(&steps.atomic_writes),
         &acquired_along(&in_epoch),
     ) || may_conflict(&released_by(&before_exit), &acquired_along(&anywhere))
 }
 
-/// A node for each block of the outline, and an edge where order is passed on.
-type Paths = DiGraph<(), ()>;
-type Nodes = BTreeSet<NodeIndex>;
+type Nodes = BTreeSet<Node>;
 
 /// The blocks of an outline, by what they do.
 #[derive(Default)]
 struct Steps<'k> {
-    logged: Vec<(NodeIndex, &'k Site)>,
+    logged: Vec<(Node, &'k Site)>,
     releases: Nodes,
     acquires: Nodes,
     atomic_writes: Nodes,
@@ -69,11 +66,11 @@ impl<'k> Steps<'k> {
         let ends = outline.ends.iter().enumerate();
         let exits = ends.filter(|(_, end)| **end == End::Exit);
         let mut steps = Self {
-            exits: exits.map(|(block, _)| NodeIndex::new(block)).collect(),
+            exits: exits.map(|(block, _)| block as Node).collect(),
             ..Self::default()
         };
         for &(block, place) in &outline.places {
-            let node = NodeIndex::new(block);
+            let node = block as Node;
             let site = kernel.site_at(place);
             let logged = site.filter(|&site| plan.treatment(site) == Treatment::Logged);
             (steps.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
@@ -106,20 +103,17 @@ impl<'k> Steps<'k> {
         steps
     }
 
-    fn paths(&self, outline: &Outline, crosses_barriers: bool) -> Paths {
-        let mut paths = Paths::new();
-        let nodes: Vec<_> = outline.ends.iter().map(|_| paths.add_node(())).collect();
-        for (&node, end) in nodes.iter().zip(&outline.ends) {
-            if crosses_barriers || !matches!(end, End::Barrier(_)) {
-                paths.extend_with_edges(end.targets().iter().map(|&next| (node, nodes[next])));
-            }
-        }
-        // Lanes that meet need not be at the same instruction.
-        let meeting = paths.add_node(());
-        for &barrier in &self.warp_barriers {
-            paths.extend_with_edges([(barrier, meeting), (meeting, barrier)]);
-        }
-        paths
+    /// A node for each block of the outline, and an edge where order is passed on. Lanes that
+    /// synchronise need not be at the same warp barrier, so one more node joins them all.
+    fn paths(&self, outline: &Outline, crosses_barriers: bool) -> Graph {
+        let hub = outline.ends.len() as Node;
+        let successors = |(node, end): (Node, &End)| {
+            let goes_on = crosses_barriers || !matches!(end, End::Barrier(_));
+            let to_hub = self.warp_barriers.contains(&node).then_some(hub);
+            Vec::from_iter(end.successors().filter(|_| goes_on).chain(to_hub))
+        };
+        let from_hub = self.warp_barriers.iter().copied().collect();
+        Graph::from_successors((0..).zip(&outline.ends).map(successors).chain([from_hub]))
     }
 
     fn sites_among(&self, nodes: &Nodes) -> Vec<&'k Site> {
@@ -133,11 +127,12 @@ impl<'k> Steps<'k> {
     }
 }
 
-/// The `starts`, and every node that a path leads to from one.
-fn reach<G: IntoNeighbors<NodeId = NodeIndex> + Visitable>(graph: G, starts: &Nodes) -> Nodes {
-    let mut search = Dfs::empty(graph);
-    search.stack.extend(starts);
-    std::iter::from_fn(|| search.next(graph)).collect()
+fn reach(graph: &Graph, starts: &Nodes) -> Nodes {
+    graph.search(starts.iter().copied(), |_| true).collect()
+}
+
+fn reach_back(graph: &Graph, goals: &Nodes) -> Nodes {
+    graph.search_back(goals.iter().copied(), |_| true).collect()
 }
 
 fn may_conflict(earlier: &[&Site], later: &[&Site]) -> bool {

@@ -4,9 +4,8 @@
 //! of the graph that has no edge out of a barrier. A register that this part never writes is the
 //! same each time, and so is one that is computed afresh from such registers just before the site.
 
+use grace_ir::flow::{self, Graph, Node};
 use grace_ptx::{Function, Instruction, Operand, Reg, Statement};
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
 use rustc_hash::FxHashSet;
 
 use crate::{Kernel, Site, sync};
@@ -42,20 +41,28 @@ impl<'k> Cycles<'k> {
         let calls_may_wait =
             called.any(|(_, instruction)| sync(instruction, &kernel.shape).is_some());
         // Where a callee may hold the loop's barrier, the site may not repeat at all.
-        let may_wait = |node: &NodeIndex| {
+        let may_wait = |&node: &Node| {
             let instruction = function
                 .body
-                .get(node.index())
+                .get(node as usize)
                 .and_then(Statement::instruction);
             calls_may_wait && instruction.is_some_and(|instruction| instruction.call().is_some())
         };
-        let parts = kosaraju_scc(&cycles.graph());
+        let labels = flow::labels(function);
+        for label in function.instructions().flat_map(|(_, i)| i.targets()) {
+            cycles.is_target[labels[label.index()] as usize] = true;
+        }
+        let is_barrier = |node: Node| {
+            let instruction = function.body[node as usize].instruction();
+            instruction.is_some_and(|i| i.guard.is_none() && sync(i, &kernel.shape).is_some())
+        };
+        let parts = (Graph::new(function).filter(|from, _| !is_barrier(from))).components();
         for (part, nodes) in parts
             .iter()
             .enumerate()
             .filter(|(_, nodes)| nodes.len() > 1 && !nodes.iter().any(may_wait))
         {
-            for statement in nodes.iter().map(|node| node.index()) {
+            for statement in nodes.iter().map(|&node| node as usize) {
                 cycles.parts[statement] = Some(part);
                 if let Some(instruction) = function.body[statement].instruction() {
                     instruction.visit_written(&mut |reg| {
@@ -65,39 +72,6 @@ impl<'k> Cycles<'k> {
             }
         }
         cycles
-    }
-
-    fn graph(&mut self) -> DiGraph<(), ()> {
-        let body = &self.function.body;
-        let mut graph = DiGraph::new();
-        let nodes: Vec<NodeIndex> = (0..=body.len()).map(|_| graph.add_node(())).collect();
-        let mut labels = vec![0; self.function.labels as usize];
-        for (index, statement) in body.iter().enumerate() {
-            if let Statement::Label(label) = statement {
-                labels[label.index()] = index;
-            }
-        }
-        for (index, statement) in body.iter().enumerate() {
-            let instruction = statement.instruction();
-            if !instruction.is_some_and(|instruction| self.stops(instruction)) {
-                graph.add_edge(nodes[index], nodes[index + 1], ());
-            }
-            let operands = instruction.into_iter().flat_map(|i| &i.operands);
-            for label in operands.flat_map(super::program::labels_of) {
-                self.is_target[labels[label.index()]] = true;
-                graph.add_edge(nodes[index], nodes[labels[label.index()]], ());
-            }
-        }
-        graph
-    }
-
-    /// Whether the next statement never follows this one within a stretch.
-    fn stops(&self, instruction: &Instruction) -> bool {
-        let leaves = matches!(
-            instruction.opcode.name(),
-            "bra" | "brx" | "ret" | "exit" | "trap"
-        );
-        instruction.guard.is_none() && (leaves || sync(instruction, &self.kernel.shape).is_some())
     }
 
     /// Whether a site may repeat, and then always has the same address and stores the same value.

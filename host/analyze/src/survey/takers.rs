@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use grace_ptx::flow::{Graph, Node};
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -98,14 +98,14 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
     let mut beyond = Vec::new();
     while let Some(mut path) = open.pop() {
         let (from @ (node, is_latest), holders) = (path.at, &mut path.holders);
-        if graph.predecessors[node as usize].len() > 1 {
+        if graph.predecessors(node).len() > 1 {
             let known = followed.entry(from).or_default();
             holders.retain(|&reg| known.insert(reg));
         }
         if holders.is_empty() {
             continue;
         }
-        let successors = &graph.successors[node as usize];
+        let successors = graph.successors(node);
         let onward = successors
             .iter()
             .map(|&next| (next, is_latest && node != load));
@@ -195,7 +195,7 @@ fn first_steps(
         found.extend(step.map(|_| point));
         if step.is_none_or(|step| step.guard.is_some()) {
             starts.extend(
-                graph.successors[node as usize]
+                graph.successors(node)
                     .iter()
                     .map(|&next| (next, is_latest)),
             );

@@ -7,9 +7,10 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use grace_ir::flow::{Liveness, Node};
 use grace_ptx::{Function, Reg, Type};
 
-use super::order::BasicBlock;
+use super::order::{self, BasicBlock};
 use crate::program::Home;
 use crate::registers::Predicate;
 
@@ -29,10 +30,6 @@ pub struct Allocation {
 struct Usage {
     /// The positions at which it is mentioned or live.
     span: Option<Range<usize>>,
-    /// The blocks that read it before they write it.
-    read_in: Vec<usize>,
-    /// The blocks that write it in every lane.
-    written_in: Vec<usize>,
     is_read: bool,
     is_unset: bool,
 }
@@ -43,20 +40,15 @@ impl Usage {
         *span = span.start.min(position)..span.end.max(position + 1);
     }
 
-    fn read(&mut self, block: usize, position: usize) {
+    fn read(&mut self, position: usize) {
         self.cover(position);
         self.is_read = true;
-        if self.written_in.last() != Some(&block) && self.read_in.last() != Some(&block) {
-            self.read_in.push(block);
-        }
     }
 }
 
 /// A function's instructions, numbered in the order of its blocks.
 struct Survey {
     usages: Vec<Usage>,
-    /// The first and last position of each block, at which no instruction stands.
-    bounds: Vec<(usize, usize)>,
     /// The positions of calls and of the ends of loops.
     pauses: Vec<usize>,
 }
@@ -68,8 +60,7 @@ pub fn allocate(
     rows: &mut u32,
     predicates: &mut u32,
 ) -> Vec<Allocation> {
-    let mut survey = Survey::of(function, blocks);
-    survey.extend_to_live_ranges(blocks);
+    let survey = Survey::of(function, blocks);
     let homes = assign(function, &survey.usages, rows, predicates);
     let is_lasting = |span: &Range<usize>| {
         let next = survey.pauses.partition_point(|&pause| pause < span.start);
@@ -96,12 +87,17 @@ impl Survey {
         for formal in function.params.iter().chain(&function.returns) {
             (formal.register.iter()).for_each(|reg| usages[reg.index()].cover(0));
         }
+        let mut liveness = Liveness::new(usages.len());
+        // The bounds are the first and last position of each block, at which no instruction stands.
         let (mut bounds, mut pauses, mut position) = (Vec::new(), Vec::new(), 0);
         for (index, block) in blocks.iter().enumerate() {
             let start = position;
             for (_, instruction) in block.instructions(function) {
                 position += 1;
-                let mut read = |reg: Reg| usages[reg.index()].read(index, position);
+                let mut read = |reg: Reg| {
+                    usages[reg.index()].read(position);
+                    liveness.read(index as Node, reg.index());
+                };
                 instruction.guard.iter().for_each(|guard| read(guard.reg));
                 (instruction.sources().iter()).for_each(|source| source.visit_registers(&mut read));
                 match instruction.opcode.name() {
@@ -111,14 +107,16 @@ impl Survey {
                     _ => {}
                 }
                 instruction.visit_written(&mut |reg| {
-                    let usage = &mut usages[reg.index()];
-                    usage.cover(position);
-                    (usage.written_in).extend(instruction.guard.is_none().then_some(index));
+                    usages[reg.index()].cover(position);
+                    if instruction.guard.is_none() {
+                        liveness.write(index as Node, reg.index());
+                    }
                 });
             }
             position += 1;
-            if block.is_end {
-                returned(function).for_each(|reg| usages[reg.index()].read(index, position));
+            for reg in returned(function).filter(|_| block.is_end) {
+                usages[reg.index()].read(position);
+                liveness.read(index as Node, reg.index());
             }
             if block.successors().any(|successor| successor <= index) {
                 pauses.push(position);
@@ -126,37 +124,18 @@ impl Survey {
             bounds.push((start, position));
             position += 1;
         }
-        Self {
-            usages,
-            bounds,
-            pauses,
-        }
-    }
-
-    /// Walks back from each register's reads to its writes.
-    fn extend_to_live_ranges(&mut self, blocks: &[BasicBlock]) {
-        let mut predecessors = vec![Vec::new(); blocks.len()];
-        for (index, block) in blocks.iter().enumerate() {
-            block
-                .successors()
-                .for_each(|to| predecessors[to].push(index));
-        }
-        // For each block, the last register whose walk need not enter it.
-        let mut settled = vec![usize::MAX; blocks.len()];
-        for (reg, usage) in self.usages.iter_mut().enumerate() {
-            let mut live_in = std::mem::take(&mut usage.read_in);
-            (live_in.iter().chain(&usage.written_in)).for_each(|&block| settled[block] = reg);
-            while let Some(block) = live_in.pop() {
-                usage.cover(self.bounds[block].0);
+        let graph = order::graph(blocks);
+        for (reg, live) in liveness.solve(&graph) {
+            let usage = &mut usages[reg];
+            for block in live {
+                usage.cover(bounds[block as usize].0);
                 usage.is_unset |= block == 0;
-                for &before in &predecessors[block] {
-                    usage.cover(self.bounds[before].1);
-                    if std::mem::replace(&mut settled[before], reg) != reg {
-                        live_in.push(before);
-                    }
+                for &before in graph.predecessors(block) {
+                    usage.cover(bounds[before as usize].1);
                 }
             }
         }
+        Self { usages, pauses }
     }
 }
 

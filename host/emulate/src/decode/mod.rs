@@ -30,6 +30,7 @@ mod trace;
 mod variables;
 mod video;
 
+use grace_ir::flow::Graph;
 use grace_ptx::{FunctionId, Module, Operand, Place, Shape, SharedLayout};
 use rustc_hash::FxHashMap;
 
@@ -130,11 +131,9 @@ fn decode(
     };
     // Callees come first, so that lanes in a call catch up with those that wait behind it.
     let calls = call_graph(module, &builder.symbols);
-    let groups = order::components(&calls, entry.index(), |_| true);
-    for group in groups.iter().rev() {
+    for group in calls.components_from(entry.0).iter().rev() {
         for &function in group {
-            let is_recursive = group.len() > 1 || calls[function].contains(&function);
-            builder.add_routine(FunctionId(function as u32), is_recursive)?;
+            builder.add_routine(FunctionId(function), calls.is_cycle(group))?;
         }
     }
     builder.program.choices = Choices::of(&builder.program);
@@ -194,12 +193,12 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
     }
 }
 
-/// For each function, the defined device functions that it may call.
-fn call_graph(module: &Module, symbols: &Symbols) -> Vec<Vec<usize>> {
+/// An edge from each function to each defined device function that it may call.
+fn call_graph(module: &Module, symbols: &Symbols) -> Graph {
     let callable = |name: &str| {
         let id = symbols.function(name)?;
         let function = module.function(id);
-        (function.is_defined && !function.is_entry).then_some(id.index())
+        (function.is_defined && !function.is_entry).then_some(id.0)
     };
     let pointed_to = module.address_taken();
     let pointed_to: Vec<_> = pointed_to.iter().filter_map(|n| callable(n)).collect();
@@ -216,5 +215,5 @@ fn call_graph(module: &Module, symbols: &Symbols) -> Vec<Vec<usize>> {
         }
         callees
     };
-    module.functions.iter().map(callees).collect()
+    Graph::from_successors(module.functions.iter().map(callees))
 }

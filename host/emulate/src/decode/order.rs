@@ -6,8 +6,9 @@
 
 use std::ops::Range;
 
-use grace_ptx::{Function, Instruction, Operand, Statement};
-use rustc_hash::{FxHashMap, FxHashSet};
+use grace_ir::flow::{self, Graph, Nested, Node};
+use grace_ptx::{Function, Instruction, Statement};
+use rustc_hash::FxHashMap;
 
 /// Statements that are entered only at the first and left only at the last.
 #[derive(Clone, Default)]
@@ -48,8 +49,12 @@ enum Item {
 /// The blocks that can be reached, in order. The first is the entry, and nothing jumps to it.
 pub fn basic_blocks(function: &Function) -> Vec<BasicBlock> {
     let blocks = split(function);
-    let graph: Vec<Vec<_>> = blocks.iter().map(|b| b.successors().collect()).collect();
-    let items = without_idle_latches(nest(&graph), &blocks);
+    let item = |nested| match nested {
+        Nested::Node(block) | Nested::Head(block) => Item::Block(block as usize),
+        Nested::End(head) => Item::Latch(head as usize),
+    };
+    let items = graph(&blocks).loop_order(0).map(item).collect();
+    let items = without_idle_latches(items, &blocks);
     let positions: FxHashMap<Item, usize> = items.iter().copied().zip(0..).collect();
     let resolve = |from: usize, to: usize| match positions[&Item::Block(to)] {
         forward if forward > from => forward,
@@ -69,6 +74,11 @@ pub fn basic_blocks(function: &Function) -> Vec<BasicBlock> {
         },
     };
     items.iter().copied().enumerate().map(place).collect()
+}
+
+/// The graph that has a node for each block.
+pub fn graph(blocks: &[BasicBlock]) -> Graph {
+    Graph::from_successors(blocks.iter().map(|b| b.successors().map(|to| to as Node)))
 }
 
 /// The blocks in the order of the text, after an empty one.
@@ -93,7 +103,8 @@ fn split(function: &Function) -> Vec<BasicBlock> {
             Statement::Label(label) => {
                 labelled.insert(label.index(), close(index, Vec::new(), true));
             }
-            Statement::Instruction(last) if let Some(labels) = jumps(last) => {
+            Statement::Instruction(last) if flow::transfers(last) => {
+                let labels = last.targets().iter().map(|label| label.index()).collect();
                 close(index + 1, labels, last.guard.is_some());
             }
             _ => {}
@@ -105,48 +116,6 @@ fn split(function: &Function) -> Vec<BasicBlock> {
         *target = labelled.get(target).copied().unwrap_or(end);
     }
     blocks
-}
-
-/// The labels of an instruction that ends a block.
-fn jumps(instruction: &Instruction) -> Option<Vec<usize>> {
-    Some(
-        match (instruction.opcode.name(), instruction.operands.last()) {
-            ("bra", Some(Operand::Label(label))) => vec![label.index()],
-            ("brx", Some(Operand::Targets(labels))) => labels.iter().map(|l| l.index()).collect(),
-            ("ret" | "exit" | "trap", _) => Vec::new(),
-            _ => return None,
-        },
-    )
-}
-
-/// A weak topological order: each loop is ordered in turn, with the edges to its head removed.
-fn nest(graph: &[Vec<usize>]) -> Vec<Item> {
-    enum Task {
-        Emit(Item),
-        Order(Vec<usize>),
-    }
-    let mut items = Vec::new();
-    let mut tasks = vec![Task::Order((0..graph.len()).collect())];
-    while let Some(task) = tasks.pop() {
-        let region = match task {
-            Task::Emit(item) => {
-                items.push(item);
-                continue;
-            }
-            Task::Order(region) => region,
-        };
-        let inside: FxHashSet<_> = region[1..].iter().copied().collect();
-        let groups = components(graph, region[0], |node| inside.contains(&node));
-        for group in groups.into_iter().rev() {
-            match group[..] {
-                [node] if node == region[0] || !graph[node].contains(&node) => {
-                    tasks.push(Task::Emit(Item::Block(node)));
-                }
-                _ => tasks.extend([Task::Emit(Item::Latch(group[0])), Task::Order(group)]),
-            }
-        }
-    }
-    items
 }
 
 /// Drops each latch that only a plain branch in the block before it leads to.
@@ -168,42 +137,4 @@ fn without_idle_latches(items: Vec<Item>, blocks: &[BasicBlock]) -> Vec<Item> {
         (Item::Latch(_), _) => true,
     };
     items.into_iter().filter(is_needed).collect()
-}
-
-/// The strongly connected components that can be reached from `root` by edges to `allowed` nodes.
-/// Each comes before those that it leads to, and starts with a node at which it is entered.
-pub fn components(
-    graph: &[Vec<usize>],
-    root: usize,
-    allowed: impl Fn(usize) -> bool,
-) -> Vec<Vec<usize>> {
-    let mut predecessors = FxHashMap::from_iter([(root, Vec::new())]);
-    let (mut finished, mut path) = (Vec::new(), vec![(root, graph[root].iter())]);
-    while let Some((node, edges)) = path.last_mut() {
-        let node = *node;
-        let Some(&target) = edges.find(|&&target| allowed(target)) else {
-            finished.push(node);
-            path.pop();
-            continue;
-        };
-        let sources = predecessors.entry(target).or_insert_with(|| {
-            path.push((target, graph[target].iter()));
-            Vec::new()
-        });
-        sources.push(node);
-    }
-    let mut groups = Vec::new();
-    for &head in finished.iter().rev() {
-        let (mut group, mut pending) = (Vec::new(), vec![head]);
-        while let Some(node) = pending.pop() {
-            if let Some(sources) = predecessors.remove(&node) {
-                group.push(node);
-                pending.extend(sources);
-            }
-        }
-        if !group.is_empty() {
-            groups.push(group);
-        }
-    }
-    groups
 }

@@ -5,10 +5,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use grace_ir::flow::Node;
 use grace_ptx::{Function, Instruction};
 
 use super::Point;
-use super::flow::{Branch, Flow, Node};
+use super::flow::{Branch, Flow};
 use crate::source::Span;
 
 /// A function, as one source file sees it.
@@ -83,7 +84,8 @@ impl<'a> View<'a> {
             .collect();
         // Outside a loop, a second copy on the same path is a part that the compiler moved.
         let repeats = |last: &Piece<'_>| {
-            let later = self.flow.reachable(last.exit(), self.flow.end());
+            let graph = &self.flow.graph;
+            let later: BTreeSet<Node> = graph.between(last.exit(), graph.end()).collect();
             entries.iter().any(|entry| later.contains(&entry.to))
         };
         if entries.is_empty() || !span.in_loop && lasts.iter().any(repeats) {
@@ -163,13 +165,13 @@ impl<'a> View<'a> {
     /// The way into a piece, if there is only one.
     fn entry(&self, piece: Piece<'_>) -> Option<Point> {
         let outside = |node: Node| {
-            let from = self.flow.predecessors[node as usize].iter().copied();
+            let from = self.flow.graph.predecessors(node).iter().copied();
             from.filter(move |&from| !piece.holds(from))
         };
         let to = match piece {
             Piece::Region(branch) if branch.controls(branch.at) => {
-                let nodes = self.flow.reachable(branch.at, branch.join);
-                let mut headers = nodes.into_iter().filter(|&n| outside(n).next().is_some());
+                let nodes = self.flow.graph.between(branch.at, branch.join);
+                let mut headers = nodes.filter(|&n| outside(n).next().is_some());
                 headers.next().filter(|_| headers.next().is_none())?
             }
             _ => piece.node(),
@@ -182,14 +184,14 @@ impl<'a> View<'a> {
 
     fn exit(&self, piece: Piece<'_>) -> Option<Point> {
         let to = piece.exit();
-        let from = self.flow.predecessors[to as usize].iter().copied();
+        let from = self.flow.graph.predecessors(to).iter().copied();
         let from = from.filter(|&from| piece.holds(from)).collect();
-        (to < self.flow.end()).then_some(Point { to, from })
+        (to < self.flow.graph.end()).then_some(Point { to, from })
     }
 
     /// The piece that follows `node` with no effect before it.
     fn next_piece(&self, mut node: Node, by_entry: &BTreeMap<Node, usize>) -> Option<usize> {
-        for _ in 0..self.flow.end() {
+        for _ in 0..self.flow.graph.end() {
             if let Some(&index) = by_entry.get(&node) {
                 return Some(index);
             }
@@ -197,7 +199,7 @@ impl<'a> View<'a> {
                 _ if self.flow.is_effect(node) => return None,
                 Some(branch) if branch.effects.is_empty() => branch.join,
                 Some(_) => return None,
-                None => *self.flow.successors[node as usize].first()?,
+                None => *self.flow.graph.successors(node).first()?,
             };
         }
         None

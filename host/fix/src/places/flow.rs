@@ -1,10 +1,8 @@
 //! The branches of one function, and what each controls.
 
-use std::collections::BTreeSet;
 use std::ops::Range;
 
-use grace_ptx::flow::Graph;
-pub use grace_ptx::flow::{Node, falls_through, labels};
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{Function, Instruction, Module, Operand, Space};
 
 use super::Point;
@@ -13,7 +11,7 @@ use crate::{Budget, Stop};
 /// An instruction at which threads may part.
 pub struct Branch {
     pub at: Node,
-    /// Where they are all certain to meet again.
+    /// Its immediate post-dominator, where they are all certain to reconverge.
     pub join: Node,
     /// What lies between, in ascending ranges. A loop's branch is in its own region.
     region: Vec<Range<Node>>,
@@ -29,9 +27,9 @@ impl Branch {
     }
 }
 
+/// A function's graph, with what decides where a barrier can go in it.
 pub struct Flow {
-    pub successors: Vec<Vec<Node>>,
-    pub predecessors: Vec<Vec<Node>>,
+    pub graph: Graph,
     /// The instructions that a compiler does not move across a barrier, in order.
     pub effects: Vec<Node>,
     /// In order.
@@ -41,28 +39,23 @@ pub struct Flow {
 impl Flow {
     pub fn new(module: &Module, function: &Function, budget: Budget) -> Result<Self, Stop> {
         let graph = Graph::new(function);
-        let joins = graph.joins();
+        let joins = graph.post_dominators();
         let effects = function
             .instructions()
             .filter(|(_, i)| is_effect(module, i));
         let mut flow = Self {
-            successors: graph.successors,
-            predecessors: graph.predecessors,
+            graph,
             effects: effects.map(|(node, _)| node).collect(),
             branches: Vec::new(),
         };
-        for at in 0..flow.end() {
-            if flow.successors[at as usize].len() > 1 {
+        for at in flow.graph.nodes() {
+            if flow.graph.successors(at).len() > 1 {
                 budget.left()?;
                 let branch = flow.branch_to(at, joins[at as usize]);
                 flow.branches.push(branch);
             }
         }
         Ok(flow)
-    }
-
-    pub fn end(&self) -> Node {
-        self.successors.len() as Node - 1
     }
 
     pub fn is_effect(&self, node: Node) -> bool {
@@ -76,7 +69,7 @@ impl Flow {
 
     /// The branches that decide whether a thread passes `point`, and how often.
     pub fn controls(&self, point: &Point) -> impl Iterator<Item = Node> {
-        let all = &self.predecessors[point.to as usize];
+        let all = self.graph.predecessors(point.to);
         let decides = move |branch: &&Branch| {
             if branch.join == point.to {
                 // All of its ways lead here, so it matters only if the point is on some of them.
@@ -94,20 +87,9 @@ impl Flow {
         self.branches.iter().filter(decides).map(|branch| branch.at)
     }
 
-    /// What can follow `from` before `stop` is reached.
-    pub fn reachable(&self, from: Node, stop: Node) -> BTreeSet<Node> {
-        let mut seen = BTreeSet::new();
-        let mut open = self.successors[from as usize].clone();
-        while let Some(node) = open.pop() {
-            if node != stop && seen.insert(node) {
-                open.extend(&self.successors[node as usize]);
-            }
-        }
-        seen
-    }
-
     fn branch_to(&self, at: Node, join: Node) -> Branch {
-        let nodes = self.reachable(at, join);
+        let mut nodes: Vec<Node> = self.graph.between(at, join).collect();
+        nodes.sort_unstable();
         let mut region: Vec<Range<Node>> = Vec::new();
         for &node in &nodes {
             match region.last_mut() {

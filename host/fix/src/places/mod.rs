@@ -10,13 +10,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
 use grace_launch::Launch;
+use grace_ir::flow::Node;
 use grace_ptx::{Function, FunctionId, Instruction, Module, Place, Statement};
 use grace_report::{Position, Report, Sources};
 
 use self::controls::Calls;
 use self::copies::View;
 use self::flow::Flow;
-pub use self::flow::{Node, falls_through};
 use crate::source::{Language, Span};
 use crate::{Budget, Stop};
 
@@ -50,7 +50,7 @@ pub struct Places {
     /// The statements that have an effect, but whose copies could not be told.
     missed: Vec<RangeInclusive<u32>>,
     /// Lines that have no gap before them, since the compiler reordered the code around it.
-    blind_spots: Vec<RangeInclusive<u32>>,
+    reordered: Vec<RangeInclusive<u32>>,
 }
 
 /// A source file that a barrier may go in.
@@ -83,7 +83,7 @@ impl Places {
             module,
             gaps: Vec::new(),
             missed: Vec::new(),
-            blind_spots: Vec::new(),
+            reordered: Vec::new(),
             is_exhaustive: files.iter().all(|file| file.spans.is_some()),
         };
         if files.is_empty() {
@@ -106,11 +106,11 @@ impl Places {
 
     /// Whether every place where a barrier might part two lines has a gap.
     pub fn covers(&self, first: u32, last: u32) -> bool {
-        let hides = |spot: &RangeInclusive<u32>| *spot.start() <= first + 1 && last <= *spot.end();
+        let hides = |lines: &RangeInclusive<u32>| *lines.start() <= first + 1 && last <= *lines.end();
         let holds = |lines: &RangeInclusive<u32>| lines.contains(&first) || lines.contains(&last);
         self.is_exhaustive
             && !self.missed.iter().any(holds)
-            && (first == last || !self.blind_spots.iter().any(hides))
+            && (first == last || !self.reordered.iter().any(hides))
     }
 
     fn add_source_gaps(
@@ -132,7 +132,7 @@ impl Places {
             };
             let spans = file.spans.clone().unwrap_or_else(|| infer_spans(&view));
             swapped.extend(view.swapped());
-            self.is_exhaustive &= !view.has_strays(&spans);
+            self.is_exhaustive &= !view.has_misplaced(&spans);
             for span in &spans {
                 budget.left()?;
                 if !view.has(span) {
@@ -158,7 +158,7 @@ impl Places {
             }
         }
         found.retain(|(line, _), _| !swapped.iter().any(|lines| lines.contains(line)));
-        self.blind_spots.extend(swapped);
+        self.reordered.extend(swapped);
         for ((line, _), points) in found {
             let spans = file.spans.iter().flatten();
             let around =
@@ -182,7 +182,7 @@ impl Places {
             let nodes = effects.chain(branches.map(|b| [b.at, b.join])).flatten();
             let nodes: BTreeSet<_> = nodes.filter_map(|n| own_line(function, n)).collect();
             for (to, line) in nodes {
-                let from = flow.predecessors[to as usize].clone();
+                let from = flow.graph.predecessors(to).to_vec();
                 let points = BTreeSet::from([(id, Point { to, from })]);
                 self.gaps.push(Gap::new(&path, line, Language::Ptx, points));
             }

@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
+use grace_ir::flow::Node;
 use grace_ptx::{Function, Guard, Instruction, Operand, Reg, Statement, Type};
 
 use super::copies::{Copies, View};
-use super::flow::{Branch, Node};
-use crate::edit::instruction;
+use super::flow::Branch;
 use crate::source::Span;
 
 /// The end of one arm of an `if`, which holds code from after the `if`.
@@ -18,7 +18,7 @@ pub struct Hoisted {
 
 impl View<'_> {
     /// The effects that `branch` controls although they come after its statement.
-    fn strays(&self, branch: &Branch, spans: &[Span]) -> Vec<Node> {
+    fn misplaced(&self, branch: &Branch, spans: &[Span]) -> Vec<Node> {
         let line = self.lines[branch.at as usize];
         let around = spans
             .iter()
@@ -29,18 +29,18 @@ impl View<'_> {
         };
         // An earlier line comes from the next turn of an unrolled loop.
         let may_be_earlier = span.in_loop && !branch.controls(branch.at);
-        let is_stray = |&node: &Node| {
+        let is_misplaced = |&node: &Node| {
             self.lines[node as usize].is_some_and(|line| {
                 line > *span.lines.end() || may_be_earlier && line < *span.lines.start()
             })
         };
-        branch.effects.iter().copied().filter(is_stray).collect()
+        branch.effects.iter().copied().filter(is_misplaced).collect()
     }
 
     /// Whether the PTX nests some code more deeply than the source does.
-    pub fn has_strays(&self, spans: &[Span]) -> bool {
+    pub fn has_misplaced(&self, spans: &[Span]) -> bool {
         let mut branches = self.flow.branches.iter();
-        branches.any(|branch| !self.strays(branch, spans).is_empty())
+        branches.any(|branch| !self.misplaced(branch, spans).is_empty())
     }
 
     /// Whether each `if` around a statement, and each early exit before it, is still a branch around
@@ -68,11 +68,11 @@ impl View<'_> {
     /// After `if (t == 0) s = a; x = s;` a compiler loads `s` only in the threads that did not store.
     pub fn hoisted(&self, spans: &[Span]) -> Option<Hoisted> {
         self.flow.branches.iter().find_map(|branch| {
-            let strays = self.strays(branch, spans);
-            let first = *strays.first()?;
+            let misplaced = self.misplaced(branch, spans);
+            let first = *misplaced.first()?;
             let is_plain = |node: &Node| {
                 let instruction = self.function.body.get(*node as usize)?.instruction()?;
-                let has_one_way = self.flow.successors[*node as usize] == [node + 1];
+                let has_one_way = self.flow.graph.successors(*node) == [node + 1];
                 Some(
                     has_one_way
                         && instruction.guard.is_none()
@@ -82,9 +82,9 @@ impl View<'_> {
             let end = (first..).find(|node| is_plain(node) != Some(true))?;
             let code = first..end;
             let ends_arm = end == branch.join || self.is_jump(end, branch.join);
-            let mut ways = self.flow.predecessors[branch.join as usize].iter();
+            let mut ways = self.flow.graph.predecessors(branch.join).iter();
             let is_own_join = ways.all(|&way| way == branch.at || branch.controls(way));
-            let moves_all = |node: &Node| code.contains(node) == strays.contains(node);
+            let moves_all = |node: &Node| code.contains(node) == misplaced.contains(node);
             let is_if = !branch.controls(branch.at) && first < end && end <= branch.join;
             let has_label = matches!(
                 self.function.body.get(branch.join as usize),
@@ -105,7 +105,7 @@ impl View<'_> {
             .get(node as usize)
             .and_then(Statement::instruction);
         instruction.is_some_and(|i| i.opcode.name() == "bra")
-            && self.flow.successors[node as usize] == [to]
+            && self.flow.graph.successors(node) == [to]
     }
 
     /// The lines before which no barrier can go, since effects on either side have changed places.
@@ -136,19 +136,15 @@ impl Hoisted {
     pub fn sink(self, function: &mut Function) {
         let reg = Reg(function.registers.len() as u32);
         function.registers.push(Type::Pred);
-        let set = |value: u8| instruction("mov.pred", [reg.into(), Operand::int(value)]);
-        let guarded = |statement: &Statement| {
-            Some(Statement::Instruction(Instruction {
-                guard: Some(Guard {
-                    reg,
-                    negated: false,
-                }),
-                ..statement.instruction()?.clone()
-            }))
-        };
+        let set = |value: u8| Instruction::new("mov.pred", [reg.into(), Operand::int(value)]).into();
+        let guard = Some(Guard {
+            reg,
+            negated: false,
+        });
+        let guarded = |s: &Statement| Some(s.instruction()?.clone().under(guard).into());
         let code = self.code.start as usize..self.code.end as usize;
         let body = &mut function.body;
-        let sunk: Vec<_> = body[code.clone()].iter().filter_map(guarded).collect();
+        let sunk: Vec<Statement> = body[code.clone()].iter().filter_map(guarded).collect();
         let after_join = self.join as usize + 1;
         body.splice(after_join..after_join, sunk.into_iter().chain([set(0)]));
         body.splice(code, [set(1)]);

@@ -3,9 +3,9 @@
 //! After `if (t < 16) a(); if (t < 8) b();` a compiler lets a thread that fails the first test skip
 //! the second too. That leaves no place between them which every thread passes, as the source has.
 
+use grace_ir::flow;
 use grace_ptx::{Function, Guard, Instruction, Label, Opcode, Operand, Reg, Statement, Type};
 
-use super::flow;
 use crate::source::Span;
 
 /// Rewrites `@p bra J; A; @q bra J` as `@p bra X; A; X: @(p | q) bra J`, wherever the source has
@@ -102,12 +102,9 @@ fn merge(function: &mut Function, first: usize, second: &mut Instruction) {
     function.labels += 1;
     function.registers.push(Type::Pred);
     let assign = |guard, from: Guard| {
-        Statement::Instruction(Instruction {
-            guard,
-            opcode: Opcode::new(if from.negated { "not.pred" } else { "mov.pred" }),
-            operands: vec![either.into(), from.reg.into()],
-            ..second.clone()
-        })
+        let opcode = if from.negated { "not.pred" } else { "mov.pred" };
+        let copy = Instruction::new(opcode, [either.into(), from.reg.into()]);
+        copy.under(guard).at(second).into()
     };
     function.body.extend([
         assign(None, own),

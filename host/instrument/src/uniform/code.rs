@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use grace_analyze::{Kernel, Site, Sync, sync};
 use grace_device::tables::{Entry, FOREIGN, Settings};
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Instruction, Operand, Place, Reg, Space, Statement, Type, Variable};
 
 use super::epochs::Close;

@@ -8,7 +8,7 @@
 use std::collections::BTreeSet;
 
 use grace_analyze::{Kernel, Sync, sync};
-use grace_ptx::flow::{Graph, Node};
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{Address, Base, Function, Instruction, Operand, Space};
 
 /// Where the threads of a block may be apart, in a kernel whose barriers are uniform.
@@ -57,7 +57,7 @@ impl Divergence {
             may_end: graph.before([graph.end()]),
             varies: vec![false; function.registers.len()],
             found: Self {
-                is_apart: vec![false; graph.successors.len()],
+                is_apart: vec![false; graph.nodes().len()],
                 graph,
                 barriers,
                 departures: BTreeSet::new(),
@@ -98,7 +98,7 @@ impl Search<'_> {
             staying.take_if(|(.., then)| *then != departures);
             let (graph, joins, _) = staying.get_or_insert_with(|| {
                 let graph = self.found.without_departures();
-                let joins = graph.joins();
+                let joins = graph.post_dominators();
                 (graph, joins, departures)
             });
             let mut has_grown = departures != known;
@@ -165,7 +165,7 @@ impl Search<'_> {
     /// The branches that may not send all the block's threads the same way.
     fn parting_branches(&self) -> Vec<Node> {
         let parts = |&(node, instruction): &(Node, &Instruction)| {
-            self.found.graph.successors[node as usize].len() > 1
+            self.found.graph.successors(node).len() > 1
                 && (self.found.is_apart[node as usize] || !self.has_uniform_operands(instruction))
         };
         let branches = self.function.instructions().filter(parts);
@@ -174,7 +174,7 @@ impl Search<'_> {
 
     fn note_departures(&mut self, branch: Node) {
         if self.may_wait[branch as usize] {
-            let ways = self.found.graph.successors[branch as usize].iter();
+            let ways = self.found.graph.successors(branch).iter();
             let leaving =
                 ways.filter(|&&to| self.may_end[to as usize] && !self.may_wait[to as usize]);
             (self.found.departures).extend(leaving.map(|&to| (branch, to)));
@@ -183,17 +183,13 @@ impl Search<'_> {
 
     /// Marks what lies between a branch and its join. Tells whether any of that is new.
     fn part(&mut self, graph: &Graph, branch: Node, join: Node) -> bool {
-        let mut open = graph.successors[branch as usize].clone();
         // What an inner branch controls lies within what the outer one does.
-        if open.len() < 2 || self.found.is_apart[branch as usize] {
+        if graph.successors(branch).len() < 2 || self.found.is_apart[branch as usize] {
             return false;
         }
-        let (mut seen, mut has_grown) = (BTreeSet::from([join, graph.end()]), false);
-        while let Some(node) = open.pop() {
-            if seen.insert(node) {
-                has_grown |= !std::mem::replace(&mut self.found.is_apart[node as usize], true);
-                open.extend(&graph.successors[node as usize]);
-            }
+        let mut has_grown = false;
+        for node in graph.between(branch, join).filter(|&n| n != graph.end()) {
+            has_grown |= !std::mem::replace(&mut self.found.is_apart[node as usize], true);
         }
         has_grown
     }

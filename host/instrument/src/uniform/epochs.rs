@@ -6,7 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use grace_analyze::{Kernel, Site, Sync, sync};
-use grace_ptx::flow::{Graph, Node};
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{Instruction, Place};
 use rustc_hash::FxHashSet;
 
@@ -175,7 +175,7 @@ struct Planner<'a> {
 impl<'a> Planner<'a> {
     /// Gives `None` if an event is in a called function.
     fn new(kernel: &'a Kernel<'a>, probes: &'a Probes<'a>, flow: &'a Divergence) -> Option<Self> {
-        let mut is_event = vec![false; flow.graph.successors.len()];
+        let mut is_event = vec![false; flow.graph.nodes().len()];
         for &function in &kernel.functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
                 let probe = probes.at(Place {
@@ -233,16 +233,12 @@ impl<'a> Planner<'a> {
 
     /// The events that can run in an epoch before one of `goals`, and where that epoch can start.
     fn look_back(&self, goals: impl IntoIterator<Item = Node>) -> (Vec<Node>, Vec<Node>) {
-        let mut open = Vec::from_iter(goals);
-        let mut seen = FxHashSet::from_iter(open.iter().copied());
         let (mut events, mut starts) = (Vec::new(), Vec::new());
-        while let Some(node) = open.pop() {
+        for node in self.within.search_back(goals, |_| true) {
             events.extend(self.is_event[node as usize].then_some(node));
             if node == 0 || self.flow.barriers.binary_search(&(node - 1)).is_ok() {
                 starts.push(node);
             }
-            let earlier = self.within.predecessors[node as usize].iter();
-            open.extend(earlier.filter(|&&earlier| seen.insert(earlier)));
         }
         events.sort_unstable();
         (events, starts)
@@ -287,7 +283,7 @@ impl<'a> Planner<'a> {
                 return None;
             }
             let instruction = self.instruction(from);
-            for &to in &graph.successors[from as usize] {
+            for &to in graph.successors(from) {
                 let departs = departed[from as usize] || self.flow.departures.contains(&(from, to));
                 if !departs || !is_exit[to as usize] {
                     continue;
@@ -298,7 +294,7 @@ impl<'a> Planner<'a> {
                 // A jump to the very next statement may be taken or not.
                 let is_jump = |i: &Instruction| {
                     matches!(i.opcode.name(), "bra" | "ret" | "exit")
-                        && (to != from + 1 || graph.successors[from as usize].len() == 1)
+                        && (to != from + 1 || graph.successors(from).len() == 1)
                 };
                 if instruction.is_some_and(is_jump) {
                     exits.jumps.insert(from as usize, 0);

@@ -119,7 +119,7 @@ impl Image {
             for text in texts {
                 match grace_ptx::parse(&text) {
                     Ok(mut module) => {
-                        module.spell_out_printed_strings();
+                        grace_trim::spell_out_printed_strings(&mut module);
                         code.units.push(Arc::new(Unit {
                             name: format!("module-{:012x}.ptx", digest(&text) >> 16),
                             text,

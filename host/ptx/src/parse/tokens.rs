@@ -28,7 +28,7 @@ pub(super) enum Kind {
     Mark,
     /// What is no token, such as a comment with no end. Reading stops here.
     #[token("/*")]
-    Stray,
+    Unexpected,
     End,
 }
 
@@ -82,7 +82,7 @@ impl<'a> Tokens<'a> {
     /// The token after `self.second`.
     fn lex(&mut self) -> Token<'a> {
         let last = self.second;
-        if matches!(last.kind, Kind::End | Kind::Stray) {
+        if matches!(last.kind, Kind::End | Kind::Unexpected) {
             return last;
         }
         let Some(kind) = self.lexer.next() else {
@@ -95,10 +95,10 @@ impl<'a> Tokens<'a> {
         };
         let start = self.lexer.span().start;
         let gap = &self.source().as_bytes()[last.start + last.text.len()..start];
-        let kind = kind.unwrap_or(Kind::Stray);
+        let kind = kind.unwrap_or(Kind::Unexpected);
         Token {
             kind,
-            text: if kind == Kind::Stray {
+            text: if kind == Kind::Unexpected {
                 ""
             } else {
                 self.lexer.slice()
@@ -162,8 +162,8 @@ impl<'a> Tokens<'a> {
 
     /// Takes the `;` that ends a statement. A missing one is blamed on the statement's own line.
     pub fn end_statement(&mut self) -> Result<()> {
-        let is_stray = self.next.kind == Kind::Stray;
-        let line = if is_stray { self.next } else { self.previous }.line;
+        let is_unexpected = self.next.kind == Kind::Unexpected;
+        let line = if is_unexpected { self.next } else { self.previous }.line;
         self.expect(";")
             .map_err(|error| ParseError { line, ..error })
     }
@@ -182,7 +182,7 @@ impl<'a> Tokens<'a> {
         ParseError {
             line: self.next.line,
             message: match self.next.kind {
-                Kind::Stray => describe_stray(&self.source()[self.next.start..]),
+                Kind::Unexpected => describe_unexpected(&self.source()[self.next.start..]),
                 _ => message,
             },
         }
@@ -267,7 +267,7 @@ impl<'a> Tokens<'a> {
     ) -> Result<()> {
         let mut depth = 1_usize;
         while depth > 0 {
-            if matches!(self.next.kind, Kind::End | Kind::Stray) {
+            if matches!(self.next.kind, Kind::End | Kind::Unexpected) {
                 return Err(self.expected(&format!("`{close}`")));
             }
             visit(self.next);
@@ -278,7 +278,7 @@ impl<'a> Tokens<'a> {
     }
 }
 
-fn describe_stray(rest: &str) -> String {
+fn describe_unexpected(rest: &str) -> String {
     match rest.chars().next() {
         Some('"') => "this string has no closing quote".into(),
         Some('/') => "this comment has no closing `*/`".into(),

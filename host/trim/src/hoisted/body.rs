@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use grace_ptx::flow::{Graph, Node};
+use grace_ir::flow::{Blocks, Graph, Node};
 use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement};
 
 use crate::registers::{Registers, is_pure, is_weak_access, written};
@@ -25,8 +25,7 @@ pub enum Gate {
 pub struct Body<'a> {
     pub registers: &'a Registers<'a>,
     pub graph: Graph,
-    /// The number of each statement's basic block.
-    blocks: Vec<u32>,
+    blocks: Blocks,
     /// For each register, whether it may be computed from a load that may be hoisted.
     is_loaded: Vec<bool>,
     fuel: Cell<usize>,
@@ -34,15 +33,8 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// `loads` are the loads that may be hoisted.
-    pub fn new(registers: &'a Registers<'a>, loads: impl Iterator<Item = Node>) -> Self {
+    pub fn new(registers: &'a Registers<'a>, graph: Graph, loads: impl Iterator<Item = Node>) -> Self {
         let function = registers.function;
-        let graph = Graph::new(function);
-        let blocks = (0..graph.end()).scan(0, |block, node| {
-            let continues = matches!(graph.predecessors[node as usize][..], [before]
-                if before + 1 == node && graph.successors[before as usize].len() == 1);
-            *block += u32::from(!continues);
-            Some(*block)
-        });
         let mut is_loaded = vec![false; function.registers.len()];
         let mut open: Vec<Reg> = loads.flat_map(|load| written(registers.at(load))).collect();
         while let Some(reg) = open.pop() {
@@ -53,7 +45,7 @@ impl<'a> Body<'a> {
         }
         Self {
             registers,
-            blocks: blocks.collect(),
+            blocks: Blocks::new(&graph),
             graph,
             is_loaded,
             fuel: Cell::new(FUEL + FUEL_PER_STATEMENT * function.body.len()),
@@ -76,8 +68,8 @@ impl<'a> Body<'a> {
             .instruction()
     }
 
-    pub fn block(&self, node: Node) -> u32 {
-        self.blocks[node as usize]
+    pub fn block(&self, node: Node) -> Node {
+        self.blocks.of(node)
     }
 
     /// Whether this statement always gives `reg` a new value.

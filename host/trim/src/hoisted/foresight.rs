@@ -5,7 +5,7 @@
 
 use std::collections::BTreeSet;
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
 use rustc_hash::FxHashSet;
 
@@ -80,7 +80,7 @@ fn may_be_used(
         (vec![(start + 1, carrier)], FxHashSet::default(), false);
     while let Some((node, reg)) = open.pop() {
         body.spend()?;
-        let (mut next, mut carriers) = (body.graph.successors[node as usize].clone(), vec![reg]);
+        let (mut next, mut carriers) = (body.graph.successors(node).to_vec(), vec![reg]);
         if let Some(instruction) = body.instruction(node) {
             let runs = holds(instruction.guard);
             let decides = instruction.guard.is_some_and(|guard| guard.reg == reg);

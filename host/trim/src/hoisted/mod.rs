@@ -17,18 +17,18 @@
 //! ```
 
 mod body;
+mod conflicts;
 mod foresight;
-mod rivals;
 mod spread;
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{
     Address, Base, Function, Guard, Instruction, Module, Name, Operand, Reg, Space, Type,
 };
 use rustc_hash::FxHashMap;
 
 use self::body::{Body, Gate};
-use self::rivals::Rivals;
+use self::conflicts::Conflicts;
 use self::spread::{Access, Spread};
 use crate::code::{Code, Edits, bit_type, when};
 use crate::registers::{Registers, written};
@@ -52,13 +52,14 @@ pub fn guard(module: &Module, function: &Function) -> Edits {
     let mut edits = Edits::new(function);
     let registers = Registers::new(module, function);
     let mut candidates = candidates(&registers);
-    if let Some(rivals) = candidates.first().and_then(|_| Rivals::new(&registers)) {
-        candidates.retain(|candidate| rivals.may_race(candidate.node, candidate.variable));
-    }
     if candidates.is_empty() {
         return edits;
     }
-    let body = Body::new(&registers, candidates.iter().map(|found| found.node));
+    let graph = Graph::new(function);
+    if let Some(conflicts) = Conflicts::new(&registers, &graph) {
+        candidates.retain(|candidate| conflicts.may_race(candidate.node, candidate.variable));
+    }
+    let body = Body::new(&registers, graph, candidates.iter().map(|found| found.node));
     for candidate in &candidates {
         let spread = |element: &Operand| match *element {
             Operand::Reg(reg) => Spread::new(&body, candidate.node, reg),

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use grace_ptx::flow::Node;
+use grace_ir::flow::Node;
 use grace_ptx::{Guard, Reg};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -129,7 +129,7 @@ impl Spread {
                     (false, _) => carrying & !results,
                 };
             }
-            let next = body.graph.successors[node as usize].iter();
+            let next = body.graph.successors(node).iter();
             open.extend(
                 next.map(|&next| (next, carrying))
                     .filter(|&state| seen.insert(state)),
@@ -140,15 +140,11 @@ impl Spread {
 
     fn find_live(&mut self, body: &Body<'_>) -> Option<()> {
         for (index, &reg) in self.carriers.iter().enumerate() {
-            let mut open = body.registers.readers(reg).to_vec();
-            while let Some(node) = open.pop() {
+            let readers = body.registers.readers(reg).iter().copied();
+            for node in (body.graph).search_back(readers, |node| !body.overwrites(node, reg)) {
                 body.spend()?;
-                for &before in &body.graph.predecessors[node as usize] {
-                    let live = self.live_after.entry(before).or_default();
-                    if *live & 1 << index == 0 && !body.overwrites(before, reg) {
-                        open.push(before);
-                    }
-                    *live |= 1 << index;
+                for &before in body.graph.predecessors(node) {
+                    *self.live_after.entry(before).or_default() |= 1 << index;
                 }
             }
         }
@@ -161,7 +157,7 @@ impl Spread {
         while let Some(node) = open.pop() {
             body.spend()?;
             if self.live_after.contains_key(&node) && !body.may_synchronise(node) {
-                let next = body.graph.successors[node as usize].iter();
+                let next = body.graph.successors(node).iter();
                 open.extend(next.filter(|&&next| reached.insert(next)));
             }
         }

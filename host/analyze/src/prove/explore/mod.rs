@@ -278,24 +278,13 @@ impl<'a> Explorer<'a> {
         for site in &mut self.findings.sites {
             site.is_conditional = self.may_be_out_of_step;
         }
-        let (program, notes) = (&self.subject.program, &self.subject.schedule.notes);
-        let mut decided = vec![Vec::new(); notes.len()];
-        for (block, notes) in notes.iter().enumerate() {
-            notes
-                .deciders
-                .iter()
-                .for_each(|&decider| decided[decider].push(block));
-        }
-        let undecided = (0..notes.len()).filter(|&block| self.branching[block].is_undecided);
-        let mut work: Vec<BlockId> = undecided.collect();
-        while let Some(decider) = work.pop() {
-            for block in std::mem::take(&mut decided[decider]) {
-                work.push(block);
-                for op in &program.blocks[block].ops {
-                    if let Op::Access { site, .. } = op {
-                        self.findings.sites[site.index()].is_conditional = true;
-                    }
-                }
+        let graph = self.subject.schedule.control_dependences();
+        let undecided = (graph.nodes()).filter(|&node| self.branching[node as usize].is_undecided);
+        let is_decided = graph.before(undecided.flat_map(|n| graph.predecessors(n)).copied());
+        let blocks = self.subject.program.blocks.iter().zip(is_decided);
+        for op in blocks.filter(|&(_, is)| is).flat_map(|(block, _)| &block.ops) {
+            if let Op::Access { site, .. } = op {
+                self.findings.sites[site.index()].is_conditional = true;
             }
         }
     }

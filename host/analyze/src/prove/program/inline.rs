@@ -66,17 +66,8 @@ fn new_frame<'m>(code: &mut Builder, id: FunctionId, function: &Function) -> Fra
 }
 
 fn branch_targets(function: &Function) -> FxHashSet<Label> {
-    let operands = function.instructions().flat_map(|(_, i)| &i.operands);
-    operands.flat_map(labels_of).copied().collect()
-}
-
-/// The labels that an operand names.
-pub fn labels_of(operand: &Operand) -> &[Label] {
-    match operand {
-        Operand::Label(label) => std::slice::from_ref(label),
-        Operand::Targets(labels) => labels,
-        _ => &[],
-    }
+    let targets = function.instructions().flat_map(|(_, i)| i.targets());
+    targets.copied().collect()
 }
 
 /// Where the shared variables lie, and how they are aligned wherever the hardware puts them.

@@ -12,13 +12,14 @@ mod memory;
 mod schedule;
 mod slice;
 
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::Place;
 
 use super::domain::{Operation, Range, Relation};
 use super::limits::GaveUp;
 use crate::{Kernel, SiteId};
 
-pub use inline::{Outline, labels_of};
+pub use inline::Outline;
 pub use schedule::{Loop, Notes, Schedule};
 
 /// The sizes of the aligned groups of lanes whose warp barriers are counted.
@@ -177,6 +178,11 @@ impl End {
         }
     }
 
+    /// The targets, as nodes of a graph that has one for each block.
+    pub fn successors(&self) -> impl Iterator<Item = Node> {
+        self.targets().iter().map(|&target| target as Node)
+    }
+
     fn targets_mut(&mut self) -> &mut [BlockId] {
         match self {
             Self::Jump(target) | Self::Barrier(target) => std::slice::from_mut(target),
@@ -253,24 +259,17 @@ impl Program {
         Slot(self.widths.len() as u32 - 1)
     }
 
-    /// The blocks that lead to each block.
-    fn predecessors(&self) -> Vec<Vec<BlockId>> {
-        let mut predecessors = vec![Vec::new(); self.blocks.len()];
-        for (id, block) in self.blocks.iter().enumerate() {
-            for &target in block.end.targets() {
-                predecessors[target].push(id);
-            }
-        }
-        predecessors
+    fn graph(&self) -> Graph {
+        Graph::from_successors(self.blocks.iter().map(|block| block.end.successors()))
     }
 
     /// Keeps the blocks of `order`, in that order.
-    fn reorder(&mut self, order: &[BlockId]) {
+    fn reorder(&mut self, order: &[Node]) {
         let mut numbers = vec![0; self.blocks.len()];
         for (new, &old) in order.iter().enumerate() {
-            numbers[old] = new;
+            numbers[old as usize] = new;
         }
-        let take = |&old: &BlockId| std::mem::take(&mut self.blocks[old]);
+        let take = |&old: &Node| std::mem::take(&mut self.blocks[old as usize]);
         self.blocks = order.iter().map(take).collect();
         for block in &mut self.blocks {
             for target in block.end.targets_mut() {
@@ -281,32 +280,17 @@ impl Program {
 
     /// Drops the blocks that nothing reaches, and puts the rest in reverse postorder.
     fn sort(&mut self) {
-        let mut order = Vec::new();
-        let mut seen = vec![false; self.blocks.len()];
-        let mut stack = vec![(0, 0)];
-        seen[0] = true;
-        while let Some((block, next)) = stack.pop() {
-            let Some(&target) = self.blocks[block].end.targets().get(next) else {
-                order.push(block);
-                continue;
-            };
-            stack.push((block, next + 1));
-            if !std::mem::replace(&mut seen[target], true) {
-                stack.push((target, 0));
-            }
-        }
-        order.reverse();
-        self.reorder(&order);
+        self.reorder(&self.graph().reverse_postorder(0));
     }
 
     /// Appends to each block the one that it jumps to, if nothing else leads there.
     fn straighten(&mut self) {
         self.sort();
-        let predecessors = self.predecessors();
+        let graph = self.graph();
         for id in 0..self.blocks.len() {
             while let End::Jump(next) = self.blocks[id].end
                 && next > id
-                && predecessors[next].len() == 1
+                && graph.predecessors(next as Node).len() == 1
             {
                 let next = std::mem::take(&mut self.blocks[next]);
                 self.blocks[id].ops.extend(next.ops);

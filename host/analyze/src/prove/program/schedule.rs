@@ -1,7 +1,6 @@
 //! The order in which blocks are run, and what is known of each before it runs.
 
-use petgraph::algo::kosaraju_scc;
-use petgraph::graph::{DiGraph, NodeIndex};
+use grace_ir::flow::{Graph, Liveness, Nested, Node};
 
 use super::slice::Control;
 use super::{Block, BlockId, Constant, End, Fact, Op, Program, Slot};
@@ -51,8 +50,18 @@ impl Schedule {
     /// Sorts the blocks so that each loop's are together, and edges go forward except to a head.
     pub fn new(program: &mut Program) -> Result<Self, GaveUp> {
         let (mut order, mut loops) = (Vec::new(), Vec::new());
-        let all: Vec<BlockId> = (0..program.blocks.len()).collect();
-        nest(program, &all, 0, &mut order, &mut loops)?;
+        let mut open = Vec::new();
+        for item in program.graph().loop_order(0) {
+            match item {
+                Nested::Node(block) => order.push(block),
+                Nested::Head(_) if open.len() == MAX_NESTING => return Err(GaveUp::TooLarge),
+                Nested::Head(block) => {
+                    open.push(order.len());
+                    order.push(block);
+                }
+                Nested::End(_) => loops.extend(open.pop().map(|start| start..order.len())),
+            }
+        }
         program.reorder(&order);
 
         let control = Control::new(program)?;
@@ -68,9 +77,9 @@ impl Schedule {
         for blocks in loops {
             schedule.add_loop(program, blocks);
         }
-        let predecessors = program.predecessors();
-        schedule.find_live_slots(program, &predecessors)?;
-        schedule.find_exits(program, &predecessors);
+        let graph = program.graph();
+        schedule.find_live_slots(program, &graph)?;
+        schedule.find_exits(program, &graph);
         schedule.find_barrier_deciders(program);
         Ok(schedule)
     }
@@ -88,125 +97,66 @@ impl Schedule {
         self.notes[blocks.start].heads = Some(Loop { end, exits });
     }
 
-    fn find_live_slots(
-        &mut self,
-        program: &Program,
-        predecessors: &[Vec<BlockId>],
-    ) -> Result<(), GaveUp> {
-        let mut readers = vec![Vec::new(); program.widths.len()];
-        let mut writers = vec![Vec::new(); program.widths.len()];
-        for (id, block) in program.blocks.iter().enumerate() {
-            let mut read = |slot: Slot, writers: &[Vec<BlockId>]| {
-                let is_constant = program.constants[slot.index()].is_some();
-                if !is_constant && writers[slot.index()].last() != Some(&id) {
-                    readers[slot.index()].push(id);
+    fn find_live_slots(&mut self, program: &Program, graph: &Graph) -> Result<(), GaveUp> {
+        let mut liveness = Liveness::new(program.widths.len());
+        for (node, block) in graph.nodes().zip(&program.blocks) {
+            let read = |liveness: &mut Liveness, slot: Slot| {
+                if program.constants[slot.index()].is_none() {
+                    liveness.read(node, slot.index());
                 }
             };
             for op in &block.ops {
-                op.sources(&program.clocks)
-                    .for_each(|slot| read(slot, &writers));
-                if let Some(slot) = op.target() {
-                    writers[slot.index()].push(id);
-                }
+                (op.sources(&program.clocks)).for_each(|slot| read(&mut liveness, slot));
+                (op.target()).inspect(|slot| liveness.write(node, slot.index()));
             }
             match block.end {
-                End::Branch { condition, .. } => read(condition, &writers),
-                End::Exit => program
-                    .clocks
-                    .iter()
-                    .for_each(|&clock| read(clock, &writers)),
-                _ => {}
+                End::Branch { condition, .. } => read(&mut liveness, condition),
+                End::Exit => (program.clocks.iter()).for_each(|&clock| read(&mut liveness, clock)),
+                End::Jump(_) | End::Barrier(_) => {}
             }
         }
         let mut total = 0;
-        for (slot, (mut work, writers)) in (0..).map(Slot).zip(readers.into_iter().zip(writers)) {
-            while let Some(id) = work.pop() {
-                if self.notes[id].live.last() != Some(&slot) {
-                    self.notes[id].live.push(slot);
-                    total += 1;
-                    let passes_on = |block: &&BlockId| writers.binary_search(block).is_err();
-                    work.extend(predecessors[id].iter().filter(passes_on));
-                }
-            }
+        for (slot, live) in liveness.solve(graph) {
+            total += live.len();
             if total > MAX_NOTES {
                 return Err(GaveUp::TooLarge);
+            }
+            for node in live {
+                self.notes[node as usize].live.push(Slot(slot as u32));
             }
         }
         Ok(())
     }
 
-    fn find_exits(&mut self, program: &Program, predecessors: &[Vec<BlockId>]) {
-        let end = |id: BlockId| program.blocks[id].end;
-        let exits = || (0..program.blocks.len()).filter(|&id| end(id) == End::Exit);
-        let goes_on = |id: &&BlockId| !matches!(end(**id), End::Barrier(_));
-        let mut work: Vec<BlockId> = exits().collect();
-        while let Some(id) = work.pop() {
-            if !std::mem::replace(&mut self.notes[id].reaches_exit, true) {
-                work.extend(predecessors[id].iter().filter(goes_on));
-            }
+    fn find_exits(&mut self, program: &Program, graph: &Graph) {
+        let block = |node: Node| &program.blocks[node as usize];
+        let exits = || graph.nodes().filter(|&node| block(node).end == End::Exit);
+        let last_barrier = |block: &Block| block.ops.iter().rposition(|op| program.syncs_whole_warp(op));
+        let warp_barriers: Vec<_> = program.blocks.iter().map(last_barrier).collect();
+        let within = graph.filter(|from, _| !matches!(block(from).end, End::Barrier(_)));
+        let reaches_exit = within.before(exits());
+        let slips_away = (within.filter(|_, to| warp_barriers[to as usize].is_none())).before(exits());
+        for (node, notes) in graph.nodes().zip(&mut self.notes) {
+            notes.reaches_exit = reaches_exit[node as usize];
+            notes.slips_away_from =
+                slips_away[node as usize].then(|| warp_barriers[node as usize].unwrap_or(0));
         }
-        work.extend(exits());
-        while let Some(id) = work.pop() {
-            if self.notes[id].slips_away_from.is_none() {
-                let barrier = program.blocks[id]
-                    .ops
-                    .iter()
-                    .rposition(|op| program.meets_whole_warp(op));
-                self.notes[id].slips_away_from = Some(barrier.unwrap_or(0));
-                work.extend(
-                    predecessors[id]
-                        .iter()
-                        .filter(goes_on)
-                        .filter(|_| barrier.is_none()),
-                );
-            }
-        }
+    }
+
+    /// The graph with an edge from each block to each whose branch decides directly if it runs.
+    pub fn control_dependences(&self) -> Graph {
+        let deciders = self.notes.iter().map(|notes| notes.deciders.iter());
+        Graph::from_successors(deciders.map(|blocks| blocks.map(|&block| block as Node)))
     }
 
     fn find_barrier_deciders(&mut self, program: &Program) {
-        let waits = |&id: &BlockId| matches!(program.blocks[id].end, End::Barrier(_));
-        let mut work: Vec<BlockId> = (0..program.blocks.len()).filter(waits).collect();
-        while let Some(id) = work.pop() {
-            for decider in self.notes[id].deciders.clone() {
-                if !std::mem::replace(&mut self.notes[decider].decides_barrier, true) {
-                    work.push(decider);
-                }
-            }
+        let graph = self.control_dependences();
+        let waits = |&node: &Node| matches!(program.blocks[node as usize].end, End::Barrier(_));
+        let deciders = graph.nodes().filter(waits).flat_map(|n| graph.successors(n));
+        for (notes, decides) in self.notes.iter_mut().zip(graph.after(deciders.copied())) {
+            notes.decides_barrier = decides;
         }
     }
-}
-
-/// Appends `blocks`, which are sorted, to `order`: each strongly connected part in turn, with its
-/// first block as its head and the rest nested in the same way.
-fn nest(
-    program: &Program,
-    blocks: &[BlockId],
-    depth: usize,
-    order: &mut Vec<BlockId>,
-    loops: &mut Vec<std::ops::Range<BlockId>>,
-) -> Result<(), GaveUp> {
-    if depth > MAX_NESTING {
-        return Err(GaveUp::TooLarge);
-    }
-    let mut graph = DiGraph::<BlockId, ()>::new();
-    let nodes: Vec<NodeIndex> = blocks.iter().map(|&id| graph.add_node(id)).collect();
-    for (&id, &node) in blocks.iter().zip(&nodes) {
-        let targets = program.blocks[id].end.targets().iter();
-        for target in targets.filter_map(|target| blocks.binary_search(target).ok()) {
-            graph.add_edge(node, nodes[target], ());
-        }
-    }
-    for part in kosaraju_scc(&graph).into_iter().rev() {
-        let mut part: Vec<BlockId> = part.into_iter().map(|node| graph[node]).collect();
-        part.sort_unstable();
-        let (head, start) = (part[0], order.len());
-        order.push(head);
-        if part.len() > 1 || program.blocks[head].end.targets().contains(&head) {
-            nest(program, &part[1..], depth + 1, order, loops)?;
-            loops.push(start..order.len());
-        }
-    }
-    Ok(())
 }
 
 /// The comparisons that hold when a block's condition is `truth`.
@@ -256,7 +206,7 @@ fn facts(program: &Program, block: &Block, truth: bool) -> Vec<Fact> {
 
 impl Program {
     /// Whether an operation always advances the clock of the whole warp.
-    fn meets_whole_warp(&self, op: &Op) -> bool {
+    fn syncs_whole_warp(&self, op: &Op) -> bool {
         let Op::Compute {
             to,
             operation,

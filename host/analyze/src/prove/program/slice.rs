@@ -1,8 +1,6 @@
 //! Removes every operation and branch that no site and no barrier depends on.
 
-use petgraph::algo::dominators;
-use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::Dfs;
+use grace_ir::flow::{Graph, Node};
 
 use super::{BlockId, End, Op, Private, Program, Slot};
 use crate::prove::limits::{GaveUp, MAX_NOTES};
@@ -18,28 +16,21 @@ pub struct Control {
 impl Control {
     pub fn new(program: &Program) -> Result<Self, GaveUp> {
         let count = program.blocks.len();
-        let mut reversed = DiGraph::<(), ()>::with_capacity(count + 1, 2 * count);
-        let nodes: Vec<NodeIndex> = (0..=count).map(|_| reversed.add_node(())).collect();
-        let exit = nodes[count];
-        for (block, &node) in program.blocks.iter().zip(&nodes) {
-            for &target in block.end.targets() {
-                reversed.add_edge(nodes[target], node, ());
-            }
-            if block.end == End::Exit {
-                reversed.add_edge(exit, node, ());
-            }
-        }
+        // The program's graph with one more node, to which the blocks that `exits` accepts lead.
+        let ended = |exits: &dyn Fn(BlockId) -> bool| {
+            let successors = |id| {
+                let targets = program.blocks.get(id).map(|block| block.end.successors());
+                let end = (id < count && exits(id)).then_some(count as Node);
+                targets.into_iter().flatten().chain(end)
+            };
+            Graph::from_successors((0..=count).map(successors))
+        };
+        let exits = |id: BlockId| program.blocks[id].end == End::Exit;
         // A loop with no way out is given one, so that every block has a post-dominator.
-        let mut search = Dfs::new(&reversed, exit);
-        while search.next(&reversed).is_some() {}
-        let is_endless = |block: BlockId| !search.discovered.contains(block);
-        for block in (0..count).filter(|&block| is_endless(block)) {
-            reversed.add_edge(exit, nodes[block], ());
-        }
-
-        let tree = dominators::simple_fast(&reversed, exit);
-        let parent = |&node| Some(tree.immediate_dominator(node)?.index()).filter(|&b| b != count);
-        let rejoin: Vec<Option<BlockId>> = nodes[..count].iter().map(parent).collect();
+        let may_end = ended(&exits).before([count as Node]);
+        let parents = ended(&|id| exits(id) || !may_end[id]).post_dominators();
+        let parent = |&node: &Node| Some(node as BlockId).filter(|&block| block != count);
+        let rejoin: Vec<Option<BlockId>> = parents[..count].iter().map(parent).collect();
         let (mut deciders, mut total) = (vec![Vec::new(); count], 0);
         for (id, block) in program.blocks.iter().enumerate() {
             for &target in block.end.targets() {

@@ -1,10 +1,11 @@
-//! Tells which loads have no write beside them, so that it cannot matter who uses their value.
+//! Finds the loads that no write can conflict with, so that it cannot matter who uses their value.
 //!
 //! Following a value costs instructions in every thread. This spares the common load of a total or a
 //! table that was written before the last barrier. A mistake here leaves a load as an access.
 
-use grace_ptx::flow::{Graph, Node};
+use grace_ir::flow::{Graph, Node};
 use grace_ptx::{Base, Instruction, Name, Operand, Reg, Space};
+use rustc_hash::FxHashMap;
 
 use crate::registers::Registers;
 
@@ -20,15 +21,15 @@ struct Part<'a> {
     exits: bool,
 }
 
-pub struct Rivals<'a> {
+pub struct Conflicts<'a> {
     /// The number of each statement's part.
-    numbers: Vec<Option<usize>>,
-    parts: Vec<Part<'a>>,
+    numbers: Vec<Node>,
+    parts: FxHashMap<Node, Part<'a>>,
 }
 
-impl<'a> Rivals<'a> {
+impl<'a> Conflicts<'a> {
     /// Gives `None` if a write may outlast a barrier, or come from elsewhere than this function.
-    pub fn new(registers: &Registers<'a>) -> Option<Self> {
+    pub fn new(registers: &Registers<'a>, graph: &Graph) -> Option<Self> {
         let function = registers.function;
         let reaches_further = |i: &Instruction| {
             matches!(i.opcode.name(), "cp" | "call" | "mapa") || i.opcode.has("async")
@@ -37,23 +38,14 @@ impl<'a> Rivals<'a> {
             return None;
         }
         let at = |node: Node| function.body.get(node as usize)?.instruction();
-        let graph = Graph::new(function).filter(|from, _| !at(from).is_some_and(is_block_barrier));
-        let (mut numbers, mut parts) = (vec![None; graph.successors.len()], Vec::new());
-        for first in 0..=graph.end() {
-            let (mut open, mut part) = (vec![first], Part::default());
-            while let Some(node) = open.pop() {
-                if numbers[node as usize].is_some() {
-                    continue;
-                }
-                numbers[node as usize] = Some(parts.len());
-                open.extend(&graph.successors[node as usize]);
-                open.extend(&graph.predecessors[node as usize]);
-                part.exits |= node == graph.end();
-                part.waits |= at(node).is_some_and(is_block_barrier);
-                let write = at(node).filter(|instruction| may_write_shared(instruction));
-                (part.writes).extend(write.map(|write| written_variable(registers, write)));
-            }
-            parts.push(part);
+        let within = graph.filter(|from, _| !at(from).is_some_and(is_block_barrier));
+        let (numbers, mut parts) = (within.weak_components(), FxHashMap::default());
+        for (node, &number) in graph.nodes().zip(&numbers) {
+            let part: &mut Part<'a> = parts.entry(number).or_default();
+            part.exits |= node == graph.end();
+            part.waits |= at(node).is_some_and(is_block_barrier);
+            let write = at(node).filter(|instruction| may_write_shared(instruction));
+            (part.writes).extend(write.map(|write| written_variable(registers, write)));
         }
         Some(Self { numbers, parts })
     }
@@ -61,11 +53,9 @@ impl<'a> Rivals<'a> {
     /// Whether a write may race with the load of `variable` at `node`. What a thread does before it
     /// exits stays unordered with all that others do after their next barrier.
     pub fn may_race(&self, node: Node, variable: &Name) -> bool {
-        self.numbers[node as usize].is_none_or(|number| {
-            let part = &self.parts[number];
-            let is_rival = |written: &Option<&Name>| written.is_none_or(|name| name == variable);
-            (part.exits && part.waits) || part.writes.iter().any(is_rival)
-        })
+        let part = &self.parts[&self.numbers[node as usize]];
+            let conflicts = |written: &Option<&Name>| written.is_none_or(|name| name == variable);
+            (part.exits && part.waits) || part.writes.iter().any(conflicts)
     }
 }
 

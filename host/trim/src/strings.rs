@@ -6,36 +6,35 @@
 
 use std::sync::LazyLock;
 
-use crate::{
-    Base, Function, Guard, Initial, Instruction, Label, Module, Operand, Reg, Space, Statement,
+use grace_ptx::{
+    Address, Base, Function, Guard, Initial, Instruction, Label, Module, Operand, Reg, Space, Statement,
     Type,
 };
 
 /// The loop, as a function whose parameters are those of `vprintf`.
 static READER: LazyLock<Function> = LazyLock::new(|| {
-    let module = crate::parse(include_str!("strings.ptx"));
+    let module = grace_ptx::parse(include_str!("strings.ptx"));
     module.expect("the reader is valid PTX").functions.remove(0)
 });
 
-impl Module {
     /// Adds loads of the strings that each `printf` reads, unless its format is known to take none.
-    pub fn spell_out_printed_strings(&mut self) {
-        for index in 0..self.functions.len() {
-            let function = &self.functions[index];
+    pub fn spell_out_printed_strings(module: &mut Module) {
+        for index in 0..module.functions.len() {
+            let function = &module.functions[index];
             let calls = function
                 .instructions()
                 .filter_map(|(at, _)| Printf::at(function, at as usize));
             let calls: Vec<Printf> = calls
-                .filter(|call| self.may_read_strings(function, call))
+                .filter(|call| may_read_strings(module, function, call))
                 .collect();
             for call in calls.iter().rev() {
-                call.add_reader(&mut self.functions[index]);
+                call.add_reader(&mut module.functions[index]);
             }
         }
     }
 
-    fn may_read_strings(&self, function: &Function, call: &Printf) -> bool {
-        let Some(format) = self.constant_text(function, &call.arguments[0].1) else {
+    fn may_read_strings(module: &Module, function: &Function, call: &Printf) -> bool {
+        let Some(format) = constant_text(module, function, &call.arguments[0].1) else {
             return true;
         };
         let is_conversion = |byte: &&u8| byte.is_ascii_alphabetic() && !b"hlzjtL".contains(byte);
@@ -44,12 +43,12 @@ impl Module {
     }
 
     /// The initial bytes of the string literal that `operand` points to, if it plainly does.
-    fn constant_text(&self, function: &Function, operand: &Operand) -> Option<Vec<u8>> {
+    fn constant_text(module: &Module, function: &Function, operand: &Operand) -> Option<Vec<u8>> {
         let mut operand = operand;
         // A literal's address goes through a `mov` and a `cvta`, and a few more in a debug build.
         for _ in 0..8 {
             if let Operand::Symbol(name, 0) = operand {
-                let variable = self
+                let variable = module
                     .variables
                     .iter()
                     .find(|variable| variable.name == *name)?;
@@ -74,7 +73,6 @@ impl Module {
         }
         None
     }
-}
 
 /// One call of `vprintf`.
 struct Printf {
@@ -119,13 +117,7 @@ impl Printf {
     }
 
     fn instruction(&self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) -> Statement {
-        let opcode = crate::Opcode::new(opcode);
-        Statement::Instruction(Instruction {
-            guard,
-            opcode,
-            operands,
-            ..self.call.clone()
-        })
+        Instruction::new(opcode, operands).under(guard).at(&self.call).into()
     }
 
     fn add_reader(&self, function: &mut Function) {
@@ -141,7 +133,7 @@ impl Printf {
                 for operand in &mut operands {
                     match operand {
                         Operand::Reg(own)
-                        | Operand::Address(crate::Address {
+                        | Operand::Address(Address {
                             base: Base::Reg(own),
                             ..
                         }) => *own = reg(*own),
