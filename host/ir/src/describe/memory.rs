@@ -1,0 +1,114 @@
+//! Loads, stores, atomics and asynchronous copies.
+
+use grace_ptx::Opcode;
+
+use super::modifiers::{Modifiers, Read};
+use crate::{
+    Access, AccessKind, AsyncCopy, BulkCopy, Cache, Completion, Description, Group, Hint, Ordering,
+    Queue, Scope, Semantics, Unknown,
+};
+
+const COMPLETES_BYTES: &str = "mbarrier::complete_tx::bytes";
+
+pub(super) fn access(name: &str, opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Access> {
+    let (kind, implied) = match name {
+        "st" if modifiers.has("bulk") => return Err(Unknown::Unmodelled("a bulk store")),
+        "st" => (AccessKind::Store, None),
+        "atom" => (AccessKind::Atom(modifiers.update()?), Some(Ordering::Relaxed)),
+        "red" => (AccessKind::Red(modifiers.update()?), Some(Ordering::Relaxed)),
+        _ => (AccessKind::Load, None),
+    };
+    let space = modifiers.space();
+    let is_volatile = modifiers.choose(&[("weak", false), ("volatile", true), ("mmio", true)]);
+    let semantics = match modifiers.ordering().or(implied) {
+        Some(ordering) => Semantics::Atomic(ordering, modifiers.scope().unwrap_or(Scope::Device)),
+        None if is_volatile == Some(true) => Semantics::Volatile,
+        None => Semantics::Weak,
+    };
+    let cache = modifiers.choose(&[("nc", Cache::ReadOnly), ("cv", Cache::Refetch)]);
+    Ok(Access {
+        kind,
+        space,
+        semantics,
+        cache: cache.unwrap_or(Cache::Coherent),
+        ty: modifiers.types().next_back(),
+        vector: opcode.vector(),
+    })
+}
+
+pub(super) fn async_store(
+    name: &str,
+    opcode: &Opcode,
+    modifiers: &mut Modifiers<'_>,
+) -> Read<AsyncCopy> {
+    if !modifiers.take(COMPLETES_BYTES) {
+        return Err(Unknown::FORM);
+    }
+    // With an mbarrier these have one possible value each, so they say nothing.
+    let _ = (modifiers.take("weak"), modifiers.take("relaxed"));
+    modifiers.take("cluster");
+    Ok(AsyncCopy::Store {
+        space: modifiers.space(),
+        update: (name == "red").then(|| modifiers.update()).transpose()?,
+        bytes: (modifiers.types().next_back()).map(|ty| ty.bytes() * opcode.vector()),
+    })
+}
+
+pub(super) fn group(modifiers: &mut Modifiers<'_>) -> Option<Group> {
+    modifiers.choose(&[
+        ("commit_group", Group::Commit),
+        ("wait_group", Group::Wait),
+        ("wait_all", Group::WaitAll),
+    ])
+}
+
+/// `cp`
+pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
+    modifiers.take("async");
+    let is_bulk = modifiers.take("bulk");
+    if let Some(group) = group(modifiers) {
+        let queue = if is_bulk { Queue::Bulk } else { Queue::Copies };
+        return Ok(Description::Group(queue, group));
+    }
+    if modifiers.take("prefetch") {
+        return Ok(Description::Hint(Hint::Prefetch));
+    }
+    Ok(Description::Copy(if is_bulk {
+        AsyncCopy::Bulk(bulk(modifiers)?)
+    } else if modifiers.take("mbarrier") {
+        modifiers.take("arrive");
+        AsyncCopy::Arrive {
+            space: modifiers.space(),
+            counts: modifiers.take("noinc"),
+        }
+    } else {
+        AsyncCopy::Small {
+            to: modifiers.space(),
+            from: modifiers.space(),
+            has_policy: modifiers.has("L2::cache_hint"),
+        }
+    }))
+}
+
+fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
+    let is_other_mode =
+        |part: &&str| part.starts_with("im2col") || part.starts_with("tile::") || *part == "cp_mask";
+    if modifiers.rest().iter().any(is_other_mode) {
+        return Err(Unknown::Unmodelled(
+            "a tensor copy that is not of a plain tile",
+        ));
+    }
+    let completion = modifiers.choose(&[
+        ("bulk_group", Completion::Group),
+        (COMPLETES_BYTES, Completion::Mbarrier),
+    ]);
+    let reduces = modifiers.take("reduce");
+    Ok(BulkCopy {
+        update: reduces.then(|| modifiers.update()).transpose()?,
+        to: modifiers.space().ok_or(Unknown::FORM)?,
+        from: modifiers.space().ok_or(Unknown::FORM)?,
+        is_tensor: modifiers.take("tensor"),
+        completion: completion.ok_or(Unknown::FORM)?,
+        is_multicast: modifiers.take("multicast::cluster"),
+    })
+}

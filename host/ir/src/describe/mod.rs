@@ -1,0 +1,142 @@
+//! Reads an opcode's text as a [`Description`]. A name that is not listed here is unknown.
+
+mod matrices;
+mod memory;
+mod modifiers;
+mod sync;
+
+use grace_ptx::{Instruction, Opcode};
+
+use crate::{Collective, Computation, Control, Description, Hint, Stack, TensorMapEdit, Unknown};
+pub use matrices::matrix_shape;
+use modifiers::{Modifiers, Read};
+
+/// What `instruction` does. It allocates nothing, so there is no need to keep the answer.
+pub fn describe(instruction: &Instruction) -> Description<'_> {
+    let opcode = &instruction.opcode;
+    by_name(opcode).unwrap_or_else(|| {
+        Modifiers::new(opcode.modifiers())
+            .and_then(|mut modifiers| by_modifiers(opcode, &mut modifiers))
+            .unwrap_or_else(Description::Unknown)
+    })
+}
+
+/// The description, and the modifiers that it does not account for: types, rounding, cache hints
+/// and whatever is not known. Code that executes the instruction must understand each of those.
+pub fn describe_with_rest(instruction: &Instruction) -> (Description<'_>, Vec<&str>) {
+    let opcode = &instruction.opcode;
+    if let Some(description) = by_name(opcode) {
+        return (description, opcode.modifiers().collect());
+    }
+    let read = Modifiers::new(opcode.modifiers()).and_then(|mut modifiers| {
+        let description = by_modifiers(opcode, &mut modifiers)?;
+        Ok((description, modifiers.rest().to_vec()))
+    });
+    read.unwrap_or_else(|unknown| (Description::Unknown(unknown), Vec::new()))
+}
+
+/// The instructions whose description takes no modifier.
+fn by_name(opcode: &Opcode) -> Option<Description<'_>> {
+    let name = opcode.name();
+    let arithmetic = |reads_carry, writes_carry| {
+        Description::Compute(Computation::Arithmetic {
+            name,
+            reads_carry,
+            writes_carry,
+        })
+    };
+    Some(match name {
+        "mov" => Description::Compute(Computation::Move),
+        "add" | "sub" | "mad" => arithmetic(false, opcode.has("cc")),
+        "addc" | "subc" | "madc" => arithmetic(true, opcode.has("cc")),
+        _ if is_arithmetic(name) => arithmetic(false, false),
+        "bra" => Description::Control(Control::Branch),
+        "brx" => Description::Control(Control::Switch),
+        "ret" => Description::Control(Control::Return),
+        "exit" => Description::Control(Control::Exit),
+        "trap" => Description::Control(Control::Trap),
+        "call" => Description::Call,
+        "shfl" => Description::Collective(Collective::Shuffle),
+        "vote" => Description::Collective(Collective::Vote),
+        "match" => Description::Collective(Collective::Match),
+        "redux" => Description::Collective(Collective::Reduce),
+        "elect" => Description::Collective(Collective::Elect),
+        "activemask" => Description::Collective(Collective::ActiveMask),
+        "mma" => Description::Matrix(crate::Matrix::Multiply),
+        "movmatrix" => Description::Matrix(crate::Matrix::Transpose),
+        "alloca" => Description::Stack(Stack::Allocate),
+        "stacksave" => Description::Stack(Stack::Save),
+        "stackrestore" => Description::Stack(Stack::Restore),
+        "prefetch" | "prefetchu" | "applypriority" => Description::Hint(Hint::Prefetch),
+        "discard" => Description::Hint(Hint::Discard),
+        "createpolicy" => Description::Hint(Hint::CreatePolicy),
+        "nanosleep" => Description::Hint(Hint::Sleep),
+        "setmaxnreg" => Description::Hint(Hint::SetRegisterCount),
+        "griddepcontrol" => Description::Hint(Hint::GridDependency),
+        "pmevent" => Description::Hint(Hint::Profile),
+        "brkpt" => Description::Hint(Hint::Breakpoint),
+        "istypep" | "suld" | "suq" | "sured" | "sust" | "tex" | "tld4" | "txq" => {
+            Description::Texture
+        }
+        _ => return None,
+    })
+}
+
+#[rustfmt::skip]
+fn is_arithmetic(name: &str) -> bool {
+    matches!(
+        name,
+        "abs" | "and" | "bfe" | "bfi" | "bfind" | "bmsk" | "brev" | "clz" | "cnot" | "copysign"
+        | "cos" | "cvt" | "div" | "dp2a" | "dp4a" | "ex2" | "fma" | "fns" | "lg2" | "lop3"
+        | "mad24" | "max" | "min" | "mul" | "mul24" | "neg" | "not" | "or" | "popc" | "prmt"
+        | "rcp" | "rem" | "rsqrt" | "sad" | "selp" | "set" | "setp" | "shf" | "shl" | "shr"
+        | "sin" | "slct" | "sqrt" | "szext" | "tanh" | "testp" | "xor"
+        | "vabsdiff" | "vabsdiff2" | "vabsdiff4" | "vadd" | "vadd2" | "vadd4" | "vavrg2" | "vavrg4"
+        | "vmad" | "vmax" | "vmax2" | "vmax4" | "vmin" | "vmin2" | "vmin4" | "vset" | "vset2"
+        | "vset4" | "vshl" | "vshr" | "vsub" | "vsub2" | "vsub4"
+    )
+}
+
+fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
+    let no_space = Unknown::Malformed("names no state space");
+    Ok(match opcode.name() {
+        name @ ("st" | "red") if modifiers.take("async") => {
+            Description::Copy(memory::async_store(name, opcode, modifiers)?)
+        }
+        name @ ("ld" | "ldu" | "st" | "atom" | "red") => {
+            Description::Access(memory::access(name, opcode, modifiers)?)
+        }
+        "cvta" => Description::Compute(Computation::ConvertAddress {
+            space: modifiers.space().ok_or(no_space)?,
+            to_generic: !modifiers.take("to"),
+        }),
+        "isspacep" => {
+            Description::Compute(Computation::IsInSpace(modifiers.space().ok_or(no_space)?))
+        }
+        // Shared and generic addresses are mapped alike.
+        name @ ("mapa" | "getctarank") => {
+            modifiers.space();
+            Description::Compute(match name {
+                "mapa" => Computation::MapAddress,
+                _ => Computation::RankOfAddress,
+            })
+        }
+        name @ ("fence" | "membar") => Description::Fence(sync::fence(name, modifiers)),
+        name @ ("bar" | "barrier") => Description::Barrier(sync::barrier(name, modifiers)?),
+        "mbarrier" => Description::Mbarrier(sync::mbarrier(modifiers)?),
+        "cp" => memory::copy(modifiers)?,
+        "ldmatrix" => Description::Matrix(matrices::tiles(false, modifiers)?),
+        "stmatrix" => Description::Matrix(matrices::tiles(true, modifiers)?),
+        "wmma" => Description::Matrix(matrices::wmma(modifiers)?),
+        "wgmma" => matrices::wgmma(modifiers)?,
+        "tensormap" if modifiers.take("replace") => {
+            Description::TensorMap(TensorMapEdit::Replace(modifiers.space()))
+        }
+        "tensormap" if modifiers.take("cp_fenceproxy") => {
+            while modifiers.space().is_some() {}
+            let _ = (modifiers.ordering(), modifiers.scope());
+            Description::TensorMap(TensorMapEdit::Publish)
+        }
+        _ => return Err(Unknown::NAME),
+    })
+}

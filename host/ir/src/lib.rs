@@ -1,0 +1,21 @@
+//! What PTX instructions mean, for every stage after the parser.
+//!
+//! [`describe`] reads an opcode as a [`Description`], whose methods are the predicates that passes
+//! share. Only code that computes arithmetic looks at an opcode's text after that.
+//!
+//! A match on a description lists every family, so the compiler names each place that a new one
+//! must be taught to.
+
+#![warn(clippy::wildcard_enum_match_arm)]
+
+mod describe;
+mod description;
+mod predicates;
+mod registers;
+
+pub use describe::{describe, describe_with_rest, matrix_shape};
+pub use description::*;
+pub use grace_model::{Ordering, Queue, Scope};
+pub use grace_ptx::Space;
+pub use predicates::Footprint;
+pub use registers::{inputs, visit_read, written};

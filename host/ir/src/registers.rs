@@ -1,0 +1,31 @@
+//! The registers that an instruction reads and writes.
+
+use grace_ptx::{Instruction, Operand, Reg};
+
+use crate::describe;
+
+/// The operands that an instruction may read: its sources, and the destination of one that adds to
+/// it or is not known.
+pub fn inputs(instruction: &Instruction) -> &[Operand] {
+    match describe(instruction).may_read_destination() {
+        true => &instruction.operands,
+        false => instruction.sources(),
+    }
+}
+
+/// Calls `visit` with each register that an instruction may read, its guard last.
+pub fn visit_read(instruction: &Instruction, visit: &mut impl FnMut(Reg)) {
+    for operand in inputs(instruction) {
+        operand.visit_registers(visit);
+    }
+    if let Some(guard) = instruction.guard {
+        visit(guard.reg);
+    }
+}
+
+/// The registers that an instruction may write.
+pub fn written(instruction: &Instruction) -> Vec<Reg> {
+    let mut registers = Vec::new();
+    instruction.visit_written(&mut |reg| registers.push(reg));
+    registers
+}
