@@ -14,8 +14,14 @@ pub(super) fn access(name: &str, opcode: &Opcode, modifiers: &mut Modifiers<'_>)
     let (kind, implied) = match name {
         "st" if modifiers.has("bulk") => return Err(Unknown::Unmodelled("a bulk store")),
         "st" => (AccessKind::Store, None),
-        "atom" => (AccessKind::Atom(modifiers.update()?), Some(Ordering::Relaxed)),
-        "red" => (AccessKind::Red(modifiers.update()?), Some(Ordering::Relaxed)),
+        "atom" => (
+            AccessKind::Atom(modifiers.update()?),
+            Some(Ordering::Relaxed),
+        ),
+        "red" => (
+            AccessKind::Red(modifiers.update()?),
+            Some(Ordering::Relaxed),
+        ),
         _ => (AccessKind::Load, None),
     };
     let space = modifiers.space();
@@ -91,8 +97,9 @@ pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> 
 }
 
 fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
-    let is_other_mode =
-        |part: &&str| part.starts_with("im2col") || part.starts_with("tile::") || *part == "cp_mask";
+    let is_other_mode = |part: &&str| {
+        part.starts_with("im2col") || part.starts_with("tile::") || *part == "cp_mask"
+    };
     if modifiers.rest().iter().any(is_other_mode) {
         return Err(Unknown::Unmodelled(
             "a tensor copy that is not of a plain tile",
