@@ -9,7 +9,7 @@ use crate::{Opcode, Space, Type};
 pub type Name = Arc<str>;
 
 /// One PTX file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Module {
     /// `.version`, as major and minor.
     pub version: (u32, u32),
@@ -151,7 +151,7 @@ pub enum Initial {
 }
 
 /// A kernel or a device function.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     /// The name, as mangled.
     pub name: Name,
