@@ -1,13 +1,12 @@
 //! What is known of a launch before it runs.
 
-use grace_analyze::{Form, Kernel, Method, Op as Step, Plan, SiteId, Treatment, Unmodelled};
-use grace_check::{Role, Rules, Value};
-use grace_launch::{Argument, Launch};
+use grace_analyze::Treatment;
+use grace_launch::Launch;
 use grace_report::{Op, Position, Stats, Unchecked};
 
 use crate::Options;
-use crate::evidence::Evidence;
 use crate::places::{self, Source};
+use crate::subject::Subject;
 
 /// The static analyser's view of a launch.
 #[derive(Clone, Debug)]
@@ -47,14 +46,14 @@ pub struct SiteSummary {
 
 /// Analyses a launch without running it.
 pub fn analyze(launch: &Launch) -> Analysis {
-    let subject = Subject::new(launch, &Options::default());
-    let Subject { kernel, plan, .. } = &subject;
-    let sites = kernel
+    let subject = Subject::of(launch, &Options::default());
+    let Subject { survey, plan, .. } = &subject;
+    let sites = survey
         .sites
         .iter()
         .zip(&plan.decisions)
         .map(|(site, decision)| {
-            let source = Source::at(launch, site.place);
+            let source = Source::at(&subject, site.place);
             SiteSummary {
                 at: source.at,
                 ptx_line: source.ptx_line,
@@ -62,7 +61,7 @@ pub fn analyze(launch: &Launch) -> Analysis {
                 atomic: site.atomic,
                 symbol: site
                     .symbol
-                    .map(|index| kernel.layout.symbols[index].name.to_string()),
+                    .map(|index| survey.layout.symbols[index].name.to_string()),
                 size: site.size,
                 treatment: decision.treatment,
                 predicted_race: decision.predicted_race.map(|other| other.index()),
@@ -74,169 +73,5 @@ pub fn analyze(launch: &Launch) -> Analysis {
         sites: sites.collect(),
         unchecked: subject.unmodelled(),
         stats: subject.stats(),
-    }
-}
-
-/// A launch with its sites, the plan for them, and the way to watch them.
-pub struct Subject<'l> {
-    /// The launch.
-    pub launch: &'l Launch,
-    /// Its kernel, surveyed.
-    pub kernel: Kernel<'l>,
-    /// What the static analyser decided.
-    pub plan: Plan,
-    /// Whether it is traced or checked by epoch.
-    pub method: Method,
-}
-
-impl<'l> Subject<'l> {
-    /// Surveys a launch and, if `options` allow it, analyses it with its arguments' values.
-    pub fn new(launch: &'l Launch, options: &Options) -> Self {
-        let values = launch.arguments.iter().map(|argument| match argument {
-            Argument::Value(bytes) => Some(bytes.as_slice()),
-            _ => None,
-        });
-        let values: Vec<_> = values.collect();
-        Self::planned(launch, options, |kernel| {
-            options.prune.then(|| grace_analyze::plan(kernel, &values))
-        })
-    }
-
-    /// Surveys a launch, and takes a plan that holds for it from `plan`. With none, nothing is pruned.
-    pub fn planned(
-        launch: &'l Launch,
-        options: &Options,
-        plan: impl FnOnce(&Kernel<'_>) -> Option<Plan>,
-    ) -> Self {
-        let kernel = Kernel::survey(&launch.module, launch.entry, launch.shape);
-        let mut plan = plan(&kernel).unwrap_or_else(|| Plan::log_everything(&kernel));
-        // In lock-step one lane's fence also releases what the others did, on any path.
-        plan.fences_may_order |= options.lockstep_warps && kernel.may_order.is_some();
-        let method = Method::choose(&kernel, &plan);
-        Self {
-            launch,
-            kernel,
-            plan,
-            method,
-        }
-    }
-
-    /// The kernel's name, as mangled.
-    pub fn name(&self) -> String {
-        self.launch.kernel().name.to_string()
-    }
-
-    /// Whether the kernel's accesses can be judged at all.
-    pub fn is_checkable(&self) -> bool {
-        self.kernel.unmodelled.is_empty()
-    }
-
-    /// Whether a run can show anything that the original code would not.
-    pub fn needs_watching(&self) -> bool {
-        self.stats().sites_instrumented > 0 || !self.method.script.steps.is_empty()
-    }
-
-    /// A fence or release that may order accesses in a way that this method does not see.
-    pub(crate) fn unfollowed_ordering(&self) -> Option<&Unmodelled> {
-        let is_unfollowed = self.plan.fences_may_order && !self.method.traces;
-        self.kernel.may_order.as_ref().filter(|_| is_unfollowed)
-    }
-
-    /// Switches to tracing if `evidence` has conflicts that only a trace can judge, and says so.
-    /// Until the kernel has run again, its report is incomplete.
-    pub fn escalate(&mut self, evidence: &Evidence) -> bool {
-        let is_needed = self.unfollowed_ordering().is_some() && !evidence.races.sorted().is_empty();
-        if is_needed {
-            self.method = Method::tracing(&self.kernel, &self.plan);
-        }
-        is_needed
-    }
-
-    /// A site, as the checker sees it.
-    pub(crate) fn checked_site(&self, id: SiteId) -> grace_check::Site {
-        let site = &self.kernel.sites[id.index()];
-        let step = self.method.script.at(site.place).map(|(_, step)| step);
-        let op = step.map(|step| step.op);
-        let captured = step.map_or(0, |step| step.captures.len());
-        let value = match (op, site.form) {
-            (_, Form::Copy) => Value::Source,
-            (Some(Step::MbarrierInit), _) => Value::Stored,
-            (Some(Step::Matrix { .. }), _) if captured > 1 => Value::Stored,
-            (Some(Step::Rows { .. }), _) if captured > 2 => Value::Fragment,
-            // A store of 128 bits in one register has no captured value.
-            _ if captured == 1 => Value::Unknown,
-            (_, Form::Plain) if site.writes && !site.atomic => Value::Stored,
-            _ => Value::Unknown,
-        };
-        grace_check::Site {
-            writes: site.writes,
-            atomic: site.atomic,
-            size: site.size,
-            value,
-            block_scope: matches!(op, Some(Step::Atomic { strength, .. }) if !strength.wide),
-            proxy: matches!(op, Some(Step::Bulk { proxy: true, .. } | Step::Product)),
-            role: match op {
-                Some(Step::MbarrierInval) => Role::Invalidation,
-                Some(
-                    Step::MbarrierInit
-                    | Step::MbarrierUpdate { .. }
-                    | Step::MbarrierWait(_)
-                    | Step::CopyArrive { .. },
-                ) => Role::Mbarrier,
-                _ => Role::Data,
-            },
-        }
-    }
-
-    pub(crate) fn rules(&self, options: &Options) -> Rules {
-        let sites = (0..self.kernel.sites.len() as u32).map(|id| self.checked_site(SiteId(id)));
-        let (threads, bytes) = (self.launch.shape.threads(), self.kernel.layout.size);
-        let mut rules = Rules::new(sites.collect(), threads, bytes, options.lockstep_warps);
-        rules.keeps_scenes = options.picture;
-        let variables = self.kernel.layout.symbols.iter();
-        rules.variable_starts = variables.map(|symbol| symbol.bytes.start).collect();
-        rules.variable_starts.dedup();
-        rules
-    }
-
-    /// The counts of sites.
-    pub fn stats(&self) -> Stats {
-        let sites = self.kernel.sites.len();
-        let probed = if self.is_checkable() {
-            sites - self.plan.count(Treatment::Pruned)
-        } else {
-            0
-        };
-        Stats {
-            sites: sites as u64,
-            sites_instrumented: probed as u64,
-            ..Stats::default()
-        }
-    }
-
-    /// Something about this kernel that was not checked.
-    pub fn unchecked(&self, reason: String, at: Option<Position>) -> Unchecked {
-        Unchecked {
-            kernel: self.name(),
-            reason,
-            at,
-        }
-    }
-
-    /// The first use of each opcode that is not modelled.
-    pub fn unmodelled(&self) -> Vec<Unchecked> {
-        let mut named = Vec::new();
-        let firsts = self.kernel.unmodelled.iter().filter_map(|unmodelled| {
-            let opcode = &self.launch.module.instruction(unmodelled.place)?.opcode;
-            (!named.contains(&opcode)).then(|| {
-                named.push(opcode);
-                let what = unmodelled.what;
-                let reason = format!(
-                    "`{opcode}` is {what}, which is not modelled, so races were not looked for"
-                );
-                self.unchecked(reason, Some(Source::at(self.launch, unmodelled.place).at))
-            })
-        });
-        firsts.collect()
     }
 }

@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
-use grace_analyze::Kernel;
 use grace_check::Races;
 use grace_device::tables::{Fact, Pair};
 use grace_instrument::Instrumented;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::ring::Ring;
+use crate::subject::Survey;
 
 /// What a probe does, as far as that decides which races it could be part of.
 struct Role {
@@ -28,7 +28,7 @@ pub(crate) struct Announcer {
     /// By the probe's number.
     roles: FxHashMap<u32, Role>,
     /// For each logged site, its probe's number and which of that probe's sites it is.
-    places: FxHashMap<u32, (u32, u32)>,
+    members: FxHashMap<u32, (u32, u32)>,
     /// Probes can run in one epoch only if one of these has both.
     epochs: Vec<Vec<u32>>,
     /// The bytes of each shared variable. Names for dynamic shared memory count as one.
@@ -40,10 +40,10 @@ pub(crate) struct Announcer {
 pub(crate) struct Announced(FxHashSet<Fact>);
 
 impl Announcer {
-    pub fn new(kernel: &Kernel<'_>, instrumented: &Instrumented) -> Self {
-        let (mut roles, mut places) = (FxHashMap::default(), FxHashMap::default());
+    pub fn new(survey: &Survey, instrumented: &Instrumented) -> Self {
+        let (mut roles, mut members) = (FxHashMap::default(), FxHashMap::default());
         for (number, probe) in (0..).zip(&instrumented.probes) {
-            let Some(site) = probe.sites.first().map(|id| &kernel.sites[id.index()]) else {
+            let Some(site) = probe.sites.first().map(|id| &survey.sites[id.index()]) else {
                 continue;
             };
             let role = Role {
@@ -53,14 +53,14 @@ impl Announcer {
                 bounds: site.bounds.clone(),
             };
             roles.insert(number, role);
-            places.extend((probe.sites.iter().zip(0..)).map(|(id, n)| (id.0, (number, n))));
+            members.extend((probe.sites.iter().zip(0..)).map(|(id, n)| (id.0, (number, n))));
         }
-        let symbols = kernel.layout.symbols.iter();
+        let symbols = survey.layout.symbols.iter();
         let mut variables: Vec<_> = symbols.map(|symbol| symbol.bytes.clone()).collect();
         variables.dedup_by_key(|bytes| bytes.start);
         Self {
             roles,
-            places,
+            members,
             variables,
             epochs: instrumented.epochs.clone(),
         }
@@ -79,7 +79,7 @@ impl Announcer {
         let (known, mut news, mut readers) = (&mut announced.0, Vec::new(), FxHashSet::default());
         let mut found_on = FxHashMap::<Fact, FxHashSet<u32>>::default();
         for race in races.sorted() {
-            let [Some(&one), Some(&two)] = race.accesses.map(|a| self.places.get(&a.site)) else {
+            let [Some(&one), Some(&two)] = race.accesses.map(|a| self.members.get(&a.site)) else {
                 continue;
             };
             for ((writer, _), (other, member)) in [(one, two), (two, one)] {
@@ -117,16 +117,16 @@ impl Announcer {
     /// write that can reach its bytes in its epoch.
     fn is_exhausted(&self, other: u32, known: &FxHashSet<Fact>) -> bool {
         let reader = &self.roles[&other];
-        let is_rival = |role: &Role| {
+        let can_conflict = |role: &Role| {
             role.writes
                 && role.bounds.start < reader.bounds.end
                 && reader.bounds.start < role.bounds.end
         };
         let beside = self.epochs.iter().filter(|epoch| epoch.contains(&other));
-        let mut rivals = beside
+        let mut writers = beside
             .flatten()
-            .filter(|&probe| is_rival(&self.roles[probe]));
-        rivals.all(|&writer| {
+            .filter(|&probe| can_conflict(&self.roles[probe]));
+        writers.all(|&writer| {
             (0..reader.members).all(|member| {
                 let pair = Pair {
                     writer,

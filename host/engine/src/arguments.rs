@@ -4,18 +4,18 @@ use std::borrow::Cow;
 
 use anyhow::{Context, Result};
 use grace_emulate::{Memory, TensorMap};
-use grace_gpu::Device;
+use grace_gpu::ExclusiveDevice;
 use grace_launch::{Argument, Launch, TENSOR_MAP_BYTES, Tensor};
 
 use crate::trace::TensorMaps;
 
 /// Where arguments can be placed: a device, or the emulator's own memory.
-pub(crate) trait Place {
+pub(crate) trait Allocator {
     fn reserve(&mut self, bytes: usize) -> Result<u64>;
     fn encode(&self, map: &TensorMap) -> Result<[u8; TENSOR_MAP_BYTES]>;
 }
 
-impl Place for dyn Device + '_ {
+impl Allocator for dyn ExclusiveDevice + '_ {
     fn reserve(&mut self, bytes: usize) -> Result<u64> {
         self.allocate(bytes)
     }
@@ -25,7 +25,7 @@ impl Place for dyn Device + '_ {
     }
 }
 
-impl Place for Memory {
+impl Allocator for Memory {
     fn reserve(&mut self, bytes: usize) -> Result<u64> {
         Ok(self.allocate(bytes)?)
     }
@@ -48,16 +48,16 @@ pub(crate) struct Bound<'l> {
 
 impl<'l> Bound<'l> {
     /// Allocates the buffers. The caller fills them from `inputs`.
-    pub fn new(launch: &'l Launch, place: &mut (impl Place + ?Sized)) -> Result<Self> {
+    pub fn new(launch: &'l Launch, memory: &mut (impl Allocator + ?Sized)) -> Result<Self> {
         let mut bound = Self::default();
         for argument in &launch.arguments {
             let mut address = 0;
             let mut param = argument.bind(|contents| {
-                let added = bound.add(contents.into(), place);
+                let added = bound.add(contents.into(), memory);
                 added.inspect(|&at| address = at)
             })?;
             if let Argument::Tensor(tensor) = argument {
-                param = bound.bind_map(tensor, address, place)?;
+                param = bound.bind_map(tensor, address, memory)?;
             }
             bound.params.push(param);
             let buffer = argument.contents().map(|bytes| (address, bytes.len()));
@@ -66,8 +66,8 @@ impl<'l> Bound<'l> {
         Ok(bound)
     }
 
-    fn add(&mut self, contents: Cow<'l, [u8]>, place: &mut (impl Place + ?Sized)) -> Result<u64> {
-        let address = place.reserve(contents.len())?;
+    fn add(&mut self, contents: Cow<'l, [u8]>, memory: &mut (impl Allocator + ?Sized)) -> Result<u64> {
+        let address = memory.reserve(contents.len())?;
         self.inputs.push((address, contents));
         Ok(address)
     }
@@ -77,16 +77,16 @@ impl<'l> Bound<'l> {
         &mut self,
         tensor: &Tensor,
         address: u64,
-        place: &mut (impl Place + ?Sized),
+        memory: &mut (impl Allocator + ?Sized),
     ) -> Result<Vec<u8>> {
-        let encoded = place.encode(&tensor.map_at(address))?;
+        let encoded = memory.encode(&tensor.map_at(address))?;
         let box_bytes = u32::try_from(tensor.map.box_bytes());
         let box_bytes = box_bytes.context("a tensor map's box is too large")?;
         self.tensor_maps.insert(&encoded, box_bytes);
         if tensor.by_value {
             return Ok(encoded.into());
         }
-        let pointer = self.add(encoded.to_vec().into(), place)?;
+        let pointer = self.add(encoded.to_vec().into(), memory)?;
         Ok(pointer.to_le_bytes().into())
     }
 

@@ -1,7 +1,8 @@
 //! Converts between blocks of the grid and ranks in their clusters.
 
-use grace_launch::Launch;
 use grace_ptx::{Shape, WARP_SIZE};
+
+use crate::subject::Subject;
 
 /// How a launch's grid divides into clusters. Without any, each block is one.
 #[derive(Clone, Copy, Debug)]
@@ -11,10 +12,10 @@ pub(crate) struct Clusters {
 }
 
 impl Clusters {
-    pub fn of(launch: &Launch) -> Self {
+    pub fn of(subject: &Subject) -> Self {
         Self {
-            shape: launch.shape,
-            extents: launch.kernel().cluster(),
+            shape: subject.shape,
+            extents: subject.code.kernel().cluster(),
         }
     }
 

@@ -8,7 +8,7 @@ use grace_check::{Checker, Known};
 use grace_emulate::{Config, Memory, Program, Schedule};
 use grace_launch::Launch;
 
-use crate::analysis::Subject;
+use crate::subject::Subject;
 use crate::arguments::Bound;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
@@ -18,8 +18,8 @@ use crate::trace::{Meaning, TensorMaps};
 use crate::watch::{Epochs, Steps, Watcher, watched};
 use crate::{Backend, Options};
 
-impl Subject<'_> {
-    /// What to give the emulator's decoder, so that [`emulate`] can check the kernel.
+impl Subject {
+    /// What to give the emulator's decoder, so that an [`Emulation`] can check the kernel.
     pub fn watch(&self, place: grace_ptx::Place) -> Option<grace_emulate::Watch> {
         watched(self, place)
     }
@@ -33,7 +33,7 @@ pub struct Emulation<'a> {
     /// The bytes of each parameter.
     pub params: &'a [Vec<u8>],
     /// With a subject, whose watch `program` was decoded with, the launch is checked.
-    pub subject: Option<&'a Subject<'a>>,
+    pub subject: Option<&'a Subject>,
     /// The tensor maps that it may use.
     pub maps: &'a TensorMaps,
     /// How to check it.
@@ -41,21 +41,30 @@ pub struct Emulation<'a> {
 }
 
 /// What one run on the emulator gave.
-pub struct Run {
+pub(crate) struct EmulatedRun {
     /// What it showed.
     pub evidence: Evidence,
     /// See [`grace_emulate::Outcome::ops`].
     pub ops: u64,
-    pub(crate) is_abandoned: bool,
-    pub(crate) polled_host: bool,
-    pub(crate) needed_room: bool,
+    pub is_abandoned: bool,
+    pub polled_host: bool,
+    pub needed_room: bool,
 }
 
 impl Emulation<'_> {
-    /// Runs it on `memory`. `known` has what earlier launches of this subject showed.
-    pub fn run(&self, memory: &Memory, known: &Known) -> Run {
+    /// Runs it on `memory`.
+    pub fn run(&self, memory: &Memory) -> Evidence {
         let chosen = self.options.schedule.filter(|_| self.depends_on_schedule());
-        self.run_as(memory, known, self.config(chosen.unwrap_or(0)))
+        let (pooled, none) = (self.pooled(), Known::default());
+        let known = pooled.map_or(&none, |subject| &subject.known);
+        let run = self.run_as(memory, known, self.config(chosen.unwrap_or(0)));
+        pooled.inspect(|subject| subject.earn_trials(run.ops));
+        run.evidence
+    }
+
+    /// The subject, if its launches share their findings and their credit for trials.
+    pub(crate) fn pooled(&self) -> Option<&Subject> {
+        (self.subject).filter(|subject| subject.shared.policy.pools_launches())
     }
 
     /// The emulator's settings for the schedule with this number. The ordinary one has 0.
@@ -71,7 +80,7 @@ impl Emulation<'_> {
         }
     }
 
-    pub(crate) fn run_as(&self, memory: &Memory, known: &Known, config: Config) -> Run {
+    pub(crate) fn run_as(&self, memory: &Memory, known: &Known, config: Config) -> EmulatedRun {
         let options = self.options;
         let deadline = Deadline::new(&Options {
             timeout: config.timeout,
@@ -98,7 +107,7 @@ impl Emulation<'_> {
         memory: &Memory,
         config: &Config,
         watcher: impl Fn() -> W + Sync,
-    ) -> Run {
+    ) -> EmulatedRun {
         let start = Instant::now();
         let outcome = grace_emulate::run(self.program, memory, self.params, config, watcher);
         let mut evidence = Evidence {
@@ -112,7 +121,7 @@ impl Emulation<'_> {
             evidence.interruption = evidence.interruption.or(part.interruption.take());
             evidence.absorb(part);
         }
-        Run {
+        EmulatedRun {
             evidence,
             ops: outcome.ops,
             is_abandoned: outcome.is_abandoned,
@@ -124,7 +133,7 @@ impl Emulation<'_> {
 
 /// A launch with its arguments in the emulator's memory.
 pub(crate) struct Emulated<'a> {
-    subject: Option<&'a Subject<'a>>,
+    subject: Option<&'a Subject>,
     options: &'a Options,
     program: Program,
     memory: Memory,
@@ -134,7 +143,7 @@ pub(crate) struct Emulated<'a> {
 impl<'a> Emulated<'a> {
     pub fn new(
         launch: &'a Launch,
-        subject: Option<&'a Subject<'a>>,
+        subject: Option<&'a Subject>,
         options: &'a Options,
     ) -> Result<Self> {
         let program = Program::decode(&launch.module, launch.entry, &launch.shape, |place| {
@@ -170,22 +179,15 @@ impl<'a> Emulated<'a> {
 
     /// Tries the schedules that come before a run on `backend`.
     pub fn try_schedules(&self, backend: Backend) -> Result<Trials> {
-        let emulation = self.emulation();
-        if !emulation.has_trials(backend) {
-            return Ok(Trials::default());
-        }
-        self.restore_inputs()?;
-        Ok(emulation.try_schedules(&self.memory, backend))
+        let restore = || self.restore_inputs();
+        (self.emulation()).try_schedules(&self.memory, backend, restore)
     }
 }
 
 impl Runner for Emulated<'_> {
     fn run(&mut self) -> Result<Evidence> {
         self.restore_inputs()?;
-        Ok(self
-            .emulation()
-            .run(&self.memory, &Known::default())
-            .evidence)
+        Ok(self.emulation().run(&self.memory))
     }
 
     fn buffers(&mut self) -> Result<Vec<Option<Vec<u8>>>> {

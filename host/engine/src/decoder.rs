@@ -9,14 +9,14 @@ use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
-use crate::analysis::Subject;
+use crate::subject::Subject;
 use crate::announcer::Announcer;
 use crate::deadline::Deadline;
 use crate::evidence::{self, Evidence};
 use crate::trace::{Follower, Meaning, TensorMaps};
 
 /// What the host must know to read one instrumented kernel's messages.
-pub struct Decoder {
+pub(crate) struct Decoder {
     meaning: Meaning,
     /// The probes by number, unless the kernel is traced.
     probes: Option<Vec<Probe>>,
@@ -30,14 +30,14 @@ pub struct Decoder {
 /// What one of the mailbox's records stands for.
 #[derive(Clone, Copy)]
 enum Record {
-    Stray(SiteId),
+    OutOfBounds(SiteId),
     Misuse(Misuse, u32),
 }
 
 impl Decoder {
     /// The decoder for `instrumented`, which was made from `subject` with these options.
     pub fn new(
-        subject: &Subject<'_>,
+        subject: &Subject,
         instrumented: &Instrumented,
         options: &Options,
         maps: TensorMaps,
@@ -63,13 +63,13 @@ impl Decoder {
             deadline: deadline.clone(),
             must_stop: Box::new(move || deadline.has_passed()),
             meaning: Meaning::new(subject, subject.rules(options), maps),
-            announcer: Announcer::new(&subject.kernel, instrumented),
+            announcer: Announcer::new(&subject.survey, instrumented),
             probes: (!method.traces).then(|| probes.collect()),
             records: instrumented
                 .stray_sites
                 .iter()
                 .copied()
-                .map(Record::Stray)
+                .map(Record::OutOfBounds)
                 .chain(misuses)
                 .collect(),
         }
@@ -108,9 +108,9 @@ impl Decoder {
                 continue;
             };
             match *meaning {
-                Record::Stray(site) => evidence.stray(
+                Record::OutOfBounds(site) => evidence.add_out_of_bounds(
                     site,
-                    evidence::Stray {
+                    evidence::ThreadAccess {
                         block,
                         thread: thread - 1,
                         offset,
@@ -131,7 +131,7 @@ impl Decoder {
 }
 
 /// Checks the messages of some blocks.
-pub struct Reader<'d> {
+pub(crate) struct Reader<'d> {
     meaning: &'d Meaning,
     tables: Option<TableReader<'d>>,
     clusters: FxHashMap<u64, Follower<'d>>,
@@ -218,7 +218,7 @@ impl Reader<'_> {
         evidence
     }
 
-    /// All that was found. Blocks that are still open are checked as far as they were heard.
+    /// All that was found. Blocks that are still open are checked as far as their tables came.
     pub fn finish(self) -> Evidence {
         let mut evidence = self.evidence;
         if let Some(tables) = self.tables {

@@ -1,53 +1,41 @@
 //! The `gpu` and `gpu-sim` backends: a device runs the instrumented kernel, and sends its tables.
 
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use grace_check::TableError;
-use grace_gpu::{Completion, Device, Ending, KernelId};
-use grace_instrument::Machine;
+use grace_gpu::{Completion, Ending, ExclusiveDevice, KernelId};
 use grace_launch::Launch;
-use grace_ptx::Shape;
 
-use crate::analysis::Subject;
 use crate::arguments::Bound;
-use crate::decoder::Decoder;
-use crate::drain::Team;
+use crate::buffers::LogBuffers;
+use crate::compile::{InstrumentedKernel, Original, Rewritten};
+use crate::drain::Workers;
 use crate::evidence::{Evidence, Interruption};
-use crate::fit::Fit;
-use crate::receiver::Receiver;
-use crate::rewriting::{Cache, Rewritten};
 use crate::session::Runner;
+use crate::subject::Subject;
 use crate::{Costs, Options};
 
 /// A kernel and its arguments, on a device.
 pub(crate) struct Loaded<'a> {
-    device: &'a mut dyn Device,
+    device: &'a mut dyn ExclusiveDevice,
     kernel: KernelId,
     /// How long the original took to load.
     pub compilation: Duration,
     bound: Bound<'a>,
     timeout: Option<Duration>,
-    /// What an instrumented kernel logs into.
-    tables: Option<Tables>,
+    /// The kernel, if it is instrumented, and what it logs into.
+    instrumented: Option<(InstrumentedKernel, LogBuffers)>,
     /// Why the kernel runs unchecked, if it should have been instrumented.
     refusal: Option<String>,
     /// Whether the device can still be read.
     is_usable: bool,
 }
 
-struct Tables {
-    rewritten: Arc<Rewritten>,
-    receiver: Receiver,
-    /// The device's address for the mapped memory.
-    mapped: u64,
-}
-
 impl<'a> Loaded<'a> {
     /// Loads the original kernel.
     pub fn plain(
-        device: &'a mut dyn Device,
+        device: &'a mut dyn ExclusiveDevice,
         launch: &'a Launch,
         options: &Options,
     ) -> Result<Self> {
@@ -64,7 +52,7 @@ impl<'a> Loaded<'a> {
             compilation,
             bound,
             timeout: options.timeout,
-            tables: None,
+            instrumented: None,
             refusal: None,
             is_usable: true,
         })
@@ -74,88 +62,51 @@ impl<'a> Loaded<'a> {
     /// it is, and its runs say so.
     pub fn instrument(
         &mut self,
-        subject: &Subject<'_>,
+        subject: &Subject,
         options: &Options,
-        cache: &mut Cache,
         costs: &mut Costs,
     ) -> Result<()> {
-        if !subject.needs_watching() {
-            return Ok(());
-        }
-        let device = &mut *self.device;
-        let registers = options.registers.or(device.registers(self.kernel)?);
-        let static_shared = device.static_shared(self.kernel)?;
-        let fit = Fit::new(subject, options, machine(device), registers, static_shared);
-        costs.instrumentation = Duration::ZERO;
-        let loaded = fit.search(|config| {
-            let start = Instant::now();
-            let rewritten = cache.rewrite(subject, config);
-            costs.instrumentation += start.elapsed();
-            let Some(rewritten) = rewritten? else {
-                return Ok(None);
-            };
-            let geometry = &rewritten.instrumented.geometry;
-            let shape = Shape {
-                shared_bytes: geometry.shared_bytes,
-                ..subject.launch.shape
-            };
-            let start = Instant::now();
-            let kernel = device.load(&rewritten.ptx, &subject.name(), &shape);
-            costs.compilation += start.elapsed();
-            let kernel = kernel?;
-            fit.check(geometry, device.registers(kernel)?)?;
-            Ok(Some((kernel, rewritten)))
-        });
-        self.refusal = loaded
-            .as_ref()
-            .err()
-            .map(|cause| format!("the kernel could not be instrumented: {cause:#}"));
-        let Ok(Some((kernel, rewritten))) = loaded else {
-            return Ok(());
+        let original = Original {
+            registers: self.device.registers(self.kernel)?,
+            static_shared: self.device.static_shared(self.kernel)?,
+            locate: None,
         };
-
-        let geometry = rewritten.instrumented.geometry;
-        let bytes = Receiver::device_bytes(&geometry);
-        let allocation = self.device.allocate(bytes)?;
-        let mapped = self.device.map(geometry.mapped_bytes)?;
-        costs.extra_device_bytes = bytes as u64;
-        let maps = self.bound.tensor_maps.clone();
-        let decoder = Decoder::new(subject, &rewritten.instrumented, options, maps);
-        let receiver = Receiver::new(decoder, geometry, allocation, mapped.words);
-        self.kernel = kernel;
-        let workspace = receiver.workspace().to_le_bytes();
-        self.bound.params.push(workspace.into());
-        self.tables = Some(Tables {
-            rewritten,
-            receiver,
-            mapped: mapped.address,
-        });
+        match subject.compile(self.device, &original, options, costs) {
+            Ok(None) => {}
+            Ok(Some(kernel)) => {
+                let maps = self.bound.tensor_maps.clone();
+                let buffers = LogBuffers::new(self.device, subject, &kernel, options, maps)?;
+                costs.extra_device_bytes = kernel.device_bytes() as u64;
+                self.kernel = kernel.id;
+                self.bound.params.push(buffers.argument().into());
+                self.instrumented = Some((kernel, buffers));
+            }
+            Err(cause) => {
+                self.refusal = Some(format!("the kernel could not be instrumented: {cause:#}"));
+            }
+        }
         Ok(())
     }
 
-    fn run_with_tables(&mut self, tables: &Tables) -> Result<Evidence> {
-        let receiver = &tables.receiver;
-        self.device
-            .write(receiver.workspace(), &receiver.start(tables.mapped))?;
-        let (completion, time, mut drained) = receiver.drain_during(|| self.timed_launch().0);
-        let mut evidence = self.conclude(completion?, time, Some(&tables.rewritten));
+    fn run_logged(&mut self, kernel: &InstrumentedKernel, buffers: &LogBuffers) -> Result<Evidence> {
+        buffers.reset(self.device)?;
+        let (completion, time, mut drained) = buffers.drain_during(|| self.timed_launch().0);
+        let mut evidence = self.conclude(completion?, time, Some(&kernel.rewritten));
         evidence.bytes_copied_back = drained.bytes_copied_back;
         let stopped = TableError::Stopped.to_string();
         if drained.gaps.contains(&stopped) {
             evidence.interruption.get_or_insert(Interruption::TimedOut);
         }
         if evidence.interruption.is_some() {
-            // A kernel that was cut short leaves blocks half heard, and the report says so already.
+            // A kernel that was cut short leaves tables unsent, and the report says so already.
             drained
                 .gaps
-                .retain(|gap| gap != Team::LOST && *gap != stopped);
+                .retain(|gap| gap != Workers::LOST && *gap != stopped);
         } else if drained.gaps.is_empty() {
-            let mut sent = [0; size_of::<u64>()];
-            self.device.read(receiver.ticket_address(), &mut sent)?;
-            receiver.audit(u64::from_le_bytes(sent), &mut drained);
+            buffers.audit(self.device, &mut drained)?;
         }
         evidence.absorb(drained);
-        receiver.read_records(&mut evidence);
+        buffers.read_records(&mut evidence);
         Ok(evidence)
     }
 
@@ -203,12 +154,12 @@ impl Runner for Loaded<'_> {
         for (address, contents) in &self.bound.inputs {
             self.device.write(*address, contents)?;
         }
-        let Some(tables) = self.tables.take() else {
+        let Some((kernel, buffers)) = self.instrumented.take() else {
             let (completion, time) = self.timed_launch();
             return Ok(self.conclude(completion?, time, None));
         };
-        let evidence = self.run_with_tables(&tables);
-        self.tables = Some(tables);
+        let evidence = self.run_logged(&kernel, &buffers);
+        self.instrumented = Some((kernel, buffers));
         evidence
     }
 
@@ -224,17 +175,5 @@ impl Runner for Loaded<'_> {
             .into_iter()
             .map(|buffer| buffer.filter(|_| self.is_usable))
             .collect())
-    }
-}
-
-fn machine(device: &dyn Device) -> Machine {
-    let properties = device.properties();
-    Machine {
-        architecture: properties.architecture,
-        multiprocessors: properties.multiprocessors,
-        threads_per_multiprocessor: properties.threads_per_multiprocessor,
-        blocks_per_multiprocessor: properties.blocks_per_multiprocessor,
-        shared_per_multiprocessor: properties.shared_per_multiprocessor,
-        shared_per_block: properties.shared_per_block,
     }
 }

@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{LazyLock, Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex};
 use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -16,6 +16,7 @@ use crate::announcer::Announced;
 use crate::decoder::{Decoder, Reader};
 use crate::evidence::Evidence;
 use crate::ring::{ROW_WORDS, Ring, WORD};
+use crate::threads::lock;
 
 /// More threads than this cannot be fed by the link to the GPU.
 const MAX_WORKERS: usize = 12;
@@ -36,7 +37,7 @@ pub(crate) struct Listener<'a> {
     pub listen: &'a (dyn Fn(Evidence) + Sync),
     /// The ticket up to which every worker has told it what it found.
     pub heard: &'a AtomicU64,
-    /// How many workers had some block half heard when they last did so.
+    /// How many workers still expected more tables of some block when they last did so.
     pub waiting: &'a AtomicUsize,
 }
 
@@ -52,7 +53,8 @@ impl Tickets {
     }
 }
 
-pub(crate) struct Team<'a> {
+/// The threads that drain one ring.
+pub(crate) struct Workers<'a> {
     ring: Ring<'a>,
     decoder: &'a Decoder,
     announced: &'a Mutex<Announced>,
@@ -65,9 +67,9 @@ pub(crate) struct Team<'a> {
 }
 
 /// When it is dropped by a panic, the workers stop and the kernel no longer waits for them.
-struct Dismissal<'a>(Ring<'a>);
+struct AbortOnPanic<'a>(Ring<'a>);
 
-impl Drop for Dismissal<'_> {
+impl Drop for AbortOnPanic<'_> {
     fn drop(&mut self) {
         if thread::panicking() {
             self.0.abort();
@@ -83,7 +85,7 @@ fn gather(workers: Vec<ScopedJoinHandle<'_, Evidence>>) -> Evidence {
     all
 }
 
-impl<'a> Team<'a> {
+impl<'a> Workers<'a> {
     pub const LOST: &'static str = "some tables did not reach the host";
 
     pub fn new(
@@ -122,7 +124,7 @@ impl<'a> Team<'a> {
     /// Drains while `launch` runs, and what it leaves. Also returns how long the two took.
     pub fn during<T>(&self, launch: impl FnOnce() -> T) -> (T, Duration, Evidence) {
         thread::scope(|scope| {
-            let _dismissal = Dismissal(self.ring);
+            let _guard = AbortOnPanic(self.ring);
             let workers = self.spawn(scope);
             let wake = || workers.iter().for_each(|worker| worker.thread().unpark());
 
@@ -144,17 +146,17 @@ impl<'a> Team<'a> {
         })
     }
 
-    /// Drains until the ring has been empty for a while, with no block half heard.
+    /// Drains until the ring has been empty for a while, and no block has tables to come.
     pub fn until_quiet(&self) -> Evidence {
         thread::scope(|scope| {
-            let _dismissal = Dismissal(self.ring);
+            let _guard = AbortOnPanic(self.ring);
             gather(self.spawn(scope))
         })
     }
 
-    /// Says at which ticket a worker could stop, if at any. Returns whether the team has stopped.
+    /// Says at which ticket a worker could stop, if at any. Returns whether all have stopped.
     fn rest(&self, worker: usize, ticket: Option<u64>) -> bool {
-        let mut resting = self.resting.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut resting = lock(&self.resting);
         let has_stopped = |all: &[Option<u64>]| all.iter().all(|&at| at.is_some() && at == all[0]);
         if !has_stopped(&resting) {
             resting[worker] = ticket;
@@ -163,9 +165,9 @@ impl<'a> Team<'a> {
     }
 
     fn work(&self, index: usize) -> Evidence {
-        let _dismissal = Dismissal(self.ring);
+        let _guard = AbortOnPanic(self.ring);
         let mut worker = Worker {
-            team: self,
+            pool: self,
             index,
             reader: self.decoder.reader(),
             own: Evidence::default(),
@@ -201,7 +203,7 @@ impl<'a> Team<'a> {
 }
 
 struct Worker<'a> {
-    team: &'a Team<'a>,
+    pool: &'a Workers<'a>,
     index: usize,
     reader: Reader<'a>,
     own: Evidence,
@@ -228,12 +230,12 @@ impl Worker<'_> {
     }
 
     fn take_message(&mut self) {
-        let Team {
+        let Workers {
             ring,
             decoder,
             reached,
             ..
-        } = self.team;
+        } = self.pool;
         let message: Message =
             bytemuck::cast(ring.row::<{ size_of::<Message>() / WORD }>(self.ticket));
         if !(1..=ring.settings.ring_rows).contains(&message.rows) {
@@ -243,8 +245,9 @@ impl Worker<'_> {
         let end = self.ticket + u64::from(message.rows);
         if decoder.route(&message) % reached.0.len() as u64 == self.index as u64 {
             let start = Instant::now();
-            // A program's launches follow each other unseen, so there the limit is for each message.
-            if self.team.listener.is_some() {
+            // The drain does not see where a program's launches begin, so the time limit
+            // applies to each message.
+            if self.pool.listener.is_some() {
                 decoder.deadline.restart();
             }
             self.rows.clear();
@@ -263,15 +266,11 @@ impl Worker<'_> {
     }
 
     fn announce(&mut self) {
-        let team = self.team;
+        let pool = self.pool;
         if let Some(races) = self.reader.races()
             && std::mem::replace(&mut self.discoveries, races.discoveries()) != races.discoveries()
         {
-            let mut announced = team
-                .announced
-                .lock()
-                .unwrap_or_else(PoisonError::into_inner);
-            (team.decoder.announcer).announce(races, &mut announced, team.ring);
+            (pool.decoder.announcer).announce(races, &mut lock(pool.announced), pool.ring);
         }
     }
 
@@ -279,7 +278,7 @@ impl Worker<'_> {
         let is_complete = self.reader.is_complete();
         self.own.absorb(self.reader.finish());
         if !is_complete && self.own.gaps.is_empty() {
-            self.own.gap(Team::LOST);
+            self.own.gap(Workers::LOST);
         }
         self.own
     }

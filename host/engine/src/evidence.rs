@@ -8,9 +8,9 @@ use grace_check::{Breaches, Misuses, Races};
 use grace_emulate::Stop;
 use grace_ptx::{Module, Place};
 
-/// An access that left its bounds.
+/// Which thread made an access, and where to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Stray {
+pub struct ThreadAccess {
     /// The block's number in the grid.
     pub block: u64,
     /// The thread's number in its block.
@@ -25,7 +25,7 @@ pub struct Late {
     /// Whether it is that block's own bulk store or `cp.async`, which is only a note.
     pub is_tolerated: bool,
     /// The access.
-    pub at: Stray,
+    pub at: ThreadAccess,
 }
 
 /// Why a kernel did not run to its end.
@@ -39,7 +39,7 @@ pub enum Interruption {
     TimedOut,
 }
 
-/// The last that was heard of a cluster that did not finish.
+/// The last known state of a cluster that did not finish.
 #[derive(Clone, Debug)]
 pub struct Stall {
     /// The number in the grid of its first block.
@@ -53,7 +53,7 @@ pub struct Stall {
 /// One thread of a [`Stall`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Stalled {
-    /// Its latest step, unless it has exited or has had none.
+    /// Its latest traced instruction, unless it has exited or has had none.
     pub place: Option<Place>,
     /// What it does, as a phrase.
     pub state: String,
@@ -67,12 +67,12 @@ pub struct Evidence {
     /// The races, by site.
     pub races: Races,
     /// The first access of each site that left its bounds.
-    pub strays: BTreeMap<SiteId, Stray>,
+    pub out_of_bounds: BTreeMap<SiteId, ThreadAccess>,
     /// The first of each site that may come after the block whose memory it is in has exited.
     pub outliving: BTreeMap<SiteId, Late>,
-    /// Misused barriers, by their steps in the subject's script.
+    /// Misused barriers, by the numbers of their traced instructions.
     pub misuses: Misuses,
-    /// Barriers and mbarriers with wrong counts or a doubtful pairing, likewise by their steps.
+    /// Barriers and mbarriers with wrong counts or a doubtful pairing, numbered likewise.
     pub breaches: Breaches,
     /// Why the kernel ended early, if it did.
     pub interruption: Option<Interruption>,
@@ -94,10 +94,10 @@ pub struct Evidence {
 
 impl Evidence {
     /// Notes an access that left its bounds. The lowest block's is kept.
-    pub fn stray(&mut self, site: SiteId, stray: Stray) {
-        let known = self.strays.entry(site).or_insert(stray);
-        if stray.block < known.block {
-            *known = stray;
+    pub fn add_out_of_bounds(&mut self, site: SiteId, access: ThreadAccess) {
+        let known = self.out_of_bounds.entry(site).or_insert(access);
+        if access.block < known.block {
+            *known = access;
         }
     }
 
@@ -121,9 +121,9 @@ impl Evidence {
         self.misuses.merge(&other.misuses);
         self.breaches.merge(&other.breaches);
         other
-            .strays
+            .out_of_bounds
             .into_iter()
-            .for_each(|(site, stray)| self.stray(site, stray));
+            .for_each(|(site, access)| self.add_out_of_bounds(site, access));
         other.gaps.into_iter().for_each(|gap| self.gap(gap));
         for (site, access) in other.outliving {
             let known = self.outliving.entry(site).or_insert(access);

@@ -5,15 +5,17 @@
 //! whether or not the launch is cooperative, and would hang if some could not start.
 
 use anyhow::{Result, ensure};
-use grace_instrument::{Budget, Config, Geometry, Machine, Usage};
+use grace_instrument::{Budget, Config, Geometry, Limits, Machine, Usage};
 use grace_ptx::Shape;
 
-use crate::analysis::Subject;
-use crate::{CopyBack, Options};
+use crate::compile::Original;
+use crate::subject::Subject;
+use crate::{CopyBack, Options, Policy};
 
 /// How a launch of the original kernel fits a device.
-pub struct Fit<'a> {
+pub(crate) struct Fit<'a> {
     options: &'a Options,
+    policy: Policy,
     machine: Machine,
     shape: Shape,
     original: Usage,
@@ -22,27 +24,26 @@ pub struct Fit<'a> {
 }
 
 impl<'a> Fit<'a> {
-    /// `registers` and `static_shared` are what the driver says that the original uses, if it does.
     pub fn new(
-        subject: &Subject<'_>,
+        subject: &Subject,
         options: &'a Options,
         machine: Machine,
-        registers: Option<u32>,
-        static_shared: Option<u32>,
+        original: &Original<'_>,
     ) -> Self {
-        let (kernel, shape) = (&subject.kernel, subject.launch.shape);
+        let (shape, static_shared) = (subject.shape, original.static_shared);
         // `ptxas` may have dropped variables, or packed them more tightly than the layout does.
         let compiled = static_shared.map_or(u32::MAX, |n| n.saturating_add(shape.shared_bytes));
         let original = Usage {
-            registers,
-            shared_bytes: compiled.min(kernel.layout.size),
+            registers: options.registers.or(original.registers),
+            shared_bytes: compiled.min(subject.survey.layout.size),
         };
         Self {
             options,
+            policy: subject.shared.policy,
             machine,
             shape,
             original,
-            needed: machine.blocks_to_keep(&shape, kernel.cluster_size(), original),
+            needed: machine.blocks_to_keep(&shape, subject.cluster_size(), original),
         }
     }
 
@@ -52,14 +53,20 @@ impl<'a> Fit<'a> {
             machine: self.machine,
             registers: self.original.registers,
             budget,
-            limits: self.options.limits,
+            limits: Limits {
+                ring_rows: self.policy.ring_rows(self.options.limits.ring_rows),
+                ..self.options.limits
+            },
             every_epoch: self.options.copy_back == CopyBack::EveryEpoch,
             lockstep: self.options.lockstep_warps,
         }
     }
 
-    /// A grid to instrument for, so that launches of about this size share one module.
-    pub fn rounded_grid(&self) -> [u32; 3] {
+    /// The grid to instrument for. Pooled launches of about one size share it.
+    pub fn grid(&self) -> [u32; 3] {
+        if !self.policy.pools_launches() {
+            return self.shape.grid;
+        }
         let blocks = (self.machine).round_up(&self.shape, self.original.shared_bytes);
         [blocks, 1, 1]
     }

@@ -1,12 +1,26 @@
 //! Checks a kernel launch for shared-memory data races.
 //!
-//! A [`Session`] takes a launch through the stages: it surveys and analyses the kernel, runs it on
-//! a GPU or on the emulator, gives the accesses to the checker, and returns a report.
+//! Launch files, the library and programs all take one pipeline, and differ only by a [`Policy`]:
+//!
+//! 1. A [`KernelCache`] holds a kernel of a parsed module. Given a shape and the arguments' values,
+//!    it finds or makes a [`Subject`]: the analysis of that class of launches.
+//! 2. An [`Emulation`] runs the original kernel and watches it. Or else [`Subject::compile`] loads
+//!    an instrumented kernel on a device, where it logs into [`LogBuffers`] that are drained
+//!    meanwhile.
+//! 3. [`Subject::report`] turns the [`Evidence`] into findings.
+//!
+//! A [`Session`] does all that for a launch that it makes and waits for. The hooks in a program make
+//! their own launches, and leave the buffers to a [`BackgroundDrain`].
 
 mod analysis;
 mod announcer;
 mod arguments;
+mod background;
+mod buffers;
+mod cache;
 mod clusters;
+mod code;
+mod compile;
 mod cpu;
 mod deadline;
 mod decoder;
@@ -17,35 +31,34 @@ mod findings;
 mod fit;
 mod options;
 mod places;
-mod receiver;
-mod rewriting;
+mod policy;
+mod recent;
 mod ring;
 mod schedules;
 mod session;
+mod subject;
+pub mod threads;
 mod trace;
+mod variables;
 mod watch;
 
 pub use analysis::{Analysis, SiteSummary, analyze};
 pub use arguments::bind_emulated;
+pub use background::{BackgroundDrain, Spawn};
+pub use buffers::LogBuffers;
+pub use cache::{KernelCache, Prepared, argument_value};
+pub use code::KernelCode;
+pub use compile::{InstrumentedKernel, Original, instrument};
+pub use cpu::Emulation;
+pub use evidence::{Evidence, Interruption};
 pub use grace_analyze::Treatment;
 pub use grace_emulate::Monitor;
 pub use grace_instrument::Limits;
 pub use options::{Backend, CopyBack, Options};
-pub use rewriting::instrument;
+pub use policy::Policy;
+pub use recent::Recent;
+pub use schedules::Trials;
 pub use session::{Checked, Costs, Measured, Plain, Session};
-
-/// The stages one by one, for a caller that has its own memory and launches.
-pub mod parts {
-    pub use crate::analysis::Subject;
-    pub use crate::cpu::{Emulation, Run};
-    pub use crate::decoder::{Decoder, Reader};
-    pub use crate::evidence::{Evidence, Interruption, Stall, Stalled, Stray};
-    pub use crate::findings::report;
-    pub use crate::fit::Fit;
-    pub use crate::receiver::Receiver;
-    pub use crate::schedules::Trials;
-    pub use crate::trace::TensorMaps;
-    pub use grace_analyze::{Kernel, Plan, Proofs};
-    pub use grace_check::Known;
-    pub use grace_instrument::{Config, Geometry, Instrumented, Machine, Usage};
-}
+pub use subject::Subject;
+pub use trace::TensorMaps;
+pub use variables::Locate;

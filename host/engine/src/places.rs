@@ -1,8 +1,9 @@
 //! Turns instructions into places in the user's source.
 
-use grace_launch::Launch;
 use grace_ptx::{Instruction, Place};
 use grace_report::{Access, Op, Position};
+
+use crate::subject::Subject;
 
 /// Where an instruction comes from.
 #[derive(Clone, Debug)]
@@ -15,19 +16,19 @@ pub(crate) struct Source {
 }
 
 impl Source {
-    /// The source of an instruction of the launch's module, or of one that was made from it.
+    /// The source of an instruction of the subject's module, or of one that was made from it.
     /// Without one, or for the runtime's own code, it is the kernel's declaration.
-    pub fn of(launch: &Launch, instruction: Option<&Instruction>) -> Self {
+    pub fn of(subject: &Subject, instruction: Option<&Instruction>) -> Self {
         let instruction = instruction.filter(|instruction| instruction.line != 0);
-        let ptx_line = instruction.map_or(launch.kernel().line, |instruction| instruction.line);
+        let ptx_line = instruction.map_or(subject.code.kernel().line, |instruction| instruction.line);
         let frames = instruction
             .and_then(|i| i.location)
             .into_iter()
-            .flat_map(|id| launch.module.frames(id));
+            .flat_map(|id| subject.code.module.frames(id));
         let mut stack: Vec<Position> = frames
             .filter(|frame| frame.line != 0)
             .filter_map(|frame| {
-                let file = launch.module.files.get(&frame.file)?.clone();
+                let file = subject.code.module.files.get(&frame.file)?.clone();
                 Some(Position {
                     file,
                     line: frame.line,
@@ -36,7 +37,7 @@ impl Source {
             })
             .collect();
         let in_ptx = || Position {
-            file: launch.path.display().to_string(),
+            file: subject.code.path.display().to_string(),
             line: ptx_line,
             column: 0,
         };
@@ -47,20 +48,20 @@ impl Source {
         }
     }
 
-    pub fn at(launch: &Launch, place: Place) -> Self {
-        Self::of(launch, launch.module.instruction(place))
+    pub fn at(subject: &Subject, place: Place) -> Self {
+        Self::of(subject, subject.code.module.instruction(place))
     }
 
     /// One thread at this place, touching no memory.
-    pub fn visited(self, launch: &Launch, op: Op, block: u64, thread: u32) -> Access {
+    pub fn visited(self, subject: &Subject, op: Op, block: u64, thread: u32) -> Access {
         Access {
             op,
             atomic: false,
             at: self.at,
             stack: self.stack,
             ptx_line: self.ptx_line,
-            block: launch.shape.block_index(block),
-            thread: launch.shape.thread_index(thread),
+            block: subject.shape.block_index(block),
+            thread: subject.shape.thread_index(thread),
             symbol: None,
             offset: 0,
             size: 0,

@@ -39,18 +39,18 @@ impl Ring<'_> {
         self.field(offset_of!(Mailbox, consumed))
     }
 
-    /// The record of an access that left its bounds, if it has been written.
-    pub fn stray(&self, record: usize) -> Option<Stray> {
+    /// The record of an out-of-bounds access or a misused barrier, if it has been written.
+    pub fn record(&self, record: usize) -> Option<Stray> {
         let at = size_of::<Mailbox>() + record * size_of::<Stray>();
         let witness = self.field(at + WORD).load(Acquire);
-        let stray: Stray = bytemuck::cast([self.field(at).load(Relaxed), witness]);
-        (stray.thread != 0).then_some(stray)
+        let record: Stray = bytemuck::cast([self.field(at).load(Relaxed), witness]);
+        (record.thread != 0).then_some(record)
     }
 
     /// Every record, written or not.
     pub fn records(&self) -> impl Iterator<Item = Option<Stray>> {
         let bytes = self.settings.stamps_offset as usize - size_of::<Mailbox>();
-        (0..bytes / size_of::<Stray>()).map(|record| self.stray(record))
+        (0..bytes / size_of::<Stray>()).map(|record| self.record(record))
     }
 
     /// Whether a message waits for the host. A kernel that only checks bounds has no ring.

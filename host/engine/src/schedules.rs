@@ -8,13 +8,14 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
+use anyhow::Result;
 use grace_analyze::Moment;
 use grace_check::Known;
 use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
 use grace_report::{Kind, Report};
 
-use crate::analysis::Subject;
-use crate::cpu::{Emulation, Run};
+use crate::subject::Subject;
+use crate::cpu::{Emulation, EmulatedRun};
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
 use crate::{Backend, Options, findings};
@@ -31,6 +32,16 @@ const BUDGET: u64 = 1 << 20;
 const TICKETS_BUDGET: u64 = 1 << 17;
 /// The same for the ordinary one. It is enough for the emulator to call any loop a hang.
 const ORDINARY_BUDGET: u64 = 1 << 25;
+/// The ops that the trials of a kernel with pooled launches may take before it has earned any.
+pub(crate) const FIRST_CREDIT: i64 = 1 << 24;
+
+impl Subject {
+    /// Notes that a launch took `ops` on the emulator. Trials may take as many, so a kernel that
+    /// is launched often is about half as fast at worst.
+    pub fn earn_trials(&self, ops: u64) {
+        self.shared.credit.fetch_add(ops.cast_signed(), Relaxed);
+    }
+}
 
 /// What other schedules of a launch showed.
 #[derive(Default)]
@@ -43,8 +54,8 @@ pub struct Trials {
     pub can_hang: bool,
     /// Whether its blocks wait for later ones, so that many must be resident at once.
     pub(crate) needs_room: bool,
-    /// What they cost; see [`Run::ops`].
-    pub ops: u64,
+    /// What they cost, in the emulator's ops.
+    ops: u64,
 }
 
 impl Emulation<'_> {
@@ -96,14 +107,28 @@ impl Emulation<'_> {
         ordinary.into_iter().chain(others).collect()
     }
 
-    /// Whether [`Emulation::try_schedules`] has anything to do.
-    pub fn has_trials(&self, backend: Backend) -> bool {
-        !self.schedules(backend).is_empty()
-    }
-
-    /// Tries the schedules that come before a run on `backend`. `memory` stays as it is.
-    pub fn try_schedules(&self, memory: &Memory, backend: Backend) -> Trials {
+    /// Tries the schedules that come before a run on `backend`. If there are any, `prepare` is
+    /// called first. `memory` stays as that leaves it.
+    pub fn try_schedules(
+        &self,
+        memory: &Memory,
+        backend: Backend,
+        prepare: impl FnOnce() -> Result<()>,
+    ) -> Result<Trials> {
         let (schedules, next) = (self.schedules(backend), AtomicUsize::new(0));
+        if schedules.is_empty() {
+            return Ok(Trials::default());
+        }
+        let credit = self.pooled().map(|subject| &subject.shared.credit);
+        let is_spent = credit.is_some_and(|credit| credit.load(Relaxed) <= 0);
+        if is_spent && self.options.schedule.is_none() {
+            let matters = self.depends_on_schedule() && !self.has_only_tickets();
+            return Ok(Trials {
+                shortfall: matters.then(|| "it is launched very often".into()),
+                ..Trials::default()
+            });
+        }
+        prepare()?;
         let deadline = Deadline::new(&Options {
             timeout: self.options.timeout.map(|limit| limit / 2),
             ..self.options.clone()
@@ -127,10 +152,11 @@ impl Emulation<'_> {
         results.sort_by_key(|&(number, _)| number);
         let mut trials = Trials::default();
         (results.into_iter()).for_each(|(number, result)| trials.add(number, result));
-        trials
+        credit.inspect(|credit| _ = credit.fetch_sub(trials.ops.cast_signed(), Relaxed));
+        Ok(trials)
     }
 
-    fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<Run, MemoryError> {
+    fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<EmulatedRun, MemoryError> {
         let scratch = memory.scratch()?;
         let config = Config {
             workers: 1,
@@ -167,21 +193,12 @@ impl Emulation<'_> {
 }
 
 impl Trials {
-    /// Those of a launch for which none was made, for this reason.
-    pub fn skipped(emulation: &Emulation<'_>, reason: &str) -> Self {
-        Self {
-            shortfall: (emulation.depends_on_schedule() && !emulation.has_only_tickets())
-                .then(|| reason.into()),
-            ..Self::default()
-        }
-    }
-
     /// Whether they have nothing to add to a report.
     pub fn is_empty(&self) -> bool {
         self.runs.is_empty() && self.shortfall.is_none()
     }
 
-    fn add(&mut self, number: u32, result: Result<Run, MemoryError>) {
+    fn add(&mut self, number: u32, result: Result<EmulatedRun, MemoryError>) {
         let run = match result {
             Ok(run) => run,
             Err(error) => return self.shortfall = Some(error.to_string()),
@@ -209,7 +226,7 @@ impl Trials {
     }
 
     /// Adds to the real run's `report` what only other schedules showed, each with its replay.
-    pub fn add_to(&self, report: &mut Report, subject: &Subject<'_>, options: &Options) {
+    pub(crate) fn add_to(&self, report: &mut Report, subject: &Subject, options: &Options) {
         for (number, evidence) in &self.runs {
             let Report {
                 mut findings,

@@ -1,20 +1,25 @@
 //! Takes launches through the stages, on one backend.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use grace_gpu::{Device, SimConfig, Simulated};
+use grace_gpu::{ExclusiveDevice, SimConfig, Simulated};
 use grace_instrument::Machine;
 use grace_launch::Launch;
 use grace_report::Report;
 
-use crate::analysis::Subject;
+use crate::cache::KernelCache;
+use crate::code::KernelCode;
 use crate::cpu::Emulated;
 use crate::device::Loaded;
 use crate::evidence::{Evidence, Interruption};
-use crate::rewriting::Cache;
 use crate::schedules::Trials;
-use crate::{Backend, Options, findings};
+use crate::subject::{self, Subject};
+use crate::{Backend, Options, Policy};
+
+/// How many kernels a session keeps the analyses of.
+const CACHED_KERNELS: usize = 16;
 
 /// What a check cost, apart from the run itself.
 #[derive(Clone, Copy, Debug, Default)]
@@ -88,9 +93,10 @@ pub(crate) trait Runner {
 /// An open backend. Use it from the thread that opened it.
 pub struct Session {
     backend: Backend,
-    gpu: Option<Box<dyn Device>>,
+    gpu: Option<Box<dyn ExclusiveDevice>>,
     no_gpu_reason: Option<String>,
-    cache: Cache,
+    /// The latest used is last. A device keeps no kernel from one launch to the next.
+    kernels: Vec<KernelCache<()>>,
 }
 
 impl Session {
@@ -108,7 +114,7 @@ impl Session {
             backend,
             gpu,
             no_gpu_reason,
-            cache: Cache::default(),
+            kernels: Vec::new(),
         })
     }
 
@@ -164,6 +170,20 @@ impl Session {
         })
     }
 
+    fn analyse(&mut self, launch: &Launch, options: &Options) -> Result<Arc<Subject>> {
+        let known = (self.kernels.iter()).rposition(|cache| cache.code().is_of(launch));
+        let cache = match known {
+            Some(position) => self.kernels.remove(position),
+            None => KernelCache::new(KernelCode::of(launch), Policy::LaunchFile),
+        };
+        let prepared = cache.prepare(launch.shape, None, &subject::values(launch), options);
+        if self.kernels.len() == CACHED_KERNELS {
+            self.kernels.remove(0);
+        }
+        self.kernels.push(cache);
+        Ok(prepared?.subject.clone())
+    }
+
     fn checked<T>(
         &mut self,
         launch: &Launch,
@@ -172,7 +192,7 @@ impl Session {
         afterwards: impl Fn(&mut dyn Runner) -> Result<T>,
     ) -> Result<(Measured, Vec<u8>, T)> {
         let start = Instant::now();
-        let mut subject = Subject::new(launch, options);
+        let mut subject = self.analyse(launch, options)?;
         let mut costs = Costs {
             analysis: start.elapsed(),
             ..Costs::default()
@@ -183,20 +203,20 @@ impl Session {
             let work = |runner: &mut dyn Runner| Ok((runner.repeat(runs)?, afterwards(runner)?));
             let outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
             let evidence = &outcome.0.0;
-            let is_escalated = evidence.interruption.is_none()
-                && (trials.evidence().chain([evidence])).any(|seen| subject.escalate(seen));
-            if !is_escalated {
+            let needs_trace = evidence.interruption.is_none()
+                && (trials.evidence().chain([evidence])).any(|seen| subject.needs_trace(seen));
+            if !needs_trace {
                 break outcome;
             }
+            subject = Arc::new(subject.traced());
+            costs.instrumentation = Duration::ZERO;
         };
         costs.checking = evidence.checking;
-        let mut report = Report {
+        let report = Report {
             backend: self.backend.name().into(),
             device: self.device_name().map(Into::into),
-            arch: launch.arch(),
-            ..findings::report(&subject, &evidence, options)
+            ..subject.report(&evidence, &trials, options)
         };
-        trials.add_to(&mut report, &subject, options);
         Ok((
             Measured {
                 report,
@@ -213,13 +233,13 @@ impl Session {
     fn with_runner<T>(
         &mut self,
         launch: &Launch,
-        subject: Option<&Subject<'_>>,
+        subject: Option<&Subject>,
         options: &Options,
         (costs, trials): (&mut Costs, Option<&mut Trials>),
         work: impl FnOnce(&mut dyn Runner) -> Result<T>,
     ) -> Result<T> {
         let mut simulated;
-        let device: &mut dyn Device = match &mut self.gpu {
+        let device: &mut dyn ExclusiveDevice = match &mut self.gpu {
             Some(gpu) => gpu.as_mut(),
             None if self.backend == Backend::GpuSim => {
                 let mut card = SimConfig::default();
@@ -257,7 +277,7 @@ impl Session {
         let result = Loaded::plain(device, launch, options).and_then(|mut runner| {
             costs.compilation = runner.compilation;
             if let Some(subject) = subject {
-                runner.instrument(subject, options, &mut self.cache, costs)?;
+                runner.instrument(subject, options, costs)?;
             }
             work(&mut runner)
         });

@@ -5,13 +5,13 @@ use grace_check::{Arrival, Block, Checker, Meeting, Misuse, Row, lanes};
 use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_ptx::{Place, WARP_SIZE};
 
-use crate::analysis::Subject;
+use crate::subject::Subject;
 use crate::deadline::Deadline;
-use crate::evidence::{Evidence, Interruption, Stray};
+use crate::evidence::{Evidence, Interruption, ThreadAccess};
 use crate::trace::{Follower, Meaning};
 
 /// What the emulator is to show of the instruction at `place`.
-pub(crate) fn watched(subject: &Subject<'_>, place: Place) -> Option<Watch> {
+pub(crate) fn watched(subject: &Subject, place: Place) -> Option<Watch> {
     if let Some((id, step)) = subject.method.script.at(place) {
         return Some(Watch::Trace {
             id,
@@ -19,7 +19,7 @@ pub(crate) fn watched(subject: &Subject<'_>, place: Place) -> Option<Watch> {
         });
     }
     let site = subject
-        .kernel
+        .survey
         .site_at(place)
         .filter(|_| subject.is_checkable() && !subject.method.traces)?;
     (subject.plan.treatment(site) != Treatment::Pruned).then_some(Watch::Access(site.0))
@@ -38,7 +38,7 @@ impl Watcher for () {
 
 /// Watches a kernel by barrier epoch.
 pub(crate) struct Epochs<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a Subject,
     lockstep: bool,
     checker: Checker<'a>,
     block: Block,
@@ -48,7 +48,7 @@ pub(crate) struct Epochs<'a> {
 }
 
 impl<'a> Epochs<'a> {
-    pub fn new(subject: &'a Subject<'a>, checker: Checker<'a>, lockstep: bool) -> Self {
+    pub fn new(subject: &'a Subject, checker: Checker<'a>, lockstep: bool) -> Self {
         let (block, meeting, evidence) = Default::default();
         Self {
             subject,
@@ -63,16 +63,16 @@ impl<'a> Epochs<'a> {
 
     /// The lanes whose access is aligned and in bounds. The first of the others is noted.
     fn admit(&mut self, id: SiteId, access: &SharedAccess<'_>) -> u32 {
-        let site = &self.subject.kernel.sites[id.index()];
+        let site = &self.subject.survey.sites[id.index()];
         let (first, positions) = site.positions(site.size);
         let outside = access.lanes_outside(first, positions, site.size);
         if let Some(lane) = lanes(outside).next() {
-            let stray = Stray {
+            let first = ThreadAccess {
                 block: self.number,
                 thread: access.warp * WARP_SIZE + lane as u32,
                 offset: access.offsets[lane],
             };
-            self.evidence.stray(id, stray);
+            self.evidence.add_out_of_bounds(id, first);
         }
         access.lanes & !outside
     }
@@ -101,7 +101,7 @@ impl Observer for Epochs<'_> {
         if lanes == 0 || self.subject.plan.treatment(id) != Treatment::Logged {
             return lanes;
         }
-        let site = &self.subject.kernel.sites[id.index()];
+        let site = &self.subject.survey.sites[id.index()];
         if self.lockstep && site.writes {
             self.checker.warp_sync(&mut self.block, access.warp, lanes);
         }

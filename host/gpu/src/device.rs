@@ -27,9 +27,9 @@ pub struct Properties {
     pub shared_per_multiprocessor: u32,
 }
 
-/// A kernel that a device has compiled.
+/// A kernel that a device has compiled, by that device's own number.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct KernelId(pub(crate) usize);
+pub struct KernelId(pub usize);
 
 /// Host memory that a running kernel can read and write.
 #[derive(Clone)]
@@ -64,7 +64,8 @@ pub struct Completion {
     pub printed: Vec<u8>,
 }
 
-/// A real or simulated GPU.
+/// Where instrumented kernels are compiled and their log buffers lie: a real or simulated GPU, or
+/// a running program's context on one.
 pub trait Device {
     /// The fixed facts about it.
     fn properties(&self) -> &Properties;
@@ -72,7 +73,25 @@ pub trait Device {
     /// Compiles `ptx` and finds the kernel named `entry`, to be launched with `shape`.
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId>;
 
-    /// Likewise, where `module` computes what `ptx` does. A simulated device runs `module`, so the
+    /// The registers that each thread of this kernel uses. A simulated device has no such figure.
+    fn registers(&self, kernel: KernelId) -> Result<Option<u32>>;
+
+    /// Allocates device memory, with unknown contents, aligned to 256 bytes.
+    fn allocate(&mut self, bytes: usize) -> Result<u64>;
+
+    /// Allocates zeroed host memory that kernels can reach.
+    fn map(&mut self, bytes: usize) -> Result<Mapped>;
+
+    /// Copies `bytes` to the device.
+    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
+
+    /// Fills `bytes` from the device.
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
+}
+
+/// A device that grace-rs has to itself, so that it makes the launches and waits for them.
+pub trait ExclusiveDevice: Device {
+    /// Like [`Device::load`], where `module` computes what `ptx` does. A simulated device runs `module`, so the
     /// places at which it stops are that module's.
     fn load_parsed(
         &mut self,
@@ -84,26 +103,11 @@ pub trait Device {
         self.load(ptx, entry, shape)
     }
 
-    /// The registers that each thread of this kernel uses. A simulated device has no such figure.
-    fn registers(&self, kernel: KernelId) -> Result<Option<u32>>;
-
     /// The bytes of static shared memory that the compiler gave it. A simulated device does not say.
     fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>>;
 
-    /// Allocates device memory, with unknown contents, aligned to 256 bytes.
-    fn allocate(&mut self, bytes: usize) -> Result<u64>;
-
-    /// Allocates zeroed host memory that kernels can reach.
-    fn map(&mut self, bytes: usize) -> Result<Mapped>;
-
-    /// Copies `bytes` to the device.
-    fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()>;
-
     /// Zeroes device memory. It is done when this returns.
     fn zero(&mut self, address: u64, bytes: usize) -> Result<()>;
-
-    /// Fills `bytes` from the device.
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()>;
 
     /// The 128 bytes that this device's kernels take as `map`.
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]>;

@@ -11,11 +11,11 @@ mod simulated;
 
 #[cfg(feature = "cust")]
 pub use cuda::{Card, Cuda, Driver, OLDEST_ARCHITECTURE, describe};
-pub use device::{Completion, Device, Ending, KernelId, Mapped, Properties};
+pub use device::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped, Properties};
 pub use simulated::{SimConfig, Simulated};
 
 /// Opens the NVIDIA GPU. The error says what is missing.
-pub fn open() -> anyhow::Result<Box<dyn Device>> {
+pub fn open() -> anyhow::Result<Box<dyn ExclusiveDevice>> {
     #[cfg(feature = "cust")]
     return Ok(Box::new(Cuda::open()?));
     #[cfg(not(feature = "cust"))]

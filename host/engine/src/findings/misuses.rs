@@ -44,12 +44,12 @@ impl Builder<'_> {
     }
 
     fn misuse(&mut self, misuse: Misuse, first_block: u64, encounter: &Encounter) {
-        let (launch, steps) = (self.subject.launch, &self.subject.method.script.steps);
-        // A barrier's number may come from the device, where a stray write can have changed it.
+        let (subject, steps) = (self.subject, &self.subject.method.script.steps);
+        // A barrier's number may come from the device, where an out-of-bounds write can have changed it.
         let waits = encounter.iter().filter_map(|(&step, &thread)| {
-            let source = Source::at(launch, steps.get(step as usize)?.place);
+            let source = Source::at(subject, steps.get(step as usize)?.place);
             let (block, thread) = self.clusters.locate(first_block, thread);
-            Some((source.visited(launch, Op::Wait, block, thread), thread))
+            Some((source.visited(subject, Op::Wait, block, thread), thread))
         });
         let mut waits: Vec<(Access, u32)> = waits.collect();
         waits

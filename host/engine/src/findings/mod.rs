@@ -11,14 +11,26 @@ use grace_report::{
 };
 
 use crate::Options;
-use crate::analysis::Subject;
+use crate::subject::Subject;
 use crate::clusters::Clusters;
-use crate::evidence::{Evidence, Stray};
+use crate::evidence::{Evidence, ThreadAccess};
 use crate::places::{self, Source};
+use crate::schedules::Trials;
 
-/// The report of one run. The caller fills in what ran it.
-pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> Report {
-    let clusters = Clusters::of(subject.launch);
+impl Subject {
+    /// The report of one run, with what `trials` of other schedules showed. The caller fills in
+    /// what ran it.
+    pub fn report(&self, evidence: &Evidence, trials: &Trials, options: &Options) -> Report {
+        let mut report = report(self, evidence, options);
+        trials.add_to(&mut report, self, options);
+        report.arch = (self.code.module.architecture()).map(|number| format!("sm_{number}"));
+        report
+    }
+}
+
+/// The report of one schedule.
+pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) -> Report {
+    let clusters = Clusters::of(subject);
     let mut builder = Builder {
         subject,
         clusters,
@@ -27,9 +39,9 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
         unchecked: subject.unmodelled(),
     };
     evidence
-        .strays
+        .out_of_bounds
         .iter()
-        .for_each(|(&site, stray)| builder.stray(site, stray));
+        .for_each(|(&site, access)| builder.out_of_bounds(site, access));
     builder.outliving(&evidence.outliving);
     builder.breaches(&evidence.breaches);
     builder.misuses(&evidence.misuses);
@@ -82,7 +94,7 @@ pub fn report(subject: &Subject<'_>, evidence: &Evidence, options: &Options) -> 
 }
 
 struct Builder<'a> {
-    subject: &'a Subject<'a>,
+    subject: &'a Subject,
     clusters: Clusters,
     findings: Vec<Finding>,
     /// Of the findings that [`Builder::push`] has added.
@@ -124,20 +136,20 @@ impl Builder<'_> {
 
     /// The variable that a site's access at `offset` is in, and the offset from its start.
     fn variable(&self, id: SiteId, offset: u32) -> (Option<String>, i64) {
-        let kernel = &self.subject.kernel;
-        let known = kernel.sites[id.index()]
+        let survey = &self.subject.survey;
+        let known = survey.sites[id.index()]
             .symbol
-            .map(|index| &kernel.layout.symbols[index]);
-        let symbol = known.or_else(|| kernel.layout.symbol_at(offset));
+            .map(|index| &survey.layout.symbols[index]);
+        let symbol = known.or_else(|| survey.layout.symbol_at(offset));
         let within = offset.wrapping_sub(symbol.map_or(0, |symbol| symbol.bytes.start)) as i32;
         (symbol.map(|symbol| symbol.name.to_string()), within.into())
     }
 
     fn access(&self, id: SiteId, block: u64, thread: u32, offset: u32) -> Access {
-        let Subject { launch, kernel, .. } = self.subject;
-        let (site, (symbol, offset)) = (&kernel.sites[id.index()], self.variable(id, offset));
+        let (subject, survey) = (self.subject, &self.subject.survey);
+        let (site, (symbol, offset)) = (&survey.sites[id.index()], self.variable(id, offset));
         let visit =
-            Source::at(launch, site.place).visited(launch, places::op(site.writes), block, thread);
+            Source::at(subject, site.place).visited(subject, places::op(site.writes), block, thread);
         Access {
             atomic: site.atomic,
             symbol,
@@ -147,12 +159,12 @@ impl Builder<'_> {
         }
     }
 
-    fn stray(&mut self, id: SiteId, stray: &Stray) {
-        let kernel = &self.subject.kernel;
-        let site = &kernel.sites[id.index()];
+    fn out_of_bounds(&mut self, id: SiteId, access: &ThreadAccess) {
+        let survey = &self.subject.survey;
+        let site = &survey.sites[id.index()];
         let (size, bytes) = (site.size, site.bounds.len());
-        let detail = match site.symbol.map(|index| &kernel.layout.symbols[index]) {
-            _ if !stray.offset.is_multiple_of(size) => {
+        let detail = match site.symbol.map(|index| &survey.layout.symbols[index]) {
+            _ if !access.offset.is_multiple_of(size) => {
                 format!("the address is not a multiple of {size}")
             }
             Some(symbol) if symbol.is_dynamic => {
@@ -163,7 +175,7 @@ impl Builder<'_> {
         };
         self.add(
             Kind::OutOfBounds,
-            vec![self.access(id, stray.block, stray.thread, stray.offset)],
+            vec![self.access(id, access.block, access.thread, access.offset)],
             detail,
         );
     }

@@ -95,14 +95,14 @@ impl Builder<'_> {
 
     /// Adds the barriers and mbarriers whose use breaks the rules.
     pub(super) fn breaches(&mut self, breaches: &Breaches) {
-        let (launch, steps) = (self.subject.launch, &self.subject.method.script.steps);
+        let (subject, steps) = (self.subject, &self.subject.method.script.steps);
         for (&(breach, _), (cluster, operations)) in &breaches.0 {
             let mut operations = operations.to_vec();
             operations.dedup();
             let visits = operations.iter().map(|operation| {
                 let (block, thread) = self.clusters.locate(*cluster, operation.thread);
-                Source::at(launch, steps[operation.step as usize].place).visited(
-                    launch,
+                Source::at(subject, steps[operation.step as usize].place).visited(
+                    subject,
                     Op::Wait,
                     block,
                     thread,

@@ -18,7 +18,7 @@ const MAX_PICTURES: usize = 32;
 impl Builder<'_> {
     /// The offset in its own block of a byte of the cluster's shared memory.
     fn in_block(&self, offset: u32) -> u32 {
-        offset % grace_check::bytes_per_rank(self.subject.kernel.layout.size)
+        offset % grace_check::bytes_per_rank(self.subject.survey.layout.size)
     }
 
     /// The two sides of a race: a write first, and then the earlier line.
@@ -42,7 +42,7 @@ impl Builder<'_> {
     pub(super) fn races(&mut self, races: &Races) {
         let (mut findings, groups) = self.group(races);
         if let Some(ordering) = self.subject.unfollowed_ordering() {
-            let at = Source::at(self.subject.launch, ordering.place).at;
+            let at = Source::at(self.subject, ordering.place).at;
             let reasons = findings.iter().map(|finding| {
                 let [one, two] = [0, 1].map(|side| finding.shown(&finding.accesses[side]));
                 let (first, second) = (one.min(two), one.max(two));
@@ -104,9 +104,9 @@ impl Builder<'_> {
 
     /// For each site, the first that reports cannot tell from it, as the copies of an unrolled loop.
     fn site_classes(&self) -> Vec<u32> {
-        let (launch, mut firsts) = (self.subject.launch, FxHashMap::default());
-        let classes = (0..).zip(&self.subject.kernel.sites).map(|(id, site)| {
-            let Source { at, stack, .. } = Source::at(launch, site.place);
+        let (subject, mut firsts) = (self.subject, FxHashMap::default());
+        let classes = (0..).zip(&self.subject.survey.sites).map(|(id, site)| {
+            let Source { at, stack, .. } = Source::at(subject, site.place);
             *firsts
                 .entry((at, stack, site.symbol, site.writes))
                 .or_insert(id)
@@ -138,7 +138,7 @@ impl Builder<'_> {
     fn early_exit(&self, race: &Race) -> Option<String> {
         let [gone, other] = race.accesses.map(|side| {
             let (_, thread) = self.clusters.locate(race.block, side.thread);
-            let [x, y, z] = self.subject.launch.shape.thread_index(thread);
+            let [x, y, z] = self.subject.shape.thread_index(thread);
             format!("thread ({x},{y},{z})")
         });
         race.after_exit.then(|| {
@@ -187,7 +187,7 @@ impl Builder<'_> {
                 }
             });
         let touches = touches.collect();
-        Some(Epoch::new(self.subject.launch.shape.block, sites, touches))
+        Some(Epoch::new(self.subject.shape.block, sites, touches))
     }
 }
 

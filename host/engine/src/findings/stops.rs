@@ -19,19 +19,19 @@ impl Builder<'_> {
         stall: Option<&Stall>,
         options: &Options,
     ) {
-        let launch = self.subject.launch;
+        let subject = self.subject;
         let (stop, module) = match interruption {
             Interruption::Emulator(stop, module) => {
-                (stop, module.as_deref().unwrap_or(&launch.module))
+                (stop, module.as_deref().unwrap_or(&*subject.code.module))
             }
-            Interruption::TimedOut => (&Stop::Timeout, &launch.module),
+            Interruption::TimedOut => (&Stop::Timeout, &*subject.code.module),
             Interruption::Gpu(error) => {
                 let detail =
                     format!("the GPU stopped the kernel: {error}; `--backend cpu` can show where");
                 return self.add(Kind::Trap, Vec::new(), detail);
             }
         };
-        let source = |place: Place| Source::of(launch, module.instruction(place));
+        let source = |place: Place| Source::of(subject, module.instruction(place));
         match stop {
             Stop::Fault(fault) => self.fault(fault, source(fault.place)),
             Stop::Hang(hang) => self.hang(hang, module),
@@ -43,7 +43,7 @@ impl Builder<'_> {
             } => {
                 self.add(
                     Kind::Trap,
-                    vec![source(*place).visited(launch, Op::Trap, *block, *thread)],
+                    vec![source(*place).visited(subject, Op::Trap, *block, *thread)],
                     stop.to_string(),
                 );
             }
@@ -78,14 +78,14 @@ impl Builder<'_> {
 
     fn fault(&mut self, fault: &Fault, source: Source) {
         let visit = source.visited(
-            self.subject.launch,
+            self.subject,
             places::op(fault.write),
             fault.block,
             fault.thread,
         );
         let symbol = self
             .subject
-            .kernel
+            .survey
             .layout
             .symbol_at(fault.address as u32)
             .filter(|_| fault.space == Space::Shared);
@@ -100,15 +100,15 @@ impl Builder<'_> {
     }
 
     fn hang(&mut self, hang: &Hang, module: &Module) {
-        let launch = self.subject.launch;
-        let source = |place: Place| Source::of(launch, module.instruction(place));
+        let subject = self.subject;
+        let source = |place: Place| Source::of(subject, module.instruction(place));
         let waits = hang.rows.iter().filter_map(|row| {
-            Some(source(row.place?).visited(launch, Op::Wait, row.block, row.thread()))
+            Some(source(row.place?).visited(subject, Op::Wait, row.block, row.thread()))
         });
         // The runtime's own atomics cannot be told from those of an instrumented kernel.
-        let is_original = std::ptr::eq(module, &launch.module);
+        let is_original = std::ptr::eq(module, &*subject.code.module);
         let names = hang.polled.iter().filter_map(|&offset| {
-            let symbol = self.subject.kernel.layout.symbol_at(offset)?;
+            let symbol = self.subject.survey.layout.symbol_at(offset)?;
             let (name, byte) = (
                 grace_demangle::variable(&symbol.name),
                 offset - symbol.bytes.start,
@@ -119,7 +119,7 @@ impl Builder<'_> {
         });
         let cause = std::iter::once(hang.cause.clone()).chain(names).collect();
         let warps = hang.rows.iter().map(|row| WarpState {
-            block: launch.shape.block_index(row.block),
+            block: subject.shape.block_index(row.block),
             warps: row.warps.clone(),
             lanes: row.lanes,
             at: row.place.map(|place| source(place).at),
@@ -145,16 +145,16 @@ impl Builder<'_> {
 
     /// What the tables hold of a cluster that had not finished when the time ran out.
     fn stall(&self, stall: &Stall) -> Finding {
-        let launch = self.subject.launch;
+        let subject = self.subject;
         let (mut waits, mut warps) = (Vec::new(), Vec::<WarpState>::new());
         for (number, stalled) in (0..).zip(&stall.threads) {
             let (block, thread) = self.clusters.locate(stall.block, number);
-            if thread >= launch.shape.threads() {
+            if thread >= subject.shape.threads() {
                 continue;
             }
-            let source = stalled.place.map(|place| Source::at(launch, place));
+            let source = stalled.place.map(|place| Source::at(subject, place));
             let row = WarpState {
-                block: launch.shape.block_index(block),
+                block: subject.shape.block_index(block),
                 warps: vec![thread / WARP_SIZE],
                 lanes: 1 << (thread % WARP_SIZE),
                 at: source.as_ref().map(|source| source.at.clone()),
@@ -178,7 +178,7 @@ impl Builder<'_> {
                 None => {
                     warps.push(row);
                     waits.extend(
-                        source.map(|source| source.visited(launch, Op::Wait, block, thread)),
+                        source.map(|source| source.visited(subject, Op::Wait, block, thread)),
                     );
                 }
             }

@@ -6,7 +6,7 @@ use grace_emulate::{Factor, wgmma_reads};
 use grace_ptx::{Pointer, WARP_SIZE, digest};
 
 use super::{Execution, issue};
-use crate::evidence::Stray;
+use crate::evidence::ThreadAccess;
 
 /// Warps in a warpgroup.
 const WARPGROUP: u32 = 4;
@@ -171,9 +171,9 @@ impl Execution<'_, '_> {
             } else {
                 offset
             };
-            return self.evidence.stray(
+            return self.evidence.add_out_of_bounds(
                 id,
-                Stray {
+                ThreadAccess {
                     block,
                     thread,
                     offset,

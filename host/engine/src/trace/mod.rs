@@ -10,9 +10,9 @@ use grace_check::{Cluster, Executions, Issue, Misuse, Outliving, Rules, Strength
 use grace_ptx::{Instruction, Pointer, WARP_SIZE, digest};
 use rustc_hash::FxHashMap;
 
-use crate::analysis::Subject;
+use crate::subject::Subject;
 use crate::clusters::Clusters;
-use crate::evidence::{Evidence, Late, Stray};
+use crate::evidence::{Evidence, Late, ThreadAccess};
 use stall::Latest;
 
 /// The tensor maps that kernels may use. Their contents are opaque, so whoever encodes one says here
@@ -45,16 +45,16 @@ pub(crate) struct Meaning {
 }
 
 impl Meaning {
-    pub fn new(subject: &Subject<'_>, rules: Rules, tensor_maps: TensorMaps) -> Self {
+    pub fn new(subject: &Subject, rules: Rules, tensor_maps: TensorMaps) -> Self {
         let with_instruction = |step: &Step| {
             Some((
                 step.clone(),
-                subject.launch.module.instruction(step.place)?.clone(),
+                subject.code.module.instruction(step.place)?.clone(),
             ))
         };
         Self {
             rules,
-            clusters: Clusters::of(subject.launch),
+            clusters: Clusters::of(subject),
             steps: subject
                 .method
                 .script
@@ -62,7 +62,7 @@ impl Meaning {
                 .iter()
                 .filter_map(with_instruction)
                 .collect(),
-            sites: subject.kernel.sites.clone(),
+            sites: subject.survey.sites.clone(),
             tensor_maps,
         }
     }
@@ -145,7 +145,7 @@ impl<'m> Follower<'m> {
                 .entry(SiteId(access.site))
                 .or_insert(Late {
                     is_tolerated,
-                    at: Stray {
+                    at: ThreadAccess {
                         block,
                         thread,
                         offset,

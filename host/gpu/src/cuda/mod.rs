@@ -26,7 +26,7 @@ pub use self::cards::{Card, Driver, OLDEST_ARCHITECTURE, describe};
 use self::driver::{Checked, DriverError};
 use self::module::{Kernel, Module};
 use self::pinned::Pinned;
-use crate::{Completion, Device, Ending, KernelId, Mapped, Properties};
+use crate::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped, Properties};
 
 /// How many compiled modules are kept for their text to come again.
 const CACHED_MODULES: usize = 64;
@@ -156,11 +156,6 @@ impl Device for Cuda {
         self.kernel(kernel)?.registers().map(Some)
     }
 
-    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
-        self.enter()?;
-        self.kernel(kernel)?.static_shared().map(Some)
-    }
-
     fn allocate(&mut self, bytes: usize) -> Result<u64> {
         self.enter()?;
         // SAFETY: the buffer is used only by its address, and any bytes are valid `u8`s.
@@ -195,6 +190,24 @@ impl Device for Cuda {
             .context("cannot copy to the GPU")
     }
 
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.enter()?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        // SAFETY: the destination is a slice of that length, and the copy is done on return.
+        unsafe { sys::cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len()) }
+            .checked()
+            .context("cannot copy from the GPU")
+    }
+}
+
+impl ExclusiveDevice for Cuda {
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
+        self.enter()?;
+        self.kernel(kernel)?.static_shared().map(Some)
+    }
+
     fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
         self.enter()?;
         if bytes == 0 {
@@ -205,17 +218,6 @@ impl Device for Cuda {
             .checked()
             .and_then(|()| CurrentContext::synchronize().checked())
             .context("cannot clear the GPU's memory")
-    }
-
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        self.enter()?;
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        // SAFETY: the destination is a slice of that length, and the copy is done on return.
-        unsafe { sys::cuMemcpyDtoH_v2(bytes.as_mut_ptr().cast(), address, bytes.len()) }
-            .checked()
-            .context("cannot copy from the GPU")
     }
 
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {

@@ -13,7 +13,7 @@ use grace_emulate::{Config, Hostile, Memory, Monitor, Program, Stop, TensorMap};
 use grace_ptx::{Module, Shape, WARP_SIZE};
 
 use crate::signature::Signature;
-use crate::{Completion, Device, Ending, KernelId, Mapped, Properties};
+use crate::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped, Properties};
 
 /// The size of a simulated GPU, and how it schedules.
 #[derive(Clone, Copy, Debug)]
@@ -105,33 +105,7 @@ impl Device for Simulated {
         self.load_parsed(ptx, &grace_ptx::parse(ptx)?, entry, shape)
     }
 
-    fn load_parsed(
-        &mut self,
-        _ptx: &str,
-        module: &Module,
-        entry: &str,
-        shape: &Shape,
-    ) -> Result<KernelId> {
-        self.ensure_not_lost()?;
-        let signature = Signature::of(module, entry)?;
-        let shared = limits::check(module, signature.entry, shape)?;
-        let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
-        let by_shared = limits::SHARED_PER_MULTIPROCESSOR
-            / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
-        let by_blocks = self.properties.blocks_per_multiprocessor;
-        self.kernels.push(Kernel {
-            program: Program::decode(module, signature.entry, shape, |_| None)?,
-            signature,
-            occupancy: by_blocks.min(by_threads).min(by_shared),
-        });
-        Ok(KernelId(self.kernels.len() - 1))
-    }
-
     fn registers(&self, kernel: KernelId) -> Result<Option<u32>> {
-        self.kernel(kernel).map(|_| None)
-    }
-
-    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
         self.kernel(kernel).map(|_| None)
     }
 
@@ -158,14 +132,42 @@ impl Device for Simulated {
         Ok(self.memory.write(address, bytes)?)
     }
 
-    fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
-        self.ensure_not_lost()?;
-        Ok(self.memory.zero(address, bytes)?)
-    }
-
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.ensure_not_lost()?;
         Ok(self.memory.read(address, bytes)?)
+    }
+}
+
+impl ExclusiveDevice for Simulated {
+    fn load_parsed(
+        &mut self,
+        _ptx: &str,
+        module: &Module,
+        entry: &str,
+        shape: &Shape,
+    ) -> Result<KernelId> {
+        self.ensure_not_lost()?;
+        let signature = Signature::of(module, entry)?;
+        let shared = limits::check(module, signature.entry, shape)?;
+        let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
+        let by_shared = limits::SHARED_PER_MULTIPROCESSOR
+            / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
+        let by_blocks = self.properties.blocks_per_multiprocessor;
+        self.kernels.push(Kernel {
+            program: Program::decode(module, signature.entry, shape, |_| None)?,
+            signature,
+            occupancy: by_blocks.min(by_threads).min(by_shared),
+        });
+        Ok(KernelId(self.kernels.len() - 1))
+    }
+
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
+        self.kernel(kernel).map(|_| None)
+    }
+
+    fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
+        self.ensure_not_lost()?;
+        Ok(self.memory.zero(address, bytes)?)
     }
 
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {

@@ -1,0 +1,275 @@
+//! A class of launches of one kernel, analysed.
+
+use std::sync::Arc;
+
+use grace_analyze::{
+    Event, Form, Kernel, Method, Op as Step, Plan, Site, SiteId, Treatment, Unmodelled,
+};
+use grace_check::{Known, Role, Rules, Value};
+use grace_launch::{Argument, Launch};
+use grace_ptx::{Function, FunctionId, Place, Shape, SharedLayout};
+use grace_report::{Position, Stats, Unchecked};
+
+use crate::cache::{LaunchClass, Shared, SharedPlan};
+use crate::code::KernelCode;
+use crate::evidence::Evidence;
+use crate::places::Source;
+use crate::{Options, Policy};
+
+/// What [`Kernel::survey`] finds, without its borrow of the module.
+#[derive(Clone)]
+pub(crate) struct Survey {
+    functions: Vec<FunctionId>,
+    pub layout: SharedLayout,
+    pub sites: Vec<Site>,
+    events: Vec<Event>,
+    unmodelled: Vec<Unmodelled>,
+    may_order: Option<Unmodelled>,
+}
+
+impl Survey {
+    pub fn new(code: &KernelCode, shape: Shape) -> Self {
+        let kernel = Kernel::survey(&code.module, code.entry, shape);
+        Self {
+            functions: kernel.functions,
+            layout: kernel.layout,
+            sites: kernel.sites,
+            events: kernel.events,
+            unmodelled: kernel.unmodelled,
+            may_order: kernel.may_order,
+        }
+    }
+
+    /// The kernel as passes take it. `shape` may have another grid than the one surveyed.
+    pub fn kernel<'m>(&self, code: &'m KernelCode, shape: Shape) -> Kernel<'m> {
+        let survey = self.clone();
+        Kernel {
+            module: &code.module,
+            entry: code.entry,
+            shape,
+            functions: survey.functions,
+            layout: survey.layout,
+            sites: survey.sites,
+            events: survey.events,
+            unmodelled: survey.unmodelled,
+            may_order: survey.may_order,
+        }
+    }
+
+    /// The first site at `place`, if there is one.
+    pub fn site_at(&self, place: Place) -> Option<SiteId> {
+        let index = self.sites.partition_point(|site| site.place < place);
+        (self.sites.get(index)?.place == place).then_some(SiteId(index as u32))
+    }
+}
+
+/// The arguments of a launch file, as the analyser takes them.
+pub(crate) fn values(launch: &Launch) -> Vec<Option<&[u8]>> {
+    let values = launch.arguments.iter().map(|argument| match argument {
+        Argument::Value(bytes) => Some(bytes.as_slice()),
+        _ => None,
+    });
+    values.collect()
+}
+
+/// A kernel in one shape, with its sites, the plan for them, and the way to watch them.
+pub struct Subject {
+    /// The kernel, with its cluster as a directive and its loads trimmed.
+    pub code: KernelCode,
+    /// The grid, the block and the dynamic shared memory.
+    pub shape: Shape,
+    pub(crate) survey: Survey,
+    /// What the static analyser decided.
+    pub(crate) plan: Plan,
+    /// Whether it is traced or checked by epoch.
+    pub(crate) method: Method,
+    pub(crate) class: LaunchClass,
+    pub(crate) shared: Arc<Shared>,
+    /// The races that the emulator has seen in its launches, if they are pooled.
+    pub(crate) known: Known,
+    stats: Stats,
+}
+
+impl Subject {
+    pub(crate) fn new(
+        code: KernelCode,
+        survey: Survey,
+        class: LaunchClass,
+        shared: Arc<Shared>,
+    ) -> Self {
+        let kernel = survey.kernel(&code, class.shape);
+        let mut plan = match &class.plan {
+            Some(SharedPlan(plan)) => Plan::clone(plan),
+            None => Plan::log_everything(&kernel),
+        };
+        // In lock-step one lane's fence also releases what the others did, on any path.
+        plan.fences_may_order |= class.lockstep_warps && kernel.may_order.is_some();
+        let unpruned = kernel.sites.len() - plan.count(Treatment::Pruned);
+        let is_checkable = kernel.unmodelled.is_empty();
+        let subject = Self {
+            stats: Stats {
+                sites: kernel.sites.len() as u64,
+                sites_instrumented: if is_checkable { unpruned as u64 } else { 0 },
+                ..Stats::default()
+            },
+            method: Method::choose(&kernel, &plan),
+            shape: class.shape,
+            known: Known::default(),
+            code,
+            survey,
+            plan,
+            class,
+            shared,
+        };
+        let logs = is_checkable && subject.plan.count(Treatment::Logged) > 0;
+        let may_need_trace = logs && subject.unfollowed_ordering().is_some();
+        if may_need_trace && !subject.shared.policy.can_run_again() {
+            return subject.traced();
+        }
+        subject
+    }
+
+    /// Analyses one launch with no cache, so that the plan keeps its reasons.
+    pub(crate) fn of(launch: &Launch, options: &Options) -> Self {
+        let (code, shape) = (KernelCode::of(launch), launch.shape);
+        let survey = Survey::new(&code, shape);
+        let plan = || grace_analyze::plan(&survey.kernel(&code, shape), &values(launch));
+        let class = LaunchClass {
+            shape,
+            cluster: None,
+            lockstep_warps: options.lockstep_warps,
+            plan: options.prune.then(|| SharedPlan(Arc::new(plan()))),
+        };
+        Self::new(code, survey, class, Shared::new(Policy::LaunchFile))
+    }
+
+    /// The same launches, watched by a trace.
+    pub(crate) fn traced(&self) -> Self {
+        Self {
+            method: Method::tracing(&self.survey.kernel(&self.code, self.shape), &self.plan),
+            known: Known::default(),
+            code: self.code.clone(),
+            survey: self.survey.clone(),
+            plan: self.plan.clone(),
+            class: self.class.clone(),
+            shared: self.shared.clone(),
+            ..*self
+        }
+    }
+
+    /// Blocks in a cluster.
+    pub fn cluster_size(&self) -> u32 {
+        (self.code.kernel().cluster().into_iter()).fold(1, u32::saturating_mul)
+    }
+
+    /// The kernel, and every function that it may call.
+    pub fn functions(&self) -> Vec<&Function> {
+        let ids = self.survey.functions.iter();
+        ids.map(|&id| self.code.module.function(id)).collect()
+    }
+
+    /// The kernel's name, as mangled.
+    pub fn name(&self) -> String {
+        self.code.kernel().name.to_string()
+    }
+
+    /// Whether the kernel's accesses can be judged at all.
+    pub(crate) fn is_checkable(&self) -> bool {
+        self.survey.unmodelled.is_empty()
+    }
+
+    /// Whether a run can show anything that the original code would not.
+    pub fn needs_watching(&self) -> bool {
+        self.stats().sites_instrumented > 0 || !self.method.script.steps.is_empty()
+    }
+
+    /// A fence or release that may order accesses in a way that this method does not see.
+    pub(crate) fn unfollowed_ordering(&self) -> Option<&Unmodelled> {
+        let is_unfollowed = self.plan.fences_may_order && !self.method.traces;
+        self.survey.may_order.as_ref().filter(|_| is_unfollowed)
+    }
+
+    /// Whether `evidence` has conflicts that only a trace can judge. Until the kernel has run
+    /// again as [`Subject::traced`], its report is incomplete.
+    pub(crate) fn needs_trace(&self, evidence: &Evidence) -> bool {
+        self.unfollowed_ordering().is_some() && !evidence.races.sorted().is_empty()
+    }
+
+    /// A site, as the checker sees it.
+    pub(crate) fn checked_site(&self, id: SiteId) -> grace_check::Site {
+        let site = &self.survey.sites[id.index()];
+        let step = self.method.script.at(site.place).map(|(_, step)| step);
+        let op = step.map(|step| step.op);
+        let captured = step.map_or(0, |step| step.captures.len());
+        let value = match (op, site.form) {
+            (_, Form::Copy) => Value::Source,
+            (Some(Step::MbarrierInit), _) => Value::Stored,
+            (Some(Step::Matrix { .. }), _) if captured > 1 => Value::Stored,
+            (Some(Step::Rows { .. }), _) if captured > 2 => Value::Fragment,
+            // A store of 128 bits in one register has no captured value.
+            _ if captured == 1 => Value::Unknown,
+            (_, Form::Plain) if site.writes && !site.atomic => Value::Stored,
+            _ => Value::Unknown,
+        };
+        grace_check::Site {
+            writes: site.writes,
+            atomic: site.atomic,
+            size: site.size,
+            value,
+            block_scope: matches!(op, Some(Step::Atomic { strength, .. }) if !strength.wide),
+            proxy: matches!(op, Some(Step::Bulk { proxy: true, .. } | Step::Product)),
+            role: match op {
+                Some(Step::MbarrierInval) => Role::Invalidation,
+                Some(
+                    Step::MbarrierInit
+                    | Step::MbarrierUpdate { .. }
+                    | Step::MbarrierWait(_)
+                    | Step::CopyArrive { .. },
+                ) => Role::Mbarrier,
+                _ => Role::Data,
+            },
+        }
+    }
+
+    pub(crate) fn rules(&self, options: &Options) -> Rules {
+        let sites = (0..self.survey.sites.len() as u32).map(|id| self.checked_site(SiteId(id)));
+        let (threads, bytes) = (self.shape.threads(), self.survey.layout.size);
+        let mut rules = Rules::new(sites.collect(), threads, bytes, options.lockstep_warps);
+        rules.keeps_scenes = options.picture;
+        let variables = self.survey.layout.symbols.iter();
+        rules.variable_starts = variables.map(|symbol| symbol.bytes.start).collect();
+        rules.variable_starts.dedup();
+        rules
+    }
+
+    /// The counts of sites.
+    pub fn stats(&self) -> Stats {
+        self.stats
+    }
+
+    /// Something about this kernel that was not checked.
+    pub(crate) fn unchecked(&self, reason: String, at: Option<Position>) -> Unchecked {
+        Unchecked {
+            kernel: self.name(),
+            reason,
+            at,
+        }
+    }
+
+    /// The first use of each opcode that is not modelled.
+    pub(crate) fn unmodelled(&self) -> Vec<Unchecked> {
+        let mut named = Vec::new();
+        let firsts = self.survey.unmodelled.iter().filter_map(|unmodelled| {
+            let opcode = &self.code.module.instruction(unmodelled.place)?.opcode;
+            (!named.contains(&opcode)).then(|| {
+                named.push(opcode);
+                let what = unmodelled.what;
+                let reason = format!(
+                    "`{opcode}` is {what}, which is not modelled, so races were not looked for"
+                );
+                self.unchecked(reason, Some(Source::at(self, unmodelled.place).at))
+            })
+        });
+        firsts.collect()
+    }
+}
