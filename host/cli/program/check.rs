@@ -21,7 +21,9 @@ use crate::run::RunArgs;
 /// The findings that a program's text report shows by default, as in compute-sanitizer.
 const PRINT_LIMIT: usize = 100;
 
-static LIBRARY: &[u8] = grace_embed::shared_library!(grace_preload);
+/// What a program loads on a real GPU, and what it loads on any other backend.
+static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
+static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
 
 /// Checks the program, and gives the verdict's exit code or the program's.
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
@@ -52,7 +54,12 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let built = args.target.as_ref().map(build).transpose()?;
     let mut command = Command::new(built.as_ref().map_or(&subject, |built| &built.path));
     command.args(&args.program[usize::from(built.is_none())..]);
-    let mut outcome = grace_launcher::run(LIBRARY, &settings, command)?;
+    let library = if backend == Backend::Gpu {
+        HOOKS
+    } else {
+        EMULATED
+    };
+    let mut outcome = grace_launcher::run(library, &settings, command)?;
 
     outcome.report.checked = args.checks();
     outcome.report.backend = backend.name().into();
