@@ -1,27 +1,64 @@
 //! The library that a checked program loads on a GPU. `grace-emulated` puts it over the stand-in.
 //!
-//! | Module | What it is |
+//! The hooks stand between the program and a driver, and translate its calls for the engine. Images
+//! are passed on untouched, and remembered. At a launch the engine finds the launch's class, and
+//! compiles an instrumented kernel if the class needs one. That is launched in the original's
+//! place, with its log buffers as one more argument. Other threads drain the buffers, so launches
+//! stay asynchronous. Whenever an instrumented kernel cannot run, the original does, and the
+//! journal says so.
+//!
+//! | Modules | Job |
 //! |---|---|
-//! | `hooks` | Stands between the program and a driver, and launches instrumented kernels |
+//! | `launch`, `graph`, `modules`, `lookup`, `waits` | The hooks |
+//! | `registry`, `kernels` | What the program's handles stand for, and each kernel's launch classes |
+//! | `context`, `driver_context`, `device`, `buffers` | What is kept and owned in each context |
+//! | `real`, `handles` | The driver underneath, and safe calls on its handles |
 //! | `system` | Replaces `dlsym` and `_exit` |
 //! | `monitor` | Chooses the launches to check, and keeps the process's journal |
 //!
 //! Invariant: a launch that succeeds is either checked, left out by the user's filter, or named in
 //! the journal as unchecked.
+//!
+//! # Locks
+//!
+//! A thread takes a lock only if all that it holds are higher in this table.
+//!
+//! | Lock | Guards | May be held while |
+//! |---|---|---|
+//! | 1. An `Executable` | One graph | Its kernels are compiled, given buffers or launched |
+//! | 2. An image's parse, a kernel's proofs, or a class's `runnable` | One piece of work that other launches of the same thing need | That work is done |
+//! | 3. A module's slot, or a context's stack limit | The same | The driver compiles it, or sets it |
+//! | 4. An `Event`'s turn | The log buffers that it follows | They are launched with, waited for or freed |
+//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry | A list or a map | It is read or changed. No two are held together. |
+//! | 6. The journal writer | The report | The file is written |
+//!
+//! So nothing compiles or waits for the GPU under a lock that a launch of another kernel needs. Nor
+//! does any `Drop`: freeing memory and unloading a module may wait for the whole device, so an
+//! owner that goes only marks them, and a later call frees them with no such lock held.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 // The functions keep NVIDIA's names and signatures.
 #![allow(non_snake_case, clippy::too_many_arguments)]
-#![allow(missing_docs)]
 
 #[macro_use]
-extern crate grace_process;
+mod export;
 
-use grace_process::{abi, error, image, order, pages, pointer, threads};
-
-pub mod export;
-mod hooks;
+mod buffers;
+mod context;
+mod device;
+mod driver_context;
+mod graph;
+mod handles;
+mod kernels;
+mod launch;
+mod lookup;
+mod modules;
 pub mod monitor;
 pub mod originals;
-pub mod real;
-pub mod recent;
+mod real;
+mod registry;
 pub mod system;
+mod waits;
+
+pub use export::note_panic;
+pub use handles::Live;
+pub use real::symbol as driver_function;

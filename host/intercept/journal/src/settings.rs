@@ -15,7 +15,7 @@ const FILE: &str = "settings.json";
 /// What runs the kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mode {
-    /// Hooks on NVIDIA's driver launch instrumented twins.
+    /// Hooks on NVIDIA's driver launch instrumented kernels.
     Gpu,
     /// The stand-in driver runs the original kernels, and watches them.
     #[default]

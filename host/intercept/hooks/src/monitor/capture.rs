@@ -8,14 +8,13 @@ use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
 use grace_instrument::alias;
+use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
+use grace_process::threads::lock;
 use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
 
-use super::prepared::Prepared;
-use crate::abi::{Address, Handle};
-use crate::error::Status;
-use crate::pointer::fetch;
-use crate::real;
-use crate::threads::lock;
+use super::Analysed;
+use crate::handles::Live;
+use crate::real::DRIVER;
 
 /// The most launches that one process saves.
 const MAX_LAUNCHES: usize = 64;
@@ -26,15 +25,18 @@ const MAX_VARIABLE_BYTES: u64 = 16 << 20;
 static SAVED: Mutex<Vec<(String, Shape)>> = Mutex::new(Vec::new());
 
 /// A launch that is about to be made.
-pub struct Moment<'a> {
-    pub prepared: &'a Prepared,
+pub struct PendingLaunch<'a> {
+    /// Its class.
+    pub analysed: &'a Analysed,
+    /// The bytes of each argument.
     pub arguments: &'a [&'a [u8]],
-    pub stream: Handle,
+    /// The stream whose earlier work gives it its inputs.
+    pub stream: Live<StreamHandle>,
     /// Finds a variable of the kernel's module.
-    pub variable: &'a dyn Fn(&str) -> Status<Address>,
+    pub variable: &'a dyn Fn(&str) -> Status<u64>,
 }
 
-impl Moment<'_> {
+impl PendingLaunch<'_> {
     /// Saves it, if the user wants it: each launch that `--launch-count` chooses, or else the first
     /// of each kernel and shape.
     pub fn offer(&self) {
@@ -42,8 +44,8 @@ impl Moment<'_> {
         let Some(folder) = &monitor.settings.capture else {
             return;
         };
-        let subject = self.prepared.subject();
-        let key = (subject.name(), subject.launch.shape);
+        let subject = &self.analysed.subject;
+        let key = (subject.name(), subject.shape);
         let mut saved = lock(&SAVED);
         if monitor.settings.filter.count == 0 && saved.contains(&key) {
             return;
@@ -53,18 +55,20 @@ impl Moment<'_> {
                 "only the first {MAX_LAUNCHES} launches were captured; choose others with --kernel-name or --launch-skip"
             ));
         }
+        saved.push(key.clone());
+        // Saving waits for the stream.
+        drop(saved);
         if let Err(error) = self.save(Path::new(folder), &key.0) {
             monitor.warn(format!(
                 "a launch of `{}` was not captured: {error:#}",
                 key.0
             ));
         }
-        saved.push(key);
     }
 
     fn save(&self, parent: &Path, name: &str) -> Result<()> {
-        real::cuStreamSynchronize(self.stream)?;
-        let launch = self.prepared.subject().launch;
+        self.stream.synchronize()?;
+        let subject = &self.analysed.subject;
         let mut memory = Snapshot {
             stream: self.stream,
             buffers: Vec::new(),
@@ -75,12 +79,12 @@ impl Moment<'_> {
             grid,
             block,
             shared_bytes,
-        } = launch.shape;
+        } = subject.shape;
         writeln!(
             text,
             "grid = {grid:?}\nblock = {block:?}\nshared_bytes = {shared_bytes}\nargs = ["
         )?;
-        for (param, bytes) in launch.kernel().params.iter().zip(self.arguments) {
+        for (param, bytes) in subject.code.kernel().params.iter().zip(self.arguments) {
             writeln!(text, "  {},", memory.argument(param, bytes)?)?;
         }
         text += "]\n";
@@ -110,21 +114,16 @@ impl Moment<'_> {
 
     /// The kernel's module, whose variables start with the values that they have now.
     fn module(&self, memory: &Snapshot) -> Result<Module> {
-        let launch = self.prepared.subject().launch;
-        let mut module = Module::clone(&self.prepared.unit.module);
-        module.functions[launch.entry.index()].directives = launch.kernel().directives.clone();
-        let functions = module.reachable(launch.entry);
+        let code = &self.analysed.subject.code;
+        let mut module = Module::clone(&self.analysed.unit.module);
+        module.functions[code.entry.index()].directives = code.kernel().directives.clone();
+        let functions = module.reachable(code.entry);
         let functions: Vec<&Function> = functions.iter().map(|&id| module.function(id)).collect();
-        let opcodes = functions
-            .iter()
-            .flat_map(|f| f.instructions())
-            .map(|(_, i)| &i.opcode);
-        for opcode in opcodes {
-            ensure!(
-                !opcode.has("tensor"),
-                "it uses a tensor map, which is opaque"
-            );
-        }
+        let mut instructions = functions.iter().flat_map(|f| f.instructions());
+        ensure!(
+            !instructions.any(|(_, instruction)| grace_ir::describe(instruction).uses_tensor_map()),
+            "it uses a tensor map, which is opaque"
+        );
         let used: Vec<_> = alias::used(&module, &functions)
             .iter()
             .map(|v| v.name.clone())
@@ -176,23 +175,29 @@ fn new_folder(parent: &Path, kernel: &str) -> Result<PathBuf> {
 
 /// The allocations that a launch's arguments point into.
 struct Snapshot {
-    stream: Handle,
+    stream: Live<StreamHandle>,
     /// For each pointer, the start of its allocation, and what is in that from the pointer on.
-    buffers: Vec<(Address, Vec<u8>)>,
+    buffers: Vec<(u64, Vec<u8>)>,
     overlaps: bool,
 }
 
 /// The start and the size of the allocation that holds `address`.
-fn allocation(address: Address) -> Option<(Address, usize)> {
+fn allocation(address: u64) -> Option<(u64, usize)> {
     let mut size = 0;
-    let start = fetch(|start| real::cuMemGetAddressRange_v2(start, (&mut size).into(), address));
-    start.ok().map(|start| (start, size))
+    // SAFETY: the driver checks the address, and only writes the two results.
+    let start = fetch(|start| unsafe {
+        DRIVER.cuMemGetAddressRange_v2(start, (&mut size).into(), DeviceAddress(address))
+    });
+    start.ok().map(|start| (start.0, size))
 }
 
 impl Snapshot {
     /// Reads memory that can be replayed at another address.
-    fn read(&self, address: Address, size: usize) -> Result<Vec<u8>> {
-        let contents = real::read(address, size, self.stream)?;
+    fn read(&self, address: u64, size: usize) -> Result<Vec<u8>> {
+        let mut contents = Vec::new();
+        contents.try_reserve_exact(size).or(Err(Error::OUT_OF_MEMORY))?;
+        contents.resize(size, 0);
+        self.stream.read(address, &mut contents)?;
         // Asking the driver about every word would take too long, so those that look like
         // addresses are sampled.
         let words = contents
@@ -236,7 +241,7 @@ impl Snapshot {
             return Ok(scalar);
         }
         let mut fields = Vec::new();
-        for word in bytes.chunks(size_of::<Address>()) {
+        for word in bytes.chunks(size_of::<u64>()) {
             fields.push(
                 self.pointer(word)?
                     .unwrap_or_else(|| format!("{{ u8 = {word:?} }}")),

@@ -1,9 +1,8 @@
 //! Chooses the launches to check, and keeps this process's journal.
 
-pub mod capture;
-mod ledger;
-pub mod manner;
-pub mod prepared;
+mod analysed;
+mod capture;
+mod writer;
 
 use std::ffi::{CStr, OsStr};
 use std::mem::MaybeUninit;
@@ -13,24 +12,28 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex};
 
+use grace_cuda::constants::device_attribute::MULTIPROCESSOR_COUNT;
+use grace_cuda::{DeviceHandle, Error, Status, fetch};
 use grace_engine::{CopyBack, Options};
 use grace_journal::{Mode, Settings};
 use grace_report::{Kind, Report, Stats, Unchecked};
+use grace_process::image::Unit;
+use grace_process::threads::lock;
 
-use self::ledger::Ledger;
-use crate::abi::device;
-use crate::error::{Error, Status};
-use crate::image::Unit;
-use crate::pointer::fetch;
-use crate::real;
-use crate::threads::lock;
+pub use self::analysed::{Analysed, TENSOR_MAPS};
+pub use self::capture::PendingLaunch;
+use self::writer::JournalWriter;
+use crate::real::DRIVER;
 
 /// The process whose journal this memory holds, or 0. A child that is forked from it inherits the
 /// memory, with locks that no thread will release, and with none of our threads.
 static OWNER: AtomicU32 = AtomicU32::new(0);
 
+/// What this process is to check, and what it has found.
 pub struct Monitor {
+    /// What the user asked for.
     pub settings: Settings,
+    /// The same, for the engine.
     pub options: Options,
     /// Whether the settings could be read. Without them nothing can be recorded.
     has_settings: bool,
@@ -38,21 +41,24 @@ pub struct Monitor {
     first_process: Option<u32>,
     /// The launches that the filter has counted.
     counted: AtomicU64,
-    ledger: Mutex<Ledger>,
+    writer: Mutex<JournalWriter>,
 }
 
 /// A kernel's name, and what the filter makes of it.
-pub struct Named {
-    pub name: String,
+pub struct KernelName {
+    /// The name, as mangled.
+    pub text: String,
     is_admitted: bool,
 }
 
-impl Named {
-    pub fn new(name: String) -> Self {
-        let is_admitted = get().settings.filter.admits_kernel(&name);
-        Self { name, is_admitted }
+impl KernelName {
+    /// Asks the filter about it.
+    pub fn new(text: String) -> Self {
+        let is_admitted = get().settings.filter.admits_kernel(&text);
+        Self { text, is_admitted }
     }
 
+    /// Whether its launches may be checked.
     pub fn is_admitted(&self) -> bool {
         self.is_admitted
     }
@@ -75,6 +81,7 @@ pub fn folder() -> &'static Path {
     &FOLDER
 }
 
+/// This process's monitor.
 pub fn get() -> &'static Monitor {
     static MONITOR: LazyLock<Monitor> = LazyLock::new(|| {
         let settings = Settings::load(folder()).ok();
@@ -86,7 +93,7 @@ pub fn get() -> &'static Monitor {
             has_settings,
             first_process: first_process(),
             counted: AtomicU64::new(0),
-            ledger: Mutex::default(),
+            writer: Mutex::default(),
         }
     });
     &MONITOR
@@ -115,6 +122,11 @@ fn options(settings: &Settings) -> Options {
     }
 }
 
+fn multiprocessors() -> Status<i32> {
+    // SAFETY: the driver checks both numbers, and only writes the result.
+    fetch(|count| unsafe { DRIVER.cuDeviceGetAttribute(count, MULTIPROCESSOR_COUNT, DeviceHandle(0)) })
+}
+
 /// Whether this process has a journal.
 pub fn is_owner() -> bool {
     OWNER.load(Relaxed) == std::process::id()
@@ -126,6 +138,7 @@ pub fn is_forked() -> bool {
 }
 
 impl Monitor {
+    /// Whether the program's calls come through the hooks, as on every backend but `cpu`.
     pub fn has_hooks(&self) -> bool {
         self.settings.mode != Mode::Cpu
     }
@@ -140,7 +153,7 @@ impl Monitor {
 
     /// Whether a launch that is about to be made is to be checked. If that could not be recorded,
     /// the error refuses the launch.
-    pub fn admit(&self, kernel: &Named) -> Status<bool> {
+    pub fn admit(&self, kernel: &KernelName) -> Status<bool> {
         if !self.is_target() {
             return Ok(false);
         }
@@ -161,22 +174,22 @@ impl Monitor {
         {
             crate::system::finish_at_exit();
         }
-        lock(&self.ledger).open(self.has_settings)
+        lock(&self.writer).open(self.has_settings)
     }
 
-    pub fn leave_out(&self, launches: u64) {
-        lock(&self.ledger).entry.left_out += launches;
+    pub(crate) fn leave_out(&self, launches: u64) {
+        lock(&self.writer).entry.left_out += launches;
     }
 
     /// Counts a launch that was admitted, and that the driver took.
-    pub fn launched(&self, kernel: &Named, stats: Stats) {
-        lock(&self.ledger).count(&kernel.name, stats);
+    pub fn launched(&self, kernel: &KernelName, stats: Stats) {
+        lock(&self.writer).count(&kernel.text, stats);
     }
 
     /// Counts a launch that was admitted, and that could not be checked.
-    pub fn unchecked(&self, kernel: &Named, reason: impl Into<String>) {
+    pub fn unchecked(&self, kernel: &KernelName, reason: impl Into<String>) {
         self.launched(kernel, Stats::default());
-        self.gap(&kernel.name, reason);
+        self.gap(&kernel.text, reason);
     }
 
     /// Adds what was found in a kernel of `unit`. The launch is counted apart.
@@ -185,13 +198,13 @@ impl Monitor {
             return;
         }
         if is_forked() {
-            return ledger::write_alone(report);
+            return writer::write_alone(report);
         }
         // Nothing would close the journal again for what comes as the process exits.
         if crate::system::is_exiting() || self.open().is_ok() {
             report.kernels.clear();
             (report.stats.sites, report.stats.sites_instrumented) = (0, 0);
-            lock(&self.ledger).add(report, unit);
+            lock(&self.writer).add(report, unit);
         }
     }
 
@@ -209,6 +222,7 @@ impl Monitor {
         self.add(report, None);
     }
 
+    /// Adds a warning to the report.
     pub fn warn(&self, warning: String) {
         let report = Report {
             warnings: vec![warning],
@@ -219,7 +233,7 @@ impl Monitor {
 
     /// Records a launch that was refused or that failed. Many programs never look at the error.
     /// `kernel` is `None` if it is not known, or if the launch was a graph's.
-    pub fn refused(&self, kernel: Option<&Named>, error: Error) {
+    pub fn refused(&self, kernel: Option<&KernelName>, error: Error) {
         if kernel.is_some_and(|kernel| !kernel.is_admitted) {
             return;
         }
@@ -228,8 +242,7 @@ impl Monitor {
             Error::COOPERATIVE_LAUNCH_TOO_LARGE if is_emulated => format!(
                 "its cooperative launch did not run, since the emulated card has only {} \
                  multiprocessors; size the grid by the device's attributes",
-                fetch(|count| real::cuDeviceGetAttribute(count, device::MULTIPROCESSORS, 0))
-                    .unwrap_or(0)
+                multiprocessors().unwrap_or(0)
             ),
             Error::NOT_INITIALIZED if is_forked() => {
                 "a launch was refused, and did not run: its process was forked from one that had \
@@ -239,15 +252,15 @@ impl Monitor {
             _ if error.is_fault() => format!("a launch failed, or followed one that had: {error}"),
             _ => format!("a launch was refused, and did not run: {error}"),
         };
-        self.gap(kernel.map_or("", |kernel| &kernel.name), reason);
+        self.gap(kernel.map_or("", |kernel| &kernel.text), reason);
     }
 
     /// Says that every launch so far is accounted for, if `is_settled` agrees. A launch that
     /// begins after it was asked opens the journal again.
     pub fn close_if(&self, is_settled: impl FnOnce() -> bool) {
-        let mut ledger = lock(&self.ledger);
+        let mut writer = lock(&self.writer);
         if is_settled() {
-            ledger.close();
+            writer.close();
         }
     }
 }

@@ -7,10 +7,10 @@ use std::ffi::{CStr, c_int};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use crate::pointer::{In, Text};
+use grace_cuda::{InArray, Text};
 
 /// `nvrtcCompileProgram` and `nvJitLinkCreate`: an object, then the options.
-type TakesOptions = extern "C" fn(usize, c_int, In<'_, Text<'_>>) -> c_int;
+type TakesOptions = extern "C" fn(usize, c_int, InArray<'_, Text<'_>>) -> c_int;
 
 /// The functions that have been wrapped. A process may have several versions of each library.
 static WRAPPED: [AtomicUsize; WRAPPERS.len()] = [const { AtomicUsize::new(0) }; WRAPPERS.len()];
@@ -59,7 +59,7 @@ fn gives_lines(option: &CStr) -> bool {
 extern "C" fn wrapper<const SLOT: usize>(
     object: usize,
     count: c_int,
-    options: In<'_, Text<'_>>,
+    options: InArray<'_, Text<'_>>,
 ) -> c_int {
     // SAFETY: the slot holds a function of this type, and the count is the array's.
     let (real, given) = unsafe {
@@ -75,7 +75,7 @@ extern "C" fn wrapper<const SLOT: usize>(
         Some(given) => real(
             object,
             count + 1,
-            In::array(&[given, &[c"-lineinfo".into()]].concat()),
+            InArray::new(&[given, &[c"-lineinfo".into()]].concat()),
         ),
         None => real(object, count, options),
     }

@@ -7,8 +7,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
-use crate::error::Status;
-use crate::{export, hooks, monitor};
+use grace_cuda::Status;
+
+use crate::{context, export, monitor};
 
 /// How long `_exit` may be held up.
 const WATCHDOG_SECONDS: c_uint = 60;
@@ -116,7 +117,7 @@ fn finish_if_exiting() {
         // Only these launches are sure to be waited for.
         let returned = RETURNED.load(SeqCst);
         WAIT_FOR_DRIVER.get().inspect(|wait| wait());
-        hooks::finish();
+        context::all().iter().for_each(|context| context.settle());
         monitor::get().close_if(|| BEGUN.load(SeqCst) == returned);
     }
 }

@@ -8,8 +8,10 @@ use std::ffi::CStr;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
-pub use self::exit::{WAIT_FOR_DRIVER, finish_at_exit, is_exiting, launching};
-use crate::pointer::Text;
+use grace_cuda::Text;
+
+pub use self::exit::{WAIT_FOR_DRIVER, launching};
+pub(crate) use self::exit::{finish_at_exit, is_exiting};
 use crate::{monitor, real};
 
 /// The C library's `dlsym`. This takes no lock and allocates nothing, since allocators call it.
@@ -30,7 +32,7 @@ extern "C" fn real_dlsym() -> usize {
 }
 
 /// `dlsym`, with no replacement.
-pub fn lookup(library: usize, name: Text<'_>) -> usize {
+pub(crate) fn lookup(library: usize, name: Text<'_>) -> usize {
     // SAFETY: that is its type, and `library` came from `dlopen`.
     unsafe {
         std::mem::transmute::<usize, extern "C" fn(usize, Text<'_>) -> usize>(real_dlsym())(

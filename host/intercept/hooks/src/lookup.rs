@@ -1,18 +1,16 @@
 //! Gives out the hooks to programs that ask the driver for its functions, as NVIDIA's runtime does.
 
-use std::ffi::{CString, c_int};
+use std::ffi::CString;
 
-use crate::error::Status;
-use crate::export::enter;
-use crate::pointer::{Opaque, Out, Text};
+use grace_cuda::{Status, abi::*};
+
 use crate::{monitor, real};
 
 const VERSIONS: [&str; 5] = ["", "_v2", "_v3", "_v4", "WithFlags"];
 const STREAMS: [&str; 3] = ["", "_ptsz", "_ptds"];
 
 /// The driver answers with the address of one of its exports, which tells the version meant.
-fn replace(name: Text<'_>, function: Out<'_, usize>) -> Status {
-    let answer = function.get()?;
+fn replace(name: Text<'_>, answer: usize, function: Out<'_, HostAddress>) -> Status {
     if answer == 0 {
         return Ok(());
     }
@@ -24,7 +22,7 @@ fn replace(name: Text<'_>, function: Out<'_, usize>) -> Status {
     if let Some(hook) =
         names.find_map(|name| real::hook(&name).filter(|_| real::symbol(&name) == Some(answer)))
     {
-        return function.set(hook);
+        return function.set(HostAddress(hook));
     }
     let can_hide_launches = ["cuLaunch", "cuGraph", "cuGetProcAddress"]
         .iter()
@@ -38,20 +36,10 @@ fn replace(name: Text<'_>, function: Out<'_, usize>) -> Status {
     Ok(())
 }
 
-export! { "hook", enter;
-    fn cuGetProcAddress(name: Text, function: Out<usize>, version: c_int, flags: u64) {
-        real::cuGetProcAddress(name, function, version, flags)?;
-        replace(name, function)
-    }
-
-    fn cuGetProcAddress_v2(
-        name: Text,
-        function: Out<usize>,
-        version: c_int,
-        flags: u64,
-        result: Opaque,
-    ) {
-        real::cuGetProcAddress_v2(name, function, version, flags, result)?;
-        replace(name, function)
-    }
+hooks! {
+    cuGetProcAddress | cuGetProcAddress_v2(name, function, ..) => |forward| {
+        forward()?;
+        // SAFETY: the driver has set it.
+        replace(name, unsafe { function.get() }?.0, function)
+    };
 }

@@ -6,15 +6,14 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use grace_cuda::{Error, Status};
 use grace_journal::{Entry, Journal};
+use grace_process::image::Unit;
 use grace_report::{Launches, Report, Severity, Stats};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::error::{Error, Status};
-use crate::image::Unit;
-
 #[derive(Default)]
-pub struct Ledger {
+pub struct JournalWriter {
     pub entry: Entry,
     journal: Option<Journal>,
     /// Whether the journal says that launches are under way.
@@ -33,7 +32,7 @@ fn substance(report: &Report) -> usize {
         + report.warnings.len()
 }
 
-impl Ledger {
+impl JournalWriter {
     pub fn open(&mut self, has_settings: bool) -> Status {
         if self.is_open {
             return Ok(());
