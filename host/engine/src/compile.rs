@@ -4,9 +4,10 @@ use std::sync::{Arc, LazyLock};
 use std::time::Instant;
 
 use anyhow::{Result, bail};
+use grace_cuda::Card;
 use grace_gpu::{Device, KernelId};
 use grace_instrument::alias::{self, Addresses};
-use grace_instrument::{Budget, Config, Geometry, Instrumented, Machine, Runtime};
+use grace_instrument::{Budget, Config, Geometry, Instrumented, Runtime};
 use grace_launch::Launch;
 use grace_ptx::{Module, Shape};
 
@@ -31,7 +32,7 @@ pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
             .map_or(("", 0), |at| (&at.file, at.line));
         bail!("{file}:{line}: {}", unchecked.reason);
     }
-    let fit = Fit::new(&subject, options, Machine::SM_90, &Original::default());
+    let fit = Fit::new(&subject, options, Card::H100, &Original::default());
     let rewritten = subject.rewrite(fit.grid(), fit.config(Budget::Tight), None)?;
     Ok(rewritten.map_or_else(|| launch.ptx.clone(), |rewritten| rewritten.ptx.clone()))
 }
@@ -81,7 +82,7 @@ impl Subject {
         }
         let locate = |locate| variables::addresses(self, locate);
         let addresses = original.locate.map(locate).transpose()?;
-        let fit = Fit::new(self, options, machine(device), original);
+        let fit = Fit::new(self, options, *device.card(), original);
         fit.search(|config| {
             let start = Instant::now();
             let rewritten = self.rewrite(fit.grid(), config, addresses.as_ref());
@@ -155,17 +156,5 @@ impl Rewritten {
             *function = ours.function(ours.find_function(&function.name)?).clone();
         }
         Some(theirs)
-    }
-}
-
-fn machine(device: &dyn Device) -> Machine {
-    let properties = device.properties();
-    Machine {
-        architecture: properties.architecture,
-        multiprocessors: properties.multiprocessors,
-        threads_per_multiprocessor: properties.threads_per_multiprocessor,
-        blocks_per_multiprocessor: properties.blocks_per_multiprocessor,
-        shared_per_multiprocessor: properties.shared_per_multiprocessor,
-        shared_per_block: properties.shared_per_block,
     }
 }

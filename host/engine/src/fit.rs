@@ -5,7 +5,8 @@
 //! whether or not the launch is cooperative, and would hang if some could not start.
 
 use anyhow::{Result, ensure};
-use grace_instrument::{Budget, Config, Geometry, Limits, Machine, Usage};
+use grace_cuda::{Card, Usage};
+use grace_instrument::{Budget, Config, Geometry, Limits};
 use grace_ptx::Shape;
 
 use crate::compile::Original;
@@ -16,7 +17,7 @@ use crate::{CopyBack, Options, Policy};
 pub(crate) struct Fit<'a> {
     options: &'a Options,
     policy: Policy,
-    machine: Machine,
+    card: Card,
     shape: Shape,
     original: Usage,
     /// The blocks that each multiprocessor must hold, if the whole grid is resident at once.
@@ -27,7 +28,7 @@ impl<'a> Fit<'a> {
     pub fn new(
         subject: &Subject,
         options: &'a Options,
-        machine: Machine,
+        card: Card,
         original: &Original<'_>,
     ) -> Self {
         let (shape, static_shared) = (subject.shape, original.static_shared);
@@ -40,17 +41,17 @@ impl<'a> Fit<'a> {
         Self {
             options,
             policy: subject.shared.policy,
-            machine,
+            card,
             shape,
             original,
-            needed: machine.blocks_to_keep(&shape, subject.cluster_size(), original),
+            needed: card.blocks_to_keep(&shape, subject.cluster_size(), original),
         }
     }
 
     /// How to instrument the kernel under `budget`.
     pub fn config(&self, budget: Budget) -> Config {
         Config {
-            machine: self.machine,
+            card: self.card,
             registers: self.original.registers,
             budget,
             limits: Limits {
@@ -67,7 +68,7 @@ impl<'a> Fit<'a> {
         if !self.policy.pools_launches() {
             return self.shape.grid;
         }
-        let blocks = (self.machine).round_up(&self.shape, self.original.shared_bytes);
+        let blocks = (self.card).round_up(&self.shape, self.original.shared_bytes);
         [blocks, 1, 1]
     }
 
@@ -90,7 +91,7 @@ impl<'a> Fit<'a> {
             registers,
             shared_bytes,
         };
-        let held = self.machine.occupancy(self.shape.warps(), usage);
+        let held = self.card.occupancy(self.shape.warps(), usage);
         let takes = match registers {
             Some(n) => format!("{n} registers a thread and {shared_bytes} bytes of shared memory"),
             None => format!("{shared_bytes} bytes of shared memory"),

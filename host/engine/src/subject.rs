@@ -158,7 +158,7 @@ impl Subject {
     }
 
     /// Blocks in a cluster.
-    pub fn cluster_size(&self) -> u32 {
+    pub(crate) fn cluster_size(&self) -> u32 {
         (self.code.kernel().cluster().into_iter()).fold(1, u32::saturating_mul)
     }
 

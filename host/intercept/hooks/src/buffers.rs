@@ -241,7 +241,7 @@ impl Pool {
         let (kernel, analysed) = (&substitute.kernel, runnable.analysed.clone());
         self.make_room(kernel.buffer_bytes())?;
         let (subject, options) = (&runnable.analysed.subject, &monitor::get().options);
-        let mut device = ContextDevice::new(&self.context, subject.cluster_size());
+        let mut device = ContextDevice::new(&self.context, subject.code.kernel().cluster());
         let buffers = LogBuffers::new(&mut device, subject, kernel, options, TENSOR_MAPS.clone());
         let record = move |evidence: &Evidence| analysed.record(evidence);
         let drain = buffers.and_then(|new| Ok(BackgroundDrain::start(new, record, SPAWN)?));

@@ -1,14 +1,18 @@
 //! A program's context, as the engine's [`Device`].
+//!
+//! `cust` cannot serve here. Its modules and buffers wait for the device as they are dropped, its
+//! copies wait for the program's streams, and its calls would come back through the hooks.
 
+use std::ffi::{CStr, CString};
 use std::mem::{ManuallyDrop, take};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use grace_cuda::constants::{function_attribute, host_register};
-use grace_cuda::{Card, DeviceAddress, FunctionHandle, HostAddress, fetch};
-use grace_gpu::{CompiledModule, Device, KernelId, Mapped};
+use grace_cuda::constants::{function_attribute, host_register, jit_option};
+use grace_cuda::{Card, abi::*, fetch};
+use grace_gpu::{Device, KernelId, Mapped, opt_in};
 use grace_process::image::digest;
 use grace_process::pages::Pages;
 use grace_process::threads::lock;
@@ -21,7 +25,7 @@ use crate::monitor;
 use crate::real::DRIVER;
 
 /// What the driver has made of one text, or why it refuses it. It is empty until it has been asked.
-type Slot = Mutex<Option<Result<CompiledModule, String>>>;
+type Slot = Mutex<Option<Result<ModuleHandle, String>>>;
 
 /// The instrumented modules of one context, by the digest of their PTX.
 #[derive(Default)]
@@ -41,7 +45,7 @@ impl DriverContext {
         for module in unused {
             // SAFETY: the context is current. Log buffers keep their kernel until its launches end.
             // Nothing can be done about a module that stays.
-            let _ = self.with(|| unsafe { module.unload() });
+            let _ = self.with(|| unsafe { DRIVER.cuModuleUnload(module) });
         }
     }
 }
@@ -58,8 +62,8 @@ pub struct LoadedKernel {
 /// Dropping it frees nothing, since that may wait for the device: call [`ContextDevice::release`].
 pub struct ContextDevice {
     context: Arc<DriverContext>,
-    /// The blocks in a cluster of the kernels that it loads.
-    cluster_size: u32,
+    /// The cluster of the kernels that it loads.
+    cluster: [u32; 3],
     kernels: Vec<LoadedKernel>,
     allocations: Vec<Range<u64>>,
     /// These are our own memory, and are only registered. So a context that ends in a way that no
@@ -68,10 +72,10 @@ pub struct ContextDevice {
 }
 
 impl ContextDevice {
-    pub fn new(context: &Arc<DriverContext>, cluster_size: u32) -> Self {
+    pub fn new(context: &Arc<DriverContext>, cluster: [u32; 3]) -> Self {
         Self {
             context: context.clone(),
-            cluster_size,
+            cluster,
             kernels: Vec::new(),
             allocations: Vec::new(),
             mapped: Vec::new(),
@@ -101,9 +105,23 @@ impl ContextDevice {
     }
 }
 
-fn compile(key: u64, ptx: &str) -> Result<CompiledModule, String> {
+/// Compiles `ptx` for the current context.
+fn compile(key: u64, ptx: &str) -> Result<ModuleHandle, String> {
     keep(key, ptx);
-    CompiledModule::new(&DRIVER, ptx).map_err(|(error, log)| {
+    let text = CString::new(ptx).map_err(|error| error.to_string())?;
+    let image = HostAddress::of(text.as_bytes_with_nul());
+    let mut log = [0_u8; 1024];
+    let options = InArray::new(&[
+        jit_option::ERROR_LOG_BUFFER,
+        jit_option::ERROR_LOG_BUFFER_SIZE_BYTES,
+    ]);
+    // An option that is a number is passed as the pointer itself.
+    let mut values = [HostAddress::of_mut(&mut log), HostAddress(log.len() - 1)];
+    let values = OutArray::new(&mut values);
+    // SAFETY: the text ends in a NUL, both options have a value, and the log has that much room.
+    let module = fetch(|new| unsafe { DRIVER.cuModuleLoadDataEx(new, image, 2, options, values) });
+    module.map_err(|error| {
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
         let first = log.lines().next().unwrap_or("no log");
         format!("the driver cannot compile its instrumented PTX ({first}): {error}")
     })
@@ -120,8 +138,8 @@ fn keep(key: u64, ptx: &str) {
 }
 
 impl Device for ContextDevice {
-    fn card(&self) -> Card {
-        self.context.card
+    fn card(&self) -> &Card {
+        &self.context.card
     }
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
@@ -130,10 +148,13 @@ impl Device for ContextDevice {
         let function = self.context.with(|| {
             let mut compiled = lock(&slot);
             let module = compiled.get_or_insert_with(|| compile(key, ptx)).as_ref();
-            let module = module.map_err(|reason| anyhow!("{reason}"))?;
+            let name = CString::new(entry)?;
+            let (&module, name) = (module.map_err(|reason| anyhow!("{reason}"))?, name.as_c_str().into());
             // SAFETY: the module's context is current, and the slot keeps the module loaded.
             unsafe {
-                let function = module.kernel(entry, shape.shared_bytes, self.cluster_size)?;
+                let function = fetch(|found| DRIVER.cuModuleGetFunction(found, module, name))
+                    .context("the driver cannot load its instrumented PTX")?;
+                opt_in(&DRIVER, function, entry, shape.shared_bytes, self.cluster)?;
                 anyhow::Ok(Live::new(function))
             }
         })?;

@@ -152,7 +152,7 @@ impl ContextKernel {
             static_shared: count(SHARED_SIZE_BYTES),
             locate: Some(&locate),
         };
-        let mut device = ContextDevice::new(&self.context, subject.cluster_size());
+        let mut device = ContextDevice::new(&self.context, subject.code.kernel().cluster());
         let (options, mut costs) = (&monitor::get().options, Costs::default());
         let Some(kernel) = subject.compile(&mut device, &original, options, &mut costs)? else {
             return Ok(None);

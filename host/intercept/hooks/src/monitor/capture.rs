@@ -9,8 +9,9 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use grace_instrument::alias;
 use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
+use grace_ir::{Description, describe};
 use grace_process::threads::lock;
-use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
+use grace_ptx::{Function, Immediate, Initial, Instruction, Module, Shape, Type, Variable};
 
 use super::Analysed;
 use crate::handles::Live;
@@ -121,7 +122,7 @@ impl PendingLaunch<'_> {
         let functions: Vec<&Function> = functions.iter().map(|&id| module.function(id)).collect();
         let mut instructions = functions.iter().flat_map(|f| f.instructions());
         ensure!(
-            !instructions.any(|(_, instruction)| grace_ir::describe(instruction).uses_tensor_map()),
+            !instructions.any(|(_, instruction)| uses_tensor_map(instruction)),
             "it uses a tensor map, which is opaque"
         );
         let used: Vec<_> = alias::used(&module, &functions)
@@ -156,6 +157,10 @@ impl PendingLaunch<'_> {
         }
         Ok(module)
     }
+}
+
+fn uses_tensor_map(instruction: &Instruction) -> bool {
+    matches!(describe(instruction), Description::Bulk(copy) if copy.is_tensor)
 }
 
 /// Makes `NNN-name`, with a number that no process has taken.

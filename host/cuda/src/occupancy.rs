@@ -1,29 +1,14 @@
-//! How many blocks a device holds at once, by the rules of the toolkit's `cuda_occupancy.h`.
+//! How many blocks a card holds at once, by the rules of the toolkit's `cuda_occupancy.h`.
 
 use grace_ptx::{Shape, WARP_SIZE};
 
+use crate::Card;
+
 /// From sm_70 on, a multiprocessor has four sub-partitions. A warp's registers all lie in one.
 const SUB_PARTITIONS: u32 = 4;
-const REGISTERS_PER_SUB_PARTITION: u32 = 1 << 14;
+const REGISTERS_PER_SUB_PARTITION: u32 = Card::REGISTERS / SUB_PARTITIONS;
 /// A warp gets registers in multiples of this.
 const REGISTER_GRANULE: u32 = 256;
-
-/// The limits of a device that decide how many blocks can be resident.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Machine {
-    /// The compute capability, as in `sm_90`.
-    pub architecture: u32,
-    /// How many multiprocessors it has.
-    pub multiprocessors: u32,
-    /// The most threads that one holds.
-    pub threads_per_multiprocessor: u32,
-    /// The most blocks that one holds.
-    pub blocks_per_multiprocessor: u32,
-    /// Its shared memory, in bytes.
-    pub shared_per_multiprocessor: u32,
-    /// The most shared memory that one block can ask for.
-    pub shared_per_block: u32,
-}
 
 /// What a compiled kernel takes of a multiprocessor.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -34,17 +19,7 @@ pub struct Usage {
     pub shared_bytes: u32,
 }
 
-impl Machine {
-    /// An H100.
-    pub const SM_90: Self = Self {
-        architecture: 90,
-        multiprocessors: 132,
-        threads_per_multiprocessor: 2048,
-        blocks_per_multiprocessor: 32,
-        shared_per_multiprocessor: 228 << 10,
-        shared_per_block: 227 << 10,
-    };
-
+impl Card {
     /// The most blocks of this size that one multiprocessor can hold. With 0 they cannot be launched.
     pub fn occupancy(&self, warps: u32, usage: Usage) -> u32 {
         if usage.shared_bytes > self.shared_per_block {
@@ -60,11 +35,10 @@ impl Machine {
     /// The same with registers aside, and never 0. `shared` is what a block asks for: what the
     /// driver keeps for each block is added here.
     pub fn residency(&self, warps: u32, shared: u32) -> u32 {
-        let (reserved, granule) = match self.architecture {
-            ..80 => (0, 256),
-            _ => (1024, 128),
-        };
-        let granules = shared.saturating_add(reserved).div_ceil(granule);
+        let granule = if self.architecture >= 80 { 128 } else { 256 };
+        let granules = shared
+            .saturating_add(self.reserved_shared())
+            .div_ceil(granule);
         let by_shared = self.shared_per_multiprocessor / granule / granules.max(1);
         let by_threads = self.threads_per_multiprocessor / (warps * WARP_SIZE);
         by_threads
@@ -75,7 +49,7 @@ impl Machine {
 
     /// The blocks that a multiprocessor must hold for the whole grid to be resident, if that is no
     /// more than `original`. Such a grid's blocks may wait for each other, so it must still fit.
-    pub(crate) fn one_wave(&self, shape: &Shape, original: u32) -> Option<u32> {
+    pub fn one_wave(&self, shape: &Shape, original: u32) -> Option<u32> {
         let needed = u32::try_from(shape.blocks().div_ceil(self.multiprocessors.into())).ok()?;
         (needed <= original).then_some(needed)
     }
@@ -109,7 +83,7 @@ mod tests {
 
     #[test]
     fn a_rounded_grid_is_one_wave_exactly_when_the_grid_is() {
-        let machine = Machine::SM_90;
+        let card = Card::H100;
         let shape = |blocks| Shape {
             grid: [blocks, 1, 1],
             block: [192, 1, 1],
@@ -117,10 +91,10 @@ mod tests {
         };
         let mut sizes = std::collections::BTreeSet::new();
         for blocks in 1..10_000 {
-            let rounded = machine.round_up(&shape(blocks), 4096);
+            let rounded = card.round_up(&shape(blocks), 4096);
             assert!(rounded >= blocks);
-            for original in 1..=machine.residency(6, 4096) {
-                let wave = |blocks| machine.one_wave(&shape(blocks), original);
+            for original in 1..=card.residency(6, 4096) {
+                let wave = |blocks| card.one_wave(&shape(blocks), original);
                 assert_eq!(wave(rounded), wave(blocks), "{blocks} blocks");
             }
             sizes.insert(rounded);
