@@ -347,6 +347,22 @@ pub struct Fragment {
     pub bits: u32,
 }
 
+impl Fragment {
+    /// How many rows it has in memory, and how many elements each.
+    pub fn extents_in_memory(self) -> [u32; 2] {
+        let [m, n, k] = self.shape;
+        let [height, width] = match self.role {
+            Role::A => [m, k],
+            Role::B => [k, n],
+            Role::Accumulator => [m, n],
+        };
+        match self.by_rows {
+            true => [height, width],
+            false => [width, height],
+        }
+    }
+}
+
 /// An operand of a matrix product.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -445,4 +461,12 @@ impl Unknown {
     pub const NAME: Self = Self::Unmodelled("an unknown instruction");
     /// A known name, with modifiers or operands that are not.
     pub const FORM: Self = Self::Unmodelled("an instruction of an unknown form");
+
+    /// What the instruction is, as a noun phrase.
+    pub fn what(self) -> &'static str {
+        match self {
+            Self::Unmodelled(what) => what,
+            Self::Malformed(_) => Self::FORM.what(),
+        }
+    }
 }

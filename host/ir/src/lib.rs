@@ -1,7 +1,8 @@
 //! What PTX instructions mean, for every stage after the parser.
 //!
 //! [`describe`] reads an opcode as a [`Description`], whose methods are the predicates that passes
-//! share. Only code that computes arithmetic looks at an opcode's text after that.
+//! share. Only code that computes arithmetic looks at an opcode's text after that. [`observe`] adds
+//! the operands, and gives the [`Event`] that the checker sees of each execution.
 //!
 //! A match on a description lists every family, so the compiler names each place that a new one
 //! must be taught to.
@@ -10,12 +11,16 @@
 
 mod describe;
 mod description;
+mod event;
 mod predicates;
 mod registers;
 
 pub use describe::{describe, describe_with_rest, matrix_shape};
 pub use description::*;
+pub use event::{
+    Atomic, Bulk, Event, Length, MbarrierEvent, Observation, Reach, Rows, Word, Words, observe,
+};
 pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
-pub use registers::{inputs, visit_read, written};
+pub use registers::{barrier_operands, inputs, visit_read, written};

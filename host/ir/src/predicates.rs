@@ -39,6 +39,11 @@ impl Access {
         matches!(self.semantics, Semantics::Atomic(..))
     }
 
+    /// Whether it is `.volatile`, in memory that another thread can reach.
+    pub fn is_volatile(self) -> bool {
+        self.semantics == Semantics::Volatile && self.space != Some(Space::Local)
+    }
+
     /// Its size, if its type is known.
     pub fn bytes(self) -> Option<u32> {
         Some(self.ty?.bytes() * self.vector)

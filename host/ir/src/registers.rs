@@ -1,8 +1,8 @@
-//! The registers that an instruction reads and writes.
+//! The operands and registers that an instruction reads and writes.
 
 use grace_ptx::{Instruction, Operand, Reg};
 
-use crate::describe;
+use crate::{Arrival, Barrier, Description, describe};
 
 /// The operands that an instruction may read: its sources, and the destination of one that adds to
 /// it or is not known.
@@ -28,4 +28,19 @@ pub fn written(instruction: &Instruction) -> Vec<Reg> {
     let mut registers = Vec::new();
     instruction.visit_written(&mut |reg| registers.push(reg));
     registers
+}
+
+/// The operands that name a barrier and its threads: all but a reduction's result and predicate.
+pub fn barrier_operands(barrier: &Instruction) -> &[Operand] {
+    let reduces = matches!(
+        describe(barrier),
+        Description::Barrier(Barrier::Block {
+            arrival: Arrival::Reduce,
+            ..
+        })
+    );
+    match barrier.operands.as_slice() {
+        [_, middle @ .., _] if reduces => middle,
+        all => all,
+    }
 }

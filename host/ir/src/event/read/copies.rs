@@ -1,0 +1,93 @@
+//! Asynchronous copies and stores, and their groups.
+
+use grace_ptx::{Capture, Operand};
+
+use super::{Reach, Reader, address, literal};
+use crate::{
+    AsyncCopy, Bulk, BulkCopy, Completion, Event, Group, Length, MbarrierEvent, Queue, Space,
+};
+
+impl Reader<'_> {
+    pub(super) fn group(&self, queue: Queue, group: Group) -> Option<Event> {
+        let pending = match (group, self.operands) {
+            (Group::Commit, []) => return Some(Event::Commit(queue)),
+            (Group::WaitAll, []) => 0,
+            (Group::Wait, [pending]) => literal(pending)?,
+            (Group::Commit | Group::WaitAll | Group::Wait, _) => return None,
+        };
+        Some(Event::Wait {
+            queue,
+            pending,
+            commits: group == Group::WaitAll,
+        })
+    }
+
+    pub(super) fn copy(&mut self, copy: AsyncCopy) -> Option<Event> {
+        Some(match (copy, self.operands) {
+            (AsyncCopy::Bulk(bulk), _) => Event::Bulk(self.bulk(bulk)?),
+            (AsyncCopy::Arrive { space, counts }, [at]) => Event::Mbarrier {
+                address: self.reach(Reach::new(address(at)?, space, true, 8).atomic_if(true))?,
+                action: MbarrierEvent::CopyArrive { counts },
+            },
+            (AsyncCopy::Small { to, has_policy, .. }, [destination, source, size, rest @ ..]) => {
+                let size = literal(size).filter(|size| matches!(size, 4 | 8 | 16))?;
+                let limit = rest.first().filter(|_| rest.len() > usize::from(has_policy));
+                Event::Copy {
+                    to: self.reach(Reach::new(address(destination)?, to, true, size))?,
+                    from: self.pointer(source, Some(Space::Global))?,
+                    limit: self.value_or(limit, size)?,
+                }
+            }
+            (AsyncCopy::Store { space, update, bytes }, [to, _, mbarrier]) => {
+                let reach = Reach::new(address(to)?, space, true, bytes?);
+                self.reaches.push(reach.atomic_if(update.is_some()));
+                Event::Bulk(Bulk {
+                    length: Length::Bytes(self.number(reach.size)),
+                    mbarrier: self.pointer(mbarrier, space)?,
+                    blocks: self.number(0),
+                    addresses: self.captures.many(reach.capture()),
+                    completion: Completion::Mbarrier,
+                    proxy: false,
+                })
+            }
+            (AsyncCopy::Arrive { .. } | AsyncCopy::Small { .. } | AsyncCopy::Store { .. }, _) => {
+                return None;
+            }
+        })
+    }
+
+    fn bulk(&mut self, copy: BulkCopy) -> Option<Bulk> {
+        let [to, from, rest @ ..] = self.operands else {
+            return None;
+        };
+        let mut map = None;
+        for (end, space, writes) in [(to, copy.to, true), (from, copy.from, false)] {
+            if space != Space::Global {
+                let reach = Reach::new(address(end)?, Some(space), writes, 16);
+                (self.reaches).push(reach.atomic_if(writes && copy.update.is_some()));
+            } else if let Operand::Indexed(parts) = end {
+                map = Some(Capture::TensorMap(parts.first()?.clone()));
+            } else {
+                address(end)?;
+            }
+        }
+        let mut rest = rest.iter();
+        Some(Bulk {
+            length: match map {
+                Some(map) => Length::TensorMap(self.captures.one(map)),
+                None => Length::Bytes(self.value(rest.next()?)?),
+            },
+            mbarrier: match copy.completion {
+                Completion::Group => self.number(0),
+                Completion::Mbarrier => self.pointer(rest.next()?, Some(copy.to))?,
+            },
+            blocks: match copy.is_multicast {
+                true => self.value(rest.next()?)?,
+                false => self.number(0),
+            },
+            addresses: (self.captures).many(self.reaches.iter().filter_map(Reach::capture)),
+            completion: copy.completion,
+            proxy: true,
+        })
+    }
+}
