@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
+use grace_ir::Event;
 use grace_ptx::{FunctionId, Module, Place, Shape, SharedLayout};
 
-use crate::Op;
 
 /// One shared-memory instruction: an index into [`Kernel::sites`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -29,18 +29,8 @@ pub enum Form {
     },
     /// As the destination of a `cp.async`, which is in flight until its thread waits for it.
     Copy,
-    /// As part of an [`Event`], in pieces of the site's size.
+    /// As part of one of [`Kernel::events`], in pieces of the site's size.
     Event,
-}
-
-/// An instruction that synchronises in some other way than as a barrier for a warp or the whole
-/// block, or whose accesses take more than an address to describe.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Event {
-    /// Where it is.
-    pub place: Place,
-    /// What it does.
-    pub op: Op,
 }
 
 /// An instruction that may access shared memory. One that has two addresses there is two sites.
@@ -104,8 +94,9 @@ pub struct Kernel<'m> {
     pub layout: SharedLayout,
     /// The sites, in order of place. A generic access that cannot reach shared memory is not one.
     pub sites: Vec<Site>,
-    /// The events, in order of place.
-    pub events: Vec<Event>,
+    /// In order of place, the instructions that synchronise in some other way than as a barrier
+    /// for a warp or the whole block, or whose accesses take more than an address to describe.
+    pub events: Vec<(Place, Event)>,
     /// Instructions that make a verdict impossible. If there is one, nothing is pruned or checked.
     pub unmodelled: Vec<Unmodelled>,
     /// A fence or a release that, with an atomic, may order accesses which no barrier orders.

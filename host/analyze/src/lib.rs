@@ -5,9 +5,7 @@ mod plan;
 mod prove;
 mod survey;
 
-pub use kernel::{Event, Form, Kernel, Site, SiteId, Unmodelled};
+pub use kernel::{Form, Kernel, Site, SiteId, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
 pub use prove::{Proofs, plan};
-pub use survey::{
-    Completion, Length, Method, Moment, Op, Queue, Script, Step, Strength, Sync, Taken, sync,
-};
+pub use survey::{Consumed, Method, Moment, Script, Step, Sync, sync};

@@ -29,7 +29,7 @@ pub use block::{Block, Checker, Row};
 pub use known::Known;
 pub use meetings::{Arrival, Meeting, Misuse, Misuses};
 pub use ordered::{
-    Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status, Strength,
+    Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status,
     ThreadState,
 };
 pub use races::{Cause, Race, Races, Scene, Witness};

@@ -1,6 +1,7 @@
 //! How `wgmma` finds its matrices in shared memory.
 
-use grace_ptx::{Immediate, Instruction, Operand, Type};
+use grace_ir::{Description, Matrix, describe};
+use grace_ptx::{Immediate, Instruction, Operand};
 
 use crate::tensor_map::swizzle;
 
@@ -14,14 +15,6 @@ pub enum Factor {
     A,
     /// The right one, of K by N elements.
     B,
-}
-
-/// The M, N and K of a modifier such as `m16n8k16`.
-pub(crate) fn shape(modifier: &str) -> Option<[u32; 3]> {
-    let (m, rest) = modifier.strip_prefix('m')?.split_once('n')?;
-    let (n, k) = rest.split_once('k')?;
-    let size = |text: &str| text.parse().ok().filter(|size| (4..=256).contains(size));
-    Some([size(m)?, size(n)?, size(k)?])
 }
 
 /// The part of a factor that one warp reads. A line is a row of A or a column of B.
@@ -45,16 +38,16 @@ pub(crate) struct Chunk {
 
 impl SharedFactor {
     pub fn of(instruction: &Instruction, factor: Factor) -> Option<Self> {
-        let opcode = &instruction.opcode;
-        let [_, n, depth] = opcode.modifiers().find_map(shape)?;
-        let element_bytes = opcode.types().nth(1).map(Type::bytes)?;
+        let Description::Matrix(Matrix::Product { shape: [_, n, depth], factor: ty }) = describe(instruction) else {
+            return None;
+        };
+        let element_bytes = ty?.bytes();
         let a_is_shared = !matches!(instruction.operands.get(1)?, Operand::Vector(_));
         let (lines, flag) = match factor {
             Factor::A => (a_is_shared.then_some(ROWS_PER_WARP)?, 6),
             Factor::B => (n, 6 + usize::from(a_is_shared)),
         };
-        let is_dense = opcode.name() == "wgmma" && !opcode.has("sp") && depth * element_bytes == 32;
-        (is_dense && lines.is_multiple_of(8)).then(|| Self {
+        (depth * element_bytes == 32 && lines.is_multiple_of(8)).then(|| Self {
             factor,
             lines,
             depth,

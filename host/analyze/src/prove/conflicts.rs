@@ -118,10 +118,10 @@ impl<'k> Conflicts<'k> {
             marks: &mut self.marks,
             judged: vec![usize::MAX; items.len()],
         };
-        // Once every site here has a rival, there is nothing more to learn.
+        // Once every site here has a conflict, there is nothing more to learn.
         let mut open = 0;
         for index in 0..items.len() {
-            while items.get(open).is_some_and(|&item| search.has_rival(item)) {
+            while items.get(open).is_some_and(|&item| search.has_conflict(item)) {
                 open += 1;
             }
             if open == items.len() {
@@ -158,7 +158,7 @@ fn select<'a>(mut items: Vec<Item<'a>>, findings: &mut Findings) -> Vec<Item<'a>
     for item in &items {
         let site = &mut findings.sites[item.access.site.index()];
         site.is_reached = true;
-        site.may_stray |= !item.footprint.is_safe;
+        site.may_overrun |= !item.footprint.is_safe;
         site.is_inexact |= !item.footprint.is_exact;
     }
     items.retain(|item| !item.footprint.bytes.is_empty());
@@ -170,12 +170,12 @@ fn select<'a>(mut items: Vec<Item<'a>>, findings: &mut Findings) -> Vec<Item<'a>
     let plain = Cover::new(&items, |site| !is_exempt(site));
     let plain_writes = Cover::new(&items, |site| site.writes && !is_exempt(site));
     items.retain(|item| {
-        let rivals = match (is_exempt(item.site), item.site.writes) {
+        let conflicting = match (is_exempt(item.site), item.site.writes) {
             (false, _) => &writes,
             (true, true) => &plain,
             (true, false) => &plain_writes,
         };
-        let is_near = rivals.meets(&item.footprint.bytes);
+        let is_near = conflicting.meets(&item.footprint.bytes);
         findings.sites[item.access.site.index()].has_neighbours |= is_near;
         is_near
     });
@@ -205,20 +205,20 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    fn has_rival(&self, item: Item<'_>) -> bool {
+    fn has_conflict(&self, item: Item<'_>) -> bool {
         self.findings.sites[item.access.site.index()]
-            .rival
+            .conflict
             .is_some()
     }
 
-    /// Whether every item that may touch `bytes` has a rival.
+    /// Whether every item that may touch `bytes` has a conflict.
     fn is_settled(&mut self, bytes: &Bytes<u32>) -> bool {
         self.work += self.items.len() as u64;
         let mut near = self
             .items
             .iter()
             .filter(|item| overlap(&item.footprint.bytes, bytes));
-        near.all(|&item| self.has_rival(item))
+        near.all(|&item| self.has_conflict(item))
     }
 
     /// Compares an item with the writes before it, and marks it if it writes.
@@ -246,7 +246,7 @@ impl Search<'_> {
         }
         let mut may_settle = !footprint.is_exact;
         for thread in access.threads.iter() {
-            if may_settle && self.has_rival(self.items[index]) {
+            if may_settle && self.has_conflict(self.items[index]) {
                 if self.is_settled(&footprint.bytes) {
                     break;
                 }
@@ -321,8 +321,8 @@ impl Search<'_> {
         let (x, y) = (self.items[one], self.items[other]);
         let is_exact = x.footprint.is_exact && y.footprint.is_exact;
         let is_known = |item: Item<'_>| {
-            let rival = self.findings.sites[item.access.site.index()].rival;
-            rival.is_some_and(|rival| rival.is_exact || !is_exact)
+            let conflict = self.findings.sites[item.access.site.index()].conflict;
+            conflict.is_some_and(|conflict| conflict.is_exact || !is_exact)
         };
         // Atomics are aligned, so those of one size that overlap are on identical bytes.
         let is_exempt = x.site.atomic && y.site.atomic && x.site.size == y.site.size;

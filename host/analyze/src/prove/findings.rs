@@ -18,7 +18,7 @@ pub enum Gap {
 
 /// A site that another may race with.
 #[derive(Clone, Copy, Debug)]
-pub struct Rival {
+pub struct Conflict {
     pub site: SiteId,
     /// Whether both addresses were known, and what lies between the two.
     pub is_exact: bool,
@@ -30,7 +30,7 @@ pub struct Rival {
 pub struct SiteFindings {
     pub is_reached: bool,
     /// Whether it may be out of bounds or misaligned.
-    pub may_stray: bool,
+    pub may_overrun: bool,
     /// Whether some thread's address was not known.
     pub is_inexact: bool,
     /// Whether an unknown value decides if it runs.
@@ -40,31 +40,31 @@ pub struct SiteFindings {
     pub needs_warp_barrier: bool,
     /// Whether it is a copy that may be in flight when its thread exits.
     pub may_outlive: bool,
-    pub rival: Option<Rival>,
+    pub conflict: Option<Conflict>,
 }
 
 impl SiteFindings {
-    /// Keeps the more telling rival.
-    fn note(&mut self, rival: Rival) {
-        if self.rival.is_none_or(|old| rival.is_exact && !old.is_exact) {
-            self.rival = Some(rival);
+    /// Keeps the more telling conflict.
+    fn note(&mut self, conflict: Conflict) {
+        if self.conflict.is_none_or(|old| conflict.is_exact && !old.is_exact) {
+            self.conflict = Some(conflict);
         }
     }
 
     /// How much checking is left: 0 for none.
     fn cost(&self) -> u8 {
-        match self.rival {
+        match self.conflict {
             Some(_) => 2,
             None if self.may_outlive => 2,
-            None => self.may_stray.into(),
+            None => self.may_overrun.into(),
         }
     }
 
     /// Whether knowing addresses better might spare it a check.
     pub fn is_in_doubt(&self) -> bool {
-        match self.rival {
-            Some(rival) => !rival.is_exact || self.is_conditional,
-            None => self.may_stray || self.may_outlive,
+        match self.conflict {
+            Some(conflict) => !conflict.is_exact || self.is_conditional,
+            None => self.may_overrun || self.may_outlive,
         }
     }
 }
@@ -94,7 +94,7 @@ impl Findings {
     /// Notes that two sites may race.
     pub fn note_pair(&mut self, [one, other]: [SiteId; 2], is_exact: bool, gap: Gap) {
         for (own, site) in [(one, other), (other, one)] {
-            self.sites[own.index()].note(Rival {
+            self.sites[own.index()].note(Conflict {
                 site,
                 is_exact,
                 gap,
@@ -133,32 +133,32 @@ impl Findings {
         self.doubtful_masks.extend(other.doubtful_masks);
         for (own, other) in self.sites.iter_mut().zip(other.sites) {
             own.is_reached |= other.is_reached;
-            own.may_stray |= other.may_stray;
+            own.may_overrun |= other.may_overrun;
             own.may_outlive |= other.may_outlive;
             own.is_inexact |= other.is_inexact;
             own.is_conditional |= other.is_conditional;
             own.has_neighbours |= other.has_neighbours;
             own.needs_warp_barrier |= other.needs_warp_barrier;
-            other.rival.into_iter().for_each(|rival| own.note(rival));
+            other.conflict.into_iter().for_each(|conflict| own.note(conflict));
         }
     }
 
     /// The decision for one site.
     pub fn decide(&self, kernel: &Kernel<'_>, id: SiteId) -> Decision {
         let own = &self.sites[id.index()];
-        let is_certain = |rival: &Rival| {
-            rival.is_exact && !own.is_conditional && !self.sites[rival.site.index()].is_conditional
+        let is_certain = |conflict: &Conflict| {
+            conflict.is_exact && !own.is_conditional && !self.sites[conflict.site.index()].is_conditional
         };
-        let (treatment, reason) = match own.rival {
-            Some(rival) => (
+        let (treatment, reason) = match own.conflict {
+            Some(conflict) => (
                 Treatment::Logged,
-                self.danger(kernel, id, rival, is_certain(&rival)),
+                self.danger(kernel, id, conflict, is_certain(&conflict)),
             ),
             None if own.may_outlive => (
                 Treatment::Logged,
                 "a thread may exit while its copy is still in flight".into(),
             ),
-            None if own.may_stray => {
+            None if own.may_overrun => {
                 let doubt = match own.is_inexact {
                     true => "its address is not proved to be in bounds and aligned",
                     false => "some thread's address may be out of bounds or misaligned",
@@ -172,23 +172,23 @@ impl Findings {
         };
         Decision {
             treatment,
-            predicted_race: own.rival.filter(is_certain).map(|rival| rival.site),
+            predicted_race: own.conflict.filter(is_certain).map(|conflict| conflict.site),
             invariant: false,
             reason,
         }
     }
 
-    fn danger(&self, kernel: &Kernel<'_>, id: SiteId, rival: Rival, is_certain: bool) -> String {
-        let other = match rival.site == id {
+    fn danger(&self, kernel: &Kernel<'_>, id: SiteId, conflict: Conflict, is_certain: bool) -> String {
+        let other = match conflict.site == id {
             true => "this same access".into(),
-            false => describe(kernel, rival.site),
+            false => describe(kernel, conflict.site),
         };
-        if rival.gap == Gap::OwnCopy {
+        if conflict.gap == Gap::OwnCopy {
             return format!(
                 "a thread may reach it and {other} on the same bytes, with its own copy still in flight"
             );
         }
-        let meeting = match (rival.is_exact, is_certain) {
+        let overlap = match (conflict.is_exact, is_certain) {
             (true, true) => format!("another thread touches the same bytes in {other}"),
             (true, false) => format!(
                 "depending on the path taken, another thread touches the same bytes in {other}"
@@ -198,7 +198,7 @@ impl Findings {
                     "its address is known only at run time and may meet another thread's in {other}"
                 )
             }
-            _ if self.sites[rival.site.index()].is_inexact => format!(
+            _ if self.sites[conflict.site.index()].is_inexact => format!(
                 "it may meet another thread in {other}, whose address is known only at run time"
             ),
             _ => {
@@ -207,15 +207,15 @@ impl Findings {
                 );
             }
         };
-        let has_copy = [id, rival.site]
+        let has_copy = [id, conflict.site]
             .iter()
             .any(|site| kernel.sites[site.index()].form == Form::Copy);
-        let gap = match rival.gap {
+        let gap = match conflict.gap {
             Gap::Exit => "and one of the two may exit before the barrier between them",
             _ if has_copy => "while the copy may be in flight or not yet behind a barrier",
             _ => "with no barrier between them",
         };
-        format!("{meeting}, {gap}")
+        format!("{overlap}, {gap}")
     }
 }
 

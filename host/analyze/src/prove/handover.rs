@@ -15,11 +15,12 @@
 
 use std::collections::BTreeSet;
 
+use grace_ir::{Event, Ordering};
 use grace_ir::flow::{Graph, Node};
 
 use super::program::{End, Outline};
-use crate::survey::op_at;
-use crate::{Kernel, Op, Plan, Site, Treatment};
+use crate::survey::event_at;
+use crate::{Kernel, Plan, Site, Treatment};
 
 /// Whether some order that epochs do not see may cover two sites that `plan` logs.
 pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
@@ -74,31 +75,41 @@ impl<'k> Steps<'k> {
             let site = kernel.site_at(place);
             let logged = site.filter(|&site| plan.treatment(site) == Treatment::Logged);
             (steps.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
-            let strength = match op_at(kernel, place) {
-                Some(Op::Fence(strength)) => strength,
-                Some(Op::Atomic {
-                    reads,
-                    writes,
-                    strength,
-                    ..
-                }) => {
-                    steps.atomic_reads.extend(reads.then_some(node));
-                    steps.atomic_writes.extend(writes.then_some(node));
-                    strength
+            let Some(event) = event_at(kernel, place) else {
+                continue;
+            };
+            let (reads, writes, ordering) = match event {
+                Event::Fence(ordering, _) => (false, false, ordering),
+                Event::Atomic(atomic) => (atomic.reads, atomic.writes, atomic.ordering),
+                Event::Access { writes, .. } if kernel.may_be_flag(place, plan) => {
+                    (!writes, writes, Ordering::Relaxed)
                 }
-                Some(Op::Volatile { writes }) if kernel.may_be_flag(place, plan) => {
-                    steps.atomic_reads.extend((!writes).then_some(node));
-                    steps.atomic_writes.extend(writes.then_some(node));
-                    continue;
-                }
-                Some(Op::WarpSync) => {
+                Event::WarpSync { .. } => {
                     steps.warp_barriers.insert(node);
                     continue;
                 }
-                _ => continue,
+                Event::Access { .. }
+                | Event::ProxyFence
+                | Event::Collective { .. }
+                | Event::Barrier { .. }
+                | Event::Copy { .. }
+                | Event::Commit(_)
+                | Event::Wait { .. }
+                | Event::Tiles { .. }
+                | Event::Use => continue,
+                // A kernel with one of these in shared memory is traced in any case.
+                Event::InitFence
+                | Event::ClusterArrive(_)
+                | Event::ClusterWait
+                | Event::Mbarrier { .. }
+                | Event::Bulk(_)
+                | Event::Rows(_)
+                | Event::Product { .. } => continue,
             };
-            steps.releases.extend(strength.release.then_some(node));
-            steps.acquires.extend(strength.acquire.then_some(node));
+            steps.atomic_reads.extend(reads.then_some(node));
+            steps.atomic_writes.extend(writes.then_some(node));
+            steps.releases.extend(ordering.releases().then_some(node));
+            steps.acquires.extend(ordering.acquires().then_some(node));
         }
         steps
     }

@@ -4,6 +4,7 @@
 //! of the graph that has no edge out of a barrier. A register that this part never writes is the
 //! same each time, and so is one that is computed afresh from such registers just before the site.
 
+use grace_ir::describe;
 use grace_ir::flow::{self, Graph, Node};
 use grace_ptx::{Function, Instruction, Operand, Reg, Statement};
 use rustc_hash::FxHashSet;
@@ -85,7 +86,7 @@ impl<'k> Cycles<'k> {
         else {
             return false;
         };
-        let is_store = instruction.opcode.name() == "st";
+        let is_store = describe(instruction).is_store();
         let operands = instruction.operands.iter();
         let mut needed = Vec::new();
         let mut operands = operands.filter(|o| is_store || matches!(o, Operand::Address(_)));
@@ -98,8 +99,9 @@ impl<'k> Cycles<'k> {
             let count = needed.len();
             instruction.visit_written(&mut |reg| needed.retain(|&other| other != reg));
             let mut sources = instruction.sources().iter();
+            let always_computes = || instruction.guard.is_none() && describe(instruction).is_pure();
             if needed.len() < count
-                && !(is_pure(instruction) && sources.all(|operand| collect(operand, &mut needed)))
+                && !(always_computes() && sources.all(|operand| collect(operand, &mut needed)))
             {
                 return false;
             }
@@ -124,14 +126,4 @@ fn collect(operand: &Operand, needed: &mut Vec<Reg>) -> bool {
         }
     });
     is_steady
-}
-
-/// Whether an instruction always runs, and its result depends on its operands alone.
-#[rustfmt::skip]
-fn is_pure(instruction: &Instruction) -> bool {
-    instruction.guard.is_none() && matches!(
-        instruction.opcode.name(),
-        "mov" | "add" | "sub" | "mul" | "mad" | "neg" | "min" | "max" | "shl" | "shr" | "and" | "or"
-        | "xor" | "not" | "bfe" | "bfi" | "cvt" | "cvta" | "selp" | "setp"
-    )
 }

@@ -21,7 +21,7 @@ mod reuse;
 #[cfg(test)]
 mod tests;
 
-use crate::{Decision, Event, Form, Kernel, Op, Plan, Queue, SiteId, Treatment, sync};
+use crate::{Decision, Form, Kernel, Plan, SiteId, Treatment, sync};
 use domain::{MAX_THREADS, Range, Steps};
 use explore::{Subject, explore};
 use findings::Findings;
@@ -74,18 +74,8 @@ fn plan_for(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Plan {
 
 /// Whether the kernel has only the synchronisation that the analysis follows or can do without.
 fn is_ordered_by_barriers(kernel: &Kernel<'_>) -> bool {
-    let is_copy_group = |event: &Event| {
-        matches!(
-            event.op,
-            Op::Commit(Queue::Copies)
-                | Op::Wait {
-                    queue: Queue::Copies,
-                    ..
-                }
-        )
-    };
     kernel.cluster_size() <= 1
-        && kernel.events.iter().all(is_copy_group)
+        && kernel.events.iter().all(|(_, event)| event.is_copy_group())
         && kernel.sites.iter().all(|site| site.form != Form::Event)
 }
 

@@ -1,21 +1,21 @@
 //! Finds a kernel's sites and events, and whatever in it is not modelled.
 
-mod decode;
-mod effects;
-mod op;
+#![warn(clippy::wildcard_enum_match_arm)]
+
+mod barriers;
+mod consumers;
+#[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
 mod script;
-mod takers;
 
+use grace_ir::{Access, Event, Observation, Reach, describe, observe};
 use grace_ptx::{FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space};
 
-use crate::{Event, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
-use decode::{Decoded, Reach};
-pub use effects::{Sync, sync};
-pub use op::{Completion, Length, Op, Queue, Strength};
+use crate::{Form, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
+pub use barriers::{Sync, sync};
+pub use consumers::Consumed;
 use origins::{Origin, Origins};
 pub use script::{Method, Moment, Script, Step};
-pub use takers::Taken;
 
 impl<'m> Kernel<'m> {
     /// Surveys `entry` and everything that it may call.
@@ -42,9 +42,9 @@ impl<'m> Kernel<'m> {
                     function,
                     statement,
                 };
-                has_atomic |=
-                    instruction.address().is_some() && effects::is_atomic(&instruction.opcode);
-                has_volatile |= effects::is_volatile(&instruction.opcode);
+                let access = describe(instruction).access();
+                has_atomic |= access.is_some_and(Access::is_atomic);
+                has_volatile |= access.is_some_and(Access::is_volatile);
                 let is_reserved = |o: &Operand| matches!(o, Operand::Special(name) if name.starts_with("%reserved_smem"));
                 reserved = reserved.or(instruction
                     .operands
@@ -89,11 +89,12 @@ impl<'m> Kernel<'m> {
     pub(crate) fn may_be_flag(&self, place: Place, plan: &Plan) -> bool {
         let is_settled =
             |id: SiteId| !self.sites[id.index()].generic && plan.treatment(id) != Treatment::Logged;
-        match op_at(self, place) {
-            Some(Op::Atomic { .. }) => true,
-            Some(Op::Volatile { .. }) => !self.site_at(place).is_some_and(is_settled),
-            _ => false,
-        }
+        let instruction = self.module.instruction(place);
+        let access = instruction.and_then(|instruction| describe(instruction).access());
+        access.is_some_and(|access| {
+            access.is_atomic()
+                || access.is_volatile() && !self.site_at(place).is_some_and(is_settled)
+        })
     }
 
     /// Blocks in a cluster.
@@ -106,36 +107,49 @@ impl<'m> Kernel<'m> {
 
     fn note(&mut self, place: Place, instruction: &Instruction, origins: &Origins<'_>) {
         let mut unmodelled = |what| self.unmodelled.push(Unmodelled { place, what });
-        let Decoded { op, reaches, .. } = match decode::decode(instruction) {
-            Ok(Some(decoded)) => decoded,
+        let Observation { event, reaches, .. } = match observe(instruction) {
+            Ok(Some(observation)) => observation,
             Ok(None) => return self.note_call(place, instruction),
             Err(what) => return unmodelled(what),
         };
         let earlier = self.sites.len();
         for reach in &reaches {
-            let Some(origin) = shared_origin(place, reach, origins) else {
+            let Some(origin) = shared_origin(place, event, reach, origins) else {
                 continue;
             };
             if reach.size > 16 {
                 return unmodelled("a shared-memory access of more than 16 bytes");
             }
-            self.sites
-                .push(Self::site(&self.layout, place, reach, origin));
+            let site = Self::site(&self.layout, place, form(event), reach, origin);
+            self.sites.push(site);
         }
-        let is_remote = instruction.opcode.space() == Some(Space::SharedCluster);
-        let is_event = match op {
-            Op::Fence(_) => return self.note_ordering(place, "a fence"),
-            Op::Atomic { strength, .. } if strength.acquire || strength.release => {
+        let is_remote = (reaches.iter()).any(|reach| reach.space == Some(Space::SharedCluster));
+        let is_event = match event {
+            Event::Fence(..) => return self.note_ordering(place, "a fence"),
+            Event::Atomic(atomic) if atomic.ordering.acquires() || atomic.ordering.releases() => {
                 self.note_ordering(place, "a release or an acquire");
                 is_remote
             }
-            Op::Access | Op::Volatile { .. } | Op::Atomic { .. } => is_remote,
-            Op::Rows { .. } => self.sites.len() > earlier,
-            Op::Barrier { .. } | Op::WarpSync => sync(instruction, &self.shape).is_none(),
-            Op::Matrix { .. } | Op::Copy | Op::ProxyFence | Op::Collective => false,
-            _ => true,
+            Event::Access { .. } | Event::Atomic(_) => is_remote,
+            Event::Rows(_) => self.sites.len() > earlier,
+            Event::Barrier { .. } | Event::WarpSync { .. } => {
+                sync(instruction, &self.shape).is_none()
+            }
+            Event::Tiles { .. }
+            | Event::Copy { .. }
+            | Event::ProxyFence
+            | Event::Collective { .. } => false,
+            Event::InitFence
+            | Event::ClusterArrive(_)
+            | Event::ClusterWait
+            | Event::Mbarrier { .. }
+            | Event::Commit(_)
+            | Event::Wait { .. }
+            | Event::Bulk(_)
+            | Event::Product { .. }
+            | Event::Use => true,
         };
-        self.events.extend(is_event.then_some(Event { place, op }));
+        self.events.extend(is_event.then_some((place, event)));
     }
 
     fn note_ordering(&mut self, place: Place, what: &'static str) {
@@ -159,17 +173,17 @@ impl<'m> Kernel<'m> {
             .module
             .find_function(name)
             .map(|id| self.module.function(id));
-        !callee.is_some_and(|callee| callee.is_defined) && !effects::is_system_call(name)
+        !callee.is_some_and(|callee| callee.is_defined) && !is_system_call(name)
     }
 
-    fn site(layout: &SharedLayout, place: Place, reach: &Reach<'_>, origin: Origin) -> Site {
+    fn site(layout: &SharedLayout, place: Place, form: Form, reach: &Reach<'_>, origin: Origin) -> Site {
         let symbol = match origin {
             Origin::Symbol(index) => Some(index),
-            _ => None,
+            Origin::Elsewhere | Origin::Several => None,
         };
         Site {
             place,
-            form: reach.form,
+            form,
             writes: reach.writes,
             atomic: reach.atomic,
             size: reach.size,
@@ -181,19 +195,46 @@ impl<'m> Kernel<'m> {
 }
 
 /// What the instruction at `place` means for the order of accesses, if anything.
-pub(crate) fn op_at(kernel: &Kernel<'_>, place: Place) -> Option<Op> {
-    Some(decode::decode(kernel.module.instruction(place)?).ok()??.op)
+pub(crate) fn event_at(kernel: &Kernel<'_>, place: Place) -> Option<Event> {
+    Some(observe(kernel.module.instruction(place)?).ok()??.event)
+}
+
+/// Whether an external function is one of the driver's, which touch no shared memory themselves.
+fn is_system_call(name: &str) -> bool {
+    matches!(name, "vprintf" | "malloc" | "free" | "__assertfail")
+}
+
+/// The form of an event's sites.
+fn form(event: Event) -> Form {
+    if let Event::Tiles { lanes, .. } = event {
+        Form::Matrix { lanes }
+    } else if let Event::Copy { .. } = event {
+        Form::Copy
+    } else if let Event::Access { .. } | Event::Atomic(_) = event {
+        Form::Plain
+    } else {
+        Form::Event
+    }
 }
 
 /// Where an address comes from; `None` if it cannot be in shared memory.
-fn shared_origin(place: Place, reach: &Reach<'_>, origins: &Origins<'_>) -> Option<Origin> {
+fn shared_origin(
+    place: Place,
+    event: Event,
+    reach: &Reach<'_>,
+    origins: &Origins<'_>,
+) -> Option<Origin> {
     let origin = reach.address.map_or(Origin::Several, |a| {
         origins.of_address(place.function, &a.base)
     });
-    match reach.space {
-        Some(Space::Shared | Space::SharedCluster) => Some(origin),
-        // Only the generic accesses that have somewhere else to go can be ruled out.
-        None if origin != Origin::Elsewhere || !reach.may_be_elsewhere => Some(origin),
-        _ => None,
-    }
+    // Any other generic address is valid only if it is a shared one.
+    let may_be_elsewhere = matches!(
+        event,
+        Event::Access { .. } | Event::Atomic(_) | Event::Rows(_)
+    );
+    let is_shared = match reach.space {
+        Some(space) => matches!(space, Space::Shared | Space::SharedCluster),
+        None => origin != Origin::Elsewhere || !may_be_elsewhere,
+    };
+    is_shared.then_some(origin)
 }

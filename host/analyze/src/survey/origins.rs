@@ -4,8 +4,9 @@
 //! through memory, which is one node. Order of execution is ignored, so the answer errs towards
 //! "several".
 
+use grace_ir::{Computation, Description, describe};
 use grace_ptx::{
-    Base, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type, Variable,
+    Base, Call, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type, Variable,
 };
 use rustc_hash::FxHashMap;
 
@@ -160,8 +161,8 @@ impl<'m> Origins<'m> {
     }
 
     fn connect(&mut self, function: FunctionId, instruction: &'m Instruction) {
-        if instruction.opcode.name() == "call" {
-            return self.connect_call(function, instruction);
+        if let Some(call) = instruction.call() {
+            return self.connect_call(function, call);
         }
         let written = instruction.destination().map(|d| self.nodes(function, d));
         let mut targets = written.unwrap_or_default();
@@ -174,7 +175,7 @@ impl<'m> Origins<'m> {
             self.edges
                 .extend(targets.drain(..).map(|target| (cell, target)));
             targets.push(cell);
-        } else if instruction.opcode.name() == "cvta" && is_shared(instruction.opcode.space()) {
+        } else if converts_shared_address(instruction) {
             self.converted.extend(&targets);
         }
         for source in instruction.sources() {
@@ -188,10 +189,7 @@ impl<'m> Origins<'m> {
         }
     }
 
-    fn connect_call(&mut self, function: FunctionId, instruction: &'m Instruction) {
-        let Some(call) = instruction.call() else {
-            return;
-        };
+    fn connect_call(&mut self, function: FunctionId, call: Call<'m>) {
         let callee = match call.callee {
             Operand::Symbol(name, _) => self.callees.get(&**name).copied(),
             _ => None,
@@ -253,6 +251,12 @@ impl<'m> Origins<'m> {
     }
 }
 
-fn is_shared(space: Option<Space>) -> bool {
-    matches!(space, Some(Space::Shared | Space::SharedCluster))
+fn converts_shared_address(instruction: &Instruction) -> bool {
+    matches!(
+        describe(instruction),
+        Description::Compute(Computation::ConvertAddress {
+            space: Space::Shared | Space::SharedCluster,
+            ..
+        })
+    )
 }

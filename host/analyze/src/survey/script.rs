@@ -1,10 +1,9 @@
 //! What to record of a kernel whose accesses are ordered by more than barriers.
 
+use grace_ir::{Completion, Event, MbarrierEvent, observe};
 use grace_ptx::{Capture, Function, Instruction, Operand, Place};
 
-use super::decode::decode;
-use super::op::{Completion, Op, Queue};
-use super::takers::{Taken, takers};
+use super::consumers::{Consumed, consumers};
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment};
 
 /// When a step must reach the host, so that steps arrive in an order that agrees with
@@ -27,15 +26,15 @@ pub struct Step {
     /// Where it is.
     pub place: Place,
     /// What it does.
-    pub op: Op,
-    /// The values to take from each lane, as `op` lists them.
+    pub event: Event,
+    /// The values to take from each lane. The event's words index them.
     pub captures: Vec<Capture>,
     /// Its first site, if it has any. A second one has the next id.
     pub site: Option<SiteId>,
     /// When it must reach the host.
     pub moment: Moment,
     /// The loads that have finished once it has run. A load that names itself finishes at once.
-    pub takes: Vec<Taken>,
+    pub consumes: Vec<Consumed>,
     /// Whether it is an arrival at an mbarrier whose result is used, as by `arrive_and_wait`.
     pub keeps_token: bool,
 }
@@ -43,8 +42,8 @@ pub struct Step {
 impl Step {
     /// Whether this is a block's barrier that names no count of threads, as `__syncthreads` does not.
     pub fn is_for_all(&self) -> bool {
-        matches!(self.op, Op::Barrier { .. })
-            && self.captures[1] == Capture::Before(Operand::int(0))
+        let none = Capture::Before(Operand::int(0));
+        matches!(self.event, Event::Barrier { threads, .. } if self.captures[..][threads] == none)
     }
 }
 
@@ -92,21 +91,11 @@ impl Script {
     /// A fence beside atomics that are all in global memory is not enough. Such a kernel is seldom
     /// ordered by them, and needs tracing only if its epochs show a conflict.
     fn is_needed(kernel: &Kernel<'_>, plan: &Plan) -> bool {
-        let is_copy_group = |op| {
-            matches!(
-                op,
-                Op::Commit(Queue::Copies)
-                    | Op::Wait {
-                        queue: Queue::Copies,
-                        ..
-                    }
-            )
-        };
         let mut sites = kernel.sites.iter().zip(&plan.decisions);
         let is_flag = |site: &Site| kernel.may_be_flag(site.place, plan);
         let has_flags = plan.fences_may_order && kernel.sites.iter().any(is_flag);
         kernel.cluster_size() > 1
-            || kernel.events.iter().any(|event| !is_copy_group(event.op))
+            || kernel.events.iter().any(|(_, event)| !event.is_copy_group())
             || (has_flags && plan.count(Treatment::Logged) > 0)
             || sites.any(|(site, decision)| {
                 site.form != Form::Plain && decision.treatment != Treatment::Pruned
@@ -115,46 +104,40 @@ impl Script {
 
     /// Every step but the accesses that `plan` prunes. An atomic that may synchronise is kept.
     fn new(kernel: &Kernel<'_>, plan: &Plan) -> Self {
-        let (mut steps, mut takers) = (Vec::new(), takers(kernel));
-        let has_waits = (kernel.events.iter()).any(|event| matches!(event.op, Op::MbarrierWait(_)));
+        let (mut steps, mut consumers) = (Vec::new(), consumers(kernel));
+        let has_waits = (kernel.events.iter()).any(|(_, event)| event.is_mbarrier_wait());
         for &function in &kernel.functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
                 let place = Place {
                     function,
                     statement,
                 };
-                let takes = takers.remove(&place).unwrap_or_default();
+                let consumes = consumers.remove(&place).unwrap_or_default();
                 let site = kernel
                     .site_at(place)
                     .filter(|&id| plan.treatment(id) != Treatment::Pruned);
-                let recorded = decode(instruction).ok().flatten().and_then(|decoded| {
-                    let moment = match decoded.op {
-                        _ if kernel.may_order.is_some() && kernel.may_be_flag(place, plan) => {
-                            Moment::Together
-                        }
-                        // It matters only to whether a lane can be late for an mbarrier.
-                        Op::Collective if !has_waits => return None,
-                        op => moment(op, site.is_some())?,
+                let recorded = observe(instruction).ok().flatten().and_then(|mut seen| {
+                    let moment = if kernel.may_order.is_some() && kernel.may_be_flag(place, plan) {
+                        Moment::Together
+                    } else {
+                        seen.forget_comparison();
+                        moment(seen.event, site.is_some(), has_waits)?
                     };
-                    Some((decoded.op, decoded.captures, moment))
+                    Some((seen.event, seen.captures, moment))
                 });
-                let only_takes =
-                    || (!takes.is_empty()).then(|| (Op::Use, Vec::new(), Moment::Whenever));
-                let Some((op, mut captures, moment)) = recorded.or_else(only_takes) else {
+                let only_consumes =
+                    || (!consumes.is_empty()).then(|| (Event::Use, Vec::new(), Moment::Whenever));
+                let Some((event, captures, moment)) = recorded.or_else(only_consumes) else {
                     continue;
                 };
-                if moment == Moment::Whenever && matches!(op, Op::Atomic { .. }) {
-                    // Whether a `cas` succeeded matters only to what it orders.
-                    captures.truncate(1);
-                }
                 steps.push(Step {
                     place,
-                    op,
+                    event,
                     captures,
                     site,
                     moment,
-                    takes,
-                    keeps_token: matches!(op, Op::MbarrierUpdate { .. })
+                    consumes,
+                    keeps_token: event.is_mbarrier_update()
                         && is_result_used(kernel.module.function(function), instruction),
                 });
             }
@@ -165,7 +148,7 @@ impl Script {
     /// Only the barriers whose use `plan` leaves in doubt.
     fn of_doubtful_barriers(kernel: &Kernel<'_>, plan: &Plan) -> Self {
         let mut steps = Self::new(kernel, plan).steps;
-        let is_aligned = |step: &Step| matches!(step.op, Op::Barrier { aligned: true, .. });
+        let is_aligned = |step: &Step| matches!(step.event, Event::Barrier { aligned: true, .. });
         let may_differ =
             plan.barriers_may_differ && steps.iter().filter(|step| is_aligned(step)).count() > 1;
         steps.retain(|step| {
@@ -194,35 +177,36 @@ fn is_result_used(function: &Function, instruction: &Instruction) -> bool {
 }
 
 /// When a step that is not a flag must reach the host, or `None` if it need not at all.
-fn moment(op: Op, has_site: bool) -> Option<Moment> {
-    match op {
-        Op::Access
-        | Op::Volatile { .. }
-        | Op::Atomic { .. }
-        | Op::Matrix { .. }
-        | Op::Rows { .. }
-        | Op::Copy => has_site.then_some(Moment::Whenever),
-        Op::MbarrierWait(_) => Some(Moment::After),
-        Op::WarpSync
-        | Op::Collective
-        | Op::Barrier { .. }
-        | Op::ClusterArrive(_)
-        | Op::ClusterWait
-        | Op::MbarrierInit
-        | Op::MbarrierUpdate { .. }
-        | Op::CopyArrive { .. }
-        | Op::Product
-        | Op::Bulk {
-            completion: Completion::Mbarrier,
-            ..
-        } => Some(Moment::Before),
-        Op::Fence(_)
-        | Op::InitFence
-        | Op::ProxyFence
-        | Op::MbarrierInval
-        | Op::Commit(_)
-        | Op::Wait { .. }
-        | Op::Bulk { .. }
-        | Op::Use => Some(Moment::Whenever),
+fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Moment> {
+    match event {
+        Event::Access { .. }
+        | Event::Atomic(_)
+        | Event::Tiles { .. }
+        | Event::Rows(_)
+        | Event::Copy { .. } => has_site.then_some(Moment::Whenever),
+        // It matters only to whether a lane can be late for an mbarrier.
+        Event::Collective { .. } => has_mbarrier_waits.then_some(Moment::Before),
+        Event::Mbarrier { action, .. } => Some(match action {
+            MbarrierEvent::Wait { .. } => Moment::After,
+            MbarrierEvent::Invalidate => Moment::Whenever,
+            MbarrierEvent::Init { .. }
+            | MbarrierEvent::Update { .. }
+            | MbarrierEvent::CopyArrive { .. } => Moment::Before,
+        }),
+        Event::Bulk(bulk) => Some(match bulk.completion {
+            Completion::Mbarrier => Moment::Before,
+            Completion::Group => Moment::Whenever,
+        }),
+        Event::WarpSync { .. }
+        | Event::Barrier { .. }
+        | Event::ClusterArrive(_)
+        | Event::ClusterWait
+        | Event::Product { .. } => Some(Moment::Before),
+        Event::Fence(..)
+        | Event::InitFence
+        | Event::ProxyFence
+        | Event::Commit(_)
+        | Event::Wait { .. }
+        | Event::Use => Some(Moment::Whenever),
     }
 }

@@ -1,13 +1,19 @@
 //! Release and acquire, by an atomic alone or by a fence beside it, and the proxy fence.
 
+use grace_model::{Ordering, Scope};
 use rustc_hash::FxHashMap;
 
 use super::clock::View;
 use super::groups::INITS;
-use super::{Cluster, Strength};
+use super::Cluster;
 
-/// What a thread's fences have to do with its atomics. Index 0 is for the scope of its block, and 1
-/// for the wider ones.
+/// 0 for the scope of a block, and 1 for the others: one cluster is checked at a time, so they all
+/// include the same threads.
+pub(super) fn level_of(scope: Scope) -> usize {
+    usize::from(scope > Scope::Block)
+}
+
+/// What a thread's fences have to do with its atomics, by [`level_of`] their scope.
 #[derive(Default)]
 pub(super) struct Fences {
     /// What it knew at its latest fence of at least that scope.
@@ -21,8 +27,8 @@ pub(super) struct Fences {
 pub(super) struct Location {
     /// To the threads of each block, by rank.
     within: Vec<View>,
-    /// To those of any block, if their scope is wide enough.
-    wide: View,
+    /// To those of any block, if their scope goes beyond it.
+    across: View,
     /// What each thread's own earlier operations on the address add to its later ones.
     patterns: FxHashMap<u32, Patterns>,
 }
@@ -39,35 +45,35 @@ struct Patterns {
 
 impl Cluster<'_> {
     /// Takes what a read finds: at once if it `acquires`, else at the next fence.
-    pub(super) fn observe(&mut self, thread: u32, view: &View, acquires: bool, wide: bool) {
+    pub(super) fn observe(&mut self, thread: u32, view: &View, acquires: bool, level: usize) {
         if acquires {
             self.view(thread).join(view);
         } else {
-            self.threads[thread as usize].fences.observed[usize::from(wide)].join(view);
+            self.threads[thread as usize].fences.observed[level].join(view);
         }
     }
 
     /// The thread reads the atomic at `address`, in any space.
-    pub fn atomic_read(&mut self, thread: u32, address: u64, strength: Strength) {
+    pub fn atomic_read(&mut self, thread: u32, address: u64, (ordering, scope): (Ordering, Scope)) {
         let Some(mut location) = self.locations.remove(&address) else {
             return;
         };
         let within = location.within.get(self.rank(thread) as usize);
-        let found = [within, Some(&location.wide)];
-        for (scope, view) in found
+        let found = [within, Some(&location.across)];
+        for (level, view) in found
             .into_iter()
             .enumerate()
-            .take(1 + usize::from(strength.wide))
+            .take(1 + level_of(scope))
         {
             let view = view.filter(|view| !view.is_empty());
-            view.inspect(|view| self.observe(thread, view, strength.acquire, scope == 1));
-            if strength.acquire {
+            view.inspect(|view| self.observe(thread, view, ordering.acquires(), level));
+            if ordering.acquires() {
                 if let Some(own) = location.patterns.get_mut(&thread) {
                     self.view(thread)
-                        .join(&std::mem::take(&mut own.observed[scope]));
+                        .join(&std::mem::take(&mut own.observed[level]));
                 }
             } else if let Some(view) = view {
-                location.patterns.entry(thread).or_default().observed[scope].join(view);
+                location.patterns.entry(thread).or_default().observed[level].join(view);
             }
         }
         self.locations.insert(address, location);
@@ -75,11 +81,11 @@ impl Cluster<'_> {
 
     /// The thread writes the atomic at `address`. Unless that `updates` the value, it ends the
     /// release sequence there.
-    pub fn atomic_write(&mut self, thread: u32, address: u64, updates: bool, strength: Strength) {
-        if strength.release {
+    pub fn atomic_write(&mut self, thread: u32, address: u64, updates: bool, (ordering, scope): (Ordering, Scope)) {
+        if ordering.releases() {
             self.fence_loads(thread);
         }
-        let release = strength.release.then(|| self.release(thread));
+        let release = ordering.releases().then(|| self.release(thread));
         let rank = self.rank(thread) as usize;
         let fenced = &self.threads[thread as usize].fences.released;
         if release.is_none() && fenced[0].is_empty() && !self.locations.contains_key(&address) {
@@ -87,34 +93,34 @@ impl Cluster<'_> {
         }
         let location = self.locations.entry(address).or_default();
         if !updates {
-            (location.within, location.wide) = Default::default();
+            (location.within, location.across) = Default::default();
         }
-        let scopes = 1 + usize::from(strength.wide);
+        let levels = 1 + level_of(scope);
         if let Some(view) = release {
-            location.patterns.entry(thread).or_default().released[..scopes].fill(view);
+            location.patterns.entry(thread).or_default().released[..levels].fill(view);
         }
         let ranks = location.within.len().max(rank + 1);
         location.within.resize_with(ranks, View::default);
         let own = location.patterns.get(&thread);
-        let carriers = [&mut location.within[rank], &mut location.wide];
-        for (scope, carried) in carriers.into_iter().enumerate().take(scopes) {
-            carried.join(&fenced[scope]);
-            own.inspect(|own| carried.join(&own.released[scope]));
+        let carriers = [&mut location.within[rank], &mut location.across];
+        for (level, carried) in carriers.into_iter().enumerate().take(levels) {
+            carried.join(&fenced[level]);
+            own.inspect(|own| carried.join(&own.released[level]));
         }
     }
 
     /// The thread executes a fence.
-    pub fn fence(&mut self, thread: u32, strength: Strength) {
+    pub fn fence(&mut self, thread: u32, (ordering, scope): (Ordering, Scope)) {
         self.fence_loads(thread);
-        let scopes = 0..=usize::from(strength.wide);
-        for scope in scopes.clone().filter(|_| strength.acquire) {
+        let levels = 0..=level_of(scope);
+        for level in levels.clone().filter(|_| ordering.acquires()) {
             let observed =
-                std::mem::take(&mut self.threads[thread as usize].fences.observed[scope]);
+                std::mem::take(&mut self.threads[thread as usize].fences.observed[level]);
             self.view(thread).join(&observed);
         }
-        if strength.release {
+        if ordering.releases() {
             let view = self.release(thread);
-            self.threads[thread as usize].fences.released[scopes].fill(view);
+            self.threads[thread as usize].fences.released[levels].fill(view);
         }
     }
 

@@ -205,8 +205,8 @@ impl Cluster<'_> {
         let overtaken = previous
             .filter(|earlier| (earlier.count, count) != (WARP, WARP))
             .find(|earlier| !follows(earlier));
-        let mut rivals = barrier.arrived.first().into_iter().chain(overtaken);
-        let other_count = (rivals
+        let mut others = barrier.arrived.first().into_iter().chain(overtaken);
+        let other_count = (others
             .find(|other| other.count != count)
             .map(|other| &other.lanes[0]))
         .or_else(|| lanes.iter().find(|lane| count_of(lane) != count));

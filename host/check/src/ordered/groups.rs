@@ -2,18 +2,18 @@
 
 use std::collections::VecDeque;
 
+use grace_model::Queue;
+
 use super::Cluster;
 use super::clock::Time;
 use crate::LANES;
 
-/// The queue of `cp.async`.
-pub(super) const COPIES: usize = 0;
-/// The queue of `cp.async.bulk` with `.bulk_group`.
-pub(super) const BULK: usize = 1;
-/// The queue that a warp's lanes share.
-pub(super) const PRODUCTS: usize = 2;
+// Indices into a thread's queues.
+pub(super) const COPIES: usize = Queue::Copies as usize;
+pub(super) const BULK: usize = Queue::Bulk as usize;
+pub(super) const PRODUCTS: usize = Queue::Products as usize;
 /// Not a queue, but an agent like theirs for the thread's `mbarrier.init`s.
-pub(super) const INITS: usize = 3;
+pub(super) const INITS: usize = PRODUCTS + 1;
 /// A wait names a literal count of groups to leave. Older groups than this are joined up.
 const MAX_GROUPS: usize = 1 << 10;
 
@@ -63,7 +63,7 @@ impl Cluster<'_> {
         }
     }
 
-    /// Parts what has been issued from what will be, and gives the time of the former.
+    /// Separates what has been issued from what will be, and gives the time of the former.
     pub(super) fn cut(&mut self, thread: u32, queue: usize) -> Time {
         let time = self.queue_time(thread, queue);
         self.groups(thread, queue).cuts = time.tick;
@@ -71,13 +71,14 @@ impl Cluster<'_> {
     }
 
     /// Counts one operation as in flight.
-    pub fn issue(&mut self, thread: u32, queue: usize) {
-        let groups = self.groups(thread, queue);
+    pub fn issue(&mut self, thread: u32, queue: Queue) {
+        let groups = self.groups(thread, queue as usize);
         groups.issued = groups.issued.wrapping_add(1);
     }
 
     /// The thread ends a group.
-    pub fn commit(&mut self, thread: u32, queue: usize) {
+    pub fn commit(&mut self, thread: u32, queue: Queue) {
+        let queue = queue as usize;
         let tick = self.cut(thread, queue).tick;
         let groups = self.groups(thread, queue);
         groups.ends.push_back((tick, groups.issued));
@@ -87,7 +88,8 @@ impl Cluster<'_> {
     }
 
     /// The thread waits until no more than `pending` of its groups are in flight.
-    pub fn wait(&mut self, thread: u32, queue: usize, pending: u32) {
+    pub fn wait(&mut self, thread: u32, queue: Queue, pending: u32) {
+        let queue = queue as usize;
         let groups = self.groups(thread, queue);
         let finished = groups.ends.len().saturating_sub(pending as usize);
         let Some((tick, done)) = groups.ends.drain(..finished).next_back() else {

@@ -8,10 +8,13 @@
 
 use std::collections::BTreeMap;
 
+use grace_model::{Ordering, Scope};
+
 use super::clock::{Time, View};
 use super::groups::COPIES;
 use super::pairing::{Breach, Mark};
-use super::{Cluster, Strength};
+use super::Cluster;
+use super::atomics::level_of;
 use crate::LANES;
 
 /// The operations that one phase needs to complete.
@@ -102,13 +105,13 @@ impl Mbarrier {
 
     fn start_next_phase(&mut self) {
         self.copied.known.learn(self.end_of_phase(0));
-        let mut narrow = self.gathered.clone();
-        narrow.join(&self.copied);
-        narrow.fold();
-        let mut wide = narrow.clone();
-        wide.join(&self.remote);
-        narrow.join_out_of_scope(&self.remote);
-        self.completed = [narrow, wide];
+        let mut in_block = self.gathered.clone();
+        in_block.join(&self.copied);
+        in_block.fold();
+        let mut in_cluster = in_block.clone();
+        in_cluster.join(&self.remote);
+        in_block.join_out_of_scope(&self.remote);
+        self.completed = [in_block, in_cluster];
         self.completed.iter_mut().for_each(View::fold);
         self.recent.rotate_right(1);
         self.recent[0] = Phase::default();
@@ -205,7 +208,7 @@ impl Cluster<'_> {
         offset: u32,
         (arrivals, drops): (u32, bool),
         bytes: i64,
-        strength: Strength,
+        (ordering, scope): (Ordering, Scope),
     ) {
         if arrivals == 0 && bytes < 0 {
             return self.count_bytes(thread, offset, bytes.unsigned_abs() as u32);
@@ -217,7 +220,7 @@ impl Cluster<'_> {
             let is_held = mbarrier.bytes > 0 && mbarrier.expecter == Some(thread);
             mbarrier.expecter = (bytes > 0).then_some(thread).or(mbarrier.expecter);
             if arrivals > 0 {
-                this.hand_to(mbarrier, thread, strength, is_remote);
+                this.hand_to(mbarrier, thread, (ordering, scope), is_remote);
             } else if !is_held {
                 mbarrier.expectations.push(mark);
             }
@@ -228,7 +231,7 @@ impl Cluster<'_> {
 
     /// The thread is about to arrive, and then to wait for that same phase. If the whole block takes
     /// part, its loads count as finished, as at a block barrier: `cuda::barrier` is used as one.
-    pub fn mbarrier_meet(&mut self, thread: u32, offset: u32) {
+    pub fn mbarrier_arrive_and_wait(&mut self, thread: u32, offset: u32) {
         if self
             .mbarrier(offset)
             .is_some_and(|mbarrier| mbarrier.is_for_block)
@@ -242,29 +245,29 @@ impl Cluster<'_> {
         &mut self,
         mbarrier: &mut Mbarrier,
         thread: u32,
-        strength: Strength,
+        (ordering, scope): (Ordering, Scope),
         is_remote: bool,
     ) {
-        if strength.release && strength.wide {
+        if ordering.releases() && scope > Scope::Block {
             // At this scope the release is a fence in the machine's code.
             self.finish_loads(thread);
         }
         let now = self.release(thread);
-        if !strength.release {
+        if !ordering.releases() {
             mbarrier.gathered.join_elapsed(&now);
         }
-        let [narrow, wide] = match strength.release {
+        let [in_block, in_cluster] = match ordering.releases() {
             true => [&now; 2],
             false => self.threads[thread as usize].fences.released.each_ref(),
         };
         if !is_remote {
-            return mbarrier.gathered.join(narrow);
+            return mbarrier.gathered.join(in_block);
         }
-        if strength.wide {
-            mbarrier.remote.join(wide);
+        if scope > Scope::Block {
+            mbarrier.remote.join(in_cluster);
         }
-        if !(strength.wide && strength.release) {
-            mbarrier.gathered.join_out_of_scope(narrow);
+        if !(scope > Scope::Block && ordering.releases()) {
+            mbarrier.gathered.join_out_of_scope(in_block);
         }
     }
 
@@ -299,17 +302,16 @@ impl Cluster<'_> {
         thread: u32,
         offset: u32,
         parity: Option<u32>,
-        strength: Strength,
+        (ordering, scope): (Ordering, Scope),
     ) {
         self.with_mbarrier(offset, |this, mbarrier| {
             this.check_wait(thread, mbarrier, parity);
-            let [narrow, wide] = &mbarrier.completed;
-            if !strength.acquire {
-                this.view(thread).join_elapsed(narrow);
-                this.observe(thread, narrow, false, false);
+            let (views, level) = (&mbarrier.completed, level_of(scope));
+            if !ordering.acquires() {
+                this.view(thread).join_elapsed(&views[0]);
+                this.observe(thread, &views[0], false, 0);
             }
-            let view = if strength.wide { wide } else { narrow };
-            this.observe(thread, view, strength.acquire, strength.wide);
+            this.observe(thread, &views[level], ordering.acquires(), level);
         });
     }
 

@@ -18,6 +18,7 @@ mod mbarriers;
 mod pairing;
 mod warpgroups;
 
+use grace_model::Queue;
 use rustc_hash::FxHashMap;
 
 use crate::shadow::{Context, Shadow, Touch};
@@ -26,7 +27,7 @@ use atomics::{Fences, Location};
 use barriers::{Barrier, ClusterBarrier, WarpArrival};
 use causes::InCluster;
 use clock::{Time, View};
-use groups::{Groups, INITS, PRODUCTS};
+use groups::{Groups, INITS};
 use lifetime::Lifetime;
 pub use lifetime::Outliving;
 pub use loads::Executions;
@@ -35,17 +36,6 @@ pub use mbarriers::Mbarrier;
 pub use pairing::{Breach, Breaches, Operation};
 use warpgroups::Warpgroup;
 
-/// How strongly an operation orders.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Strength {
-    /// Whether it acquires.
-    pub acquire: bool,
-    /// Whether it releases.
-    pub release: bool,
-    /// Whether its scope goes beyond the block.
-    pub wide: bool,
-}
-
 /// Who makes an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Issue {
@@ -53,16 +43,15 @@ pub enum Issue {
     Now,
     /// The thread itself, as it sets up an mbarrier. That can be released on its own.
     Init,
-    /// An engine whose work the thread waits for in groups: 0 for copies, 1 for bulk copies, 2 for
-    /// matrix products. The last is the warp's, and any of its lanes may wait for it.
-    Queue(usize),
+    /// An engine whose work the thread waits for in groups.
+    Queue(Queue),
     /// An engine that counts its bytes on the mbarrier at this offset.
     Mbarrier(u32),
 }
 
 impl Issue {
     fn is_product(self) -> bool {
-        self == Self::Queue(PRODUCTS)
+        self == Self::Queue(Queue::Products)
     }
 }
 
@@ -230,7 +219,7 @@ impl<'r> Cluster<'r> {
         let now = match issue {
             Issue::Now => self.now(thread),
             Issue::Init => self.cut(thread, INITS),
-            Issue::Queue(queue) => self.queue_time(thread, queue),
+            Issue::Queue(queue) => self.queue_time(thread, queue as usize),
             Issue::Mbarrier(offset) => self.mbarrier_time(offset),
         };
         let info = rules.site(site);

@@ -4,16 +4,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use grace_model::{Ordering, Queue, Scope};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Cluster, Issue, Misuses, Races, Rules, Site, Strength, Value};
+use crate::{Cluster, Issue, Misuses, Races, Rules, Site, Value};
 
 /// Two blocks of two warps. These threads do the work, and the rest only come to barriers.
 const ACTORS: [u32; 6] = [0, 1, 32, 64, 65, 96];
 const THREADS: u32 = 128;
 const MBARRIERS: [u32; 2] = [8, 24];
 const ARRIVALS: i64 = 2;
+const QUEUES: [Queue; 3] = [Queue::Copies, Queue::Bulk, Queue::Products];
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
@@ -34,7 +36,7 @@ enum Step {
     },
     Arrive {
         mbarrier: u32,
-        strength: Strength,
+        order: (Ordering, Scope),
         bytes: i64,
     },
     CopyArrive {
@@ -43,36 +45,40 @@ enum Step {
     },
     MbarrierWait {
         mbarrier: u32,
-        strength: Strength,
+        order: (Ordering, Scope),
     },
     Atomic {
         address: u64,
         reads: bool,
         writes: bool,
-        strength: Strength,
+        order: (Ordering, Scope),
     },
-    Fence(Strength),
+    Fence((Ordering, Scope)),
     InitFence,
     ProxyFence,
     Exit,
 }
 
 fn any_step() -> impl Strategy<Value = (u32, Step)> {
-    let strength = || {
-        any::<[bool; 3]>().prop_map(|[acquire, release, wide]| Strength {
-            acquire,
-            release,
-            wide,
+    let scope_of = |beyond_block| if beyond_block { Scope::Device } else { Scope::Block };
+    let order = || {
+        any::<[bool; 3]>().prop_map(move |[acquires, releases, beyond_block]| {
+            let ordering = match (acquires, releases) {
+                (false, false) => Ordering::Relaxed,
+                (true, false) => Ordering::Acquire,
+                (false, true) => Ordering::Release,
+                (true, true) => Ordering::AcqRel,
+            };
+            (ordering, scope_of(beyond_block))
         })
     };
     let mbarrier = || prop_oneof![3 => Just(MBARRIERS[0]), 1 => Just(MBARRIERS[1])];
-    let issue = prop_oneof![4 => Just(Issue::Now), 1 => Just(Issue::Init), 3 => (0..3_usize).prop_map(Issue::Queue), 1 => mbarrier().prop_map(Issue::Mbarrier)];
+    let issue = prop_oneof![4 => Just(Issue::Now), 1 => Just(Issue::Init), 3 => (0..3_usize).prop_map(|queue| Issue::Queue(QUEUES[queue])), 1 => mbarrier().prop_map(Issue::Mbarrier)];
     let mostly = || prop::bool::weighted(0.8);
     let mostly_ordering = || {
-        (mostly(), any::<bool>()).prop_map(|(orders, wide)| Strength {
-            acquire: orders,
-            release: orders,
-            wide,
+        (mostly(), any::<bool>()).prop_map(move |(orders, beyond_block)| {
+            let ordering = if orders { Ordering::AcqRel } else { Ordering::Relaxed };
+            (ordering, scope_of(beyond_block))
         })
     };
     let step = prop_oneof![
@@ -83,12 +89,12 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
         2 => any::<bool>().prop_map(|both_wait| Step::Barrier { both_wait }),
         1 => mostly().prop_map(|releases| Step::ClusterSync { releases }),
         5 => (mbarrier(), mostly_ordering(), prop_oneof![8 => Just(0_i64), 1 => Just(16), 1 => Just(-16)])
-            .prop_map(|(mbarrier, strength, bytes)| Step::Arrive { mbarrier, strength, bytes }),
+            .prop_map(|(mbarrier, order, bytes)| Step::Arrive { mbarrier, order, bytes }),
         1 => (mbarrier(), any::<bool>()).prop_map(|(mbarrier, counts)| Step::CopyArrive { mbarrier, counts }),
-        4 => (mbarrier(), mostly_ordering()).prop_map(|(mbarrier, strength)| Step::MbarrierWait { mbarrier, strength }),
-        8 => (0..2_u64, mostly(), mostly(), strength())
-            .prop_map(|(address, reads, writes, strength)| Step::Atomic { address, reads, writes, strength }),
-        5 => strength().prop_map(Step::Fence),
+        4 => (mbarrier(), mostly_ordering()).prop_map(|(mbarrier, order)| Step::MbarrierWait { mbarrier, order }),
+        8 => (0..2_u64, mostly(), mostly(), order())
+            .prop_map(|(address, reads, writes, order)| Step::Atomic { address, reads, writes, order }),
+        5 => order().prop_map(Step::Fence),
         3 => Just(Step::ProxyFence),
         2 => Just(Step::InitFence),
         1 => Just(Step::Exit),
@@ -104,7 +110,7 @@ fn site(step: Step) -> Site {
             ..Site::default()
         };
     };
-    let value = if issue == Issue::Queue(0) && writes {
+    let value = if issue == Issue::Queue(Queue::Copies) && writes {
         Value::Source
     } else {
         Value::Unknown
@@ -113,7 +119,7 @@ fn site(step: Step) -> Site {
         writes,
         size: 4,
         value,
-        proxy: !matches!(issue, Issue::Now | Issue::Init | Issue::Queue(0)),
+        proxy: !matches!(issue, Issue::Now | Issue::Init | Issue::Queue(Queue::Copies)),
         ..Site::default()
     }
 }
@@ -133,7 +139,7 @@ fn is_possible(thread: u32, step: Step, live: &[bool]) -> bool {
             || !matches!(
                 step,
                 Step::Access {
-                    issue: Issue::Queue(2),
+                    issue: Issue::Queue(Queue::Products),
                     ..
                 }
             ))
@@ -165,9 +171,9 @@ fn check(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             }
             Step::Commit(2) => members(thread, 32, &live)
                 .into_iter()
-                .for_each(|lane| cluster.commit(lane, 2)),
-            Step::Commit(queue) => cluster.commit(thread, queue),
-            Step::Wait(queue, pending) => cluster.wait(thread, queue, pending),
+                .for_each(|lane| cluster.commit(lane, Queue::Products)),
+            Step::Commit(queue) => cluster.commit(thread, QUEUES[queue]),
+            Step::Wait(queue, pending) => cluster.wait(thread, QUEUES[queue], pending),
             Step::WarpSync => members(thread, 32, &live)
                 .into_iter()
                 .for_each(|lane| cluster.warp_sync(lane, !0)),
@@ -190,27 +196,27 @@ fn check(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             }
             Step::Arrive {
                 mbarrier,
-                strength,
+                order,
                 bytes,
-            } => cluster.mbarrier_update(thread, mbarrier, (1, false), bytes, strength),
+            } => cluster.mbarrier_update(thread, mbarrier, (1, false), bytes, order),
             Step::CopyArrive { mbarrier, counts } => cluster.copy_arrive(thread, mbarrier, counts),
-            Step::MbarrierWait { mbarrier, strength } => {
-                cluster.mbarrier_wait(thread, mbarrier, None, strength)
+            Step::MbarrierWait { mbarrier, order } => {
+                cluster.mbarrier_wait(thread, mbarrier, None, order)
             }
             Step::Atomic {
                 address,
                 reads,
                 writes,
-                strength,
+                order,
             } => {
                 if reads {
-                    cluster.atomic_read(thread, address, strength);
+                    cluster.atomic_read(thread, address, order);
                 }
                 if writes {
-                    cluster.atomic_write(thread, address, reads, strength);
+                    cluster.atomic_write(thread, address, reads, order);
                 }
             }
-            Step::Fence(strength) => cluster.fence(thread, strength),
+            Step::Fence(order) => cluster.fence(thread, order),
             Step::InitFence => cluster.init_fence(thread),
             Step::ProxyFence => cluster.proxy_fence(thread),
             Step::Exit => {
@@ -344,10 +350,10 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                     Issue::Init => {
                         (me.past.0, me.inits) = (me.past.0 | 1 << number, me.inits | 1 << number)
                     }
-                    Issue::Queue(2) => warp
+                    Issue::Queue(Queue::Products) => warp
                         .iter()
                         .for_each(|&lane| threads[lane as usize].issued[2] |= 1 << number),
-                    Issue::Queue(queue) => me.issued[queue] |= 1 << number,
+                    Issue::Queue(queue) => me.issued[queue as usize] |= 1 << number,
                     Issue::Mbarrier(at) => {
                         mbarriers.entry(at).or_default().gathered[0].0 |= 1 << number
                     }
@@ -382,14 +388,14 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
             }
             Step::Arrive {
                 mbarrier,
-                strength,
+                order,
                 bytes,
             } => {
                 let (phases, mut local) = (mbarriers.entry(mbarrier).or_default(), Past::default());
                 if mbarrier / 16 == thread / 64 {
-                    local = me.hands_on(strength.release, 0);
-                } else if strength.wide {
-                    phases.gathered[1] |= me.hands_on(strength.release, 1);
+                    local = me.hands_on(order.0.releases(), 0);
+                } else if order.1 > Scope::Block {
+                    phases.gathered[1] |= me.hands_on(order.0.releases(), 1);
                 }
                 phases.update(local, 1, bytes);
             }
@@ -398,11 +404,11 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                 counts.into(),
                 0,
             ),
-            Step::MbarrierWait { mbarrier, strength } => {
-                for scope in 0..=usize::from(strength.wide) {
+            Step::MbarrierWait { mbarrier, order } => {
+                for scope in 0..=usize::from(order.1 > Scope::Block) {
                     me.takes(
                         mbarriers.entry(mbarrier).or_default().completed[scope],
-                        strength.acquire,
+                        order.0.acquires(),
                         scope,
                     );
                 }
@@ -411,43 +417,43 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                 address,
                 reads,
                 writes,
-                strength,
+                order,
             } => {
                 let carried = &mut carried[address as usize];
                 let scopes = || {
                     [thread as usize / 64, 2]
                         .into_iter()
                         .enumerate()
-                        .take(1 + usize::from(strength.wide))
+                        .take(1 + usize::from(order.1 > Scope::Block))
                 };
                 for (scope, place) in scopes().filter(|_| reads) {
                     me.read_at[address as usize][scope] |= carried[place];
-                    let found = if strength.acquire {
+                    let found = if order.0.acquires() {
                         me.read_at[address as usize][scope]
                     } else {
                         carried[place]
                     };
-                    me.takes(found, strength.acquire, scope);
+                    me.takes(found, order.0.acquires(), scope);
                 }
                 if writes && !reads {
                     *carried = Default::default();
                 }
                 for (scope, place) in scopes().filter(|_| writes) {
-                    if strength.release {
+                    if order.0.releases() {
                         me.released_at[address as usize][scope] = me.past;
                     }
                     carried[place] |= me.at_fence[scope];
                     carried[place] |= me.released_at[address as usize][scope];
                 }
             }
-            Step::Fence(strength) => {
-                let scopes = 0..=usize::from(strength.wide);
+            Step::Fence(order) => {
+                let scopes = 0..=usize::from(order.1 > Scope::Block);
                 scopes
                     .clone()
-                    .filter(|_| strength.acquire)
+                    .filter(|_| order.0.acquires())
                     .for_each(|scope| me.past |= me.unacquired[scope]);
                 scopes
-                    .filter(|_| strength.release)
+                    .filter(|_| order.0.releases())
                     .for_each(|scope| me.at_fence[scope] = me.past);
             }
             Step::InitFence => me.at_fence.iter_mut().for_each(|past| past.0 |= me.inits),

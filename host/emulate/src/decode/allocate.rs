@@ -8,6 +8,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use grace_ir::flow::{Liveness, Node};
+use grace_ir::{Control, Description, describe, visit_read};
 use grace_ptx::{Function, Reg, Type};
 
 use super::order::{self, BasicBlock};
@@ -98,14 +99,12 @@ impl Survey {
                     usages[reg.index()].read(position);
                     liveness.read(index as Node, reg.index());
                 };
-                instruction.guard.iter().for_each(|guard| read(guard.reg));
-                (instruction.sources().iter()).for_each(|source| source.visit_registers(&mut read));
-                match instruction.opcode.name() {
-                    "ret" => returned(function).for_each(read),
-                    "wgmma" => instruction.visit_written(&mut read),
-                    "call" => pauses.push(position),
-                    _ => {}
+                visit_read(instruction, &mut read);
+                let description = describe(instruction);
+                if description.control() == Some(Control::Return) {
+                    returned(function).for_each(read);
                 }
+                pauses.extend((description == Description::Call).then_some(position));
                 instruction.visit_written(&mut |reg| {
                     usages[reg.index()].cover(position);
                     if instruction.guard.is_none() {

@@ -1,5 +1,6 @@
 //! `atom` and `red`.
 
+use grace_ir::{self as ir, Update as Operation};
 use grace_ptx::{Operand, Type};
 
 use super::emit::{extend, number};
@@ -11,36 +12,8 @@ use crate::execute::access::Access;
 use crate::execute::atomic::{Atomic, Update};
 use crate::float::{self, Format, Rounding, sum_to_odd};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Operation {
-    And,
-    Or,
-    Xor,
-    Add,
-    Min,
-    Max,
-    Increment,
-    Decrement,
-    Exchange,
-    CompareAndSwap,
-}
-
-pub const OPERATIONS: [(&str, Operation); 10] = [
-    ("and", Operation::And),
-    ("or", Operation::Or),
-    ("xor", Operation::Xor),
-    ("add", Operation::Add),
-    ("min", Operation::Min),
-    ("max", Operation::Max),
-    ("inc", Operation::Increment),
-    ("dec", Operation::Decrement),
-    ("exch", Operation::Exchange),
-    ("cas", Operation::CompareAndSwap),
-];
-
 impl Decoder<'_, '_> {
-    pub fn atomic(&mut self, has_result: bool) -> Decoded {
-        let operation = self.require(&OPERATIONS)?;
+    pub fn atomic(&mut self, described: ir::Access, operation: Operation, has_result: bool) -> Decoded {
         self.ignore(&["noftz"]);
         let (ty, count) = self.element_type()?;
         let results = if has_result {
@@ -48,7 +21,7 @@ impl Decoder<'_, '_> {
         } else {
             &[]
         };
-        let access = self.access(ty, count)?;
+        let access = self.ordered_access(described, ty, count)?;
         let mut operands = [Vec::new(), Vec::new()];
         let given = 1 + usize::from(operation == Operation::CompareAndSwap);
         for operand in &mut operands[..given] {

@@ -1,5 +1,6 @@
 //! Branches, calls and the stack.
 
+use grace_ir::{self as ir, Stack};
 use grace_ptx::{FunctionId, Operand, Type, Variable};
 
 use super::instruction::malformed;
@@ -15,20 +16,21 @@ use crate::registers::Value;
 use crate::space::function_address;
 
 impl Decoder<'_, '_> {
-    pub fn control(&mut self, name: &str) -> Decoded {
+    pub fn control(&mut self, control: ir::Control) -> Decoded {
         self.ignore(&["uni"]);
-        match name {
-            "bra" => return self.branch(),
-            "brx" => return self.switch(),
-            "call" => return self.call(),
-            "alloca" | "stacksave" | "stackrestore" => return self.stack(name),
-            "ret" => self.actions.push(self.scope.leave()),
-            "exit" => self.push_control(Control::Exit),
-            _ => {
-                let message = format!("the kernel executed `{name}`");
-                self.step(move |_, lanes| Err(Halt::trap(lanes::first(lanes), &message)));
-            }
+        match control {
+            ir::Control::Branch => return self.branch(),
+            ir::Control::Switch => return self.switch(),
+            ir::Control::Return => self.actions.push(self.scope.leave()),
+            ir::Control::Exit => self.push_control(Control::Exit),
+            ir::Control::Trap => return self.trap("trap"),
         }
+        Ok(())
+    }
+
+    pub fn trap(&mut self, name: &str) -> Decoded {
+        let message = format!("the kernel executed `{name}`");
+        self.step(move |_, lanes| Err(Halt::trap(lanes::first(lanes), &message)));
         Ok(())
     }
 
@@ -54,18 +56,18 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn stack(&mut self, name: &str) -> Decoded {
+    pub fn stack(&mut self, stack: Stack) -> Decoded {
         self.ignore(&["local"]);
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() >= 4)?;
         let top = Value::narrow(self.scope.frame.top);
-        let (d, from, bytes, alignment) = match name {
-            "stacksave" => {
+        let (d, from, bytes, alignment) = match stack {
+            Stack::Save => {
                 let d = self.destination(ty)?;
                 self.copy(d, top);
                 return Ok(());
             }
-            "stackrestore" => (self.scratch(ty)?, self.source(ty)?, Value::ZERO, 4),
-            _ => {
+            Stack::Restore => (self.scratch(ty)?, self.source(ty)?, Value::ZERO, 4),
+            Stack::Allocate => {
                 let (d, [bytes]) = self.signature(ty, [ty])?;
                 let alignment = match self.operands.split_off_first() {
                     None => 16,
@@ -89,7 +91,8 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn call(&mut self) -> Decoded {
+    pub fn call(&mut self) -> Decoded {
+        self.ignore(&["uni"]);
         let call = (self.instruction.call()).ok_or_else(|| malformed("names no function"))?;
         self.operands = &[];
         let id = match call.callee {

@@ -2,9 +2,10 @@
 
 use std::sync::Arc;
 
+use grace_ir::{self as ir, AsyncCopy, Completion, Group, Queue, TensorMapEdit, Update as Operation};
 use grace_ptx::{Operand, Space, Type};
 
-use super::atomic::{OPERATIONS, Operation, update};
+use super::atomic::update;
 use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
@@ -17,8 +18,6 @@ use crate::lanes;
 use crate::registers::Predicate;
 use crate::tensor_map::{Element, Field};
 
-const COMPLETES_BYTES: &str = "mbarrier::complete_tx::bytes";
-
 fn reduction(operation: Operation, ty: Type) -> Option<Arc<Reduction>> {
     let size = ty.bytes();
     let update = update(operation, ty, size, false)?;
@@ -26,47 +25,41 @@ fn reduction(operation: Operation, ty: Type) -> Option<Arc<Reduction>> {
 }
 
 impl Decoder<'_, '_> {
-    /// `cp`
-    pub fn copy_async(&mut self) -> Decoded {
-        self.ignore(&["async", "read"]);
-        let family = if self.take("bulk") {
-            Family::Bulk
-        } else {
-            Family::Plain
+    pub fn group(&mut self, queue: Queue, group: Group) -> Decoded {
+        let family = match queue {
+            Queue::Copies => Family::Plain,
+            Queue::Bulk => Family::Bulk,
+            Queue::Products => return self.product_group(group),
         };
-        if self.take("commit_group") {
-            self.step(move |cx, lanes| {
+        self.ignore(&["read"]);
+        let (commits, spared) = match group {
+            Group::Commit => (true, None),
+            Group::Wait => (false, Some(self.number()? as usize)),
+            Group::WaitAll => (true, Some(0)),
+        };
+        self.step(move |cx, lanes| {
+            if commits {
                 cx.commit_group(lanes, family);
-                Ok(())
-            });
-        } else if let Some(commits) = self.choose(&[("wait_group", false), ("wait_all", true)]) {
-            let spared = if commits { 0 } else { self.number()? as usize };
-            self.step(move |cx, lanes| {
-                if commits {
-                    cx.commit_group(lanes, family);
-                }
+            }
+            if let Some(spared) = spared {
                 cx.wait_group(lanes, family, spared);
-                Ok(())
-            });
-        } else if self.take("prefetch") {
-            return self.hint(false);
-        } else if self.take("mbarrier") {
-            return self.arrive_after_copies();
-        } else if family == Family::Bulk {
-            return self.bulk_copy();
-        } else {
-            return self.small_copy();
-        }
+            }
+            Ok(())
+        });
         Ok(())
     }
 
-    /// Takes a state space and a memory operand.
-    fn spaced_operand(&mut self) -> Decoded<Access> {
-        self.access(Type::B8, 1)
+    pub fn copy_async(&mut self, copy: AsyncCopy) -> Decoded {
+        match copy {
+            AsyncCopy::Small { to, from, has_policy } => self.small_copy([to, from], has_policy),
+            AsyncCopy::Arrive { space, counts } => self.arrive_after_copies(space, !counts),
+            AsyncCopy::Bulk(bulk) => self.bulk_copy(bulk),
+            AsyncCopy::Store { space, update, .. } => self.store_async(space, update),
+        }
     }
 
-    fn small_copy(&mut self) -> Decoded {
-        let (to, from) = (self.spaced_operand()?, self.spaced_operand()?);
+    fn small_copy(&mut self, [to, from]: [Option<Space>; 2], has_policy: bool) -> Decoded {
+        let (to, from) = (self.access(to, 1)?, self.access(from, 1)?);
         let size @ (4 | 8 | 16) = self.number()? else {
             return Err(malformed("copies 4, 8 or 16 bytes"));
         };
@@ -79,7 +72,7 @@ impl Decoder<'_, '_> {
             read: self.constant(size as u64).low,
             ignores_source: Predicate::FALSE,
         };
-        if self.operands.len() > usize::from(self.instruction.opcode.has("L2::cache_hint")) {
+        if self.operands.len() > usize::from(has_policy) {
             match self.operands[0] {
                 Operand::Reg(reg) | Operand::Not(reg) if self.register_type(reg) == Type::Pred => {
                     copy.ignores_source = self.condition()?;
@@ -92,9 +85,9 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn arrive_after_copies(&mut self) -> Decoded {
-        self.ignore(&["arrive", "b64"]);
-        let (adds_arrival, access) = (!self.take("noinc"), self.spaced_operand()?);
+    fn arrive_after_copies(&mut self, space: Option<Space>, adds_arrival: bool) -> Decoded {
+        self.ignore(&["b64"]);
+        let access = self.access(space, 1)?;
         self.step(move |cx, lanes| {
             for lane in lanes::each(lanes) {
                 let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
@@ -114,17 +107,14 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn bulk_copy(&mut self) -> Decoded {
-        self.ignore(&["bulk_group", "noftz", "cta_group::1"]);
-        let operation = self
-            .take("reduce")
-            .then(|| self.require(&OPERATIONS))
-            .transpose()?;
-        if self.take("tensor") {
-            let tile = self.tile(operation)?;
-            return self.finish_bulk(Payload::Tensor(tile), None);
+    fn bulk_copy(&mut self, bulk: ir::BulkCopy) -> Decoded {
+        self.ignore(&["noftz", "cta_group::1"]);
+        let mbarrier = (bulk.completion == Completion::Mbarrier).then_some(Some(bulk.to));
+        if bulk.is_tensor {
+            let tile = Payload::Tensor(self.tile(bulk)?);
+            return self.finish_bulk(tile, None, mbarrier, bulk.is_multicast);
         }
-        let reduction = match operation {
+        let reduction = match bulk.update {
             Some(operation) => {
                 let ty = self.ty(|_| true)?;
                 Some(reduction(operation, ty).ok_or_else(|| malformed("cannot have this type"))?)
@@ -132,23 +122,17 @@ impl Decoder<'_, '_> {
             None => None,
         };
         let payload = Payload::Bytes {
-            to: self.spaced_operand()?,
-            from: self.spaced_operand()?,
+            to: self.access(Some(bulk.to), 1)?,
+            from: self.access(Some(bulk.from), 1)?,
             size: self.source(Type::U32)?.low,
         };
-        self.finish_bulk(payload, reduction)
+        self.finish_bulk(payload, reduction, mbarrier, bulk.is_multicast)
     }
 
-    fn tile(&mut self, operation: Option<Operation>) -> Decoded<Tile> {
-        if self
-            .take_with(|m| (m.starts_with("im2col") || m.starts_with("tile::")).then_some(()))
-            .is_some()
-        {
-            return Err(self.unsupported());
-        }
-        self.ignore(&["1d", "2d", "3d", "4d", "5d", "tile", "global"]);
-        let is_load = matches!(self.operands.first(), Some(Operand::Address(_)));
-        let destination = is_load.then(|| self.spaced_operand()).transpose()?;
+    fn tile(&mut self, bulk: ir::BulkCopy) -> Decoded<Tile> {
+        self.ignore(&["1d", "2d", "3d", "4d", "5d", "tile"]);
+        let is_load = bulk.from == Space::Global;
+        let destination = is_load.then(|| self.access(Some(bulk.to), 1)).transpose()?;
         let tensor = match self.operand()? {
             Operand::Indexed(parts) => &parts[..],
             _ => &[],
@@ -165,52 +149,48 @@ impl Decoder<'_, '_> {
         Ok(Tile {
             map: Access::plain(Target::Generic, map, 0, 128),
             coordinates: self.gather(coordinates.elements(), Type::S32, Fit::Exact)?,
-            shared: destination.map_or_else(|| self.spaced_operand(), Ok)?,
+            shared: destination.map_or_else(|| self.access(Some(bulk.from), 1), Ok)?,
             is_load,
-            reductions: operation.map(for_each_element),
+            reductions: bulk.update.map(for_each_element),
         })
     }
 
     /// `st.async` and `red.async`
-    pub fn store_async(&mut self, reduces: bool) -> Decoded {
-        if !self.take("async") || !self.instruction.opcode.has(COMPLETES_BYTES) {
-            return Err(self.unsupported());
-        }
-        let operation = reduces.then(|| self.require(&OPERATIONS)).transpose()?;
+    fn store_async(&mut self, space: Option<Space>, operation: Option<Operation>) -> Decoded {
         let (ty, count) = self.element_type()?;
-        let to = self.access(ty, count)?;
+        let to = self.access(space, ty.bytes() * count as u32)?;
         let elements = self.elements(count)?;
         let words = self.gather(elements, ty, Fit::Exact)?;
         let reduction = operation.map(|operation| reduction(operation, ty));
         if !(4..=16).contains(&to.size) || matches!(reduction, Some(None)) {
             return Err(malformed("cannot have this type"));
         }
-        self.finish_bulk(Payload::Words { to, words }, reduction.flatten())
+        let words = Payload::Words { to, words };
+        self.finish_bulk(words, reduction.flatten(), Some(space), false)
     }
 
-    /// Takes the mbarrier, the multicast mask and the cache policy.
-    fn finish_bulk(&mut self, payload: Payload, reduction: Option<Arc<Reduction>>) -> Decoded {
-        if self.take("cp_mask") {
-            return Err(self.unsupported());
-        }
+    /// Takes the mbarrier, if a space is given for it, the multicast mask and the cache policy.
+    fn finish_bulk(
+        &mut self,
+        payload: Payload,
+        reduction: Option<Arc<Reduction>>,
+        mbarrier: Option<Option<Space>>,
+        is_multicast: bool,
+    ) -> Decoded {
         let mut copy = BulkCopy {
             payload,
             reduction,
             mbarrier: None,
             multicast: None,
         };
-        if self.take(COMPLETES_BYTES) {
-            let space = self
-                .instruction
-                .opcode
-                .space()
-                .map(|_| Space::SharedCluster);
+        if let Some(space) = mbarrier {
+            let space = space.map(|_| Space::SharedCluster);
             let Operand::Address(address) = self.operand()? else {
                 return Err(malformed("needs the address of an mbarrier"));
             };
             copy.mbarrier = Some(self.place_of(address, space, 8)?);
         }
-        if self.take("multicast::cluster") {
+        if is_multicast {
             copy.multicast = Some(self.source(Type::B16)?);
         }
         self.cache_policy()?;
@@ -218,22 +198,29 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    /// `tensormap`
-    pub fn edit_tensor_map(&mut self) -> Decoded {
+    pub fn edit_tensor_map(&mut self, edit: TensorMapEdit) -> Decoded {
         self.ignore(&["tile", "b1024", "tensormap::generic", "sync", "aligned"]);
-        if self.take("cp_fenceproxy") {
-            let (to, from) = (self.spaced_operand()?, self.spaced_operand()?);
-            self.number()?;
-            self.aligned(Box::new(move |cx, lanes| {
-                let lane = lanes::first(lanes);
-                let bytes: [u8; 128] = cx.fetch(lane, from.pointer(cx, lane), 16)?;
-                let to = cx.spot(lane, to.pointer(cx, lane), (128, 16), Use::Write)?;
-                to.write(cx.cluster, cx.launch, &bytes);
-                Ok(())
-            }));
-            return Ok(());
+        match edit {
+            TensorMapEdit::Replace(space) => self.replace_field(space),
+            TensorMapEdit::Publish => self.publish_tensor_map(),
         }
-        self.ignore(&["replace"]);
+    }
+
+    fn publish_tensor_map(&mut self) -> Decoded {
+        let to = self.access(Some(Space::Global), 1)?;
+        let from = self.access(Some(Space::Shared), 1)?;
+        self.number()?;
+        self.aligned(Box::new(move |cx, lanes| {
+            let lane = lanes::first(lanes);
+            let bytes: [u8; 128] = cx.fetch(lane, from.pointer(cx, lane), 16)?;
+            let to = cx.spot(lane, to.pointer(cx, lane), (128, 16), Use::Write)?;
+            to.write(cx.cluster, cx.launch, &bytes);
+            Ok(())
+        }));
+        Ok(())
+    }
+
+    fn replace_field(&mut self, space: Option<Space>) -> Decoded {
         let field = self.choose(&[
             ("global_address", Field::ADDRESS),
             ("rank", Field::RANK),
@@ -248,7 +235,7 @@ impl Decoder<'_, '_> {
         ]);
         let field = field.ok_or_else(|| self.unsupported())?;
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() as usize == field.size)?;
-        let mut access = self.access(ty, 1)?;
+        let mut access = self.access(space, ty.bytes())?;
         let entry = if field.entries > 1 {
             self.number()? as usize
         } else {

@@ -4,6 +4,10 @@
 
 use std::collections::BTreeSet;
 
+use grace_ir::{
+    Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Description,
+    Matrix, MbarrierAction, Queue, Semantics, Stack, Update, describe, inputs,
+};
 use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
 use super::allocate::returned;
@@ -71,9 +75,10 @@ pub fn absorb_detour(branch: &mut Origin, scope: &Scope, blocks: &[BasicBlock], 
             return;
         }
         for (_, instruction) in blocks[index].instructions(scope.function) {
-            let origin = of(scope, branch.place, instruction);
+            let description = describe(instruction);
+            let origin = of(scope, branch.place, instruction, description);
             if instruction.address().is_some()
-                || origin.steers && instruction.opcode.name() != "bra"
+                || origin.steers && description.control() != Some(Control::Branch)
             {
                 return;
             }
@@ -88,64 +93,96 @@ pub fn absorb_detour(branch: &mut Origin, scope: &Scope, blocks: &[BasicBlock], 
     branch.writes.extend(writes);
 }
 
-pub fn of(scope: &Scope, place: Place, instruction: &Instruction) -> Origin {
+#[warn(clippy::wildcard_enum_match_arm)]
+pub fn of(scope: &Scope, place: Place, instruction: &Instruction, description: Description<'_>) -> Origin {
     let mut origin = Origin::inert(place);
     let Origin { reads, writes, .. } = &mut origin;
     reads.extend(instruction.guard.map(|guard| scope.value_of(guard.reg)));
-    for source in instruction.sources() {
+    for source in inputs(instruction) {
         source.visit_registers(&mut |reg| reads.push(scope.value_of(reg)));
         reads.extend(matches!(source, Operand::Special(name) if is_clock(name)).then_some(TIME));
     }
     instruction.visit_written(&mut |reg| writes.push(scope.value_of(reg)));
-    let opcode = &instruction.opcode;
-    writes.extend(opcode.has("cc").then_some(CARRY));
-    let memory: &[u32] = match opcode.space() {
+    let footprint = description.footprints().next();
+    let memory = footprint.map_or(&[][..], |footprint| states_of(footprint.space));
+    let mut touches = |read: &[u32], written: &[u32]| {
+        reads.extend(read);
+        writes.extend(written);
+    };
+    let both = &[SHARED, GLOBAL];
+    match description {
+        Description::Compute(Computation::Arithmetic {
+            reads_carry,
+            writes_carry,
+            ..
+        }) => {
+            reads.extend(reads_carry.then_some(CARRY));
+            writes.extend(writes_carry.then_some(CARRY));
+        }
+        Description::Access(access) => {
+            match access.kind {
+                AccessKind::Load => touches(memory, &[]),
+                AccessKind::Store => touches(&[], memory),
+                AccessKind::Atom(_) | AccessKind::Red(_) => touches(memory, memory),
+            }
+            origin.signals = access.writes() && is_ordered(access);
+            origin.takes_ticket = memory == [SHARED]
+                && matches!(access.kind, AccessKind::Atom(Update::Add | Update::Increment))
+                && instruction.operands.last() != Some(&Operand::int(0));
+        }
+        // A wait lets copies land, so it writes too.
+        Description::Mbarrier(mbarrier) => {
+            touches(memory, memory);
+            origin.synchronises = true;
+            origin.signals = !matches!(mbarrier.action, MbarrierAction::Wait { .. });
+        }
+        Description::Copy(AsyncCopy::Store { .. }) => {
+            touches(memory, memory);
+            origin.signals = true;
+        }
+        Description::Copy(copy) => {
+            touches(both, both);
+            origin.signals = matches!(copy, AsyncCopy::Arrive { .. })
+                || matches!(copy, AsyncCopy::Bulk(bulk) if bulk.completion == Completion::Mbarrier);
+        }
+        Description::Group(Queue::Copies | Queue::Bulk, _) | Description::TensorMap(_) => {
+            touches(both, both);
+        }
+        Description::Matrix(Matrix::Tiles(tiles)) if tiles.writes => touches(memory, memory),
+        Description::Matrix(Matrix::Fragment(_)) => touches(memory, memory),
+        Description::Matrix(_) => touches(memory, &[]),
+        Description::Call => origin.add_call(instruction),
+        Description::Control(Control::Return) => origin.add_return(scope),
+        Description::Control(_) => origin.steers = true,
+        Description::Barrier(_) => (origin.steers, origin.synchronises) = (true, true),
+        Description::Collective(collective) => origin.steers = collective != Collective::ActiveMask,
+        Description::Stack(Stack::Allocate) => touches(&[LOCAL], &[]),
+        Description::Compute(_)
+        | Description::Fence(_)
+        | Description::Group(Queue::Products, _)
+        | Description::Stack(_)
+        | Description::Hint(_) => {}
+        // A thread that reaches one of these stops the run.
+        Description::Texture | Description::Unknown(_) => {}
+    }
+    if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
+        origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
+    }
+    origin
+}
+
+/// The memory that an address in `space` may lie in.
+fn states_of(space: Option<Space>) -> &'static [u32] {
+    match space {
         Some(Space::Shared | Space::SharedCluster) => &[SHARED],
         Some(Space::Global) => &[GLOBAL],
         Some(Space::Local | Space::Param) => &[LOCAL],
         Some(Space::Const | Space::Reg) => &[],
         None => &[SHARED, GLOBAL, LOCAL],
-    };
-    match opcode.name() {
-        "addc" | "subc" | "madc" => reads.push(CARRY),
-        "ld" | "ldu" | "ldmatrix" => reads.extend(memory),
-        "st" if !opcode.has("async") => writes.extend(memory),
-        "atom" | "red" | "st" | "mbarrier" | "stmatrix" | "wmma" => {
-            reads.extend(memory);
-            writes.extend(memory);
-        }
-        "cp" | "tensormap" => {
-            reads.extend([SHARED, GLOBAL]);
-            writes.extend([SHARED, GLOBAL]);
-        }
-        "wgmma" => reads.extend(writes.iter().chain(&[SHARED])),
-        "call" => origin.add_call(instruction),
-        "ret" => origin.add_return(scope),
-        "alloca" => reads.push(LOCAL),
-        "bra" | "brx" | "exit" | "trap" | "bar" | "barrier" | "shfl" | "vote" | "match"
-        | "redux" | "elect" => origin.steers = true,
-        _ => {}
     }
-    if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
-        origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
-    }
-    origin.synchronises = matches!(opcode.name(), "bar" | "barrier" | "mbarrier");
-    origin.takes_ticket = opcode.name() == "atom"
-        && memory == [SHARED]
-        && (opcode.has("add") || opcode.has("inc"))
-        && instruction.operands.last() != Some(&Operand::int(0));
-    origin.signals = match opcode.name() {
-        "atom" | "red" => true,
-        "st" => is_ordered(instruction) || opcode.has("async"),
-        "mbarrier" => !opcode.has("test_wait") && !opcode.has("try_wait"),
-        "cp" => opcode.modifiers().any(|m| m.starts_with("mbarrier")),
-        _ => false,
-    };
-    origin
 }
 
-/// Whether a load or a store is one by which threads communicate.
-pub fn is_ordered(instruction: &Instruction) -> bool {
-    let orders = ["volatile", "relaxed", "acquire", "release", "cv"];
-    (instruction.opcode.modifiers()).any(|modifier| orders.contains(&modifier))
+/// Whether an access is one by which threads communicate.
+pub fn is_ordered(access: Access) -> bool {
+    access.semantics != Semantics::Weak || access.cache == Cache::Refetch
 }

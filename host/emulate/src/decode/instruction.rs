@@ -1,5 +1,6 @@
-//! Decodes one instruction: its modifiers, and the family that it belongs to.
+//! Decodes one instruction: hands it to the decoder of its family, and keeps track of its modifiers.
 
+use grace_ir::{Computation, Description, Hint, Unknown, describe_with_rest};
 use grace_ptx::{Instruction, Operand, Place, Type};
 
 use super::order::BasicBlock;
@@ -36,8 +37,8 @@ pub struct Decoder<'a, 'm> {
     pub instruction: &'a Instruction,
     /// The operands that have not been taken.
     pub operands: &'a [Operand],
-    /// The modifiers that have not been taken.
-    modifiers: Vec<&'a str>,
+    /// The modifiers that are not in its description, and have not been taken.
+    pub modifiers: Vec<&'a str>,
     /// How many scratch rows have been taken.
     pub scratch_rows: u32,
     pub actions: Vec<Action>,
@@ -53,6 +54,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
         instruction: &'a Instruction,
     ) -> Result<(Predicate, Vec<Action>, Origin), DecodeError> {
         let watch = (builder.watched)(place);
+        let (description, modifiers) = describe_with_rest(instruction);
         let mut decoder = Self {
             builder,
             scope,
@@ -65,14 +67,14 @@ impl<'a, 'm> Decoder<'a, 'm> {
             polled: None,
             instruction,
             operands: &instruction.operands,
-            modifiers: instruction.opcode.modifiers().collect(),
+            modifiers,
             scratch_rows: 0,
             actions: Vec::new(),
         };
         let mut guard = Predicate::TRUE;
         let result = decoder.guard().and_then(|found| {
             guard = found;
-            decoder.dispatch()?;
+            decoder.dispatch(description)?;
             decoder.finish()?;
             match &watch {
                 Some(Watch::Trace { id, captures }) => decoder.trace(*id, captures),
@@ -92,7 +94,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
         }
         let origin = Origin {
             polled: decoder.polled,
-            ..dependence::of(scope, place, instruction)
+            ..dependence::of(scope, place, instruction, description)
         };
         Ok((guard, decoder.actions, origin))
     }
@@ -105,9 +107,42 @@ impl<'a, 'm> Decoder<'a, 'm> {
         })
     }
 
-    fn dispatch(&mut self) -> Decoded {
-        let name = self.instruction.opcode.name();
-        let is_float = (self.instruction.opcode.types()).any(|ty| Format::of(ty).is_some());
+    #[warn(clippy::wildcard_enum_match_arm)]
+    fn dispatch(&mut self, description: Description<'_>) -> Decoded {
+        match description {
+            Description::Compute(computation) => match computation {
+                Computation::Arithmetic { name, .. } => self.arithmetic(name),
+                Computation::Move => self.mov(),
+                Computation::ConvertAddress { space, to_generic } => {
+                    self.convert_address(space, !to_generic)
+                }
+                Computation::IsInSpace(space) => self.is_in_space(space),
+                Computation::MapAddress => self.map_address(),
+                Computation::RankOfAddress => self.rank_of_address(),
+            },
+            Description::Access(access) => self.memory(access),
+            Description::Fence(fence) => self.fence(fence),
+            Description::Barrier(barrier) => self.barrier(barrier),
+            Description::Mbarrier(mbarrier) => self.mbarrier(mbarrier),
+            Description::Copy(copy) => self.copy_async(copy),
+            Description::Group(queue, group) => self.group(queue, group),
+            Description::Matrix(matrix) => self.matrix(matrix),
+            Description::Collective(collective) => self.collective(collective),
+            Description::Control(control) => self.control(control),
+            Description::Call => self.call(),
+            Description::Stack(stack) => self.stack(stack),
+            Description::TensorMap(edit) => self.edit_tensor_map(edit),
+            Description::Hint(hint) => self.hint(hint),
+            Description::Unknown(Unknown::Malformed(cause)) => Err(malformed(cause)),
+            Description::Texture | Description::Unknown(Unknown::Unmodelled(_)) => {
+                Err(self.unsupported())
+            }
+        }
+    }
+
+    fn arithmetic(&mut self, name: &str) -> Decoded {
+        let mut types = self.modifiers.iter().filter_map(|m| Type::from_name(m));
+        let is_float = types.any(|ty| Format::of(ty).is_some());
         match name {
             "add" | "sub" | "mul" | "mad" | "div" | "abs" | "neg" | "min" | "max" if is_float => {
                 self.float(name)
@@ -125,38 +160,26 @@ impl<'a, 'm> Decoder<'a, 'm> {
             "selp" => self.select(),
             "slct" => self.select_by_sign(),
             "cvt" => self.convert(),
-            "mov" => self.mov(),
-            "cvta" => self.convert_address(),
-            "isspacep" => self.is_in_space(),
-            "ld" | "ldu" => self.load(),
-            "st" | "red" if self.instruction.opcode.has("async") => self.store_async(name == "red"),
-            "st" => self.store(),
-            "atom" | "red" => self.atomic(name == "atom"),
-            "cp" => self.copy_async(),
-            "tensormap" => self.edit_tensor_map(),
-            "mbarrier" => self.mbarrier(),
-            "mapa" => self.map_address(),
-            "getctarank" => self.rank_of_address(),
-            "ldmatrix" | "stmatrix" | "movmatrix" | "mma" | "wmma" | "wgmma" => self.matrix(name),
-            "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "brkpt" | "alloca" | "stacksave"
-            | "stackrestore" => self.control(name),
-            "bar" | "barrier" | "shfl" | "vote" | "match" | "redux" | "elect" | "activemask"
-            | "fence" | "membar" | "nanosleep" => self.synchronization(name),
             "dp4a" | "dp2a" => self.dot_product(name == "dp4a"),
-            "prefetch" | "prefetchu" | "applypriority" | "discard" | "pmevent" | "setmaxnreg"
-            | "griddepcontrol" | "createpolicy" => self.hint(name == "createpolicy"),
             _ if name.starts_with('v') => self.video(name),
             _ => Err(self.unsupported()),
         }
     }
 
-    /// An instruction that can affect only speed.
-    pub fn hint(&mut self, has_result: bool) -> Decoded {
-        if has_result {
-            let result = self.destination(Type::B64)?;
-            self.copy(result, Value::ZERO);
-        } else {
-            self.step(|_, _| Ok(()));
+    fn hint(&mut self, hint: Hint) -> Decoded {
+        match hint {
+            Hint::Sleep => return self.sleep(),
+            Hint::Breakpoint => return self.trap("brkpt"),
+            Hint::CreatePolicy => {
+                let result = self.destination(Type::B64)?;
+                self.copy(result, Value::ZERO);
+            }
+            // These can affect only speed, whatever their modifiers.
+            Hint::Prefetch
+            | Hint::Discard
+            | Hint::SetRegisterCount
+            | Hint::GridDependency
+            | Hint::Profile => self.step(|_, _| Ok(())),
         }
         self.operands = &[];
         self.modifiers.clear();

@@ -1,19 +1,20 @@
 //! `ldmatrix` and its kin, `mma`, `wmma` and `wgmma`.
 
-use grace_ptx::{self as ptx, Type};
+use grace_ir::{self as ir, Group, Matrix, Role, Tiles, matrix_shape};
+use grace_ptx::{self as ptx, Space, Type};
 
 use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
 use crate::execute::access::Access;
 use crate::execute::matrix::{
-    Fragment, FragmentAccess, Operand, Product, Role, Scalar, TileAccess, transpose,
+    Fragment, FragmentAccess, Operand, Product, Scalar, TileAccess, transpose,
 };
 use crate::execute::spot::Use;
 use crate::float::Format;
 use crate::registers::{Predicate, Slot};
 use crate::step::vectorized;
-use crate::wgmma::{self, Factor, ROWS_PER_WARP, SharedFactor};
+use crate::wgmma::{Factor, ROWS_PER_WARP, SharedFactor};
 
 const fn integer(bits: u32, signed: bool) -> Scalar {
     Scalar::Integer { bits, signed }
@@ -35,54 +36,63 @@ const SCALARS: [(&str, Scalar); 12] = [
 ];
 
 impl Decoder<'_, '_> {
-    pub fn matrix(&mut self, name: &str) -> Decoded {
+    pub fn matrix(&mut self, matrix: Matrix) -> Decoded {
         self.ignore(&["sync", "aligned"]);
-        let is_other_form = |m: &str| m.starts_with("sp") || m.starts_with("kind") || m == "b1";
-        match name {
-            _ if self.instruction.opcode.modifiers().any(is_other_form) => Err(self.unsupported()),
-            "ldmatrix" => self.tiles(Some(Use::Read)),
-            "stmatrix" => self.tiles(Some(Use::Write)),
-            "movmatrix" => self.tiles(None),
-            "mma" => self.mma(),
-            "wmma" if self.take("mma") => self.wmma(),
-            "wmma" => self.fragment_access(),
-            _ if self.take("mma_async") => self.wgmma(),
-            _ if self.take("commit_group") => {
-                self.meet_warpgroup();
-                Ok(())
-            }
-            _ => {
-                self.require(&[("fence", ()), ("wait_group", ())])?;
-                self.optional(Type::U32)?;
+        let is_other_form = |m: &&str| m.starts_with("sp") || m.starts_with("kind") || *m == "b1";
+        if self.modifiers.iter().any(is_other_form) {
+            return Err(self.unsupported());
+        }
+        match matrix {
+            Matrix::Tiles(tiles) => self.tiles(tiles),
+            Matrix::Fragment(fragment) => self.fragment_access(fragment),
+            Matrix::Transpose => self.transpose_tile(),
+            Matrix::Multiply => self.mma(),
+            Matrix::MultiplyFragments => self.wmma(),
+            Matrix::Product { shape, .. } => self.wgmma(shape),
+            Matrix::ProductFence => {
                 self.aligned(Box::new(|_, _| Ok(())));
                 Ok(())
             }
         }
     }
 
-    fn tiles(&mut self, usage: Option<Use>) -> Decoded {
+    /// A product is done as it is issued, so a wait only brings the warp together.
+    pub fn product_group(&mut self, group: Group) -> Decoded {
+        self.ignore(&["sync", "aligned"]);
+        match group {
+            Group::Commit => self.wait_for_warpgroup(),
+            Group::Wait | Group::WaitAll => {
+                self.optional(Type::U32)?;
+                self.aligned(Box::new(|_, _| Ok(())));
+            }
+        }
+        Ok(())
+    }
+
+    fn transpose_tile(&mut self) -> Decoded {
         if !self.take("m8n8") || !self.take("b16") {
             return Err(self.unsupported());
         }
-        let transposes = self.take("trans");
-        let Some(usage) = usage else {
-            let (d, [a]) = self.signature(Type::B32, [Type::B32])?;
-            self.aligned(Box::new(move |cx, lanes| {
-                let tile = transpose(cx.regs.row(a.low));
-                cx.regs.write(d.low, lanes, &tile);
-                Ok(())
-            }));
-            return Ok(());
-        };
-        let count = self.require(&[("x1", 1), ("x2", 2), ("x4", 4)])?;
-        let (tiles, rows) = self.words_and_memory(usage, Type::B32)?;
-        if tiles.len() != count {
+        self.ignore(&["trans"]);
+        let (d, [a]) = self.signature(Type::B32, [Type::B32])?;
+        self.aligned(Box::new(move |cx, lanes| {
+            let tile = transpose(cx.regs.row(a.low));
+            cx.regs.write(d.low, lanes, &tile);
+            Ok(())
+        }));
+        Ok(())
+    }
+
+    fn tiles(&mut self, described: Tiles) -> Decoded {
+        let (usage, count) = (usage(described.writes), described.count);
+        let (tiles, rows) = self.words_and_memory(usage, described.space, Type::B32)?;
+        if tiles.len() != count as usize {
             return Err(malformed(format!("needs {count} registers")));
         }
         let access = TileAccess {
             tiles,
             rows,
-            transposes,
+            transposes: described.transposes,
             usage,
         };
         self.aligned(Box::new(move |cx, lanes| access.execute(cx, lanes)));
@@ -90,11 +100,11 @@ impl Decoder<'_, '_> {
     }
 
     /// Takes a vector and a memory operand, of which the destination comes first.
-    fn words_and_memory(&mut self, usage: Use, ty: Type) -> Decoded<(Vec<Slot>, Access)> {
+    fn words_and_memory(&mut self, usage: Use, space: Option<Space>, ty: Type) -> Decoded<(Vec<Slot>, Access)> {
         if usage == Use::Read {
-            return Ok((self.words(ty, true)?, self.access(Type::B128, 1)?));
+            return Ok((self.words(ty, true)?, self.access(space, 16)?));
         }
-        let memory = self.access(Type::B128, 1)?;
+        let memory = self.access(space, 16)?;
         Ok((self.words(ty, false)?, memory))
     }
 
@@ -111,7 +121,7 @@ impl Decoder<'_, '_> {
     }
 
     fn matrix_shape(&mut self) -> Decoded<[u32; 3]> {
-        (self.take_with(wgmma::shape)).ok_or_else(|| malformed("lacks a shape"))
+        (self.take_with(matrix_shape)).ok_or_else(|| malformed("lacks a shape"))
     }
 
     fn scalar(&mut self) -> Decoded<Scalar> {
@@ -177,26 +187,12 @@ impl Decoder<'_, '_> {
         ));
     }
 
-    fn fragment_access(&mut self) -> Decoded {
-        let usage = self.require(&[("load", Use::Read), ("store", Use::Write)])?;
-        let role = self.require(&[
-            ("a", Role::A),
-            ("b", Role::B),
-            ("c", Role::Accumulator),
-            ("d", Role::Accumulator),
-        ])?;
-        let by_rows = self.require(&[("row", true), ("col", false)])? != (role == Role::B);
-        let (shape, scalar) = (self.matrix_shape()?, self.scalar()?);
-        let (words, memory) = self.words_and_memory(usage, register_type(scalar))?;
-        let fragment = fragment(role, scalar, shape, words)?;
-        let packed = self.constant(
-            if by_rows {
-                fragment.columns
-            } else {
-                fragment.rows
-            }
-            .into(),
-        );
+    fn fragment_access(&mut self, described: ir::Fragment) -> Decoded {
+        let (usage, scalar) = (usage(described.writes), self.scalar()?);
+        let by_rows = described.by_rows != (described.role == Role::B);
+        let (words, memory) = self.words_and_memory(usage, described.space, register_type(scalar))?;
+        let fragment = fragment(described.role, scalar, described.shape, words)?;
+        let packed = self.constant(described.extents_in_memory()[1].into());
         let stride = self.optional(Type::U32)?.unwrap_or(packed).low;
         let access = FragmentAccess {
             fragment,
@@ -209,8 +205,7 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn wgmma(&mut self) -> Decoded {
-        let [_, n, k] = self.matrix_shape()?;
+    fn wgmma(&mut self, [_, n, k]: [u32; 3]) -> Decoded {
         let shape = [ROWS_PER_WARP, n, k];
         let (d, a, b) = (self.scalar()?, self.scalar()?, self.scalar()?);
         if a.bits() != b.bits() {
@@ -252,6 +247,10 @@ impl Decoder<'_, '_> {
             descriptor: self.source(Type::B64)?,
         })
     }
+}
+
+fn usage(writes: bool) -> Use {
+    if writes { Use::Write } else { Use::Read }
 }
 
 fn register_type(scalar: Scalar) -> Type {

@@ -1,8 +1,8 @@
 //! `mbarrier`, and the addresses of other blocks of the cluster.
 
-use grace_ptx::{Operand, Space, Type};
+use grace_ir::{self as ir, MbarrierAction as Action};
+use grace_ptx::{Operand, Type};
 
-use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
 use crate::execute::Halt;
@@ -12,46 +12,45 @@ use crate::registers::Value;
 use crate::space::RANK_SHIFT;
 
 impl Decoder<'_, '_> {
-    pub fn mbarrier(&mut self) -> Decoded {
-        let name = self
-            .take_with(Some)
-            .ok_or_else(|| malformed("names no operation"))?;
-        self.ignore(&["b64", "noComplete", "parity"]);
-        let result = match name {
-            "pending_count" => {
+    /// Its ordering and scope ask for no more than every access here has.
+    pub fn mbarrier(&mut self, mbarrier: ir::Mbarrier) -> Decoded {
+        let ir::Mbarrier { action, space, .. } = mbarrier;
+        self.ignore(&["b64", "noComplete"]);
+        let (access, operation) = match action {
+            Action::PendingCount => {
                 return self.rare(Type::U32, &[Type::B64], |[token, ..]| {
                     Mbarrier::from_bits(token).pending.into()
                 });
             }
-            "arrive" | "arrive_drop" | "test_wait" | "try_wait" => self.operand()?,
-            _ => &Operand::Sink,
-        };
-        let access = self.access(Type::B64, 1)?;
-        let operation = match name {
-            "init" => Operation::Init {
-                count: self.source(Type::U32)?,
-            },
-            "inval" => Operation::Invalidate,
-            "expect_tx" | "complete_tx" => Operation::Expect {
-                bytes: self.source(Type::U32)?,
-                sign: if name == "expect_tx" { 1 } else { -1 },
-            },
-            "arrive" | "arrive_drop" => self.arrival(result, name == "arrive_drop")?,
-            "test_wait" | "try_wait" => {
+            Action::Init => {
+                let (access, count) = (self.access(space, 8)?, self.source(Type::U32)?);
+                (access, Operation::Init { count })
+            }
+            Action::Invalidate => (self.access(space, 8)?, Operation::Invalidate),
+            Action::ExpectBytes | Action::CompleteBytes => {
+                let (access, bytes) = (self.access(space, 8)?, self.source(Type::U32)?);
+                let sign = if action == Action::ExpectBytes { 1 } else { -1 };
+                (access, Operation::Expect { bytes, sign })
+            }
+            Action::Arrive { drops, expects_bytes } => {
+                let (token, access) = (self.operand()?, self.access(space, 8)?);
+                (access, self.arrival(token, drops, expects_bytes)?)
+            }
+            Action::Wait { .. } => {
+                let (result, access) = (self.operand()?, self.access(space, 8)?);
                 let (done, phase) = (self.written_predicate(result)?, self.address_operand()?);
                 self.optional(Type::U32)?;
                 self.polled = Some((access, true));
-                Operation::Test { done, phase }
+                (access, Operation::Test { done, phase })
             }
-            _ => return Err(self.unsupported()),
         };
         self.step(move |cx, lanes| operation.execute(cx, &access, lanes));
         Ok(())
     }
 
-    fn arrival(&mut self, token: &Operand, drops: bool) -> Decoded<Operation> {
+    fn arrival(&mut self, token: &Operand, drops: bool, expects_bytes: bool) -> Decoded<Operation> {
         let one = self.constant(1);
-        let (count, bytes) = match self.take("expect_tx") {
+        let (count, bytes) = match expects_bytes {
             true => (one, self.source(Type::U32)?),
             false => (self.optional(Type::U32)?.unwrap_or(one), Value::ZERO),
         };
@@ -65,7 +64,6 @@ impl Decoder<'_, '_> {
 
     /// `mapa`. Shared and generic addresses have the rank in the same bits.
     pub fn map_address(&mut self) -> Decoded {
-        self.take_with(Space::from_name);
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() >= 4)?;
         let (d, [a, rank]) = self.signature(ty, [ty, Type::U32])?;
         self.step(move |cx, lanes| {
@@ -87,7 +85,6 @@ impl Decoder<'_, '_> {
 
     /// `getctarank`
     pub fn rank_of_address(&mut self) -> Decoded {
-        self.take_with(Space::from_name);
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() >= 4)?;
         let (d, [a]) = self.signature(Type::U32, [ty])?;
         self.map1(d, a, |address: u32| address >> RANK_SHIFT);

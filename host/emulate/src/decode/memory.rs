@@ -3,6 +3,7 @@
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use grace_ir::{self as ir, AccessKind, Scope, Semantics};
 use grace_ptx::{Address, Base, Operand, Space, Type};
 
 use super::dependence::is_ordered;
@@ -16,17 +17,24 @@ use crate::program::Action;
 use crate::registers::{Slot, Value};
 use crate::space::{PARAM_WINDOW, function_address, param_to_generic};
 
-/// Qualifiers that are about caches, or that ask for no more order than every access here has.
-const QUALIFIERS: [&str; 19] = [
-    "weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "mmio", "cta", "cluster",
-    "gpu", "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
-];
+/// Qualifiers that only say what caches should keep.
+const CACHE_OPERATORS: [&str; 6] = ["ca", "cg", "cs", "lu", "wb", "wt"];
+const CACHE_POLICY: &str = "L2::cache_hint";
 
 impl<'a> Decoder<'a, '_> {
-    pub fn load(&mut self) -> Decoded {
+    pub fn memory(&mut self, described: ir::Access) -> Decoded {
+        match described.kind {
+            AccessKind::Load => self.load(described),
+            AccessKind::Store => self.store(described),
+            AccessKind::Atom(operation) => self.atomic(described, operation, true),
+            AccessKind::Red(operation) => self.atomic(described, operation, false),
+        }
+    }
+
+    fn load(&mut self, described: ir::Access) -> Decoded {
         let (ty, count) = self.element_type()?;
         let elements = self.elements(count)?;
-        let access = self.access(ty, count)?;
+        let access = self.ordered_access(described, ty, count)?;
         self.cache_policy()?;
         self.polled = access.synchronizes.then_some((access, false));
         let mut rows = Vec::new();
@@ -69,12 +77,9 @@ impl<'a> Decoder<'a, '_> {
             .then_some(offset as usize / 4)
     }
 
-    pub fn store(&mut self) -> Decoded {
-        if self.take("bulk") {
-            return Err(self.unsupported());
-        }
+    fn store(&mut self, described: ir::Access) -> Decoded {
         let (ty, count) = self.element_type()?;
-        let access = self.access(ty, count)?;
+        let access = self.ordered_access(described, ty, count)?;
         let elements = self.elements(count)?;
         let words = self.gather(elements, ty, Fit::AtLeast)?;
         self.cache_policy()?;
@@ -105,29 +110,37 @@ impl<'a> Decoder<'a, '_> {
         }
     }
 
-    /// Takes the operand of `.L2::cache_hint`, if there is one.
+    /// Takes `.L2::cache_hint` and its operand, if they are there.
     pub fn cache_policy(&mut self) -> Decoded {
-        if self.instruction.opcode.has("L2::cache_hint") && !self.operands.is_empty() {
+        if self.take(CACHE_POLICY) && !self.operands.is_empty() {
             self.source(Type::B64)?;
         }
         Ok(())
     }
 
-    /// Takes the state space, the qualifiers and the memory operand.
-    pub fn access(&mut self, ty: Type, count: usize) -> Decoded<Access> {
-        let opcode = &self.instruction.opcode;
-        let space = self.take_with(Space::from_name);
-        self.ignore(&QUALIFIERS);
-        let is_hint = |m: &str| (m.starts_with("L1::") || m.starts_with("L2::")).then_some(());
-        while self.take_with(is_hint).is_some() {}
+    /// Takes the memory operand of a load, a store or an atomic.
+    pub fn ordered_access(&mut self, described: ir::Access, ty: Type, count: usize) -> Decoded<Access> {
+        Ok(Access {
+            synchronizes: is_ordered(described),
+            releases_to_host: matches!(
+                described.semantics,
+                Semantics::Atomic(ordering, Scope::System) if ordering.releases()
+            ),
+            ..self.access(described.space, ty.bytes() * count as u32)?
+        })
+    }
+
+    /// Takes a memory operand, and the qualifiers for caches that have no operand.
+    pub fn access(&mut self, space: Option<Space>, size: u32) -> Decoded<Access> {
+        self.ignore(&CACHE_OPERATORS);
+        let is_hint = |m: &str| m != CACHE_POLICY && (m.starts_with("L1::") || m.starts_with("L2::"));
+        self.modifiers.retain(|m| !is_hint(m));
         let Operand::Address(address) = self.operand()? else {
             return Err(malformed("needs an address in brackets"));
         };
         Ok(Access {
             site: self.site,
-            synchronizes: is_ordered(self.instruction),
-            releases_to_host: opcode.has("sys") && (opcode.has("release") || opcode.has("acq_rel")),
-            ..self.place_of(address, space, ty.bytes() * count as u32)?
+            ..self.place_of(address, space, size)?
         })
     }
 

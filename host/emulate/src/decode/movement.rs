@@ -105,8 +105,7 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    pub fn convert_address(&mut self) -> Decoded {
-        let (to_space, space) = (self.take("to"), self.space()?);
+    pub fn convert_address(&mut self, space: Space, to_space: bool) -> Decoded {
         let (ty, window) = (
             self.ty(Type::is_integer)?,
             self.builder.program.window(space),
@@ -146,8 +145,7 @@ impl Decoder<'_, '_> {
     }
 
     /// The kernel's parameters lie within the global window too.
-    pub fn is_in_space(&mut self) -> Decoded {
-        let space = self.space()?;
+    pub fn is_in_space(&mut self, space: Space) -> Decoded {
         let (d, address) = (self.flag()?, self.address_operand()?);
         let sources = [Value::narrow(address.high), Value::ZERO];
         if space == Space::Global {
@@ -185,16 +183,4 @@ impl Decoder<'_, '_> {
             _ => self.source(Type::B64),
         }
     }
-
-    fn space(&mut self) -> Decoded<Space> {
-        (self.take_with(Space::from_name)).ok_or_else(|| malformed("lacks a state space"))
-    }
-}
-
-/// The type of each of `count` equal parts of a `whole`.
-fn part_type(whole: Type, count: usize) -> Decoded<Type> {
-    [Type::B8, Type::B16, Type::B32, Type::B64]
-        .into_iter()
-        .find(|part| part.bytes() as usize * count == whole.bytes() as usize)
-        .ok_or_else(|| malformed(format!("cannot be split into {count} parts")))
 }

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::fence;
 
+use grace_ir::{self as ir, Fence, Ordering, Scope};
 use grace_ptx::Type::{self, B32};
 
 use super::instruction::{is_word, malformed};
@@ -18,19 +19,17 @@ use crate::registers::{Predicate, Slot};
 const LONGEST_SLEEP: u32 = 1_000_000;
 
 impl Decoder<'_, '_> {
-    pub fn synchronization(&mut self, name: &str) -> Decoded {
-        match name {
-            "bar" if self.take("warp") => self.meet(collective(Exchange::Sync)),
-            "bar" | "barrier" => self.barrier(),
-            "shfl" => self.shuffle(),
-            "vote" => self.vote(),
-            "match" => self.match_values(),
-            "redux" => self.reduce(),
-            "elect" => {
+    pub fn collective(&mut self, kind: ir::Collective) -> Decoded {
+        match kind {
+            ir::Collective::Shuffle => self.shuffle(),
+            ir::Collective::Vote => self.vote(),
+            ir::Collective::Match => self.match_values(),
+            ir::Collective::Reduce => self.reduce(),
+            ir::Collective::Elect => {
                 let op = self.with_results(Exchange::Elect)?;
-                self.meet(op)
+                self.with_members(op)
             }
-            "activemask" => {
+            ir::Collective::ActiveMask => {
                 let ty = self.ty(is_word)?;
                 let d = self.destination(ty)?;
                 self.step(move |cx, lanes| {
@@ -39,62 +38,56 @@ impl Decoder<'_, '_> {
                 });
                 Ok(())
             }
-            "nanosleep" => {
-                let ty = self.ty(is_word)?;
-                let time = self.source(ty)?.low;
-                self.step(move |cx, lanes| {
-                    let time = cx.regs.row(time)[lanes::first(lanes)].min(LONGEST_SLEEP);
-                    cx.cluster.clock += u64::from(time);
-                    cx.poll();
+        }
+    }
+
+    pub fn sleep(&mut self) -> Decoded {
+        let ty = self.ty(is_word)?;
+        let time = self.source(ty)?.low;
+        self.step(move |cx, lanes| {
+            let time = cx.regs.row(time)[lanes::first(lanes)].min(LONGEST_SLEEP);
+            cx.cluster.clock += u64::from(time);
+            cx.poll();
+            Ok(())
+        });
+        Ok(())
+    }
+
+    /// Within a block every access is already in order, and there is one proxy. So no modifier can
+    /// ask for more than this does.
+    pub fn fence(&mut self, kind: Fence) -> Decoded {
+        match kind {
+            Fence::Memory(ordering, Scope::System) if ordering != Ordering::Acquire => {
+                self.step(|cx, lanes| {
+                    fence_system(cx, lanes);
                     Ok(())
                 });
-                Ok(())
             }
-            _ => {
-                self.fence();
-                Ok(())
+            Fence::Memory(_, Scope::Block) => self.step(|_, _| Ok(())),
+            Fence::Memory(..) | Fence::MbarrierInit | Fence::AsyncProxy(_) | Fence::OtherProxy => {
+                self.step(|_, _| {
+                    fence(SeqCst);
+                    Ok(())
+                });
             }
         }
-    }
-
-    /// Within a block every access is already in order, and there is one proxy.
-    fn fence(&mut self) {
-        let opcode = &self.instruction.opcode;
-        let orders_writes = !opcode.has("proxy") && !opcode.has("acquire");
-        if opcode.has("sys") && orders_writes {
-            self.step(|cx, lanes| {
-                fence_system(cx, lanes);
-                Ok(())
-            });
-        } else if opcode.has("cta") {
-            self.step(|_, _| Ok(()));
-        } else {
-            self.step(|_, _| {
-                fence(SeqCst);
-                Ok(())
-            });
-        }
-        while self.take_with(Some).is_some() {}
+        self.modifiers.clear();
         self.operands = &[];
+        Ok(())
     }
 
-    fn barrier(&mut self) -> Decoded {
-        if self.take("cluster") {
-            self.ignore(&["aligned", "release", "relaxed", "acquire"]);
-            let control = match self.require(&[("arrive", true), ("wait", false)])? {
-                true => Control::ClusterArrive,
-                false => Control::ClusterWait,
-            };
-            self.push_control(control);
-            return Ok(());
+    pub fn barrier(&mut self, barrier: ir::Barrier) -> Decoded {
+        match barrier {
+            ir::Barrier::Warp => return self.with_members(collective(Exchange::Sync)),
+            ir::Barrier::Block { arrival, .. } => return self.block_barrier(arrival),
+            ir::Barrier::ClusterArrive(_) => self.push_control(Control::ClusterArrive),
+            ir::Barrier::ClusterWait => self.push_control(Control::ClusterWait),
         }
-        self.ignore(&["cta", "aligned"]);
-        let arrival = self.require(&[
-            ("sync", Some(Arrival::Sync)),
-            ("arrive", Some(Arrival::Arrive)),
-            ("red", None),
-        ])?;
-        let tally = arrival.is_none().then(|| self.tally()).transpose()?;
+        Ok(())
+    }
+
+    fn block_barrier(&mut self, arrival: ir::Arrival) -> Decoded {
+        let tally = (arrival == ir::Arrival::Reduce).then(|| self.tally()).transpose()?;
         let id = self.source(B32)?.low;
         let threads = match self.operands.len() > usize::from(tally.is_some()) {
             true => self.source(B32)?.low,
@@ -102,7 +95,8 @@ impl Decoder<'_, '_> {
         };
         let arrival = match tally {
             Some(tally) => Arrival::Reduce(self.condition()?, tally),
-            None => arrival.unwrap_or(Arrival::Sync),
+            None if arrival == ir::Arrival::Arrive => Arrival::Arrive,
+            None => Arrival::Sync,
         };
         self.push_control(Control::Barrier(Barrier {
             id,
@@ -114,7 +108,7 @@ impl Decoder<'_, '_> {
 
     /// Holds a warp until the rest of its warpgroup has issued the same products. One thread that
     /// has waited for them may then free their operands for all.
-    pub fn meet_warpgroup(&mut self) {
+    pub fn wait_for_warpgroup(&mut self) {
         self.push_control(Control::Barrier(Barrier {
             id: Slot::ZERO,
             threads: Slot::ZERO,
@@ -143,7 +137,7 @@ impl Decoder<'_, '_> {
     }
 
     /// Takes `.sync` and the mask.
-    fn meet(&mut self, mut op: Collective) -> Decoded {
+    fn with_members(&mut self, mut op: Collective) -> Decoded {
         if self.take("sync") {
             op.members = Some(self.source(B32)?.low);
         } else if !matches!(op.exchange, Exchange::Shuffle(_) | Exchange::Vote(_)) {
@@ -165,7 +159,7 @@ impl Decoder<'_, '_> {
         for input in &mut op.inputs {
             *input = self.source(B32)?.low;
         }
-        self.meet(op)
+        self.with_members(op)
     }
 
     fn vote(&mut self) -> Decoded {
@@ -184,7 +178,7 @@ impl Decoder<'_, '_> {
             op.flag = self.flag()?;
         }
         op.condition = self.condition()?;
-        self.meet(op)
+        self.with_members(op)
     }
 
     fn match_values(&mut self) -> Decoded {
@@ -193,7 +187,7 @@ impl Decoder<'_, '_> {
         let mut op = self.with_results(exchange)?;
         let value = self.source(ty)?;
         op.inputs[..2].copy_from_slice(&[value.low, value.high]);
-        self.meet(op)
+        self.with_members(op)
     }
 
     fn reduce(&mut self) -> Decoded {
@@ -212,7 +206,7 @@ impl Decoder<'_, '_> {
         ])?;
         let mut op = self.with_results(Exchange::Reduce(fold))?;
         op.inputs[0] = self.source(ty)?.low;
-        self.meet(op)
+        self.with_members(op)
     }
 }
 

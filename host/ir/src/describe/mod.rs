@@ -5,7 +5,7 @@ mod memory;
 mod modifiers;
 mod sync;
 
-use grace_ptx::{Instruction, Opcode};
+use grace_ptx::{Instruction, Opcode, Space};
 
 use crate::{Collective, Computation, Control, Description, Hint, Stack, TensorMapEdit, Unknown};
 pub use matrices::matrix_shape;
@@ -98,7 +98,7 @@ fn is_arithmetic(name: &str) -> bool {
 }
 
 fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
-    let no_space = Unknown::Malformed("names no state space");
+    let no_space = Unknown::Malformed("lacks a state space");
     Ok(match opcode.name() {
         name @ ("st" | "red") if modifiers.take("async") => {
             Description::Copy(memory::async_store(name, opcode, modifiers)?)
@@ -133,7 +133,10 @@ fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Descript
             Description::TensorMap(TensorMapEdit::Replace(modifiers.space()))
         }
         "tensormap" if modifiers.take("cp_fenceproxy") => {
-            while modifiers.space().is_some() {}
+            if [modifiers.space(), modifiers.space()] != [Space::Global, Space::Shared].map(Some) {
+                return Err(Unknown::FORM);
+            }
+            // The map is released at any scope, but only to the proxy for tensor maps.
             let _ = (modifiers.ordering(), modifiers.scope());
             Description::TensorMap(TensorMapEdit::Publish)
         }

@@ -284,12 +284,11 @@ impl Event {
 
 impl Observation<'_> {
     /// Leaves out whether a `cas` succeeded, which matters only to what it orders.
-    pub fn without_comparison(mut self) -> Self {
+    pub fn forget_comparison(&mut self) {
         if let Event::Atomic(atomic) = &mut self.event
             && let Some(words) = atomic.comparison.take()
         {
             self.captures.truncate(self.captures.len() - words.len());
         }
-        self
     }
 }

@@ -149,7 +149,7 @@ impl Explorer<'_> {
             self.values.work += (MAX_REGIONS + traffic.stores.len()) as u64;
             let stored = traffic.stores.iter().filter(|store| store.0 == id);
             let value = stored.map(|store| Some(self.values.hull(store.1?, &access.threads)));
-            let is_race_free = self.findings.sites[access.site.index()].rival.is_none();
+            let is_race_free = self.findings.sites[access.site.index()].conflict.is_none();
             let value = value.reduce(|a, b| Some(a?.join(b?))).flatten();
             let value = value.filter(|value| is_race_free && value.origin == Origin::Number);
             if let Some(value) = value

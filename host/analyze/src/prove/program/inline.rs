@@ -1,5 +1,6 @@
 //! Translates control flow: branches, guards, barriers and calls.
 
+use grace_ir::{Collective, Control, Description, describe};
 use grace_ptx::{
     Call, Function, FunctionId, Instruction, Label, Operand, Place, Space, Statement, Type,
     Variable,
@@ -149,8 +150,10 @@ impl<'k, 'm> Translator<'k, 'm> {
         let after = self.code.block();
         self.code.branch(condition, guard.negated, after);
         self.is_convergent &= !matches!(
-            instruction.opcode.name(),
-            "shfl" | "call" | "bar" | "barrier"
+            describe(instruction),
+            Description::Collective(Collective::Shuffle)
+                | Description::Call
+                | Description::Barrier(_)
         );
         self.instruction(statement, instruction)?;
         self.code.finish(End::Jump(after), after);
@@ -158,25 +161,28 @@ impl<'k, 'm> Translator<'k, 'm> {
     }
 
     fn instruction(&mut self, statement: u32, instruction: &'m Instruction) -> Result<(), GaveUp> {
-        let end = match (instruction.opcode.name(), instruction.operands.as_slice()) {
-            ("bra", [Operand::Label(label)]) => End::Jump(self.frame.labels + label.index()),
-            ("brx", [index, Operand::Targets(labels)]) => {
+        let description = describe(instruction);
+        if description == Description::Call {
+            return self.call(instruction.call().ok_or(GaveUp::Malformed)?);
+        }
+        let Some(control) = description.control() else {
+            self.step(statement, instruction, description);
+            return Ok(());
+        };
+        let end = match (control, instruction.operands.as_slice()) {
+            (Control::Branch, [Operand::Label(label)]) => End::Jump(self.frame.labels + label.index()),
+            (Control::Switch, [index, Operand::Targets(labels)]) => {
                 let labels = labels.iter().map(|label| self.frame.labels + label.index());
                 self.switch(index, &labels.collect::<Vec<_>>())
             }
-            ("bra" | "brx", _) => return Err(GaveUp::Malformed),
-            ("ret", _) => End::Jump(self.frame.after),
-            ("exit", _) => End::Exit,
-            ("trap", _) => {
+            (Control::Branch | Control::Switch, _) => return Err(GaveUp::Malformed),
+            (Control::Return, _) => End::Jump(self.frame.after),
+            (Control::Exit, _) => End::Exit,
+            (Control::Trap, _) => {
                 // The whole kernel stops, so its copies outlive nothing.
                 self.code.push(Op::Commit);
                 self.code.push(Op::Wait { pending: 0 });
                 End::Exit
-            }
-            ("call", _) => return self.call(instruction.call().ok_or(GaveUp::Malformed)?),
-            _ => {
-                self.step(statement, instruction);
-                return Ok(());
             }
         };
         self.is_convergent = false;
@@ -195,7 +201,7 @@ impl<'k, 'm> Translator<'k, 'm> {
     }
 
     /// An instruction after which the next one runs.
-    fn step(&mut self, statement: u32, instruction: &Instruction) {
+    fn step(&mut self, statement: u32, instruction: &Instruction, description: Description<'_>) {
         let place = self.place(statement);
         if let Some(places) = &mut self.places {
             let block = self.code.block();
@@ -215,8 +221,8 @@ impl<'k, 'm> Translator<'k, 'm> {
                 self.code.warp_barrier(place, mask);
             }
             None => {
-                let is_translated = self.memory(statement, instruction).is_some()
-                    || self.integer(instruction).is_some();
+                let is_translated = self.memory(statement, instruction, description).is_some()
+                    || self.integer(instruction, description).is_some();
                 if is_translated {
                     return;
                 }
@@ -320,7 +326,7 @@ impl<'k, 'm> Translator<'k, 'm> {
         let (mut barriers, mut exits) = (0, false);
         for &function in functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
-                exits |= matches!(instruction.opcode.name(), "exit" | "trap");
+                exits |= matches!(describe(instruction).control(), Some(Control::Exit | Control::Trap));
                 match sync(instruction, &kernel.shape) {
                     Some(Sync::Block { .. }) => barriers += 1,
                     Some(Sync::Warp { .. }) => code.warp_barrier(

@@ -3,7 +3,8 @@
 //! An instruction is translated only if all its modifiers are known, since one such as `.sat`
 //! changes its meaning.
 
-use grace_ptx::{Instruction, Opcode, Operand, Space, Type};
+use grace_ir::{Computation, Description};
+use grace_ptx::{Instruction, Operand, Space, Type};
 
 use super::frame::{Translator, width};
 use super::{Op, Slot};
@@ -27,7 +28,7 @@ fn plain_operation(name: &str, signed: bool) -> Option<Operation> {
 
 impl Translator<'_, '_> {
     /// Translates an instruction, if it is one of those that are understood.
-    pub fn integer(&mut self, instruction: &Instruction) -> Option<()> {
+    pub fn integer(&mut self, instruction: &Instruction, description: Description<'_>) -> Option<()> {
         let opcode = &instruction.opcode;
         let (to, operands) = instruction.operands.split_first()?;
         let ty = opcode.types().next().filter(|ty| ty.bytes() <= 8)?;
@@ -54,7 +55,12 @@ impl Translator<'_, '_> {
                 let value = self.read(from, source);
                 self.code.resize(value, width(ty), source.is_signed())
             }
-            ("cvta", _, [from]) => self.convert_address(opcode, from, ty)?,
+            (_, _, [from])
+                if let Description::Compute(Computation::ConvertAddress { space, to_generic }) =
+                    description =>
+            {
+                self.convert_address(space, to_generic, from, ty)?
+            }
             ("shfl", ["sync", "idx", ""], _) => self.shuffle(operands)?,
             (name, [modifier, "", _], _) => self.arithmetic(name, modifier, operands, ty)?,
             _ => return None,
@@ -232,15 +238,14 @@ impl Translator<'_, '_> {
         Some(())
     }
 
-    fn convert_address(&mut self, opcode: &Opcode, from: &Operand, ty: Type) -> Option<Slot> {
+    fn convert_address(&mut self, space: Space, to_generic: bool, from: &Operand, ty: Type) -> Option<Slot> {
         let address = self.read(from, ty);
-        let shared = match opcode.space()? {
+        let shared = match space {
             Space::Shared => true,
             Space::Local => false,
             Space::Global => return Some(self.code.compute(Operation::GlobalAddress, &[address])),
             _ => return None,
         };
-        let to_generic = !opcode.has("to");
         let convert = Operation::ConvertAddress { shared, to_generic };
         Some(self.code.compute(convert, &[address]))
     }

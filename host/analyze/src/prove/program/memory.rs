@@ -1,5 +1,6 @@
 //! Translates loads, stores and atomics, and the `.param` variables through which calls pass values.
 
+use grace_ir::{Access, AccessKind, Description, Event};
 use grace_ptx::{Address, Base, Instruction, Operand, Place, Space, Type, Variable};
 use rustc_hash::FxHashSet;
 
@@ -109,65 +110,79 @@ impl<'m> Translator<'_, 'm> {
 
     /// Translates what an instruction does to memory. Gives `None` if it leaves the instruction's
     /// destination to the caller.
-    pub fn memory(&mut self, statement: u32, instruction: &Instruction) -> Option<()> {
-        let address = instruction.address();
+    pub fn memory(
+        &mut self,
+        statement: u32,
+        instruction: &Instruction,
+        description: Description<'_>,
+    ) -> Option<()> {
         let place = self.place(statement);
         self.copy_group(place);
-        let site = self.kernel.site_at(place);
+        let (site, address) = (self.kernel.site_at(place), instruction.address());
+        let space = description.footprints().next()?.space;
         if let Some(site) = site {
-            self.access(site, instruction);
+            self.access(site, address, space);
         }
-        let address = address?;
-        let opcode = &instruction.opcode;
-        let ty = opcode.types().next().filter(|ty| ty.bytes() <= 8);
-        let is_whole = |operand: &Operand| operand.elements().len() == opcode.vector() as usize;
-        let is_followed = site.is_some() && opcode.vector() == 1;
-        match (opcode.name(), instruction.operands.as_slice(), ty) {
-            ("ld", [to @ Operand::Reg(_), ..], Some(ty))
-                if is_followed && self.private(instruction).is_none() =>
+        let (address, access) = (address?, description.access());
+        if let Some(access) = access
+            && self.transfer(access, instruction, site.is_some()).is_some()
+        {
+            return Some(());
+        }
+        if !description.is_load() {
+            let base = self.base(address, space);
+            match self.private(space) {
+                Some(_) if access.is_some_and(|access| access.kind != AccessKind::Store) => {
+                    let value = self.code.unknown(64);
+                    self.store_at(Private::Generic, base, address.offset, value);
+                }
+                Some(_) => self.code.push(Op::Forget(None)),
+                None => {}
+            }
+        }
+        None
+    }
+
+    /// Follows the values of a load or a store, if each fits a slot.
+    fn transfer(&mut self, access: Access, instruction: &Instruction, is_site: bool) -> Option<()> {
+        let (address, space) = (instruction.address()?, access.space);
+        let ty = access.ty.filter(|ty| ty.bytes() <= 8)?;
+        let is_whole = |operand: &Operand| operand.elements().len() == access.vector as usize;
+        let is_followed = is_site && access.vector == 1;
+        match (access.kind, instruction.operands.as_slice()) {
+            (AccessKind::Load, [to @ Operand::Reg(_), ..])
+                if is_followed && self.private(space).is_none() =>
             {
                 let value = self.code.slot(width(ty));
                 self.code.push(Op::Fetch { to: value });
                 self.write(to, value, ty.is_signed());
-                Some(())
             }
-            ("ld" | "ldu", [to, _, ..], Some(ty)) if is_whole(to) => {
+            (AccessKind::Load, [to, _, ..]) if is_whole(to) => {
                 let places = Self::elements(address, ty).take(to.elements().len());
-                let values: Vec<Slot> = places.map(|at| self.load(instruction, &at, ty)).collect();
+                let values: Vec<Slot> = places.map(|at| self.load(space, &at, ty)).collect();
                 for (element, value) in to.elements().iter().zip(values) {
                     self.write(element, value, ty.is_signed());
                 }
-                Some(())
             }
-            ("st", [_, from, ..], Some(ty)) if is_whole(from) => {
+            (AccessKind::Store, [_, from, ..]) if is_whole(from) => {
                 for (element, at) in from.elements().iter().zip(Self::elements(address, ty)) {
                     let value = self.read(element, ty);
-                    self.store(instruction, &at, value);
+                    self.store(space, &at, value);
                     if is_followed {
                         self.code.push(Op::Publish { value });
                     }
                 }
-                Some(())
             }
-            ("ld" | "ldu" | "prefetch" | "prefetchu", ..) => None,
-            _ => {
-                let base = self.base(address, instruction);
-                match self.private(instruction) {
-                    Some(_) if matches!(opcode.name(), "atom" | "red") => {
-                        let value = self.code.unknown(64);
-                        self.store_at(Private::Generic, base, address.offset, value);
-                    }
-                    Some(_) => self.code.push(Op::Forget(None)),
-                    None => {}
-                }
-                None
+            (AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_), _) => {
+                return None;
             }
         }
+        Some(())
     }
 
-    fn access(&mut self, site: SiteId, instruction: &Instruction) {
-        let (address, offset) = match instruction.address() {
-            Some(address) => (self.base(address, instruction), address.offset),
+    fn access(&mut self, site: SiteId, address: Option<&Address>, space: Option<Space>) {
+        let (address, offset) = match address {
+            Some(address) => (self.base(address, space), address.offset),
             None => (self.code.unknown(64), 0),
         };
         let access = Op::Access {
@@ -190,20 +205,15 @@ impl<'m> Translator<'_, 'm> {
     /// Translates a commit or a wait, if there is one at `place`.
     fn copy_group(&mut self, place: Place) {
         let events = &self.kernel.events;
-        let Ok(index) = events.binary_search_by_key(&place, |event| event.place) else {
+        let Ok(index) = events.binary_search_by_key(&place, |&(at, _)| at) else {
             return;
         };
-        match events[index].op {
-            crate::Op::Commit(_) => self.code.push(Op::Commit),
-            crate::Op::Wait {
-                pending, commits, ..
-            } => {
-                if commits {
-                    self.code.push(Op::Commit);
-                }
-                self.code.push(Op::Wait { pending });
-            }
-            _ => {}
+        let event = events[index].1;
+        if let Event::Commit(_) | Event::Wait { commits: true, .. } = event {
+            self.code.push(Op::Commit);
+        }
+        if let Event::Wait { pending, .. } = event {
+            self.code.push(Op::Wait { pending });
         }
     }
 
@@ -214,8 +224,8 @@ impl<'m> Translator<'_, 'm> {
         })
     }
 
-    fn private(&self, instruction: &Instruction) -> Option<Private> {
-        match instruction.opcode.space() {
+    fn private(&self, space: Option<Space>) -> Option<Private> {
+        match space {
             Some(Space::Param) => Some(Private::Param),
             Some(Space::Local) if self.has_locals => Some(Private::Local),
             None if self.has_locals => Some(Private::Generic),
@@ -225,14 +235,14 @@ impl<'m> Translator<'_, 'm> {
 
     /// What an address's offset is added to. A variable that a generic access names stands for its
     /// generic address.
-    fn base(&mut self, address: &Address, instruction: &Instruction) -> Slot {
+    fn base(&mut self, address: &Address, space: Option<Space>) -> Slot {
         let name = match &address.base {
             Base::Reg(reg) => return self.register(*reg),
             Base::Absolute => return self.code.unknown(64),
             Base::Symbol(name) => name,
         };
         match self.address_of(name, 0, 64) {
-            Some(base) if instruction.opcode.space().is_none() => {
+            Some(base) if space.is_none() => {
                 let (shared, to_generic) = (self.shared.contains_key(&**name), true);
                 let convert = Operation::ConvertAddress { shared, to_generic };
                 self.code.compute(convert, &[base])
@@ -249,7 +259,7 @@ impl<'m> Translator<'_, 'm> {
         }
     }
 
-    fn load(&mut self, instruction: &Instruction, at: &Address, ty: Type) -> Slot {
+    fn load(&mut self, space: Option<Space>, at: &Address, ty: Type) -> Slot {
         let bits = width(ty);
         if let Some((index, _)) = self.passed_at(at) {
             let mut fields = self.passed[index].fields.iter();
@@ -260,27 +270,27 @@ impl<'m> Translator<'_, 'm> {
                 _ => self.code.unknown(bits),
             };
         }
-        let Some(space) = self.private(instruction) else {
+        let Some(private) = self.private(space) else {
             return self.code.unknown(bits);
         };
-        let (to, address) = (self.code.slot(bits), self.base(at, instruction));
+        let (to, address) = (self.code.slot(bits), self.base(at, space));
         self.code.push(Op::Load {
             to,
-            space,
+            space: private,
             address,
             offset: at.offset,
         });
         to
     }
 
-    fn store(&mut self, instruction: &Instruction, at: &Address, value: Slot) {
+    fn store(&mut self, space: Option<Space>, at: &Address, value: Slot) {
         if let Some((index, writable)) = self.passed_at(at) {
             let to = self.field(index, at.offset, self.code.bits(value));
             self.passed[index].is_opaque |= !writable;
             self.code.assign(to, Operation::Copy, &[value]);
-        } else if let Some(space) = self.private(instruction) {
-            let address = self.base(at, instruction);
-            self.store_at(space, address, at.offset, value);
+        } else if let Some(private) = self.private(space) {
+            let address = self.base(at, space);
+            self.store_at(private, address, at.offset, value);
         }
     }
 

@@ -19,7 +19,7 @@ fn bounds_and_alignment() {
 }
 
 #[test]
-fn a_stray_access_is_suppressed_and_so_races_with_nothing() {
+fn an_out_of_bounds_access_is_suppressed_and_so_races_with_nothing() {
     check(
         "READ %data; mov.u32 %i, other; mad.lo.u32 %i, %t, 4, %i; st.shared.u32 [%i], 1;",
         "BP",
@@ -29,7 +29,7 @@ fn a_stray_access_is_suppressed_and_so_races_with_nothing() {
 }
 
 #[test]
-fn an_address_of_either_variable_may_stray_into_the_other() {
+fn an_address_of_either_variable_may_overrun_into_the_other() {
     let either = "mov.u32 %r1, other; setp.lt.u32 %p1, %t, 32; selp.b32 %s, %s, %r1, %p1;";
     check(&format!("{either} and.b32 %i, %t, 31; WRITE %i;"), "P");
     check(&format!("{either} add.u32 %i, %t, 250; WRITE %i;"), "L");

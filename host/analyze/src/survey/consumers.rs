@@ -1,53 +1,42 @@
-//! Finds the instructions that wait for a load from shared memory, by taking its value.
+//! Finds the instructions that wait for a load from shared memory, by consuming its value.
 //!
 //! The hardware holds a thread at the first instruction that needs the value, but `ptxas` may move
 //! arithmetic past an mbarrier arrival. So only stores, matrix and warp-level instructions and
-//! branches count. A load also stops mattering on a path where none of those will ever take it.
+//! branches count. A load also stops mattering on a path where none of those will ever consume it.
 
 use std::collections::BTreeMap;
 
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{AsyncCopy, Collective, Description, Event, Hint, Matrix, Queue, describe, inputs};
 use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::op::Op;
-use super::op_at;
+use super::event_at;
 use crate::{Kernel, SiteId};
 
-/// A load whose value an instruction takes.
+/// A load whose value an instruction consumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Taken {
+pub struct Consumed {
     /// The load.
     pub site: SiteId,
     /// False if the load has run again since, as in a loop that loads one turn ahead.
     pub is_latest: bool,
 }
 
-/// For each instruction that is the first on some path to take the value of a load, those loads.
+/// For each instruction that is the first on some path to consume the value of a load, those loads.
 /// It is empty unless a bulk copy or another block can write shared memory after an mbarrier.
-pub(super) fn takers(kernel: &Kernel<'_>) -> BTreeMap<Place, Vec<Taken>> {
-    let mut takers = BTreeMap::<Place, Vec<Taken>>::new();
-    let can_overtake = |op| match op {
-        Op::Bulk { proxy, .. } => proxy,
-        Op::MbarrierUpdate { .. } => kernel.cluster_size() > 1,
-        _ => false,
+pub(super) fn consumers(kernel: &Kernel<'_>) -> BTreeMap<Place, Vec<Consumed>> {
+    let mut consumers = BTreeMap::<Place, Vec<Consumed>>::new();
+    let can_overtake = |&(_, event): &(Place, Event)| {
+        matches!(event, Event::Bulk(bulk) if bulk.proxy)
+            || event.is_mbarrier_update() && kernel.cluster_size() > 1
     };
-    if !kernel.events.iter().any(|event| can_overtake(event.op)) {
-        return takers;
+    if !kernel.events.iter().any(can_overtake) {
+        return consumers;
     }
     let mut graphs = FxHashMap::default();
     for (site, info) in (0..).map(SiteId).zip(&kernel.sites) {
-        let is_load = matches!(
-            op_at(kernel, info.place),
-            Some(
-                Op::Access
-                    | Op::Volatile { .. }
-                    | Op::Atomic { .. }
-                    | Op::Matrix { .. }
-                    | Op::Rows { .. }
-            )
-        );
-        if info.writes || !is_load {
+        if info.writes || !event_at(kernel, info.place).is_some_and(Event::is_direct_access) {
             continue;
         }
         let function = kernel.module.function(info.place.function);
@@ -59,13 +48,13 @@ pub(super) fn takers(kernel: &Kernel<'_>) -> BTreeMap<Place, Vec<Taken>> {
                 statement,
                 ..info.place
             };
-            takers
+            consumers
                 .entry(place)
                 .or_default()
-                .push(Taken { site, is_latest });
+                .push(Consumed { site, is_latest });
         }
     }
-    takers
+    consumers
 }
 
 /// A statement, and whether the path from the load gets there without passing the load again.
@@ -77,11 +66,11 @@ struct Path {
     at: Point,
     /// The registers whose contents depend on it.
     holders: FxHashSet<Reg>,
-    /// The latest place for a step, unless the path has since forked or may have freed a buffer.
+    /// The latest place that can be traced, unless the path has since forked or may have freed a buffer.
     latest: Option<Point>,
 }
 
-/// Follows the value of `load` along every path, to the first instruction that takes it.
+/// Follows the value of `load` along every path, to the first instruction that consumes it.
 fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
     let instruction = |node: Node| function.body.get(node as usize)?.instruction();
     let mut holders = FxHashSet::default();
@@ -94,7 +83,7 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
     // The registers that have been followed from each place where paths join.
     let mut followed = FxHashMap::<Point, FxHashSet<Reg>>::default();
     let (mut walked, mut needs, mut found) = (Vec::new(), Vec::new(), FxHashSet::default());
-    // Where the value has been taken, but not by an instruction that can be a step.
+    // Where the value has been consumed, but not by an instruction that can be traced.
     let mut beyond = Vec::new();
     while let Some(mut path) = open.pop() {
         let (from @ (node, is_latest), holders) = (path.at, &mut path.holders);
@@ -110,20 +99,22 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
             .iter()
             .map(|&next| (next, is_latest && node != load));
         if let Some(instruction) = instruction(node) {
+            let description = describe(instruction);
             let is_decided = instruction
                 .guard
                 .is_some_and(|guard| holders.contains(&guard.reg));
             let has_value = is_decided || reads_any(instruction, holders);
-            let is_taken = has_value && takes_operands(instruction);
+            let is_consumed = has_value && consumes_operands(description);
             match path.latest {
-                _ if !is_taken => {}
-                _ if !is_decided && can_be_step(instruction) => _ = found.insert(from),
+                _ if !is_consumed => {}
+                _ if !is_decided && can_be_traced(instruction) => _ = found.insert(from),
                 Some(before) => _ = found.insert(before),
                 None => beyond.extend(onward.clone()),
             }
-            let is_final = (is_taken || waits_for_loads(instruction))
+            // No load is in flight after a block's barrier.
+            let is_final = (is_consumed || description.is_block_barrier())
                 && (is_decided || instruction.guard.is_none());
-            if is_taken || is_final {
+            if is_consumed || is_final {
                 needs.push(from);
             }
             if is_final {
@@ -134,13 +125,9 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
                 false if instruction.guard.is_none() => _ = holders.remove(&reg),
                 false => {}
             });
-            let may_free = matches!(
-                instruction.opcode.name(),
-                "mbarrier" | "bar" | "barrier" | "cp" | "call"
-            );
-            if may_free || successors.len() > 1 {
+            if may_free_buffer(description) || successors.len() > 1 {
                 path.latest = None;
-            } else if instruction.guard.is_none() && can_be_step(instruction) {
+            } else if instruction.guard.is_none() && can_be_traced(instruction) {
                 path.latest = Some(from);
             }
         }
@@ -154,7 +141,7 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
         .iter()
         .filter(|(to, from)| needed.contains(from) && !needed.contains(to));
     beyond.extend(dropped.map(|&(to, _)| to));
-    found.extend(first_steps(function, graph, beyond, &needed));
+    found.extend(first_traceable(function, graph, beyond, &needed));
     found
 }
 
@@ -175,8 +162,8 @@ fn leading_to(mut goals: Vec<Point>, edges: &mut [(Point, Point)]) -> FxHashSet<
     leading
 }
 
-/// The first places for a step from `starts` on, short of those where the value is still `needed`.
-fn first_steps(
+/// The first places that can be traced from `starts` on, short of those where the value is still `needed`.
+fn first_traceable(
     function: &Function,
     graph: &Graph,
     mut starts: Vec<Point>,
@@ -191,9 +178,9 @@ fn first_steps(
             .body
             .get(node as usize)
             .and_then(Statement::instruction);
-        let step = instruction.filter(|instruction| can_be_step(instruction));
-        found.extend(step.map(|_| point));
-        if step.is_none_or(|step| step.guard.is_some()) {
+        let traced = instruction.filter(|instruction| can_be_traced(instruction));
+        found.extend(traced.map(|_| point));
+        if traced.is_none_or(|traced| traced.guard.is_some()) {
             starts.extend(
                 graph.successors(node)
                     .iter()
@@ -205,38 +192,65 @@ fn first_steps(
 }
 
 fn reads_any(instruction: &Instruction, registers: &FxHashSet<Reg>) -> bool {
-    // A matrix product also reads the accumulator that it writes.
-    let inputs = match instruction.opcode.name() {
-        "wgmma" => &instruction.operands,
-        _ => instruction.sources(),
-    };
     let mut reads = false;
-    for input in inputs {
+    for input in inputs(instruction) {
         input.visit_registers(&mut |reg| reads |= registers.contains(&reg));
     }
     reads
 }
 
-#[rustfmt::skip]
-fn takes_operands(instruction: &Instruction) -> bool {
-    matches!(
-        instruction.opcode.name(),
-        "st" | "atom" | "red" | "cp" | "mbarrier" | "stmatrix" | "mma" | "wmma" | "wgmma"
-        | "shfl" | "vote" | "redux" | "match" | "bra" | "brx" | "call" | "ret" | "exit" | "trap"
-    )
+/// Whether `ptxas` leaves it on its side of an mbarrier arrival.
+fn consumes_operands(description: Description<'_>) -> bool {
+    match description {
+        Description::Access(access) => access.writes(),
+        Description::Matrix(Matrix::Tiles(tiles)) => tiles.writes,
+        Description::Matrix(matrix) => matrix != Matrix::Transpose,
+        Description::Collective(collective) => collective != Collective::Elect,
+        Description::Mbarrier(_)
+        | Description::Copy(_)
+        | Description::Group(..)
+        | Description::Control(_)
+        | Description::Call => true,
+        Description::Compute(_)
+        | Description::Fence(_)
+        | Description::Barrier(_)
+        | Description::Stack(_)
+        | Description::TensorMap(_)
+        | Description::Hint(_)
+        | Description::Texture
+        | Description::Unknown(_) => false,
+    }
 }
 
-/// Whether the code that records a step can go in front of it.
-fn can_be_step(instruction: &Instruction) -> bool {
-    let opcode = &instruction.opcode;
-    !matches!(
-        opcode.name(),
-        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "setmaxnreg"
-    ) && opcode.space() != Some(Space::Param)
+/// Whether it may let another thread or a copy overwrite what was loaded.
+fn may_free_buffer(description: Description<'_>) -> bool {
+    match description {
+        Description::Group(queue, _) => queue != Queue::Products,
+        Description::Copy(copy) => !matches!(copy, AsyncCopy::Store { .. }),
+        Description::Mbarrier(_)
+        | Description::Barrier(_)
+        | Description::Call
+        | Description::Unknown(_) => true,
+        Description::Compute(_)
+        | Description::Access(_)
+        | Description::Fence(_)
+        | Description::Matrix(_)
+        | Description::Collective(_)
+        | Description::Control(_)
+        | Description::Stack(_)
+        | Description::TensorMap(_)
+        | Description::Hint(_)
+        | Description::Texture => false,
+    }
 }
 
-/// Whether it is a block's barrier, after which no load is in flight anyway.
-fn waits_for_loads(instruction: &Instruction) -> bool {
-    let opcode = &instruction.opcode;
-    matches!(opcode.name(), "bar" | "barrier") && !opcode.has("warp") && !opcode.has("cluster")
+/// Whether the code that records an event can go in front of it.
+fn can_be_traced(instruction: &Instruction) -> bool {
+    let description = describe(instruction);
+    let passes_argument = (description.access()).is_some_and(|a| a.space == Some(Space::Param));
+    !passes_argument
+        && !matches!(
+            description,
+            Description::Control(_) | Description::Call | Description::Hint(Hint::SetRegisterCount)
+        )
 }
