@@ -6,16 +6,18 @@
 #[cfg(feature = "cust")]
 mod cuda;
 mod device;
+mod opt_in;
 mod signature;
 mod simulated;
 
 #[cfg(feature = "cust")]
 pub use cuda::{Cuda, Installation, describe};
-pub use device::{Completion, Device, Ending, KernelId, Mapped};
+pub use device::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped};
+pub use opt_in::opt_in;
 pub use simulated::{SimConfig, Simulated};
 
 /// Opens the NVIDIA GPU. The error says what is missing.
-pub fn open() -> anyhow::Result<Box<dyn Device>> {
+pub fn open() -> anyhow::Result<Box<dyn ExclusiveDevice>> {
     #[cfg(feature = "cust")]
     return Ok(Box::new(Cuda::open()?));
     #[cfg(not(feature = "cust"))]

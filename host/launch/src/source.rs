@@ -57,7 +57,7 @@ impl Source {
             line: error.line,
             cause: error.message,
         })?;
-        module.spell_out_printed_strings();
+        grace_trim::spell_out_printed_strings(&mut module);
         Ok(Self { path, text, module })
     }
 }

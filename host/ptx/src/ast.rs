@@ -9,7 +9,7 @@ use crate::{Opcode, Space, Type};
 pub type Name = Arc<str>;
 
 /// One PTX file.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Module {
     /// `.version`, as major and minor.
     pub version: (u32, u32),
@@ -151,7 +151,7 @@ pub enum Initial {
 }
 
 /// A kernel or a device function.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Function {
     /// The name, as mangled.
     pub name: Name,
@@ -233,6 +233,39 @@ pub struct Instruction {
     pub line: u32,
     /// The latest `.loc` before it that names a line.
     pub location: Option<LocationId>,
+}
+
+impl Instruction {
+    /// An instruction that a pass makes: it has no guard, line or location.
+    pub fn new(opcode: &str, operands: impl Into<Vec<Operand>>) -> Self {
+        Self {
+            guard: None,
+            opcode: Opcode::new(opcode),
+            operands: operands.into(),
+            line: 0,
+            location: None,
+        }
+    }
+
+    /// The same with this guard, or with none.
+    pub fn under(self, guard: Option<Guard>) -> Self {
+        Self { guard, ..self }
+    }
+
+    /// The same with the line and the location of `origin`.
+    pub fn at(self, origin: &Self) -> Self {
+        Self {
+            line: origin.line,
+            location: origin.location,
+            ..self
+        }
+    }
+}
+
+impl From<Instruction> for Statement {
+    fn from(instruction: Instruction) -> Self {
+        Self::Instruction(instruction)
+    }
 }
 
 /// The predicate that guards an instruction.

@@ -15,12 +15,12 @@
 
 use std::collections::BTreeSet;
 
-use petgraph::graph::{DiGraph, NodeIndex};
-use petgraph::visit::{Dfs, IntoNeighbors, Reversed, Visitable};
+use grace_ir::{Event, Ordering};
+use grace_ir::flow::{Graph, Node};
 
 use super::program::{End, Outline};
-use crate::survey::op_at;
-use crate::{Kernel, Op, Plan, Site, Treatment};
+use crate::survey::event_at;
+use crate::{Kernel, Plan, Site, Treatment};
 
 /// Whether some order that epochs do not see may cover two sites that `plan` logs.
 pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
@@ -34,28 +34,26 @@ pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
     let [in_epoch, anywhere] = [false, true].map(|crosses| steps.paths(&outline, crosses));
 
     let released_by = |writes: &Nodes| {
-        let releases = &reach(Reversed(&in_epoch), writes) & &steps.releases;
-        steps.sites_among(&reach(Reversed(&in_epoch), &releases))
+        let releases = &reach_back(&in_epoch, writes) & &steps.releases;
+        steps.sites_among(&reach_back(&in_epoch, &releases))
     };
-    let acquired_along = |paths: &Paths| {
+    let acquired_along = |paths: &Graph| {
         let acquires = &reach(paths, &steps.atomic_reads) & &steps.acquires;
         steps.sites_among(&reach(paths, &acquires))
     };
-    let before_exit = &reach(Reversed(&in_epoch), &steps.exits) & &steps.atomic_writes;
+    let before_exit = &reach_back(&in_epoch, &steps.exits) & &steps.atomic_writes;
     may_conflict(
         &released_by(&steps.atomic_writes),
         &acquired_along(&in_epoch),
     ) || may_conflict(&released_by(&before_exit), &acquired_along(&anywhere))
 }
 
-/// A node for each block of the outline, and an edge where order is passed on.
-type Paths = DiGraph<(), ()>;
-type Nodes = BTreeSet<NodeIndex>;
+type Nodes = BTreeSet<Node>;
 
 /// The blocks of an outline, by what they do.
 #[derive(Default)]
 struct Steps<'k> {
-    logged: Vec<(NodeIndex, &'k Site)>,
+    logged: Vec<(Node, &'k Site)>,
     releases: Nodes,
     acquires: Nodes,
     atomic_writes: Nodes,
@@ -69,57 +67,64 @@ impl<'k> Steps<'k> {
         let ends = outline.ends.iter().enumerate();
         let exits = ends.filter(|(_, end)| **end == End::Exit);
         let mut steps = Self {
-            exits: exits.map(|(block, _)| NodeIndex::new(block)).collect(),
+            exits: exits.map(|(block, _)| block as Node).collect(),
             ..Self::default()
         };
         for &(block, place) in &outline.places {
-            let node = NodeIndex::new(block);
+            let node = block as Node;
             let site = kernel.site_at(place);
             let logged = site.filter(|&site| plan.treatment(site) == Treatment::Logged);
             (steps.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
-            let strength = match op_at(kernel, place) {
-                Some(Op::Fence(strength)) => strength,
-                Some(Op::Atomic {
-                    reads,
-                    writes,
-                    strength,
-                    ..
-                }) => {
-                    steps.atomic_reads.extend(reads.then_some(node));
-                    steps.atomic_writes.extend(writes.then_some(node));
-                    strength
+            let Some(event) = event_at(kernel, place) else {
+                continue;
+            };
+            let (reads, writes, ordering) = match event {
+                Event::Fence(ordering, _) => (false, false, ordering),
+                Event::Atomic(atomic) => (atomic.reads, atomic.writes, atomic.ordering),
+                Event::Access { writes, .. } if kernel.may_be_flag(place, plan) => {
+                    (!writes, writes, Ordering::Relaxed)
                 }
-                Some(Op::Volatile { writes }) if kernel.may_be_flag(place, plan) => {
-                    steps.atomic_reads.extend((!writes).then_some(node));
-                    steps.atomic_writes.extend(writes.then_some(node));
-                    continue;
-                }
-                Some(Op::WarpSync) => {
+                Event::WarpSync { .. } => {
                     steps.warp_barriers.insert(node);
                     continue;
                 }
-                _ => continue,
+                Event::Access { .. }
+                | Event::ProxyFence
+                | Event::Collective { .. }
+                | Event::Barrier { .. }
+                | Event::Copy { .. }
+                | Event::Commit(_)
+                | Event::Wait { .. }
+                | Event::Tiles { .. }
+                | Event::Use => continue,
+                // A kernel with one of these in shared memory is traced in any case.
+                Event::InitFence
+                | Event::ClusterArrive(_)
+                | Event::ClusterWait
+                | Event::Mbarrier { .. }
+                | Event::Bulk(_)
+                | Event::Rows(_)
+                | Event::Product { .. } => continue,
             };
-            steps.releases.extend(strength.release.then_some(node));
-            steps.acquires.extend(strength.acquire.then_some(node));
+            steps.atomic_reads.extend(reads.then_some(node));
+            steps.atomic_writes.extend(writes.then_some(node));
+            steps.releases.extend(ordering.releases().then_some(node));
+            steps.acquires.extend(ordering.acquires().then_some(node));
         }
         steps
     }
 
-    fn paths(&self, outline: &Outline, crosses_barriers: bool) -> Paths {
-        let mut paths = Paths::new();
-        let nodes: Vec<_> = outline.ends.iter().map(|_| paths.add_node(())).collect();
-        for (&node, end) in nodes.iter().zip(&outline.ends) {
-            if crosses_barriers || !matches!(end, End::Barrier(_)) {
-                paths.extend_with_edges(end.targets().iter().map(|&next| (node, nodes[next])));
-            }
-        }
-        // Lanes that meet need not be at the same instruction.
-        let meeting = paths.add_node(());
-        for &barrier in &self.warp_barriers {
-            paths.extend_with_edges([(barrier, meeting), (meeting, barrier)]);
-        }
-        paths
+    /// A node for each block of the outline, and an edge where order is passed on. Lanes that
+    /// synchronise need not be at the same warp barrier, so one more node joins them all.
+    fn paths(&self, outline: &Outline, crosses_barriers: bool) -> Graph {
+        let hub = outline.ends.len() as Node;
+        let successors = |(node, end): (Node, &End)| {
+            let goes_on = crosses_barriers || !matches!(end, End::Barrier(_));
+            let to_hub = self.warp_barriers.contains(&node).then_some(hub);
+            Vec::from_iter(end.successors().filter(|_| goes_on).chain(to_hub))
+        };
+        let from_hub = self.warp_barriers.iter().copied().collect();
+        Graph::from_successors((0..).zip(&outline.ends).map(successors).chain([from_hub]))
     }
 
     fn sites_among(&self, nodes: &Nodes) -> Vec<&'k Site> {
@@ -133,11 +138,12 @@ impl<'k> Steps<'k> {
     }
 }
 
-/// The `starts`, and every node that a path leads to from one.
-fn reach<G: IntoNeighbors<NodeId = NodeIndex> + Visitable>(graph: G, starts: &Nodes) -> Nodes {
-    let mut search = Dfs::empty(graph);
-    search.stack.extend(starts);
-    std::iter::from_fn(|| search.next(graph)).collect()
+fn reach(graph: &Graph, starts: &Nodes) -> Nodes {
+    graph.search(starts.iter().copied(), |_| true).collect()
+}
+
+fn reach_back(graph: &Graph, goals: &Nodes) -> Nodes {
+    graph.search_back(goals.iter().copied(), |_| true).collect()
 }
 
 fn may_conflict(earlier: &[&Site], later: &[&Site]) -> bool {

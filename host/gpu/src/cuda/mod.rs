@@ -26,7 +26,7 @@ pub use self::cards::{Installation, describe};
 use self::driver::{Checked, DriverError, RAW};
 use self::module::{CompiledKernel, CompiledModule};
 use self::pinned::Pinned;
-use crate::{Completion, Device, Ending, KernelId, Mapped};
+use crate::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped};
 
 /// How many compiled modules are kept for their text to come again.
 const CACHED_MODULES: usize = 64;
@@ -167,11 +167,6 @@ impl Device for Cuda {
         self.kernel(kernel)?.registers().map(Some)
     }
 
-    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
-        self.enter()?;
-        self.kernel(kernel)?.static_shared().map(Some)
-    }
-
     fn allocate(&mut self, bytes: usize) -> Result<u64> {
         self.enter()?;
         // SAFETY: the buffer is used only by its address, and any bytes are valid `u8`s.
@@ -205,6 +200,23 @@ impl Device for Cuda {
             .context("cannot copy to the GPU")
     }
 
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
+        self.enter()?;
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        (device_bytes(address, bytes.len())?.copy_to(bytes))
+            .checked()
+            .context("cannot copy from the GPU")
+    }
+}
+
+impl ExclusiveDevice for Cuda {
+    fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>> {
+        self.enter()?;
+        self.kernel(kernel)?.static_shared().map(Some)
+    }
+
     fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
         self.enter()?;
         if bytes == 0 {
@@ -214,16 +226,6 @@ impl Device for Cuda {
             .and_then(|()| CurrentContext::synchronize())
             .checked()
             .context("cannot clear the GPU's memory")
-    }
-
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
-        self.enter()?;
-        if bytes.is_empty() {
-            return Ok(());
-        }
-        (device_bytes(address, bytes.len())?.copy_to(bytes))
-            .checked()
-            .context("cannot copy from the GPU")
     }
 
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {
@@ -283,6 +285,8 @@ impl Device for Cuda {
     }
 }
 
+/// This never waits for a kernel: `launch` has seen each one end, or else the GPU is lost and
+/// nothing is freed.
 impl Drop for Cuda {
     fn drop(&mut self) {
         if self.enter().is_err() {

@@ -1,19 +1,17 @@
 //! Compiled modules and their kernels.
 
-use std::ffi::{CString, c_int, c_void};
+use std::ffi::{CString, c_void};
 use std::ptr;
 use std::rc::Rc;
 
 use anyhow::{Context, Result, anyhow};
 use cust::function::{Function, FunctionAttribute};
 use cust::stream::Stream;
-use grace_cuda::constants::function_attribute::{
-    MAX_DYNAMIC_SHARED_SIZE_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
-};
-use grace_cuda::{Card, FunctionHandle, fetch};
+use grace_cuda::FunctionHandle;
 use grace_ptx::{Shape, Space};
 
 use super::driver::{self, Checked, DriverError, RAW};
+use crate::opt_in;
 use crate::signature::Signature;
 
 /// A module that the driver has compiled for the current context.
@@ -63,46 +61,15 @@ impl CompiledKernel {
             .with_context(|| format!("the driver cannot load the kernel `{entry}`"))?;
         // SAFETY: the lifetime stands for the module's being loaded, and the kernel keeps it so.
         let function = unsafe { std::mem::transmute::<Function<'_>, Function<'static>>(function) };
-        let kernel = Self {
+        let handle = FunctionHandle(function.to_raw().expose_provenance());
+        // SAFETY: the module is loaded. `cust` can set no attribute.
+        unsafe { opt_in(&RAW, handle, entry, shape.shared_bytes, cluster) }?;
+        Ok(Self {
             function,
             shape: *shape,
             signature,
             _module: module,
-        };
-        kernel.allow_shared_memory().with_context(|| {
-            let bytes = shape.shared_bytes;
-            format!("the GPU cannot give `{entry}` {bytes} bytes of dynamic shared memory")
-        })?;
-        if cluster.into_iter().fold(1, u32::saturating_mul) > Card::PORTABLE_CLUSTER {
-            let failed = || format!("the GPU cannot give `{entry}` a cluster of {cluster:?}");
-            kernel
-                .set_attribute(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
-                .with_context(failed)?;
-        }
-        Ok(kernel)
-    }
-
-    /// For the attributes that `cust` lacks. It can set none.
-    fn handle(&self) -> FunctionHandle {
-        FunctionHandle(self.function.to_raw().expose_provenance())
-    }
-
-    fn set_attribute(&self, attribute: c_int, value: c_int) -> Result<()> {
-        // SAFETY: the function's module is loaded.
-        Ok(unsafe { RAW.cuFuncSetAttribute(self.handle(), attribute, value) }.checked()?)
-    }
-
-    /// A kernel gets more than 48 KiB only by asking. The limit is never lowered, because a
-    /// kernel of a cached module may be in use with another shape.
-    fn allow_shared_memory(&self) -> Result<()> {
-        const LIMIT: c_int = MAX_DYNAMIC_SHARED_SIZE_BYTES;
-        let wanted = c_int::try_from(self.shape.shared_bytes)?;
-        // SAFETY: the function's module is loaded.
-        let limit = fetch(|limit| unsafe { RAW.cuFuncGetAttribute(limit, LIMIT, self.handle()) });
-        if wanted > limit.checked()? {
-            self.set_attribute(LIMIT, wanted)?;
-        }
-        Ok(())
+        })
     }
 
     /// The registers that each thread uses.

@@ -4,7 +4,6 @@
 #![allow(missing_docs)]
 
 pub mod abi;
-pub mod alias;
 pub mod error;
 pub mod export;
 pub mod image;

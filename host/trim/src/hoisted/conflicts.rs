@@ -1,0 +1,99 @@
+//! Finds the loads that no write can conflict with, so that it cannot matter who uses their value.
+//!
+//! Following a value costs instructions in every thread. This spares the common load of a total or a
+//! table that was written before the last barrier. A mistake here leaves a load as an access.
+
+use grace_ir::flow::{Graph, Node};
+use grace_ptx::{Base, Instruction, Name, Operand, Reg, Space};
+use rustc_hash::FxHashMap;
+
+use crate::registers::Registers;
+
+/// How many instructions may lie between a variable's name and an address that derives from it.
+const STEPS: u32 = 6;
+
+/// What can happen in one connected part of a kernel that no block barrier divides.
+#[derive(Default)]
+struct Part<'a> {
+    /// The variables that it writes. `None` is any of them.
+    writes: Vec<Option<&'a Name>>,
+    waits: bool,
+    exits: bool,
+}
+
+pub struct Conflicts<'a> {
+    /// The number of each statement's part.
+    numbers: Vec<Node>,
+    parts: FxHashMap<Node, Part<'a>>,
+}
+
+impl<'a> Conflicts<'a> {
+    /// Gives `None` if a write may outlast a barrier, or come from elsewhere than this function.
+    pub fn new(registers: &Registers<'a>, graph: &Graph) -> Option<Self> {
+        let function = registers.function;
+        let reaches_further = |i: &Instruction| {
+            matches!(i.opcode.name(), "cp" | "call" | "mapa") || i.opcode.has("async")
+        };
+        if !function.is_entry || function.instructions().any(|(_, i)| reaches_further(i)) {
+            return None;
+        }
+        let at = |node: Node| function.body.get(node as usize)?.instruction();
+        let within = graph.filter(|from, _| !at(from).is_some_and(is_block_barrier));
+        let (numbers, mut parts) = (within.weak_components(), FxHashMap::default());
+        for (node, &number) in graph.nodes().zip(&numbers) {
+            let part: &mut Part<'a> = parts.entry(number).or_default();
+            part.exits |= node == graph.end();
+            part.waits |= at(node).is_some_and(is_block_barrier);
+            let write = at(node).filter(|instruction| may_write_shared(instruction));
+            (part.writes).extend(write.map(|write| written_variable(registers, write)));
+        }
+        Some(Self { numbers, parts })
+    }
+
+    /// Whether a write may race with the load of `variable` at `node`. What a thread does before it
+    /// exits stays unordered with all that others do after their next barrier.
+    pub fn may_race(&self, node: Node, variable: &Name) -> bool {
+        let part = &self.parts[&self.numbers[node as usize]];
+            let conflicts = |written: &Option<&Name>| written.is_none_or(|name| name == variable);
+            (part.exits && part.waits) || part.writes.iter().any(conflicts)
+    }
+}
+
+fn is_block_barrier(instruction: &Instruction) -> bool {
+    matches!(instruction.opcode.as_str(), "bar.sync" | "barrier.sync")
+        && instruction.guard.is_none()
+        && instruction.operands.len() == 1
+}
+
+fn may_write_shared(instruction: &Instruction) -> bool {
+    let opcode = &instruction.opcode;
+    instruction.address().is_some()
+        && !matches!(opcode.name(), "ld" | "ldmatrix")
+        && matches!(
+            opcode.space(),
+            None | Some(Space::Shared | Space::SharedCluster)
+        )
+}
+
+fn written_variable<'a>(registers: &Registers<'a>, write: &'a Instruction) -> Option<&'a Name> {
+    match &write.address()?.base {
+        Base::Symbol(name) => Some(name),
+        Base::Reg(reg) => variable_of(registers, *reg, STEPS),
+        Base::Absolute => None,
+    }
+}
+
+/// The variable whose address a register always holds, plus some offset.
+fn variable_of<'a>(registers: &Registers<'a>, reg: Reg, steps: u32) -> Option<&'a Name> {
+    let (definition, steps) = (registers.definition(reg)?, steps.checked_sub(1)?);
+    let terms = match definition.opcode.name() {
+        "mov" | "cvt" | "cvta" | "add" => definition.sources(),
+        "mad" => definition.sources().get(2..)?,
+        _ => return None,
+    };
+    terms.iter().find_map(|term| match term {
+        Operand::Symbol(name, _) => Some(name),
+        Operand::Reg(source) => variable_of(registers, *source, steps),
+        _ => None,
+    })
+}
