@@ -1,17 +1,17 @@
 //! The GPU backend, the benchmark and the hardware script, on the stand-in driver.
 //!
 //! Nothing here touches a GPU, even where there is one.
-#![cfg(target_os = "linux")]
+#![cfg(checks_programs)]
 
 mod bench;
 mod devices;
+mod install;
 mod labelled;
 mod script;
 
-use std::env::{self, consts};
+use std::env;
 use std::ffi::OsStr;
 use std::fs;
-use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -30,10 +30,7 @@ struct Machine(TempDir);
 impl Machine {
     fn new() -> Self {
         let folder = tempfile::Builder::new().prefix("a gpu ").tempdir().unwrap();
-        let name = format!("libgrace_stand_in_driver{}", consts::DLL_SUFFIX);
-        let library = env::current_exe().unwrap().with_file_name(name);
-        assert!(library.exists(), "{} is not built", library.display());
-        symlink(library, folder.path().join("libcuda.so.1")).unwrap();
+        install::install_driver(folder.path());
         Self(folder)
     }
 

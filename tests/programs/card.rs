@@ -1,6 +1,6 @@
-//! Instrumented kernels fit an H100, as the stand-ins play it with register counts from `ptxas`.
+//! Instrumented kernels fit an H100, as the stand-in plays it with register counts from `ptxas`.
 
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::PermissionsExt;
 use std::process::Command;
 use std::{env, fs};
 
@@ -20,9 +20,7 @@ struct H100(TempDir);
 impl H100 {
     fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
-        let driver = env::current_exe().unwrap();
-        let driver = driver.with_file_name("libgrace_stand_in_driver.so");
-        symlink(driver, folder.path().join("libcuda.so.1")).unwrap();
+        crate::install::install_driver(folder.path());
         Self(folder)
     }
 

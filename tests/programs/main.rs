@@ -2,6 +2,8 @@
 #![cfg(checks_programs)]
 
 mod card;
+#[path = "../hardware/install.rs"]
+mod install;
 mod kernels;
 mod options;
 mod process;

@@ -1,6 +1,5 @@
-//! A small GPU that the emulator plays, as unhelpful as hardware may be.
+//! The stand-in as the device of a launch file, as unhelpful as hardware may be.
 
-mod limits;
 #[cfg(test)]
 mod tests;
 
@@ -9,9 +8,11 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use grace_cuda::Card;
-use grace_emulate::{Config, Hostile, Memory, Monitor, Program, Stop, TensorMap};
-use grace_ptx::{Module, Shape, WARP_SIZE};
+use grace_cuda::constants::function_attribute::{MAX_DYNAMIC_SHARED_SIZE_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED};
+use grace_cuda::{Card, Grouping};
+use grace_emulate::{Hostile, Memory, Monitor, Program, Stop, TensorMap};
+use grace_ptx::{Module, Shape};
+use grace_stand_in::{AcceptedLaunch, CompiledKernel, Gpu, RunLimits};
 
 use crate::signature::Signature;
 use crate::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped};
@@ -35,43 +36,37 @@ impl Default for SimConfig {
         Self {
             seed: 0,
             split_warps: true,
-            multiprocessors: 2,
-            blocks_per_multiprocessor: 2,
+            multiprocessors: Card::SIMULATED.multiprocessors,
+            blocks_per_multiprocessor: Card::SIMULATED.blocks_per_multiprocessor,
         }
     }
 }
 
 /// A simulated sm_90 card. It runs the PTX text that a GPU would get.
 pub struct Simulated {
-    card: Card,
-    hostile: Hostile,
-    memory: Memory,
-    kernels: Vec<Kernel>,
+    gpu: Gpu,
+    kernels: Vec<LoadedKernel>,
     monitor: Option<Arc<Monitor>>,
     timed_out: bool,
 }
 
-struct Kernel {
+struct LoadedKernel {
     program: Program,
     signature: Signature,
-    /// The most blocks that are resident on one multiprocessor.
-    occupancy: u32,
+    launch: AcceptedLaunch,
 }
 
 impl Simulated {
     /// A device with nothing loaded.
     pub fn new(config: SimConfig) -> Self {
+        let card = Card {
+            multiprocessors: config.multiprocessors.max(1),
+            blocks_per_multiprocessor: config.blocks_per_multiprocessor.max(1),
+            ..Card::SIMULATED
+        };
+        let SimConfig { seed, split_warps, .. } = config;
         Self {
-            card: Card {
-                multiprocessors: config.multiprocessors.max(1),
-                blocks_per_multiprocessor: config.blocks_per_multiprocessor.max(1),
-                ..Card::SIMULATED
-            },
-            hostile: Hostile {
-                seed: config.seed,
-                split_warps: config.split_warps,
-            },
-            memory: Memory::new(),
+            gpu: Gpu::new(card, Some(Hostile { seed, split_warps })),
             kernels: Vec::new(),
             monitor: None,
             timed_out: false,
@@ -87,7 +82,7 @@ impl Simulated {
         Ok(())
     }
 
-    fn kernel(&self, id: KernelId) -> Result<&Kernel> {
+    fn kernel(&self, id: KernelId) -> Result<&LoadedKernel> {
         self.ensure_not_lost()?;
         self.kernels.get(id.0).context("the kernel was released")
     }
@@ -95,7 +90,7 @@ impl Simulated {
 
 impl Device for Simulated {
     fn card(&self) -> &Card {
-        &self.card
+        self.gpu.card()
     }
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
@@ -108,7 +103,7 @@ impl Device for Simulated {
 
     fn allocate(&mut self, bytes: usize) -> Result<u64> {
         self.ensure_not_lost()?;
-        Ok(self.memory.allocate_poisoned(bytes)?)
+        Ok(self.gpu.allocate(bytes)?)
     }
 
     fn map(&mut self, bytes: usize) -> Result<Mapped> {
@@ -120,18 +115,18 @@ impl Device for Simulated {
             .with_context(|| format!("cannot map {bytes} bytes of host memory"))?;
         words.resize_with(len, AtomicU64::default);
         let words = Arc::new(words);
-        let address = self.memory.map(words.clone());
+        let address = self.gpu.memory_mut().map(words.clone());
         Ok(Mapped { address, words })
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         self.ensure_not_lost()?;
-        Ok(self.memory.write(address, bytes)?)
+        Ok(self.gpu.memory().write(address, bytes)?)
     }
 
     fn read(&mut self, address: u64, bytes: &mut [u8]) -> Result<()> {
         self.ensure_not_lost()?;
-        Ok(self.memory.read(address, bytes)?)
+        Ok(self.gpu.memory().read(address, bytes)?)
     }
 }
 
@@ -145,15 +140,15 @@ impl ExclusiveDevice for Simulated {
     ) -> Result<KernelId> {
         self.ensure_not_lost()?;
         let signature = Signature::of(module, entry)?;
-        let shared = limits::check(module, signature.entry, shape)?;
-        let by_threads = limits::THREADS_PER_MULTIPROCESSOR / (shape.warps() * WARP_SIZE);
-        let by_shared = limits::SHARED_PER_MULTIPROCESSOR
-            / (shared + limits::RESERVED_SHARED).next_multiple_of(limits::SHARED_GRANULE);
-        let by_blocks = self.card.blocks_per_multiprocessor;
-        self.kernels.push(Kernel {
+        self.gpu.check_target(module)?;
+        let kernel = CompiledKernel::new(self.gpu.card(), module, signature.entry, None)?;
+        // It opts in to all that it needs, as it does on a real card.
+        kernel.set_attribute(MAX_DYNAMIC_SHARED_SIZE_BYTES, shape.shared_bytes)?;
+        kernel.set_attribute(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)?;
+        self.kernels.push(LoadedKernel {
+            launch: kernel.accept(shape, Grouping::default())?,
             program: Program::decode(module, signature.entry, shape, |_| None)?,
             signature,
-            occupancy: by_blocks.min(by_threads).min(by_shared),
         });
         Ok(KernelId(self.kernels.len() - 1))
     }
@@ -164,7 +159,7 @@ impl ExclusiveDevice for Simulated {
 
     fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
         self.ensure_not_lost()?;
-        Ok(self.memory.zero(address, bytes)?)
+        Ok(self.gpu.memory().zero(address, bytes)?)
     }
 
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {
@@ -183,15 +178,9 @@ impl ExclusiveDevice for Simulated {
     ) -> Result<Completion> {
         let kernel = self.kernel(kernel)?;
         kernel.signature.check(params)?;
-        let config = Config {
-            multiprocessors: self.card.multiprocessors,
-            blocks_per_multiprocessor: kernel.occupancy,
-            timeout,
-            monitor: self.monitor.clone(),
-            hostile: Some(self.hostile),
-            ..Config::default()
-        };
-        let outcome = grace_emulate::run(&kernel.program, &self.memory, params, &config, || ());
+        let monitor = self.monitor.clone();
+        let limits = RunLimits { timeout, monitor };
+        let outcome = (self.gpu).run(&self.gpu.memory(), &kernel.launch, &kernel.program, params, limits);
         let ending = match outcome.stop {
             None => Ending::Finished,
             Some(Stop::Timeout) => Ending::TimedOut,
@@ -207,6 +196,6 @@ impl ExclusiveDevice for Simulated {
 
     fn release(&mut self) {
         self.kernels.clear();
-        self.memory = Memory::new();
+        *self.gpu.memory_mut() = Memory::new();
     }
 }

@@ -54,7 +54,7 @@ fn occupancy_is_bounded_by_blocks_threads_and_shared_memory() {
     for (threads, shared, blocks) in [(32, 0, 32), (257, 0, 7), (32, 57 << 10, 3), (32, 45_600, 4)]
     {
         let kernel = load(&mut device, "() { ret; }", shape([threads, 1, 1], shared)).unwrap();
-        assert_eq!(device.kernel(kernel).unwrap().occupancy, blocks);
+        assert_eq!(device.kernel(kernel).unwrap().launch.occupancy, blocks);
     }
 }
 

@@ -27,6 +27,7 @@ use grace_report::Report;
 
 pub use crate::child::release_ctrl_c;
 use crate::descendants::Descendants;
+pub use crate::facades::write as write_libraries;
 pub use crate::folder::private_folder;
 
 /// How a checked program went.

@@ -8,7 +8,7 @@ use grace_cuda::constants::{jit_option, module_loading};
 use grace_cuda::{Error, Status, export};
 use grace_emulate::Variables;
 use grace_image::Target;
-use grace_process::alias::{self, Addresses};
+use grace_instrument::alias::{self, Addresses};
 use grace_process::image::{Code, Image, Unit};
 use grace_process::threads::lock;
 use grace_ptx::{Module, Variable};
