@@ -3,9 +3,7 @@
 use std::collections::BTreeMap;
 
 use grace_ir::flow::{Node, falls_through};
-use grace_ptx::{
-    Function, FunctionId, Instruction, Label, Module, Operand, Shape, Statement,
-};
+use grace_ptx::{Function, FunctionId, Instruction, Label, Module, Operand, Shape, Statement};
 use grace_report::Barrier;
 
 use crate::places::Point;
@@ -43,7 +41,7 @@ pub fn insert<T: Copy>(
         };
         let mut code = Vec::new();
         let go_to = |index: usize, next: usize| {
-            (index != next).then(|| Instruction::new("bra", [Operand::Label(starts[index]).into()]))
+            (index != next).then(|| Instruction::new("bra", [Operand::Label(starts[index])]).into())
         };
         if to > 0 && falls_through(&body[to as usize - 1]) {
             code.extend(go_to(first_with(to - 1, 0), 0));

@@ -131,10 +131,7 @@ impl Search {
         };
         let mut outcome = Outcome::Unsettled;
         let scopes = [Barrier::Warp, Barrier::Block, Barrier::Cluster];
-        for scope in scopes
-            .into_iter()
-            .take(2 + usize::from(self.has_clusters))
-        {
+        for scope in scopes.into_iter().take(2 + usize::from(self.has_clusters)) {
             let all = self.fill(&widest, scope);
             let full = self.trials.check(case.extent, &all)?;
             if full.is_complete && !full.cures(&case.key) {

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::anyhow;
 use grace_emulate::{Config, Memory, Observer, Outcome, Program, SharedAccess, Watch};
 use grace_engine::Options;
+use grace_ir::{Control, control};
 use grace_launch::Launch;
 use grace_ptx::{Capture, Instruction, Module, Operand, Place, Reg, Type, WARP_SIZE};
 use grace_report::Barrier;
@@ -101,7 +102,7 @@ fn deciders(branch: &Instruction) -> impl Iterator<Item = Operand> {
     let index = branch
         .operands
         .first()
-        .filter(|_| branch.opcode.name() == "brx");
+        .filter(|_| control(branch) == Some(Control::Switch));
     let guard = branch.guard.map(|guard| guard.reg.into());
     guard.into_iter().chain(index.cloned())
 }

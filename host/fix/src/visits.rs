@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_engine::Options;
 use grace_launch::Launch;
-use grace_ptx::{Instruction, FunctionId, Operand, Place, Reg, Type};
+use grace_ptx::{FunctionId, Instruction, Operand, Place, Reg, Type};
 
 use crate::places::{Gap, Point};
 use crate::{Stop, edit, uniformity};
@@ -27,7 +27,8 @@ pub fn count(launch: &Launch, gaps: &[Gap], options: &Options) -> Result<Vec<u64
         let function = &mut module.functions[id.index()];
         let scratch = Reg(function.registers.len() as u32);
         function.registers.push(Type::B32);
-        let mark = |number| Instruction::new("mov.b32", [scratch.into(), Operand::int(number)]).into();
+        let mark =
+            |number| Instruction::new("mov.b32", [scratch.into(), Operand::int(number)]).into();
         edit::insert(function, numbers, |number| vec![mark(number)]);
         for (statement, instruction) in function.instructions() {
             if let [Operand::Reg(reg), Operand::Immediate(number)] = instruction.operands[..]

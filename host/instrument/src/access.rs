@@ -1,6 +1,7 @@
 //! The code of one probe: the bounds check, the entries, and the marks on the map.
 
 use grace_analyze::Site;
+use grace_ir::describe;
 use grace_ir::flow::Node;
 use grace_ptx::{Address, Base, Instruction, Label, Operand, Reg, Type};
 
@@ -228,7 +229,10 @@ impl Access<'_> {
     /// What a store writes, as little-endian words. Less than a word is padded with zeros.
     fn stored_words(&self, out: &mut Emitter<'_>) -> Vec<Operand> {
         let elements = self.instruction.operands[1].elements();
-        let ty = self.instruction.opcode.types().last().unwrap_or(Type::B32);
+        let ty = describe(self.instruction)
+            .access()
+            .and_then(|store| store.ty)
+            .unwrap_or(Type::B32);
         let words: Vec<Operand> = elements
             .iter()
             .flat_map(|element| split(out, element, ty))

@@ -6,9 +6,10 @@
 //! memory that it is kept in.
 
 use anyhow::{Result, ensure};
+use grace_ir::{Computation, Description, Operation, Operator, describe};
 use grace_ptx::{
-    Address, Base, Function, Initial, Instruction, Module, Name, Opcode, Operand, Reg, Space,
-    Statement, Type, Variable,
+    Address, Base, Function, Initial, Instruction, Module, Name, Operand, Reg, Space, Statement,
+    Type, Variable,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -118,16 +119,18 @@ pub fn share(module: &mut Module, addresses: &Addresses) -> Result<()> {
     for (_, instruction) in instructions {
         let mut names_one = false;
         instruction.visit_symbols(&mut |name| names_one |= addresses.contains_key(name));
-        let opcode = &instruction.opcode;
-        let is_address = matches!(opcode.name(), "mov" | "cvta");
-        let is_narrow = names_one && is_address && opcode.types().any(|ty| ty.bytes() < 8);
+        let is_narrow = names_one
+            && Operation::of(instruction).is_some_and(|operation| {
+                matches!(operation.operator, Operator::Mov | Operator::Cvta)
+                    && operation.ty.bytes() < 8
+            });
         let asks_space = has_constants
-            && opcode.name() == "isspacep"
-            && !opcode.has("shared")
-            && !opcode.has("local");
+            && matches!(describe(instruction), Description::Compute(Computation::IsInSpace(space))
+                if !matches!(space, Space::Shared | Space::Local));
         ensure!(
             !is_narrow && !asks_space,
-            "`{opcode}` would see that its variables are not its own"
+            "`{}` would see that its variables are not its own",
+            instruction.opcode
         );
     }
     if has_constants {
@@ -148,10 +151,10 @@ fn make_constants_global(module: &mut Module) {
     for statement in module.functions.iter_mut().flat_map(|f| &mut f.body) {
         match statement {
             Statement::Variable(variable) => convert(variable),
-            Statement::Instruction(Instruction { opcode, .. }) if opcode.has("const") => {
-                let is_load = opcode.name() == "ld";
-                let space = if is_load { ".global.nc" } else { ".global" };
-                *opcode = Opcode::new(&opcode.as_str().replacen(".const", space, 1));
+            Statement::Instruction(instruction) => {
+                let is_load = describe(instruction).is_load();
+                let space = if is_load { "global.nc" } else { "global" };
+                instruction.opcode = instruction.opcode.replace("const", space);
             }
             _ => {}
         }

@@ -2,7 +2,8 @@
 
 use grace_analyze::{Step, Sync};
 use grace_ir::flow::Node;
-use grace_ptx::{Guard, Instruction, Opcode, Operand, Statement, Type};
+use grace_ir::respell;
+use grace_ptx::{Guard, Instruction, Operand, Statement, Type};
 
 use crate::emit::Emitter;
 use crate::probes::Probes;
@@ -11,14 +12,9 @@ use crate::uniform::Keeper;
 /// The same barrier, for a warp that may not be converged. A lane that has left the kernel's code
 /// may still be in the runtime's.
 pub(crate) fn unaligned(barrier: &Instruction) -> Statement {
-    let kept = barrier
-        .opcode
-        .modifiers()
-        .filter(|&modifier| modifier != "aligned" && modifier != "cta");
-    let opcode: Vec<&str> = std::iter::once("barrier").chain(kept).collect();
     Statement::Instruction(Instruction {
         guard: None,
-        opcode: Opcode::new(&opcode.join(".")),
+        opcode: respell::unaligned(&barrier.opcode),
         ..barrier.clone()
     })
 }

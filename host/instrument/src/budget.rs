@@ -4,6 +4,7 @@
 //! It cannot always: one `wgmma` needs all its operands in registers.
 
 use grace_analyze::Kernel;
+use grace_ir::{Description, Hint, describe};
 use grace_ptx::{Directive, Function};
 
 use crate::{Config, Usage};
@@ -78,5 +79,6 @@ fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> O
 fn trades_registers(kernel: &Kernel<'_>) -> bool {
     let functions = (kernel.functions.iter()).map(|&id| kernel.module.function(id));
     let mut instructions = functions.flat_map(Function::instructions);
-    instructions.any(|(_, instruction)| instruction.opcode.name() == "setmaxnreg")
+    instructions
+        .any(|(_, instruction)| describe(instruction) == Description::Hint(Hint::SetRegisterCount))
 }

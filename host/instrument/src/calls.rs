@@ -4,6 +4,7 @@
 //! address as one more parameter, and both sides of such a call save and reload their registers.
 
 use grace_analyze::{Kernel, sync};
+use grace_ir::{Control, control};
 use grace_ptx::{FunctionId, Instruction, Operand, Place, Reg, Space, Type, Variable};
 use rustc_hash::FxHashSet;
 
@@ -41,7 +42,7 @@ pub(crate) fn stateful_functions(
                 .function(function)
                 .instructions()
                 .any(|(statement, instruction)| {
-                    let is_event = instruction.opcode.name() == "exit"
+                    let is_event = control(instruction) == Some(Control::Exit)
                         || sync(instruction, &kernel.shape).is_some();
                     (is_event && probes.has_tables())
                         || probes.is_at(Place {

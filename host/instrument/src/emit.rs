@@ -1,5 +1,6 @@
 //! Builds a function's new body, and inlines the runtime into it.
 
+use grace_ir::{Control, control};
 use grace_ptx::{
     Address, Base, Function, Guard, Instruction, Label, LocationId, Name, Opcode, Operand, Reg,
     Space, Statement, Type, Variable,
@@ -244,7 +245,7 @@ impl<'r> Emitter<'r> {
                         instruction.opcode = Opcode::new("mov.b32");
                         instruction.operands[0] = result.into();
                     }
-                    if instruction.opcode.name() != "ret" {
+                    if control(&instruction) != Some(Control::Return) {
                         self.push(Statement::Instruction(instruction));
                     } else if index + 1 < callee.body.len() {
                         self.branch(instruction.guard, end);

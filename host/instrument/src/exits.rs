@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 
 use grace_ir::flow::{self, Graph, Node};
+use grace_ir::{Control, control, describe};
 use grace_ptx::{Function, Instruction, Statement};
 use rustc_hash::FxHashMap;
 
@@ -30,7 +31,7 @@ impl Exits {
             // A caller may wait, wherever this exits.
             let exits = function
                 .instructions()
-                .filter(|(_, i)| i.opcode.name() == "exit");
+                .filter(|(_, i)| control(i) == Some(Control::Exit));
             return Self {
                 jumps: exits.map(|(at, _)| (at as usize, at as usize)).collect(),
                 ..Self::default()
@@ -65,7 +66,7 @@ impl Exits {
                 .body
                 .get(group)
                 .and_then(Statement::instruction)
-                .is_some_and(|i| !may_wait(i))
+                .is_some_and(|i| !describe(i).may_wait())
         };
         let ranked: BTreeMap<_, Group> = exits
             .jumps
@@ -82,7 +83,9 @@ impl Exits {
 
 /// The group of the threads that would exit from each statement. A kernel that never waits has none.
 fn groups(function: &Function, graph: &Graph) -> Vec<Option<Group>> {
-    let waiting = function.instructions().filter(|(_, i)| may_wait(i));
+    let waiting = function
+        .instructions()
+        .filter(|(_, i)| describe(i).may_wait());
     let waits = graph.before(waiting.map(|(at, _)| at));
     let mut groups: Vec<Option<Group>> = (0..)
         .zip(&waits)
@@ -117,10 +120,5 @@ pub(crate) fn only_exit_follows(function: &Function) -> Vec<bool> {
 }
 
 fn is_exit(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode.name(), "ret" | "exit")
-}
-
-fn may_wait(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode.name(), "bar" | "barrier" | "call")
-        || instruction.opcode.has("sync")
+    control(instruction).is_some_and(Control::is_end)
 }

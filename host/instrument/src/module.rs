@@ -1,9 +1,10 @@
 //! Puts the rewritten functions and the runtime's together as a module.
 
 use grace_analyze::Kernel;
+use grace_ir::{Operation, Operator, Variant, respell};
 use grace_ptx::{
-    Address, Base, Function, FunctionId, Initial, Instruction, Module, Name, Opcode, Operand,
-    Space, Statement, Type, Variable,
+    Address, Base, Function, FunctionId, Initial, Instruction, Module, Name, Operand, Space,
+    Statement, Type, Variable,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -176,14 +177,16 @@ impl Adapter<'_> {
 /// `ptxas` does not optimise a debug module, but it does optimise the instrumented one. An explicit
 /// rounding keeps it from fusing a product into a sum, which would change the result.
 fn forbid_fusing(instruction: &mut Instruction) {
-    let opcode = &instruction.opcode;
-    let is_float = opcode
-        .types()
-        .any(|ty| !ty.is_integer() && !matches!(ty, Type::U16x2 | Type::S16x2));
-    let is_rounded = opcode
-        .modifiers()
-        .any(|modifier| matches!(modifier, "rn" | "rz" | "rm" | "rp"));
-    if matches!(opcode.name(), "add" | "sub" | "mul") && is_float && !is_rounded {
-        instruction.opcode = Opcode::new(&opcode.as_str().replacen('.', ".rn.", 1));
+    let may_fuse = |operation: Operation| {
+        let is_float =
+            !operation.is_integer() && !matches!(operation.ty, Type::U16x2 | Type::S16x2);
+        matches!(
+            operation.operator,
+            Operator::Add | Operator::Sub | Operator::Mul
+        ) && is_float
+            && operation.variant != Variant::Rounded
+    };
+    if Operation::of(instruction).is_some_and(may_fuse) {
+        instruction.opcode = respell::rounded(&instruction.opcode);
     }
 }

@@ -1,7 +1,8 @@
 //! Keeps a thread that polls a flag from locking and sending every attempt.
 
 use grace_analyze::{Moment, Op, Script, Step};
-use grace_ptx::{Base, Instruction, Label, Opcode, Operand, Reg, Statement, Type};
+use grace_ir::{Access, AccessKind, Update, describe, respell};
+use grace_ptx::{Base, Instruction, Label, Operand, Reg, Statement, Type};
 use rustc_hash::FxHashMap;
 
 use crate::emit::Emitter;
@@ -61,14 +62,14 @@ impl Poll {
         else {
             return None;
         };
-        let opcode = &instruction.opcode;
-        let (accessed, bytes) = (opcode.types().last()?, out.type_of(*result).bytes());
-        let is_load = opcode.name() == "ld";
+        let access = describe(instruction).access()?;
+        let (accessed, bytes) = (access.ty?, out.type_of(*result).bytes());
+        let is_load = access.kind == AccessKind::Load;
         let ty = [Type::B16, Type::B32, Type::B64].into_iter().find(|ty| {
             ty.bytes() == bytes && (is_load || (accessed.bytes() == bytes && bytes > 2))
         })?;
         let loaded = if is_load { accessed } else { ty };
-        let effect = Effect::of(out, instruction, operands, ty);
+        let effect = Effect::of(out, access, operands, ty);
         // The atomic may overwrite its own address register.
         let mut address = address.clone();
         if let Base::Reg(reg) = &mut address.base {
@@ -79,16 +80,9 @@ impl Poll {
             };
             *reg = out.compute(like, &format!("mov.{}", like.name()), [(*reg).into()]);
         }
-        let scope = opcode
-            .modifiers()
-            .find(|m| matches!(*m, "cta" | "cluster" | "sys"))
-            .unwrap_or("gpu");
-        let space = opcode
-            .space()
-            .map_or(String::new(), |space| format!(".{}", space.name()));
         let found = out.register(ty);
         let peek = Instruction {
-            opcode: Opcode::new(&format!("ld.acquire.{scope}{space}.{}", loaded.name())),
+            opcode: respell::acquiring(access, loaded),
             operands: vec![found.into(), Operand::Address(address)],
             ..instruction.clone()
         };
@@ -184,21 +178,19 @@ enum Effect {
 }
 
 impl Effect {
-    fn of(
-        out: &mut Emitter<'_>,
-        instruction: &Instruction,
-        operands: &[Operand],
-        ty: Type,
-    ) -> Self {
-        let has = |modifier| instruction.opcode.has(modifier);
+    fn of(out: &mut Emitter<'_>, access: Access, operands: &[Operand], ty: Type) -> Self {
+        let AccessKind::Atom(update) = access.kind else {
+            return Self::Fixed(false);
+        };
         let mut copy =
             |operand: &Operand| out.compute(ty, &format!("mov.{}", ty.name()), [operand.clone()]);
-        match operands {
-            _ if instruction.opcode.name() != "atom" => Self::Fixed(false),
-            _ if !instruction.opcode.types().all(Type::is_integer) => Self::Fixed(true),
-            [expected, new, ..] if has("cas") => Self::Compare(copy(expected), copy(new)),
-            [new, ..] if has("exch") => Self::Exchange(copy(new)),
-            [operand, ..] if has("add") || has("or") || has("xor") => {
+        match (update, operands) {
+            _ if !access.ty.is_some_and(Type::is_integer) => Self::Fixed(true),
+            (Update::CompareAndSwap, [expected, new, ..]) => {
+                Self::Compare(copy(expected), copy(new))
+            }
+            (Update::Exchange, [new, ..]) => Self::Exchange(copy(new)),
+            (Update::Add | Update::Or | Update::Xor, [operand, ..]) => {
                 Self::UnlessZero(copy(operand))
             }
             _ => Self::Fixed(true),

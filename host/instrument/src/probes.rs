@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 
 use grace_analyze::{Kernel, Method, Op, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
 use grace_device::tables::{Entry, Run};
+use grace_ir::describe;
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
 use rustc_hash::FxHashMap;
 
@@ -283,7 +284,7 @@ impl<'m> Grouper<'_, 'm> {
                     }) {
                         self.add(id, instruction);
                     }
-                    if ends_run(instruction) || self.open.len() > Self::MAX_OPEN {
+                    if describe(instruction).ends_run() || self.open.len() > Self::MAX_OPEN {
                         self.close(|_| true);
                     }
                     instruction.visit_written(&mut |reg| {
@@ -383,13 +384,4 @@ fn longest_run(reads: &[(i64, SiteId)], site: &Site) -> (usize, u32) {
         0 => (1, 0),
         steps => (steps + 1, stride),
     }
-}
-
-/// Whether control may leave here, or accesses on the two sides may be ordered differently.
-fn ends_run(instruction: &Instruction) -> bool {
-    let name = instruction.opcode.name();
-    matches!(
-        name,
-        "bra" | "brx" | "call" | "ret" | "exit" | "trap" | "bar" | "barrier"
-    )
 }

@@ -3,6 +3,7 @@
 //! Between two barriers most code can log only a few entries, and then needs no check at all.
 
 use grace_analyze::{Kernel, Sync, sync};
+use grace_ir::{Control, control};
 use grace_ptx::{Function, FunctionId, Instruction, Place, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -75,7 +76,8 @@ impl Reserves {
         for (index, item) in function.body.iter().enumerate() {
             let jumps = item
                 .instruction()
-                .is_some_and(|i| matches!(i.opcode.name(), "bra" | "brx"));
+                .and_then(control)
+                .is_some_and(Control::is_jump);
             match steps[index] {
                 _ if jumps || matches!(item, Statement::Label(_)) => latest = None,
                 Step::Empty | Step::Unknown => latest = None,

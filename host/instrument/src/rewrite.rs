@@ -2,6 +2,7 @@
 
 use grace_analyze::{Kernel, sync};
 use grace_device::tables::Settings;
+use grace_ir::{Control, Description, Hint, describe};
 use grace_ptx::{
     Base, Function, FunctionId, Guard, Instruction, Label, Operand, Place, Reg, Space, Statement,
     Type, Variable,
@@ -167,32 +168,29 @@ impl Body<'_> {
         if let Some(probe) = probes.at(place) {
             return self.probe(place, probe, instruction);
         }
-        match (
-            instruction.opcode.name(),
-            sync(instruction, &kernel.shape),
-            self.frame,
-        ) {
-            (_, Some(sync), _) => {
-                barriers::emit(
-                    &mut self.out,
-                    probes,
-                    instruction,
-                    sync,
-                    probes.script.at(place),
-                    self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
-                );
-                self.forget_logged();
-            }
-            // Without this the runtime's functions could use registers that the warp has given up.
-            ("setmaxnreg", ..) => {}
-            ("exit", ..) if self.out.function.is_entry => {
-                self.out.branch(instruction.guard, self.returning)
-            }
-            ("ret", ..) => self.out.branch(instruction.guard, self.returning),
-            ("call", _, Some(frame)) if calls::passes_state(kernel, stateful, instruction) => {
-                self.call(frame, instruction);
-            }
-            _ => self.copy(place, instruction),
+        let description = describe(instruction);
+        let returns = description.control().is_some_and(|to| {
+            to == Control::Return || (to == Control::Exit && self.out.function.is_entry)
+        });
+        if let Some(sync) = sync(instruction, &kernel.shape) {
+            barriers::emit(
+                &mut self.out,
+                probes,
+                instruction,
+                sync,
+                probes.script.at(place),
+                self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
+            );
+            self.forget_logged();
+        } else if returns {
+            self.out.branch(instruction.guard, self.returning);
+        } else if let Some(frame) = self.frame
+            && calls::passes_state(kernel, stateful, instruction)
+        {
+            self.call(frame, instruction);
+        } else if description != Description::Hint(Hint::SetRegisterCount) {
+            // That one is dropped, or the runtime could use registers that the warp has given up.
+            self.copy(place, instruction);
         }
     }
 

@@ -1,6 +1,7 @@
 //! The device runtime's PTX: reading it, and linking a launch's settings into it.
 
 use grace_device::tables::Settings;
+use grace_ir::{Control, control};
 use grace_ptx::{
     Function, Instruction, Label, Module, Name, Opcode, Operand, ParseError, Reg, Statement, Type,
     parse,
@@ -47,13 +48,9 @@ impl Runtime {
         let space = |in_slot| if in_slot == 0 { "shared" } else { "global" };
         let column_space = ["global", "local"][settings.uniform as usize];
         let link = |instruction: &mut Instruction| {
-            if instruction.opcode.as_str().contains("grace_") {
-                let text = instruction.opcode.as_str();
-                let text = text.replace("grace_column", column_space);
-                let text = text.replace("grace_board", space(settings.board_in_slot));
-                instruction.opcode =
-                    Opcode::new(&text.replace("grace_map", space(settings.map_in_slot)));
-            }
+            instruction.opcode = (instruction.opcode.replace("grace_column", column_space))
+                .replace("grace_board", space(settings.board_in_slot))
+                .replace("grace_map", space(settings.map_in_slot));
             for operand in &mut instruction.operands {
                 if let Operand::Symbol(name, _) = operand
                     && let Some(&number) = numbers.get(&**name)
@@ -119,14 +116,17 @@ fn reconverge(function: &mut Function) {
     // Lanes that synchronised at different instructions would still return apart, so there is one `ret`.
     for statement in &mut function.body {
         if let Statement::Instruction(instruction) = statement
-            && instruction.opcode.name() == "ret"
+            && control(instruction) == Some(Control::Return)
         {
             instruction.opcode = Opcode::new("bra");
             instruction.operands = vec![Operand::Label(end)];
         }
     }
     let body = &mut function.body;
-    body.insert(0, Instruction::new("activemask.b32", [entered.into()]).into());
+    body.insert(
+        0,
+        Instruction::new("activemask.b32", [entered.into()]).into(),
+    );
     body.extend([
         Statement::Label(end),
         Instruction::new("bar.warp.sync", [entered.into()]).into(),

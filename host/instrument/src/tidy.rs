@@ -3,6 +3,7 @@
 //!
 //! `ptxas` would remove them too. The emulator runs the PTX as it is, and they would be half its work.
 
+use grace_ir::{Control, Operator, control};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Statement, Type};
 
 /// The statements of one inlined function.
@@ -40,9 +41,9 @@ impl Inlined<'_> {
         else {
             return false;
         };
-        let skips_jump = branch.opcode.name() == "bra"
+        let skips_jump = control(branch) == Some(Control::Branch)
             && branch.targets() == [*next]
-            && jump.opcode.name() == "bra"
+            && control(jump) == Some(Control::Branch)
             && jump.guard.is_none();
         match &mut branch.guard {
             Some(guard) if skips_jump => {
@@ -60,7 +61,8 @@ impl Inlined<'_> {
         let &[Operand::Reg(to), Operand::Reg(from)] = instruction.operands.as_slice() else {
             return None;
         };
-        let is_copy = instruction.opcode.name() == "mov" && instruction.guard.is_none();
+        let is_copy =
+            Operator::of(instruction) == Some(Operator::Mov) && instruction.guard.is_none();
         (is_copy && self.types[to.index()] == self.types[from.index()]).then_some((to, from))
     }
 

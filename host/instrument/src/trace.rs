@@ -25,10 +25,7 @@ pub(crate) struct Tracer<'a> {
 
 impl Tracer<'_> {
     pub fn emit(&self, out: &mut Emitter<'_>, original: &Instruction) {
-        let instruction = Instruction {
-            guard: None,
-            ..original.clone()
-        };
+        let instruction = original.clone().under(None);
         out.under(original.guard, |out| {
             let words: Vec<Option<Reg>> = self
                 .step
@@ -116,10 +113,7 @@ impl Tracer<'_> {
         match (self.step.op, instruction.operands.first().cloned()) {
             (Op::WarpSync, Some(mask)) => {
                 let guard = barriers::holds_own_lane(out, mask);
-                out.push(Statement::Instruction(Instruction {
-                    guard: Some(guard),
-                    ..instruction
-                }));
+                out.push(instruction.under(Some(guard)).into());
             }
             (Op::Barrier { .. } | Op::ClusterArrive(_) | Op::ClusterWait, _) => {
                 out.push(barriers::unaligned(&instruction))

@@ -8,12 +8,16 @@
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
+mod arithmetic;
 mod describe;
 mod description;
+pub mod flow;
 mod predicates;
 mod registers;
+pub mod respell;
 
-pub use describe::{describe, describe_with_rest, matrix_shape};
+pub use arithmetic::{Operation, Operator, Relation, Variant};
+pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
 pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;

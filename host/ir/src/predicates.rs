@@ -45,6 +45,18 @@ impl Access {
     }
 }
 
+impl Control {
+    /// Whether it goes to a label.
+    pub fn is_jump(self) -> bool {
+        matches!(self, Self::Branch | Self::Switch)
+    }
+
+    /// Whether it goes to the function's end.
+    pub fn is_end(self) -> bool {
+        matches!(self, Self::Return | Self::Exit)
+    }
+}
+
 impl Description<'_> {
     /// The access, if this is one.
     pub fn access(self) -> Option<Access> {

@@ -77,8 +77,13 @@ fn the_immediate_post_dominator_is_the_first_node_on_every_path_to_the_end() {
                 continue;
             }
             assert!(post_dominates(found, node), "{graph:?}");
-            let mut others = graph.nodes().filter(|&n| n != found && post_dominates(n, node));
-            assert!(others.all(|other| post_dominates(other, found)), "{graph:?}");
+            let mut others = graph
+                .nodes()
+                .filter(|&n| n != found && post_dominates(n, node));
+            assert!(
+                others.all(|other| post_dominates(other, found)),
+                "{graph:?}"
+            );
         }
     }
 }
@@ -112,7 +117,9 @@ fn a_register_is_live_where_a_path_leads_to_a_read_before_any_write() {
         let mut liveness = Liveness::new(3);
         // For each node and register: nothing, a read, a write, or both in either order.
         let forms = ["", "", "r", "w", "rw", "wr"];
-        let uses = graph.nodes().map(|_| [(); 3].map(|()| forms[random.usize(..forms.len())]));
+        let uses = graph
+            .nodes()
+            .map(|_| [(); 3].map(|()| forms[random.usize(..forms.len())]));
         let uses: Vec<_> = uses.collect();
         for (node, uses) in graph.nodes().zip(&uses) {
             for (register, form) in uses.iter().enumerate() {

@@ -237,10 +237,10 @@ pub struct Instruction {
 
 impl Instruction {
     /// An instruction that a pass makes: it has no guard, line or location.
-    pub fn new(opcode: &str, operands: impl Into<Vec<Operand>>) -> Self {
+    pub fn new(opcode: impl Into<Opcode>, operands: impl Into<Vec<Operand>>) -> Self {
         Self {
             guard: None,
-            opcode: Opcode::new(opcode),
+            opcode: opcode.into(),
             operands: operands.into(),
             line: 0,
             location: None,

@@ -33,6 +33,18 @@ impl Opcode {
         self.modifiers().any(|m| m == modifier)
     }
 
+    /// The same with `new` wherever it has the modifier `old`.
+    pub fn replace(&self, old: &str, new: &str) -> Self {
+        if !self.has(old) {
+            return self.clone();
+        }
+        let parts = self
+            .0
+            .split('.')
+            .map(|part| if part == old { new } else { part });
+        Self::new(&Vec::from_iter(parts).join("."))
+    }
+
     /// The modifiers that are types, in order: the destination's comes first in a `cvt`.
     pub fn types(&self) -> impl Iterator<Item = Type> {
         self.modifiers().filter_map(Type::from_name)
@@ -55,6 +67,12 @@ pub(crate) fn vector_width(modifier: &str) -> Option<u32> {
         "v4" => Some(4),
         "v8" => Some(8),
         _ => None,
+    }
+}
+
+impl From<&str> for Opcode {
+    fn from(text: &str) -> Self {
+        Self::new(text)
     }
 }
 

@@ -1,9 +1,10 @@
 //! Finds what the addresses of a function are certain to be multiples of.
 
+use grace_ir::{Operation, Operator, Variant, written};
 use grace_ptx::{Address, Base, Immediate, Instruction, Operand, Reg};
 use rustc_hash::FxHashMap;
 
-use crate::registers::{Registers, written};
+use crate::registers::Registers;
 
 /// No access needs more than 32 bytes' alignment.
 const MOST_ZEROS: u32 = 5;
@@ -55,12 +56,13 @@ impl<'a> Alignments<'a> {
     }
 
     fn of_result(&self, instruction: &Instruction, registers: &Registers<'_>) -> u32 {
-        let (opcode, sources) = (&instruction.opcode, instruction.sources());
         let is_scalar = matches!(instruction.destination(), Some(Operand::Reg(_)));
-        let is_integer = opcode.types().all(|ty| ty.is_integer());
-        if !is_scalar || !is_integer || opcode.has("hi") || opcode.has("sat") {
+        let Some(operation) = Operation::of(instruction)
+            .filter(|op| is_scalar && op.is_integer() && op.variant < Variant::Truncated)
+        else {
             return 0;
-        }
+        };
+        let sources = instruction.sources();
         let zeros = |index: usize| {
             let zeros = match sources.get(index) {
                 Some(Operand::Reg(reg)) => self.registers[reg.index()],
@@ -72,17 +74,18 @@ impl<'a> Alignments<'a> {
             };
             zeros.min(MOST_ZEROS)
         };
-        match opcode.name() {
-            "mov" | "cvt" | "cvta" | "neg" => zeros(0),
-            "add" | "sub" | "or" | "xor" | "selp" | "min" | "max" => zeros(0).min(zeros(1)),
-            "and" => zeros(0).max(zeros(1)),
-            "mul" => zeros(0) + zeros(1),
-            "mad" => zeros(2).min(zeros(0) + zeros(1)),
-            "shl" => {
+        use Operator::*;
+        match operation.operator {
+            Mov | Cvt | Cvta | Neg => zeros(0),
+            Add | Sub | Or | Xor | Selp | Min | Max => zeros(0).min(zeros(1)),
+            And => zeros(0).max(zeros(1)),
+            Mul => zeros(0) + zeros(1),
+            Mad => zeros(2).min(zeros(0) + zeros(1)),
+            Shl => {
                 let count = sources.get(1).and_then(|count| registers.constant(count));
                 zeros(0) + (count.unwrap_or(0) as u32).min(MOST_ZEROS)
             }
-            _ => 0,
+            Not | Shr | Bfe | Bfi | Prmt | Set | Setp(_) => 0,
         }
     }
 }

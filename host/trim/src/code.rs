@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use grace_ir::flow::Node;
-use grace_ptx::{Function, Guard, Instruction, Operand, Reg, Statement, Type};
+use grace_ptx::{Function, Guard, Instruction, Opcode, Operand, Reg, Statement, Type};
 
 /// Changes to one function, by the indices that its statements have before any is made.
 pub struct Edits {
@@ -88,9 +88,18 @@ impl Code<'_> {
         self.edits.registers[reg.index()]
     }
 
-    pub fn push(&mut self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) {
+    pub fn push(
+        &mut self,
+        guard: Option<Guard>,
+        opcode: impl Into<Opcode>,
+        operands: Vec<Operand>,
+    ) {
         let inserted = self.edits.inserted.entry(self.node).or_default();
-        inserted.push(Instruction::new(opcode, operands).under(guard).at(self.origin));
+        inserted.push(
+            Instruction::new(opcode, operands)
+                .under(guard)
+                .at(self.origin),
+        );
     }
 
     /// Computes a value into a new register.

@@ -2,9 +2,10 @@
 //!
 //! A register has one answer for all its values. Few have several, and the answer errs towards use.
 
+use grace_ir::{AccessKind, Operation, Operator, Semantics, Variant, describe, visit_read};
 use grace_ptx::{Instruction, Operand, Reg, Type};
 
-use crate::registers::{Registers, is_weak_access, visit_read};
+use crate::registers::Registers;
 
 const ALL: u64 = u64::MAX;
 
@@ -15,7 +16,7 @@ pub fn used_bits(registers: &Registers<'_>) -> Vec<u64> {
         // A result that nothing reads is there on purpose, unless it came with others.
         let is_computed_alone = |&node| {
             let writer = registers.at(node);
-            writer.opcode.name() != "ld" && writer.operands[0].elements().len() == 1
+            !describe(writer).is_load() && writer.operands[0].elements().len() == 1
         };
         let is_kept = registers.readers(reg).is_empty()
             && registers.writers(reg).iter().any(is_computed_alone);
@@ -76,15 +77,13 @@ impl Step<'_> {
 
     /// Gives `None` for an instruction that may use every bit of its sources.
     fn follow(&mut self, instruction: &Instruction) -> Option<()> {
-        let opcode = &instruction.opcode;
-        let ty = opcode.types().last().filter(|ty| ty.bytes() <= 8)?;
-        let width = 8 * ty.bytes();
-        match (opcode.name(), instruction.operands.as_slice()) {
-            ("st", [address, values]) if is_weak_access(instruction) => {
-                self.demand(address, ALL);
-                self.demand(values, low_bits(width));
-            }
-            ("mov", [Operand::Vector(parts), whole @ Operand::Reg(_)]) => {
+        let Some(operation) = Operation::of(instruction) else {
+            return self.follow_store(instruction);
+        };
+        let ty = Some(operation.source_ty).filter(|ty| ty.bytes() <= 8)?;
+        let (width, is_move) = (8 * ty.bytes(), operation.operator == Operator::Mov);
+        match instruction.operands.as_slice() {
+            [Operand::Vector(parts), whole @ Operand::Reg(_)] if is_move => {
                 let size = width.checked_div(parts.len() as u32)?;
                 for (index, part) in (0..).zip(parts) {
                     if let Operand::Reg(part) = part {
@@ -93,21 +92,20 @@ impl Step<'_> {
                     }
                 }
             }
-            ("mov", [Operand::Reg(whole), Operand::Vector(parts)]) => {
+            [Operand::Reg(whole), Operand::Vector(parts)] if is_move => {
                 let size = width.checked_div(parts.len() as u32)?;
                 for (index, part) in (0..).zip(parts) {
                     let used = self.used[whole.index()] >> (index * size);
                     self.demand(part, used & low_bits(size));
                 }
             }
-            (name, [Operand::Reg(result), sources @ ..]) => {
-                let is_plain = |modifier| modifier == "lo" || Type::from_name(modifier).is_some();
-                let moves_bits = opcode.types().all(Type::is_integer) || name == "mov";
-                if !opcode.modifiers().all(is_plain) || !moves_bits || ty == Type::Pred {
+            [Operand::Reg(result), sources @ ..] => {
+                let moves_bits = operation.is_integer() || is_move;
+                if operation.variant != Variant::Plain || !moves_bits || ty == Type::Pred {
                     return None;
                 }
                 let used = self.used[result.index()];
-                let masks = self.of_sources(instruction, used, ty)?;
+                let masks = self.of_sources(instruction, operation, used)?;
                 for (index, source) in sources.iter().enumerate() {
                     self.demand(source, masks.get(index).copied().unwrap_or(ALL));
                 }
@@ -117,31 +115,49 @@ impl Step<'_> {
         Some(())
     }
 
+    /// A weak store uses only as many bits of its values as it writes.
+    fn follow_store(&mut self, instruction: &Instruction) -> Option<()> {
+        let store = describe(instruction).access().filter(|access| {
+            access.kind == AccessKind::Store && access.semantics == Semantics::Weak
+        })?;
+        let ty = store.ty.filter(|ty| ty.bytes() <= 8)?;
+        let [address, values] = instruction.operands.as_slice() else {
+            return None;
+        };
+        self.demand(address, ALL);
+        self.demand(values, low_bits(8 * ty.bytes()));
+        Some(())
+    }
+
     /// The used bits of an integer instruction's first sources, given those of its result.
-    fn of_sources(&self, instruction: &Instruction, used: u64, ty: Type) -> Option<Vec<u64>> {
+    fn of_sources(
+        &self,
+        instruction: &Instruction,
+        operation: Operation,
+        used: u64,
+    ) -> Option<Vec<u64>> {
+        use Operator::*;
+        let ty = operation.source_ty;
         let constant = |index: usize| self.registers.constant(instruction.sources().get(index)?);
         let width = 8 * ty.bytes();
         let (inside, sign) = (used & low_bits(width), 1 << (width - 1));
         let count = |index| constant(index).and_then(|n| u32::try_from(n).ok());
-        Some(match instruction.opcode.name() {
-            "mov" | "not" => vec![inside],
-            "xor" | "selp" => vec![inside; 2],
-            "and" => Vec::from([1, 0].map(|other| inside & constant(other).unwrap_or(ALL))),
-            "or" => Vec::from([1, 0].map(|other| inside & !constant(other).unwrap_or(0))),
+        Some(match operation.operator {
+            Mov | Not => vec![inside],
+            Xor | Selp => vec![inside; 2],
+            And => Vec::from([1, 0].map(|other| inside & constant(other).unwrap_or(ALL))),
+            Or => Vec::from([1, 0].map(|other| inside & !constant(other).unwrap_or(0))),
             // A carry only moves upwards.
-            "add" | "sub" | "mul" | "mad" | "neg" => vec![low_bits(64 - inside.leading_zeros()); 3],
-            "shl" => vec![inside.unbounded_shr(count(1)?)],
-            "shr" => {
+            Add | Sub | Mul | Mad | Neg => vec![low_bits(64 - inside.leading_zeros()); 3],
+            Shl => vec![inside.unbounded_shr(count(1)?)],
+            Shr => {
                 let count = count(1)?;
                 let is_filled =
                     ty.is_signed() && inside & !low_bits(width.saturating_sub(count)) != 0;
                 vec![inside.unbounded_shl(count) | if is_filled { sign } else { 0 }]
             }
-            "cvt" => {
-                let result = instruction.opcode.types().next()?;
-                vec![before_extension(before_extension(used, result), ty)]
-            }
-            "bfe" => {
+            Cvt => vec![before_extension(before_extension(used, operation.ty), ty)],
+            Bfe => {
                 let (start, length) = (count(1)?, count(2)?);
                 if length == 0 || start.checked_add(length)? > width {
                     return None;
@@ -150,7 +166,7 @@ impl Step<'_> {
                 let is_filled = ty.is_signed() && inside & !field != 0;
                 vec![(inside & field | if is_filled { field ^ field >> 1 } else { 0 }) << start]
             }
-            "bfi" => {
+            Bfi => {
                 let (start, length) = (count(2)?, count(3)?);
                 if length == 0 || start.checked_add(length)? > width {
                     return None;
@@ -158,7 +174,7 @@ impl Step<'_> {
                 let field = low_bits(length) << start;
                 vec![(inside & field) >> start, inside & !field]
             }
-            "prmt" => {
+            Prmt => {
                 let (selectors, mut pair) = (constant(2)?, 0);
                 for byte in 0..4 {
                     let (used, selector) = (inside >> (8 * byte) & 0xff, selectors >> (4 * byte));
@@ -168,7 +184,7 @@ impl Step<'_> {
                 }
                 vec![pair & low_bits(32), pair >> 32]
             }
-            _ => return None,
+            Cvta | Min | Max | Set | Setp(_) => return None,
         })
     }
 }

@@ -22,6 +22,7 @@ mod rename;
 mod strings;
 mod widened;
 
+use grace_ir::describe;
 use grace_ptx::{FunctionId, Instruction, Module};
 
 pub use strings::spell_out_printed_strings;
@@ -55,5 +56,5 @@ pub fn guard_hoisted(module: &mut Module, entry: FunctionId) {
 /// Whether this is a hoisted load that only fetches a value, and is not an access. It is known to
 /// be in bounds, and other loads stand for it where the value is used.
 pub fn is_fetch(instruction: &Instruction) -> bool {
-    instruction.line == hoisted::FETCH_LINE && instruction.opcode.name() == "ld"
+    instruction.line == hoisted::FETCH_LINE && describe(instruction).is_load()
 }

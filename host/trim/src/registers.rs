@@ -1,6 +1,7 @@
 //! Where each register of a function is written and read.
 
 use grace_ir::flow::Node;
+use grace_ir::{Operator, visit_read};
 use grace_ptx::{Function, Immediate, Instruction, Module, Operand, Reg, Variable};
 
 pub struct Registers<'a> {
@@ -73,7 +74,9 @@ impl<'a> Registers<'a> {
     pub fn constant(&self, operand: &Operand) -> Option<u64> {
         let literal = match operand {
             Operand::Reg(reg) => {
-                let definition = self.definition(*reg).filter(|i| i.opcode.name() == "mov")?;
+                let definition = self
+                    .definition(*reg)
+                    .filter(|i| Operator::of(i) == Some(Operator::Mov))?;
                 definition.sources().first()?
             }
             operand => operand,
@@ -89,50 +92,4 @@ impl<'a> Registers<'a> {
         let own = self.function.params.iter().chain(self.function.variables());
         self.module.variables.iter().chain(own)
     }
-}
-
-/// Calls `visit` with each register that an instruction may read, its guard included.
-pub fn visit_read(instruction: &Instruction, visit: &mut impl FnMut(Reg)) {
-    // An instruction that is not known here may read its destination, as `wgmma` does.
-    let operands = match is_pure(instruction) || instruction.opcode.name() == "ld" {
-        true => instruction.sources(),
-        false => &instruction.operands,
-    };
-    for operand in operands {
-        operand.visit_registers(visit);
-    }
-    if let Some(guard) = instruction.guard {
-        visit(guard.reg);
-    }
-}
-
-/// The registers that an instruction may write.
-pub fn written(instruction: &Instruction) -> Vec<Reg> {
-    let mut registers = Vec::new();
-    instruction.visit_written(&mut |reg| registers.push(reg));
-    registers
-}
-
-/// Whether an instruction does nothing but compute its destination from its own thread's operands.
-pub fn is_pure(instruction: &Instruction) -> bool {
-    const NAMES: [&str; 47] = [
-        "abs", "add", "and", "bfe", "bfi", "bfind", "brev", "clz", "cnot", "copysign", "cos",
-        "cvt", "cvta", "div", "dp2a", "dp4a", "ex2", "fma", "lg2", "lop3", "mad", "mad24", "max",
-        "min", "mov", "mul", "mul24", "neg", "not", "or", "popc", "prmt", "rcp", "rem", "rsqrt",
-        "sad", "selp", "set", "setp", "shf", "shl", "shr", "sin", "sqrt", "sub", "tanh", "xor",
-    ];
-    let opcode = &instruction.opcode;
-    NAMES.binary_search(&opcode.name()).is_ok() && !opcode.has("cc")
-}
-
-/// Whether this is an `ld` or an `st` that is neither volatile nor atomic.
-pub fn is_weak_access(instruction: &Instruction) -> bool {
-    let is_special = |modifier| {
-        matches!(
-            modifier,
-            "volatile" | "relaxed" | "acquire" | "release" | "mmio" | "async" | "bulk"
-        )
-    };
-    let opcode = &instruction.opcode;
-    matches!(opcode.name(), "ld" | "st") && !opcode.modifiers().any(is_special)
 }

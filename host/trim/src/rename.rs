@@ -5,10 +5,9 @@
 use std::borrow::Cow;
 
 use grace_ir::flow::Node;
+use grace_ir::{Control, Description, control, describe, written};
 use grace_ptx::{Base, Function, Operand, Reg, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::registers::{is_pure, written};
 
 /// A function that computes the same, with the same statements at the same indices.
 pub fn short_lived_apart(function: &Function) -> Cow<'_, Function> {
@@ -43,7 +42,8 @@ pub fn short_lived_apart(function: &Function) -> Cow<'_, Function> {
 /// The registers that a statement writes whatever they held.
 fn overwritten(statement: &Statement) -> Vec<Reg> {
     let instruction = statement.instruction().filter(|i| i.guard.is_none());
-    let instruction = instruction.filter(|i| is_pure(i) || i.opcode.name() == "ld");
+    let overwrites = |description: Description<'_>| description.is_pure() || description.is_load();
+    let instruction = instruction.filter(|i| overwrites(describe(i)));
     instruction.map_or_else(Vec::new, written)
 }
 
@@ -51,8 +51,8 @@ fn overwritten(statement: &Statement) -> Vec<Reg> {
 fn short_lived(function: &Function) -> FxHashSet<(Node, Reg)> {
     let (mut found, mut last_writes) = (FxHashSet::default(), FxHashMap::default());
     for (node, statement) in (0..).zip(&function.body) {
-        let leaves = (statement.instruction())
-            .is_some_and(|i| matches!(i.opcode.name(), "bra" | "brx" | "ret"));
+        let leaves = statement.instruction().and_then(control);
+        let leaves = leaves.is_some_and(|to| to.is_jump() || to == Control::Return);
         if leaves || matches!(statement, Statement::Label(_)) {
             last_writes = FxHashMap::default();
         }

@@ -6,9 +6,10 @@
 
 use std::sync::LazyLock;
 
+use grace_ir::{Operator, describe};
 use grace_ptx::{
-    Address, Base, Function, Guard, Initial, Instruction, Label, Module, Operand, Reg, Space, Statement,
-    Type,
+    Address, Base, Function, Guard, Initial, Instruction, Label, Module, Opcode, Operand, Reg,
+    Space, Statement, Type,
 };
 
 /// The loop, as a function whose parameters are those of `vprintf`.
@@ -17,62 +18,62 @@ static READER: LazyLock<Function> = LazyLock::new(|| {
     module.expect("the reader is valid PTX").functions.remove(0)
 });
 
-    /// Adds loads of the strings that each `printf` reads, unless its format is known to take none.
-    pub fn spell_out_printed_strings(module: &mut Module) {
-        for index in 0..module.functions.len() {
-            let function = &module.functions[index];
-            let calls = function
-                .instructions()
-                .filter_map(|(at, _)| Printf::at(function, at as usize));
-            let calls: Vec<Printf> = calls
-                .filter(|call| may_read_strings(module, function, call))
-                .collect();
-            for call in calls.iter().rev() {
-                call.add_reader(&mut module.functions[index]);
-            }
+/// Adds loads of the strings that each `printf` reads, unless its format is known to take none.
+pub fn spell_out_printed_strings(module: &mut Module) {
+    for index in 0..module.functions.len() {
+        let function = &module.functions[index];
+        let calls = function
+            .instructions()
+            .filter_map(|(at, _)| Printf::at(function, at as usize));
+        let calls: Vec<Printf> = calls
+            .filter(|call| may_read_strings(module, function, call))
+            .collect();
+        for call in calls.iter().rev() {
+            call.add_reader(&mut module.functions[index]);
         }
     }
+}
 
-    fn may_read_strings(module: &Module, function: &Function, call: &Printf) -> bool {
-        let Some(format) = constant_text(module, function, &call.arguments[0].1) else {
-            return true;
-        };
-        let is_conversion = |byte: &&u8| byte.is_ascii_alphabetic() && !b"hlzjtL".contains(byte);
-        let mut conversions = format.split(|&byte| byte == b'%').skip(1);
-        conversions.any(|rest| rest.iter().find(is_conversion) == Some(&b's'))
-    }
+fn may_read_strings(module: &Module, function: &Function, call: &Printf) -> bool {
+    let Some(format) = constant_text(module, function, &call.arguments[0].1) else {
+        return true;
+    };
+    let is_conversion = |byte: &&u8| byte.is_ascii_alphabetic() && !b"hlzjtL".contains(byte);
+    let mut conversions = format.split(|&byte| byte == b'%').skip(1);
+    conversions.any(|rest| rest.iter().find(is_conversion) == Some(&b's'))
+}
 
-    /// The initial bytes of the string literal that `operand` points to, if it plainly does.
-    fn constant_text(module: &Module, function: &Function, operand: &Operand) -> Option<Vec<u8>> {
-        let mut operand = operand;
-        // A literal's address goes through a `mov` and a `cvta`, and a few more in a debug build.
-        for _ in 0..8 {
-            if let Operand::Symbol(name, 0) = operand {
-                let variable = module
-                    .variables
-                    .iter()
-                    .find(|variable| variable.name == *name)?;
-                let byte = |initial: &Initial| match initial {
-                    Initial::Number(number) => Some(number.bits(Type::U8) as u8),
-                    Initial::Address { .. } => None,
-                };
-                return variable
-                    .init
-                    .iter()
-                    .map(byte)
-                    .collect::<Option<Vec<u8>>>()
-                    .filter(|text| !text.is_empty());
-            }
-            let instructions = function.instructions().map(|(_, instruction)| instruction);
-            let mut writers = instructions.filter(|i| i.destination() == Some(operand));
-            let writer = writers.next().filter(|_| writers.next().is_none())?;
-            operand = writer
-                .operands
-                .get(1)
-                .filter(|_| matches!(writer.opcode.name(), "mov" | "cvta"))?;
+/// The initial bytes of the string literal that `operand` points to, if it plainly does.
+fn constant_text(module: &Module, function: &Function, operand: &Operand) -> Option<Vec<u8>> {
+    let mut operand = operand;
+    // A literal's address goes through a `mov` and a `cvta`, and a few more in a debug build.
+    for _ in 0..8 {
+        if let Operand::Symbol(name, 0) = operand {
+            let variable = module
+                .variables
+                .iter()
+                .find(|variable| variable.name == *name)?;
+            let byte = |initial: &Initial| match initial {
+                Initial::Number(number) => Some(number.bits(Type::U8) as u8),
+                Initial::Address { .. } => None,
+            };
+            return variable
+                .init
+                .iter()
+                .map(byte)
+                .collect::<Option<Vec<u8>>>()
+                .filter(|text| !text.is_empty());
         }
-        None
+        let instructions = function.instructions().map(|(_, instruction)| instruction);
+        let mut writers = instructions.filter(|i| i.destination() == Some(operand));
+        let writer = writers.next().filter(|_| writers.next().is_none())?;
+        operand = writer
+            .operands
+            .get(1)
+            .filter(|_| matches!(Operator::of(writer), Some(Operator::Mov | Operator::Cvta)))?;
     }
+    None
+}
 
 /// One call of `vprintf`.
 struct Printf {
@@ -100,14 +101,14 @@ impl Printf {
             (0..at).rev().find_map(|index| {
                 let store = body[index]
                     .instruction()
-                    .filter(|i| i.opcode.name() == "st")?;
+                    .filter(|i| describe(i).is_store())?;
                 let is_it = matches!(&store.address()?.base, Base::Symbol(other) if other == name);
                 Some((index, store.operands.get(1).filter(|_| is_it)?.clone()))
             })
         };
         let takes_result = |statement: &&Statement| {
-            let load = statement.instruction().map(|i| &i.opcode);
-            load.is_some_and(|load| load.name() == "ld" && load.space() == Some(Space::Param))
+            let access = statement.instruction().and_then(|i| describe(i).access());
+            access.is_some_and(|access| !access.writes() && access.space == Some(Space::Param))
         };
         Some(Self {
             call: instruction.clone(),
@@ -116,8 +117,16 @@ impl Printf {
         })
     }
 
-    fn instruction(&self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) -> Statement {
-        Instruction::new(opcode, operands).under(guard).at(&self.call).into()
+    fn instruction(
+        &self,
+        guard: Option<Guard>,
+        opcode: impl Into<Opcode>,
+        operands: Vec<Operand>,
+    ) -> Statement {
+        Instruction::new(opcode, operands)
+            .under(guard)
+            .at(&self.call)
+            .into()
     }
 
     fn add_reader(&self, function: &mut Function) {
@@ -145,7 +154,7 @@ impl Printf {
                     reg: reg(guard.reg),
                     ..guard
                 });
-                Some(self.instruction(guard, original.opcode.as_str(), operands))
+                Some(self.instruction(guard, original.opcode.clone(), operands))
             }
             _ => None,
         };

@@ -3,6 +3,7 @@
 use std::cell::LazyCell;
 
 use grace_ir::flow::Node;
+use grace_ir::{AccessKind, AsyncCopy, Description, Semantics, describe, respell, written};
 use grace_ptx::{
     Address, Base, Function, FunctionId, Guard, Instruction, Module, Operand, Reg, Space,
     Statement, Type,
@@ -11,7 +12,7 @@ use grace_ptx::{
 use crate::alignment::Alignments;
 use crate::code::{Code, Edits, bit_type, when};
 use crate::demand::{before_extension, used_bits};
-use crate::registers::{Registers, is_weak_access, written};
+use crate::registers::Registers;
 use crate::rename::short_lived_apart;
 
 /// A weak `ld`, taken apart.
@@ -21,25 +22,26 @@ pub struct Load<'a> {
     pub elements: &'a [Operand],
     /// The type of one element.
     pub ty: Type,
+    pub space: Option<Space>,
     pub address: &'a Address,
 }
 
 impl<'a> Load<'a> {
     pub fn new(instruction: &'a Instruction) -> Option<Self> {
-        let opcode = &instruction.opcode;
-        if opcode.name() != "ld" || !is_weak_access(instruction) {
-            return None;
-        }
+        let access = describe(instruction).access().filter(|access| {
+            access.kind == AccessKind::Load && access.semantics == Semantics::Weak
+        })?;
         let [destination, Operand::Address(address), ..] = instruction.operands.as_slice() else {
             return None;
         };
         let load = Self {
             instruction,
             elements: destination.elements(),
-            ty: opcode.types().next().filter(|ty| ty.bytes() <= 8)?,
+            ty: access.ty.filter(|ty| ty.bytes() <= 8)?,
+            space: access.space,
             address,
         };
-        let is_whole = load.elements.len() == opcode.vector() as usize;
+        let is_whole = load.elements.len() == access.vector as usize;
         (is_whole && load.size() <= u32::BITS).then_some(load)
     }
 
@@ -63,14 +65,13 @@ impl<'a> Load<'a> {
 /// The fewest bytes that any of these functions may write to shared memory at once, up to four.
 pub fn narrowest_write(module: &Module, functions: &[FunctionId]) -> u32 {
     let size = |(_, instruction): (Node, &Instruction)| {
-        let opcode = &instruction.opcode;
-        let may_be_shared = matches!(
-            opcode.space(),
-            None | Some(Space::Shared | Space::SharedCluster)
-        );
-        let ty = (matches!(opcode.name(), "st" | "atom" | "red") && may_be_shared)
-            .then(|| opcode.types().next())??;
-        Some(ty.bytes() * opcode.vector())
+        let description = describe(instruction);
+        let bytes = if let Description::Copy(AsyncCopy::Store { bytes, .. }) = description {
+            bytes
+        } else {
+            description.access()?.bytes()
+        };
+        bytes.filter(|_| description.may_write_shared())
     };
     let instructions = (functions.iter()).flat_map(|&id| module.function(id).instructions());
     instructions.filter_map(size).fold(4, u32::min)
@@ -84,15 +85,17 @@ pub fn narrow(module: &Module, function: &Function, narrowest_write: u32) -> Edi
     let alignments = LazyCell::new(|| Alignments::new(&values));
     let mut edits = Edits::new(function);
     for (node, instruction) in function.instructions() {
-        let Some((load, renamed)) = Load::new(instruction).zip(Load::new(values.at(node))) else {
+        let Some((load, renamed)) =
+            Load::new(instruction).and_then(|load| Some((load, Load::new(values.at(node))?)))
+        else {
             continue;
         };
         let declared = node
             .checked_sub(1)
             .and_then(|at| used_bytes_mask(function, at));
-        let is_param = instruction.opcode.space() == Some(Space::Param);
+        let is_param = load.space == Some(Space::Param);
         // Splitting an element costs probes, so it is done only where it can change a verdict.
-        let granule = match instruction.opcode.space() {
+        let granule = match load.space {
             Some(Space::Param) if leaves_parameter(function, &load) => 1,
             Some(Space::Param) => continue,
             _ if declared.is_some() => 1,
@@ -175,7 +178,7 @@ fn fault_if_misaligned(code: &mut Code<'_>, load: &Load<'_>, base: Reg) -> Guard
     let is_misaligned = when(code.all(differs, load.guard));
     code.push(
         Some(is_misaligned),
-        load.opcode.as_str(),
+        load.opcode.clone(),
         load.operands.clone(),
     );
     let is_aligned = code.compute(Type::Pred, "not.pred", &[differs.into()]);
@@ -211,7 +214,7 @@ fn load_pieces(
         });
         code.push(
             guard,
-            &retyped(load.instruction, elements.len(), ty),
+            respell::narrowed(&load.instruction.opcode, elements.len(), ty),
             operands,
         );
     };
@@ -250,7 +253,7 @@ fn load_pieces(
             None if is_zeroed && to > 8 => (format!("mov.b{to}"), Operand::int(0)),
             None => continue,
         };
-        code.push(guard, &opcode, vec![reg.into(), value]);
+        code.push(guard, &*opcode, vec![reg.into(), value]);
     }
 }
 
@@ -264,21 +267,4 @@ fn pieces(used: u32, size: u32) -> Vec<(u32, u32)> {
         start += length.unwrap_or(1);
     }
     pieces
-}
-
-/// A load's opcode, for `count` elements of type `ty`.
-fn retyped(load: &Instruction, count: usize, ty: Type) -> String {
-    // Only loads of 32 bytes may name an eviction priority for L2.
-    let is_kept = |modifier: &&str| {
-        !matches!(*modifier, "v2" | "v4" | "v8")
-            && !modifier.starts_with("L2::evict")
-            && Type::from_name(modifier).is_none()
-    };
-    let vector = format!("v{count}");
-    let kept = load.opcode.modifiers().filter(is_kept);
-    let parts = ["ld"].into_iter().chain(kept);
-    let parts = parts
-        .chain((count > 1).then_some(&*vector))
-        .chain([ty.name()]);
-    parts.collect::<Vec<_>>().join(".")
 }

@@ -194,11 +194,7 @@ fn first_steps(
         let step = instruction.filter(|instruction| can_be_step(instruction));
         found.extend(step.map(|_| point));
         if step.is_none_or(|step| step.guard.is_some()) {
-            starts.extend(
-                graph.successors(node)
-                    .iter()
-                    .map(|&next| (next, is_latest)),
-            );
+            starts.extend(graph.successors(node).iter().map(|&next| (next, is_latest)));
         }
     }
     found

@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-use grace_ir::flow::{self, Graph, Nested, Node};
+use grace_ir::flow::{Graph, Nested, Node};
 use grace_ptx::{Function, Instruction, Statement};
 use rustc_hash::FxHashMap;
 
@@ -103,7 +103,7 @@ fn split(function: &Function) -> Vec<BasicBlock> {
             Statement::Label(label) => {
                 labelled.insert(label.index(), close(index, Vec::new(), true));
             }
-            Statement::Instruction(last) if flow::transfers(last) => {
+            Statement::Instruction(last) if grace_ir::control(last).is_some() => {
                 let labels = last.targets().iter().map(|label| label.index()).collect();
                 close(index + 1, labels, last.guard.is_some());
             }

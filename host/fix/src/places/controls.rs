@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use grace_ir::{Control, control};
 use grace_ptx::{FunctionId, Module, Name, Operand, Place};
 
 use super::Point;
@@ -34,7 +35,7 @@ impl<'a> Calls<'a> {
                 };
                 if let Some(Operand::Symbol(name, _)) = instruction.call().map(|call| call.callee) {
                     callers.entry(name).or_default().push(place);
-                } else if function != entry && instruction.opcode.name() == "exit" {
+                } else if function != entry && control(instruction) == Some(Control::Exit) {
                     exits.push(place);
                 }
             }

@@ -6,6 +6,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use grace_ir::flow::Node;
+use grace_ir::{Control, Description, describe};
 use grace_ptx::{Function, Instruction};
 
 use super::Point;
@@ -210,16 +211,20 @@ impl<'a> View<'a> {
     fn separate_unrolled(&self, pieces: &[Piece<'_>], next: &mut [Option<usize>]) {
         let facts = |index: usize| {
             let instruction = self.instruction(pieces[index].node())?;
-            Some((instruction.location, instruction.opcode.name()))
+            Some((instruction.location, describe(instruction)))
         };
+        let branch = Description::Control(Control::Branch);
         let mut finished = BTreeSet::new();
         for (index, next) in next.iter_mut().enumerate() {
-            if let Some((location, "st" | "bra")) = facts(index) {
+            if let Some((location, what)) = facts(index)
+                && (what.is_store() || what == branch)
+            {
                 finished.insert(location);
             }
             let begins_again = next.is_some_and(|next| {
                 next <= index
-                    || matches!(facts(next), Some((at, "ld" | "bra")) if finished.contains(&at))
+                    || matches!(facts(next), Some((at, what))
+                        if (what.is_load() || what == branch) && finished.contains(&at))
             });
             if begins_again || next.is_none() {
                 *next = None;

@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
+use grace_ir::describe;
 use grace_ir::flow::{Graph, Node};
-use grace_ptx::{Function, Instruction, Module, Operand, Space};
+use grace_ptx::{Function, Instruction, Module, Operand};
 
 use super::Point;
 use crate::{Budget, Stop};
@@ -115,13 +116,5 @@ pub fn is_effect(module: &Module, instruction: &Instruction) -> bool {
         let callee = module.find_function(name);
         return callee.is_some_and(|callee| module.function(callee).is_defined);
     }
-    let opcode = &instruction.opcode;
-    let may_be_shared = matches!(
-        opcode.space(),
-        None | Some(Space::Shared | Space::SharedCluster)
-    );
-    matches!(
-        opcode.name(),
-        "bar" | "barrier" | "mbarrier" | "cp" | "wgmma" | "fence" | "membar"
-    ) || may_be_shared && instruction.address().is_some()
+    describe(instruction).may_affect_races()
 }

@@ -9,8 +9,8 @@ mod unthread;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::RangeInclusive;
 
-use grace_launch::Launch;
 use grace_ir::flow::Node;
+use grace_launch::Launch;
 use grace_ptx::{Function, FunctionId, Instruction, Module, Place, Statement};
 use grace_report::{Position, Report, Sources};
 
@@ -106,7 +106,8 @@ impl Places {
 
     /// Whether every place where a barrier might part two lines has a gap.
     pub fn covers(&self, first: u32, last: u32) -> bool {
-        let hides = |lines: &RangeInclusive<u32>| *lines.start() <= first + 1 && last <= *lines.end();
+        let hides =
+            |lines: &RangeInclusive<u32>| *lines.start() <= first + 1 && last <= *lines.end();
         let holds = |lines: &RangeInclusive<u32>| lines.contains(&first) || lines.contains(&last);
         self.is_exhaustive
             && !self.missed.iter().any(holds)

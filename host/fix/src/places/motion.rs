@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::RangeInclusive;
 
 use grace_ir::flow::Node;
+use grace_ir::{Control, control, describe};
 use grace_ptx::{Function, Guard, Instruction, Operand, Reg, Statement, Type};
 
 use super::copies::{Copies, View};
@@ -34,7 +35,12 @@ impl View<'_> {
                 line > *span.lines.end() || may_be_earlier && line < *span.lines.start()
             })
         };
-        branch.effects.iter().copied().filter(is_misplaced).collect()
+        branch
+            .effects
+            .iter()
+            .copied()
+            .filter(is_misplaced)
+            .collect()
     }
 
     /// Whether the PTX nests some code more deeply than the source does.
@@ -76,7 +82,7 @@ impl View<'_> {
                 Some(
                     has_one_way
                         && instruction.guard.is_none()
-                        && instruction.opcode.name() != "bra",
+                        && control(instruction) != Some(Control::Branch),
                 )
             };
             let end = (first..).find(|node| is_plain(node) != Some(true))?;
@@ -104,7 +110,7 @@ impl View<'_> {
             .body
             .get(node as usize)
             .and_then(Statement::instruction);
-        instruction.is_some_and(|i| i.opcode.name() == "bra")
+        instruction.and_then(control) == Some(Control::Branch)
             && self.flow.graph.successors(node) == [to]
     }
 
@@ -114,8 +120,10 @@ impl View<'_> {
         let mut seen = BTreeSet::new();
         let mut highest = 0;
         for (node, statement) in (0..).zip(&self.function.body) {
-            let name = statement.instruction().map(|i| i.opcode.name());
-            if matches!(name, None | Some("bra" | "bar" | "barrier" | "call")) {
+            let description = statement.instruction().map(describe);
+            if description.is_none_or(|what| {
+                what.ends_run() && what.control().is_none_or(|to| to == Control::Branch)
+            }) {
                 highest = 0;
             } else if let Some(line) =
                 self.lines[node as usize].filter(|_| self.flow.is_effect(node))
@@ -136,7 +144,8 @@ impl Hoisted {
     pub fn sink(self, function: &mut Function) {
         let reg = Reg(function.registers.len() as u32);
         function.registers.push(Type::Pred);
-        let set = |value: u8| Instruction::new("mov.pred", [reg.into(), Operand::int(value)]).into();
+        let set =
+            |value: u8| Instruction::new("mov.pred", [reg.into(), Operand::int(value)]).into();
         let guard = Some(Guard {
             reg,
             negated: false,

@@ -3,7 +3,7 @@
 //! After `if (t < 16) a(); if (t < 8) b();` a compiler lets a thread that fails the first test skip
 //! the second too. That leaves no place between them which every thread passes, as the source has.
 
-use grace_ir::flow;
+use grace_ir::{Control, control, describe, flow};
 use grace_ptx::{Function, Guard, Instruction, Label, Opcode, Operand, Reg, Statement, Type};
 
 use crate::source::Span;
@@ -63,7 +63,7 @@ fn is_sibling(spans: &[Span], span: &Span, line: u32) -> bool {
 fn is_control(statement: &Statement) -> bool {
     match statement {
         Statement::Instruction(instruction) => {
-            matches!(instruction.opcode.name(), "bra" | "brx" | "ret" | "exit")
+            control(instruction).is_some_and(|to| to != Control::Trap)
         }
         other => matches!(
             other,
@@ -75,14 +75,15 @@ fn is_control(statement: &Statement) -> bool {
 /// The statement, if it is a conditional `bra`.
 fn skip(statement: &Statement) -> Option<&Instruction> {
     let instruction = statement.instruction()?;
-    (instruction.opcode.name() == "bra" && instruction.guard.is_some()).then_some(instruction)
+    (control(instruction) == Some(Control::Branch) && instruction.guard.is_some())
+        .then_some(instruction)
 }
 
 /// A store tells a statement's body from the second half of a condition.
 fn stores_and_keeps_guard(between: &[Statement], first: &Instruction) -> bool {
     let (mut stores, mut keeps) = (false, true);
     for instruction in between.iter().filter_map(Statement::instruction) {
-        stores |= instruction.opcode.name() == "st";
+        stores |= describe(instruction).is_store();
         instruction.visit_written(&mut |reg| keeps &= first.guard.is_some_and(|g| g.reg != reg));
     }
     stores && keeps

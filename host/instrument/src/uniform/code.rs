@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use grace_analyze::{Kernel, Site, Sync, sync};
 use grace_device::tables::{Entry, FOREIGN, Settings};
 use grace_ir::flow::Node;
+use grace_ir::{Barrier, Description, describe};
 use grace_ptx::{Instruction, Operand, Place, Reg, Space, Statement, Type, Variable};
 
 use super::epochs::Close;
@@ -222,7 +223,10 @@ impl<'a> Keeper<'a> {
             out.push(Statement::Instruction(barrier.clone()));
         }
         if let Some(Sync::Block { id }) = sync(barrier, &self.kernel.shape) {
-            let is_aligned = barrier.opcode.name() == "bar" || barrier.opcode.has("aligned");
+            let is_aligned = matches!(
+                describe(barrier),
+                Description::Barrier(Barrier::Block { aligned: true, .. })
+            );
             self.close(out, close, if is_aligned { "bar" } else { "barrier" }, id);
         }
         if close.writes {

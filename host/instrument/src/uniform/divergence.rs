@@ -9,6 +9,7 @@ use std::collections::BTreeSet;
 
 use grace_analyze::{Kernel, Sync, sync};
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{Cache, Computation, Control, Description, control, describe};
 use grace_ptx::{Address, Base, Function, Instruction, Operand, Space};
 
 /// Where the threads of a block may be apart, in a kernel whose barriers are uniform.
@@ -30,7 +31,7 @@ impl Divergence {
         let mut called = callees.flat_map(|&id| kernel.module.function(id).instructions());
         let is_barrier =
             |i: &Instruction| matches!(sync(i, &kernel.shape), Some(Sync::Block { .. }));
-        if called.any(|(_, i)| is_barrier(i) || i.opcode.name() == "exit") {
+        if called.any(|(_, i)| is_barrier(i) || control(i) == Some(Control::Exit)) {
             return None;
         }
         let function = kernel.module.function(kernel.entry);
@@ -126,17 +127,35 @@ impl Search<'_> {
 
     /// Whether all threads that run this together get the same result.
     fn gives_one_result(&self, instruction: &Instruction) -> bool {
-        let opcode = &instruction.opcode;
-        let is_function_of_operands = match opcode.name() {
+        let is_function_of_operands = match describe(instruction) {
             // A reduction's result is the block's, whatever each thread put in.
-            "bar" | "barrier" => return true,
-            "ld" => match opcode.space() {
+            Description::Barrier(_) => return true,
+            Description::Access(load) if !load.writes() => match load.space {
                 Some(Space::Param) => instruction.address().is_some_and(|a| self.is_parameter(a)),
-                Some(Space::Const) => true,
-                _ => opcode.has("nc"),
+                space => space == Some(Space::Const) || load.cache == Cache::ReadOnly,
             },
-            "cvta" => !opcode.has("local"),
-            name => is_arithmetic(name),
+            Description::Compute(computation) => match computation {
+                Computation::Arithmetic { reads_carry, .. } => !reads_carry,
+                Computation::Move => true,
+                Computation::ConvertAddress { space, .. } => space != Space::Local,
+                Computation::IsInSpace(_)
+                | Computation::MapAddress
+                | Computation::RankOfAddress => false,
+            },
+            Description::Access(_)
+            | Description::Fence(_)
+            | Description::Mbarrier(_)
+            | Description::Copy(_)
+            | Description::Group(..)
+            | Description::Matrix(_)
+            | Description::Collective(_)
+            | Description::Control(_)
+            | Description::Call
+            | Description::Stack(_)
+            | Description::TensorMap(_)
+            | Description::Hint(_)
+            | Description::Texture
+            | Description::Unknown(_) => false,
         };
         is_function_of_operands && self.has_uniform_operands(instruction)
     }
@@ -201,18 +220,5 @@ fn describes_block(name: &str) -> bool {
     matches!(
         stem,
         "%ctaid" | "%nctaid" | "%ntid" | "%dynamic_smem_size" | "%total_smem_size"
-    )
-}
-
-/// Whether an opcode's result depends on nothing but its operands.
-#[rustfmt::skip]
-fn is_arithmetic(name: &str) -> bool {
-    matches!(
-        name,
-        "abs" | "add" | "and" | "bfe" | "bfi" | "bfind" | "bmsk" | "brev" | "clz" | "cnot"
-        | "copysign" | "cvt" | "div" | "ex2" | "fma" | "lg2" | "lop3" | "mad" | "mad24" | "max"
-        | "min" | "mov" | "mul" | "mul24" | "neg" | "not" | "or" | "popc" | "prmt" | "rcp" | "rem"
-        | "rsqrt" | "selp" | "set" | "setp" | "shf" | "shl" | "shr" | "slct" | "sqrt" | "sub"
-        | "szext" | "xor"
     )
 }

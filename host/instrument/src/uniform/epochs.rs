@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use grace_analyze::{Kernel, Site, Sync, sync};
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{Control, control, describe};
 use grace_ptx::{Instruction, Place};
 use rustc_hash::FxHashSet;
 
@@ -267,7 +268,8 @@ impl<'a> Planner<'a> {
         let departed = self.departed();
         let may_wait_for_lanes = |node: Node| {
             let instruction = self.instruction(node);
-            instruction.is_some_and(|i| i.opcode.has("sync") || self.calls_collective(i))
+            instruction
+                .is_some_and(|i| describe(i).may_wait_for_threads() || self.calls_collective(i))
         };
         let is_apart = |node: usize| departed[node] || (is_last[node] && self.flow.is_apart[node]);
         if (0..end).any(|node| is_apart(node as usize) && may_wait_for_lanes(node)) {
@@ -282,21 +284,18 @@ impl<'a> Planner<'a> {
             if departed[from as usize] && stays[from as usize] {
                 return None;
             }
-            let instruction = self.instruction(from);
+            let transfer = self.instruction(from).and_then(control);
             for &to in graph.successors(from) {
                 let departs = departed[from as usize] || self.flow.departures.contains(&(from, to));
                 if !departs || !is_exit[to as usize] {
                     continue;
                 }
-                if instruction.is_some_and(|i| i.opcode.name() == "brx") {
+                if transfer == Some(Control::Switch) {
                     return None;
                 }
                 // A jump to the very next statement may be taken or not.
-                let is_jump = |i: &Instruction| {
-                    matches!(i.opcode.name(), "bra" | "ret" | "exit")
-                        && (to != from + 1 || graph.successors(from).len() == 1)
-                };
-                if instruction.is_some_and(is_jump) {
+                let is_jump = to != from + 1 || graph.successors(from).len() == 1;
+                if transfer.is_some_and(|to| to != Control::Trap) && is_jump {
                     exits.jumps.insert(from as usize, 0);
                 }
                 if to == from + 1 {
@@ -311,6 +310,6 @@ impl<'a> Planner<'a> {
         let (kernel, module) = (self.kernel, self.kernel.module);
         let callees = kernel.functions.iter().filter(|&&id| id != kernel.entry);
         let mut called = callees.flat_map(|&id| module.function(id).instructions());
-        instruction.call().is_some() && called.any(|(_, i)| i.opcode.has("sync"))
+        instruction.call().is_some() && called.any(|(_, i)| describe(i).may_wait_for_threads())
     }
 }

@@ -21,6 +21,11 @@ pub fn describe(instruction: &Instruction) -> Description<'_> {
     })
 }
 
+/// The [`Description::control`] of `instruction`. This is quicker, since it reads no modifiers.
+pub fn control(instruction: &Instruction) -> Option<Control> {
+    by_name(&instruction.opcode)?.control()
+}
+
 /// The description, and the modifiers that it does not account for: types, rounding, cache hints
 /// and whatever is not known. Code that executes the instruction must understand each of those.
 pub fn describe_with_rest(instruction: &Instruction) -> (Description<'_>, Vec<&str>) {

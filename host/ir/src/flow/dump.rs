@@ -5,6 +5,7 @@ use std::fmt;
 use grace_ptx::{Function, Reg, Statement};
 
 use super::{Blocks, Graph, Liveness, Nested};
+use crate::visit_read;
 
 /// Prints a function's basic blocks, each with its edges, its immediate post-dominator and the
 /// registers that are live on entry. The last line is the order of the blocks, with loops in brackets.
@@ -15,9 +16,7 @@ impl Dump<'_> {
         let mut liveness = Liveness::new(self.0.registers.len());
         for (node, instruction) in self.0.instructions() {
             let block = blocks.of(node);
-            let mut read = |reg: Reg| liveness.read(block, reg.index());
-            instruction.guard.iter().for_each(|guard| read(guard.reg));
-            (instruction.sources().iter()).for_each(|source| source.visit_registers(&mut read));
+            visit_read(instruction, &mut |reg| liveness.read(block, reg.index()));
             if instruction.guard.is_none() {
                 instruction.visit_written(&mut |reg| liveness.write(block, reg.index()));
             }
@@ -39,7 +38,10 @@ impl fmt::Display for Dump<'_> {
         let (graph, live) = (&blocks.graph, self.live_registers(&blocks));
         for ((block, join), live) in graph.nodes().zip(graph.post_dominators()).zip(live) {
             let (from, to) = (graph.predecessors(block), graph.successors(block));
-            write!(f, "block {block}: from {from:?}, to {to:?}, post-dominator {join}, live:")?;
+            write!(
+                f,
+                "block {block}: from {from:?}, to {to:?}, post-dominator {join}, live:"
+            )?;
             live.iter().try_for_each(|reg| write!(f, " {reg}"))?;
             for node in blocks.nodes(block) {
                 match self.0.body.get(node as usize) {

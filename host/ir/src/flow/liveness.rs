@@ -43,7 +43,8 @@ impl Liveness {
         let registers = self.readers.into_iter().zip(self.writers).enumerate();
         registers.map(move |(register, (readers, writers))| {
             (readers.iter().chain(&writers)).for_each(|&node| settled[node as usize] = register);
-            let is_new = |n: Node| std::mem::replace(&mut settled[n as usize], register) != register;
+            let is_new =
+                |n: Node| std::mem::replace(&mut settled[n as usize], register) != register;
             let live = graph.walk(Direction::Incoming, readers, is_new);
             (register, live.collect())
         })

@@ -13,8 +13,9 @@ mod graph;
 mod liveness;
 mod loops;
 
-use grace_ptx::{Function, Instruction, Statement};
+use grace_ptx::{Function, Statement};
 
+use crate::{Control, control};
 pub use blocks::Blocks;
 pub use dump::Dump;
 pub use graph::{Graph, Node};
@@ -40,7 +41,11 @@ impl Graph {
             let mut jumps = Vec::new();
             if let Some(instruction) = statement.and_then(Statement::instruction) {
                 jumps.extend(instruction.targets().iter().map(|to| labels[to.index()]));
-                jumps.extend(ends(instruction).then_some(end));
+                jumps.extend(
+                    control(instruction)
+                        .is_some_and(Control::is_end)
+                        .then_some(end),
+                );
             }
             // Most statements do not jump, and those allocate nothing.
             let only = next.filter(|_| jumps.is_empty());
@@ -55,17 +60,13 @@ impl Graph {
 
 /// Whether control can go from this statement to the one after it.
 pub fn falls_through(statement: &Statement) -> bool {
-    (statement.instruction()).is_none_or(|i| i.guard.is_some() || !transfers(i))
+    (statement.instruction()).is_none_or(|i| i.guard.is_some() || control(i).is_none())
 }
 
 /// The same in [`Graph::passing_traps`].
 pub fn passes(statement: &Statement) -> bool {
-    falls_through(statement) || statement.instruction().is_some_and(is_trap)
+    falls_through(statement) || statement.instruction().and_then(control) == Some(Control::Trap)
 }
-
-pub fn transfers(i: &Instruction) -> bool { matches!(i.opcode.name(), "bra" | "brx" | "ret" | "exit" | "trap") }
-fn ends(i: &Instruction) -> bool { matches!(i.opcode.name(), "ret" | "exit") }
-fn is_trap(i: &Instruction) -> bool { i.opcode.name() == "trap" }
 
 /// The statement that defines each label.
 pub fn labels(function: &Function) -> Vec<Node> {

@@ -163,7 +163,12 @@ impl<'a> Tokens<'a> {
     /// Takes the `;` that ends a statement. A missing one is blamed on the statement's own line.
     pub fn end_statement(&mut self) -> Result<()> {
         let is_unexpected = self.next.kind == Kind::Unexpected;
-        let line = if is_unexpected { self.next } else { self.previous }.line;
+        let line = if is_unexpected {
+            self.next
+        } else {
+            self.previous
+        }
+        .line;
         self.expect(";")
             .map_err(|error| ParseError { line, ..error })
     }

@@ -3,9 +3,10 @@
 use std::cell::Cell;
 
 use grace_ir::flow::{Blocks, Graph, Node};
-use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement};
+use grace_ir::{Operation, Operator, Variant, describe, written};
+use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement, Type};
 
-use crate::registers::{Registers, is_pure, is_weak_access, written};
+use crate::registers::Registers;
 
 /// The steps that the searches in a function may take, and how many more each statement adds.
 /// Loads that come after they have run out stay accesses.
@@ -33,14 +34,22 @@ pub struct Body<'a> {
 
 impl<'a> Body<'a> {
     /// `loads` are the loads that may be hoisted.
-    pub fn new(registers: &'a Registers<'a>, graph: Graph, loads: impl Iterator<Item = Node>) -> Self {
+    pub fn new(
+        registers: &'a Registers<'a>,
+        graph: Graph,
+        loads: impl Iterator<Item = Node>,
+    ) -> Self {
         let function = registers.function;
         let mut is_loaded = vec![false; function.registers.len()];
         let mut open: Vec<Reg> = loads.flat_map(|load| written(registers.at(load))).collect();
         while let Some(reg) = open.pop() {
             if !std::mem::replace(&mut is_loaded[reg.index()], true) {
                 let readers = registers.readers(reg).iter().map(|&at| registers.at(at));
-                open.extend(readers.filter(|reader| is_pure(reader)).flat_map(written));
+                open.extend(
+                    readers
+                        .filter(|reader| describe(reader).is_pure())
+                        .flat_map(written),
+                );
             }
         }
         Self {
@@ -80,15 +89,7 @@ impl<'a> Body<'a> {
 
     /// Whether a statement may order this thread's accesses against those of another.
     pub fn may_synchronise(&self, node: Node) -> bool {
-        self.instruction(node).is_some_and(|instruction| {
-            let name = instruction.opcode.name();
-            !is_pure(instruction)
-                && !is_weak_access(instruction)
-                && !matches!(
-                    name,
-                    "bra" | "brx" | "ret" | "exit" | "shfl" | "vote" | "mma"
-                )
-        })
+        (self.instruction(node)).is_some_and(|instruction| describe(instruction).may_synchronise())
     }
 
     /// The registers that a pure instruction reads, each with its gate, if it has one.
@@ -101,10 +102,11 @@ impl<'a> Body<'a> {
     }
 
     fn gate(&self, instruction: &Instruction, source: usize) -> Option<Gate> {
-        let opcode = &instruction.opcode;
+        let operation = Operation::of(instruction)?;
+        let operator = operation.operator;
         let holds = |reg, negated| Gate::Holds(Guard { reg, negated });
         let (own, other) = match (instruction.sources(), source) {
-            (&[_, _, Operand::Reg(choice)], 0 | 1) if opcode.name() == "selp" => {
+            (&[_, _, Operand::Reg(choice)], 0 | 1) if operator == Operator::Selp => {
                 return Some(holds(choice, source == 1));
             }
             (&[Operand::Reg(own), Operand::Reg(other)], 0)
@@ -112,15 +114,18 @@ impl<'a> Body<'a> {
             _ => return None,
         };
         let is_loaded = self.is_loaded[other.index()];
-        match opcode.as_str() {
+        match operator {
             // Either side can make the other needless, but not both at once. Where both may be
             // hoisted, the source is taken to have made its tests in the order of the PTX.
-            "and.pred" | "or.pred" => {
+            Operator::And | Operator::Or if operation.ty == Type::Pred => {
                 let is_first =
                     || self.first_test(other, TEST_STEPS) < self.first_test(own, TEST_STEPS);
-                (!is_loaded || is_first()).then(|| holds(other, opcode.name() == "or"))
+                (!is_loaded || is_first()).then(|| holds(other, operator == Operator::Or))
             }
-            "and.b16" | "and.b32" | "and.b64" | "mul.lo.s16" | "mul.lo.s32" | "mul.lo.s64" => {
+            Operator::And | Operator::Mul
+                if operation.variant == Variant::Plain
+                    && (operator == Operator::And || operation.ty.is_signed()) =>
+            {
                 (!is_loaded && self.is_condition(other)).then_some(Gate::NonZero(other))
             }
             _ => None,
@@ -132,17 +137,15 @@ impl<'a> Body<'a> {
     fn is_condition(&self, reg: Reg) -> bool {
         self.registers.definition(reg).is_some_and(|definition| {
             let constant = |index| self.registers.constant(definition.sources().get(index)?);
-            let top_bit = definition
-                .opcode
-                .types()
-                .next()
-                .map(|ty| 8 * u64::from(ty.bytes()) - 1);
-            match definition.opcode.name() {
-                "neg" | "set" => true,
-                "selp" => constant(0) == Some(0) || constant(1) == Some(0),
-                "and" => constant(1) == Some(1),
-                "shr" => constant(1) == top_bit,
-                "bfe" => constant(2) == Some(1),
+            let Some(Operation { operator, ty, .. }) = Operation::of(definition) else {
+                return false;
+            };
+            match operator {
+                Operator::Neg | Operator::Set => true,
+                Operator::Selp => constant(0) == Some(0) || constant(1) == Some(0),
+                Operator::And => constant(1) == Some(1),
+                Operator::Shr => constant(1) == Some(8 * u64::from(ty.bytes()) - 1),
+                Operator::Bfe => constant(2) == Some(1),
                 _ => false,
             }
         })
@@ -160,7 +163,7 @@ impl<'a> Body<'a> {
     /// Where the first of the comparisons is that a predicate combines.
     fn first_test(&self, predicate: Reg, steps: u32) -> Option<Node> {
         let definition = self.registers.definition(predicate);
-        let logic = definition.filter(|logic| steps > 0 && logic.opcode.has("pred"));
+        let logic = definition.filter(|logic| steps > 0 && is_logic(logic));
         let sides = logic.into_iter().flat_map(Instruction::sources);
         let tests = sides.filter_map(|side| match side {
             Operand::Reg(side) => self.first_test(*side, steps - 1),
@@ -175,10 +178,8 @@ impl<'a> Body<'a> {
     pub fn outside_call(&self, node: Node) -> Node {
         let body = &self.registers.function.body[..=node as usize];
         let prepares_call = |statement: &&Statement| match statement {
-            Statement::Instruction(instruction) => {
-                instruction.opcode.name() == "st"
-                    && instruction.opcode.space() == Some(Space::Param)
-            }
+            Statement::Instruction(instruction) => (describe(instruction).access())
+                .is_some_and(|access| access.writes() && access.space == Some(Space::Param)),
             Statement::Variable(_) | Statement::Prototype(_) => true,
             _ => false,
         };
@@ -188,4 +189,9 @@ impl<'a> Body<'a> {
         }
         node - body.iter().rev().skip(1).take_while(prepares_call).count() as Node
     }
+}
+
+/// Whether an instruction computes a predicate from predicates.
+pub fn is_logic(instruction: &Instruction) -> bool {
+    Operation::of(instruction).is_some_and(|operation| operation.ty == Type::Pred)
 }

@@ -4,7 +4,8 @@
 //! table that was written before the last barrier. A mistake here leaves a load as an access.
 
 use grace_ir::flow::{Graph, Node};
-use grace_ptx::{Base, Instruction, Name, Operand, Reg, Space};
+use grace_ir::{Arrival, Barrier, Description, Operator, describe};
+use grace_ptx::{Base, Instruction, Name, Operand, Reg};
 use rustc_hash::FxHashMap;
 
 use crate::registers::Registers;
@@ -31,10 +32,8 @@ impl<'a> Conflicts<'a> {
     /// Gives `None` if a write may outlast a barrier, or come from elsewhere than this function.
     pub fn new(registers: &Registers<'a>, graph: &Graph) -> Option<Self> {
         let function = registers.function;
-        let reaches_further = |i: &Instruction| {
-            matches!(i.opcode.name(), "cp" | "call" | "mapa") || i.opcode.has("async")
-        };
-        if !function.is_entry || function.instructions().any(|(_, i)| reaches_further(i)) {
+        let mut descriptions = function.instructions().map(|(_, i)| describe(i));
+        if !function.is_entry || descriptions.any(Description::may_reach_further) {
             return None;
         }
         let at = |node: Node| function.body.get(node as usize)?.instruction();
@@ -44,7 +43,7 @@ impl<'a> Conflicts<'a> {
             let part: &mut Part<'a> = parts.entry(number).or_default();
             part.exits |= node == graph.end();
             part.waits |= at(node).is_some_and(is_block_barrier);
-            let write = at(node).filter(|instruction| may_write_shared(instruction));
+            let write = at(node).filter(|instruction| describe(instruction).may_write_shared());
             (part.writes).extend(write.map(|write| written_variable(registers, write)));
         }
         Some(Self { numbers, parts })
@@ -54,25 +53,20 @@ impl<'a> Conflicts<'a> {
     /// exits stays unordered with all that others do after their next barrier.
     pub fn may_race(&self, node: Node, variable: &Name) -> bool {
         let part = &self.parts[&self.numbers[node as usize]];
-            let conflicts = |written: &Option<&Name>| written.is_none_or(|name| name == variable);
-            (part.exits && part.waits) || part.writes.iter().any(conflicts)
+        let conflicts = |written: &Option<&Name>| written.is_none_or(|name| name == variable);
+        (part.exits && part.waits) || part.writes.iter().any(conflicts)
     }
 }
 
 fn is_block_barrier(instruction: &Instruction) -> bool {
-    matches!(instruction.opcode.as_str(), "bar.sync" | "barrier.sync")
-        && instruction.guard.is_none()
+    matches!(
+        describe(instruction),
+        Description::Barrier(Barrier::Block {
+            arrival: Arrival::Sync,
+            ..
+        })
+    ) && instruction.guard.is_none()
         && instruction.operands.len() == 1
-}
-
-fn may_write_shared(instruction: &Instruction) -> bool {
-    let opcode = &instruction.opcode;
-    instruction.address().is_some()
-        && !matches!(opcode.name(), "ld" | "ldmatrix")
-        && matches!(
-            opcode.space(),
-            None | Some(Space::Shared | Space::SharedCluster)
-        )
 }
 
 fn written_variable<'a>(registers: &Registers<'a>, write: &'a Instruction) -> Option<&'a Name> {
@@ -86,9 +80,9 @@ fn written_variable<'a>(registers: &Registers<'a>, write: &'a Instruction) -> Op
 /// The variable whose address a register always holds, plus some offset.
 fn variable_of<'a>(registers: &Registers<'a>, reg: Reg, steps: u32) -> Option<&'a Name> {
     let (definition, steps) = (registers.definition(reg)?, steps.checked_sub(1)?);
-    let terms = match definition.opcode.name() {
-        "mov" | "cvt" | "cvta" | "add" => definition.sources(),
-        "mad" => definition.sources().get(2..)?,
+    let terms = match Operator::of(definition)? {
+        Operator::Mov | Operator::Cvt | Operator::Cvta | Operator::Add => definition.sources(),
+        Operator::Mad => definition.sources().get(2..)?,
         _ => return None,
     };
     terms.iter().find_map(|term| match term {

@@ -6,13 +6,14 @@
 use std::collections::BTreeSet;
 
 use grace_ir::flow::Node;
-use grace_ptx::{Base, Guard, Instruction, Operand, Reg, Space};
+use grace_ir::{Control, Operation, Operator, control, describe, written};
+use grace_ptx::{Base, Guard, Instruction, Operand, Reg, Space, Type};
 use rustc_hash::FxHashSet;
 
-use super::body::{Body, Gate};
+use super::body::{Body, Gate, is_logic};
 use super::spread::Spread;
 use crate::code::Code;
-use crate::registers::{Registers, is_pure, written};
+use crate::registers::Registers;
 
 /// The longest chain of instructions through which a predicate is followed.
 const MAX_STEPS: u32 = 6;
@@ -57,7 +58,10 @@ pub fn recompute(code: &mut Code<'_>, registers: &Registers<'_>, reg: Reg) -> Re
             *source = recompute(code, registers, *source);
         }
     }
-    code.compute(code.type_of(reg), definition.opcode.as_str(), &sources)
+    let result = code.register(code.type_of(reg));
+    sources.insert(0, result.into());
+    code.push(None, definition.opcode.clone(), sources);
+    result
 }
 
 /// Whether a thread in which a predicate has the `assumed` value may use what a carrier has after a
@@ -87,7 +91,7 @@ fn may_be_used(
             is_used |= spread.uses.contains(&(node, reg)) && (decides || runs != Some(false));
             match runs {
                 Some(false) => next = vec![node + 1],
-                Some(true) if next.len() == 2 && instruction.opcode.name() != "brx" => {
+                Some(true) if next.len() == 2 && control(instruction) != Some(Control::Switch) => {
                     next.retain(|&next| next != node + 1);
                 }
                 _ => {}
@@ -132,28 +136,27 @@ fn value_of(registers: &Registers<'_>, reg: Reg, assumed: (Reg, bool), steps: u3
         [Some(_), Some(_)] => Some(!value),
         _ => None,
     };
-    match definition.opcode.as_str() {
-        "not.pred" => source(0).map(|value| !value),
-        "and.pred" => settled_by(false),
-        "or.pred" => settled_by(true),
+    let operation = Operation::of(definition)?;
+    match (operation.operator, operation.ty) {
+        (Operator::Not, Type::Pred) => source(0).map(|value| !value),
+        (Operator::And, Type::Pred) => settled_by(false),
+        (Operator::Or, Type::Pred) => settled_by(true),
         _ => agrees(definition, registers.definition(assumed.0)?).map(|same| same == assumed.1),
     }
 }
 
 /// Whether two comparisons of the same integers always give the same answer, or always opposite ones.
 fn agrees(a: &Instruction, b: &Instruction) -> Option<bool> {
-    const OPPOSITES: [[&str; 2]; 3] = [["eq", "ne"], ["lt", "ge"], ["gt", "le"]];
     let [first, second] = [a, b].map(|setp| {
-        let (relation, _) = setp
-            .opcode
-            .as_str()
-            .strip_prefix("setp.")?
-            .split_once('.')?;
-        let ty = setp.opcode.types().next().filter(|ty| ty.is_integer())?;
-        (setp.sources().len() == 2).then_some((relation, ty))
+        let operation =
+            Operation::of(setp).filter(|op| op.is_integer() && setp.sources().len() == 2)?;
+        let Operator::Setp(relation) = operation.operator else {
+            return None;
+        };
+        Some((relation?, operation.ty))
     });
     let ((first, ty), (second, other)) = (first?, second?);
-    let is_opposite = OPPOSITES.contains(&[first, second]) || OPPOSITES.contains(&[second, first]);
+    let is_opposite = first == second.negated();
     let is_comparable = ty == other && a.sources() == b.sources();
     (is_comparable && (first == second || is_opposite)).then_some(!is_opposite)
 }
@@ -163,7 +166,7 @@ fn find_invariants(registers: &Registers<'_>, reg: Reg, steps: u32, found: &mut 
     if is_invariant(registers, reg, MAX_STEPS) {
         found.insert(reg);
     } else if let Some(definition) = registers.definition(reg)
-        && definition.opcode.has("pred")
+        && is_logic(definition)
         && steps > 0
     {
         for source in definition.sources() {
@@ -177,8 +180,9 @@ fn is_invariant(registers: &Registers<'_>, reg: Reg, steps: u32) -> bool {
     let Some(definition) = registers.definition(reg).filter(|_| steps > 0) else {
         return false;
     };
-    let (function, opcode) = (registers.function, &definition.opcode);
-    let reads_param = opcode.name() == "ld" && opcode.space() == Some(Space::Param);
+    let (function, description) = (registers.function, describe(definition));
+    let reads_param = (description.access())
+        .is_some_and(|access| !access.writes() && access.space == Some(Space::Param));
     let is_fixed = |source: &Operand| match source {
         Operand::Reg(source) => is_invariant(registers, *source, steps - 1),
         Operand::Immediate(_) => true,
@@ -189,5 +193,5 @@ fn is_invariant(registers: &Registers<'_>, reg: Reg, steps: u32) -> bool {
         }
         _ => false,
     };
-    (is_pure(definition) || reads_param) && definition.sources().iter().all(is_fixed)
+    (description.is_pure() || reads_param) && definition.sources().iter().all(is_fixed)
 }

@@ -22,6 +22,7 @@ mod foresight;
 mod spread;
 
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{Computation, Description, Operation, Operator, Variant, describe, written};
 use grace_ptx::{
     Address, Base, Function, Guard, Instruction, Module, Name, Operand, Reg, Space, Type,
 };
@@ -31,7 +32,7 @@ use self::body::{Body, Gate};
 use self::conflicts::Conflicts;
 use self::spread::{Access, Spread};
 use crate::code::{Code, Edits, bit_type, when};
-use crate::registers::{Registers, written};
+use crate::registers::Registers;
 use crate::widened::Load;
 
 /// The line that a fetch is given: that of an instruction which a pass made.
@@ -93,14 +94,14 @@ fn candidates<'a>(registers: &Registers<'a>) -> Vec<Candidate<'a>> {
     let candidate = |(node, instruction): (Node, &'a Instruction)| {
         let load = Load::new(instruction).filter(|_| instruction.guard.is_none())?;
         let (variable, offset, is_generic) = match &load.address.base {
-            Base::Symbol(name) => (name, 0, instruction.opcode.space().is_none()),
+            Base::Symbol(name) => (name, 0, load.space.is_none()),
             Base::Reg(reg) => fixed_address(registers, *reg, ADDRESS_STEPS)?,
             Base::Absolute => return None,
         };
         let offset = offset.checked_add(load.address.offset)?;
         let (start, size) = (u64::try_from(offset).ok()?, u64::from(load.size()));
         let declared = shared.get(variable)?;
-        let cannot_fault = instruction.opcode.space() == (!is_generic).then_some(Space::Shared)
+        let cannot_fault = load.space == (!is_generic).then_some(Space::Shared)
             && start + size <= declared.size()
             && (start | u64::from(declared.alignment())).is_multiple_of(size);
         cannot_fault.then_some(Candidate {
@@ -126,11 +127,26 @@ fn fixed_address<'a>(
         Operand::Reg(source) => fixed_address(registers, *source, steps)?,
         _ => return None,
     };
-    match definition.opcode.as_str() {
-        "mov.u32" | "mov.b32" | "mov.u64" | "mov.b64" => Some((name, offset, is_generic)),
-        "cvt.u64.u32" if !is_generic => Some((name, offset, false)),
-        "cvta.shared.u64" if !is_generic => Some((name, offset, true)),
-        "add.s32" | "add.u32" | "add.s64" | "add.u64" => {
+    let to_generic = Description::Compute(Computation::ConvertAddress {
+        space: Space::Shared,
+        to_generic: true,
+    });
+    let operation = Operation::of(definition).filter(|op| op.is_integer() && op.ty.bytes() >= 4)?;
+    let (is_plain, types) = (
+        operation.variant == Variant::Plain,
+        (operation.ty, operation.source_ty),
+    );
+    match operation.operator {
+        Operator::Mov if is_plain => Some((name, offset, is_generic)),
+        Operator::Cvt if is_plain && !is_generic && types == (Type::U64, Type::U32) => {
+            Some((name, offset, false))
+        }
+        Operator::Cvta
+            if !is_generic && types.0 == Type::U64 && describe(definition) == to_generic =>
+        {
+            Some((name, offset, true))
+        }
+        Operator::Add if is_plain => {
             let added = registers.constant(definition.sources().get(1)?)?;
             Some((name, offset.checked_add(added as i64)?, is_generic))
         }
@@ -160,7 +176,7 @@ impl Candidate<'_> {
         let opcode = format!("ld.shared.b{}", 8 * size);
         code.push(
             guard,
-            &opcode,
+            &*opcode,
             vec![scratch.into(), Operand::Address(address)],
         );
     }

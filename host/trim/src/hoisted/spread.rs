@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use grace_ir::flow::Node;
+use grace_ir::{describe, written};
 use grace_ptx::{Guard, Reg};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::body::{Body, Gate};
 use super::foresight;
-use crate::registers::{is_pure, written};
 
 /// A compiler hoists little arithmetic with a load. What takes the value after so many
 /// instructions uses it.
@@ -217,7 +217,7 @@ fn may_drop(body: &Body<'_>, node: Node, reg: Reg, depth: u32) -> Option<bool> {
             .guard
             .is_some_and(|guard| guard.reg == reg)
     };
-    if depth == MAX_DEPTH || !is_pure(instruction) || decides(node, reg) {
+    if depth == MAX_DEPTH || !describe(instruction).is_pure() || decides(node, reg) {
         return Some(false);
     }
     let sources = body.gated_sources(instruction);

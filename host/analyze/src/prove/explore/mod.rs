@@ -282,7 +282,10 @@ impl<'a> Explorer<'a> {
         let undecided = (graph.nodes()).filter(|&node| self.branching[node as usize].is_undecided);
         let is_decided = graph.before(undecided.flat_map(|n| graph.predecessors(n)).copied());
         let blocks = self.subject.program.blocks.iter().zip(is_decided);
-        for op in blocks.filter(|&(_, is)| is).flat_map(|(block, _)| &block.ops) {
+        for op in blocks
+            .filter(|&(_, is)| is)
+            .flat_map(|(block, _)| &block.ops)
+        {
             if let Op::Access { site, .. } = op {
                 self.findings.sites[site.index()].is_conditional = true;
             }

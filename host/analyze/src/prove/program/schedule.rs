@@ -131,11 +131,17 @@ impl Schedule {
     fn find_exits(&mut self, program: &Program, graph: &Graph) {
         let block = |node: Node| &program.blocks[node as usize];
         let exits = || graph.nodes().filter(|&node| block(node).end == End::Exit);
-        let last_barrier = |block: &Block| block.ops.iter().rposition(|op| program.syncs_whole_warp(op));
+        let last_barrier = |block: &Block| {
+            block
+                .ops
+                .iter()
+                .rposition(|op| program.syncs_whole_warp(op))
+        };
         let warp_barriers: Vec<_> = program.blocks.iter().map(last_barrier).collect();
         let within = graph.filter(|from, _| !matches!(block(from).end, End::Barrier(_)));
         let reaches_exit = within.before(exits());
-        let slips_away = (within.filter(|_, to| warp_barriers[to as usize].is_none())).before(exits());
+        let slips_away =
+            (within.filter(|_, to| warp_barriers[to as usize].is_none())).before(exits());
         for (node, notes) in graph.nodes().zip(&mut self.notes) {
             notes.reaches_exit = reaches_exit[node as usize];
             notes.slips_away_from =
@@ -152,7 +158,10 @@ impl Schedule {
     fn find_barrier_deciders(&mut self, program: &Program) {
         let graph = self.control_dependences();
         let waits = |&node: &Node| matches!(program.blocks[node as usize].end, End::Barrier(_));
-        let deciders = graph.nodes().filter(waits).flat_map(|n| graph.successors(n));
+        let deciders = graph
+            .nodes()
+            .filter(waits)
+            .flat_map(|n| graph.successors(n));
         for (notes, decides) in self.notes.iter_mut().zip(graph.after(deciders.copied())) {
             notes.decides_barrier = decides;
         }

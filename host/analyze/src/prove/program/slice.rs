@@ -18,7 +18,7 @@ impl Control {
         let count = program.blocks.len();
         // The program's graph with one more node, to which the blocks that `exits` accepts lead.
         let ended = |exits: &dyn Fn(BlockId) -> bool| {
-            let successors = |id| {
+            let successors = |id: BlockId| {
                 let targets = program.blocks.get(id).map(|block| block.end.successors());
                 let end = (id < count && exits(id)).then_some(count as Node);
                 targets.into_iter().flatten().chain(end)
