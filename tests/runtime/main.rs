@@ -8,6 +8,7 @@ mod generator;
 mod handovers;
 mod kernels;
 mod known;
+mod listings;
 mod model;
 mod pairing;
 mod schedules;

@@ -1,0 +1,43 @@
+//! The instrumented PTX of a small kernel for each way of watching one.
+
+use grace_rs::Options;
+use insta::assert_snapshot;
+
+use crate::kernels::kernel;
+
+/// The kernel's own function, with what is inlined into it. The runtime's others are left out, and
+/// so are the declarations of registers.
+fn listing(body: &str) -> String {
+    let ptx = grace_rs::instrument(&kernel(2, 64, "", body), &Options::default()).unwrap();
+    let lines = ptx.lines().skip_while(|line| !line.contains(".entry k"));
+    let lines = lines.take_while(|&line| line != "}");
+    let lines: Vec<_> = lines.filter(|line| !line.starts_with("\t.reg")).collect();
+    lines.join("\n") + "\n}"
+}
+
+/// Stores at an index from global memory, of which nothing can be proved.
+const SCATTER: &str =
+    "ld.global.u32 %r1, [%out]; mad.lo.u32 %r2, %r1, 4, %s; st.shared.u32 [%r2], %t;";
+
+#[test]
+fn a_kernel_that_is_proved_safe_keeps_its_code() {
+    let body =
+        "st.shared.u32 [%m], %t; bar.sync 0; ld.shared.u32 %r1, [%s]; st.global.u32 [%out], %r1;";
+    assert_snapshot!("proved", listing(body));
+}
+
+#[test]
+fn uniform_barriers_keep_entries_in_registers() {
+    assert_snapshot!("uniform", listing(&format!("{SCATTER} bar.sync 0;")));
+}
+
+#[test]
+fn an_exit_after_an_access_takes_a_slot() {
+    let body = format!("{SCATTER} setp.eq.u32 %p, %r1, 0; @%p exit; bar.sync 0;");
+    assert_snapshot!("slots", listing(&body));
+}
+
+#[test]
+fn a_barrier_for_some_warps_is_traced() {
+    assert_snapshot!("traced", listing(&format!("{SCATTER} bar.sync 1, 32;")));
+}
