@@ -23,7 +23,9 @@ const SCATTER: &str =
 fn a_kernel_that_is_proved_safe_keeps_its_code() {
     let body =
         "st.shared.u32 [%m], %t; bar.sync 0; ld.shared.u32 %r1, [%s]; st.global.u32 [%out], %r1;";
-    assert_snapshot!("proved", listing(body));
+    let launch = kernel(2, 64, "", body);
+    let ptx = grace_rs::instrument(&launch, &Options::default()).unwrap();
+    assert_eq!(ptx, *launch.ptx);
 }
 
 #[test]

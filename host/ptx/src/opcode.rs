@@ -20,12 +20,17 @@ impl Opcode {
 
     /// The part before the first dot.
     pub fn name(&self) -> &str {
-        self.0.split_once('.').map_or(&self.0, |(name, _)| name)
+        split_part(&self.0).0
     }
 
     /// The parts after the name, without their dots. `shared::cta` is one part.
     pub fn modifiers(&self) -> impl Iterator<Item = &str> {
-        self.0.split('.').skip(1)
+        let mut rest = split_part(&self.0).1;
+        std::iter::from_fn(move || {
+            let part;
+            (part, rest) = split_part(rest?);
+            Some(part)
+        })
     }
 
     /// Whether `modifier`, written without its dot, is present.
@@ -58,6 +63,15 @@ impl Opcode {
     /// The `N` of a `.vN` modifier, or 1.
     pub fn vector(&self) -> u32 {
         self.modifiers().find_map(vector_width).unwrap_or(1)
+    }
+}
+
+/// The text before the first dot, and after it. Parts are so short that a plain scan is quicker
+/// than `str::split`, and every pass asks for them.
+fn split_part(text: &str) -> (&str, Option<&str>) {
+    match text.bytes().position(|byte| byte == b'.') {
+        Some(dot) => (&text[..dot], Some(&text[dot + 1..])),
+        None => (text, None),
     }
 }
 

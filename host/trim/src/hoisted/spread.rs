@@ -106,6 +106,8 @@ impl Spread {
     /// Whether some way from the load, with every gate and guard closed, has no use of the value.
     fn may_go_unused(&self, body: &Body<'_>, load: Node) -> Option<bool> {
         let (mut open, mut seen) = (vec![(load + 1, 1)], FxHashSet::default());
+        // Every cycle that the search can enter has a join, so it remembers only those.
+        let is_join = |node: Node| body.graph.predecessors(node).len() > 1;
         while let Some((node, mut carrying)) = open.pop() {
             body.spend()?;
             if node == load || node == body.graph.end() || carrying == 0 {
@@ -120,9 +122,8 @@ impl Spread {
                 }
                 let passed = self.passed_by(body, node);
                 let passes = (passed.iter()).any(|&(reg, gate)| gate.is_none() && carries(reg));
-                let results: u64 = written(instruction)
-                    .into_iter()
-                    .fold(0, |set, reg| set | self.bit(reg));
+                let mut results = 0;
+                instruction.visit_written(&mut |reg| results |= self.bit(reg));
                 carrying = match (passes, instruction.guard) {
                     (true, None) => carrying | results,
                     (true, Some(_)) => carrying,
@@ -132,7 +133,7 @@ impl Spread {
             let next = body.graph.successors(node).iter();
             open.extend(
                 next.map(|&next| (next, carrying))
-                    .filter(|&state| seen.insert(state)),
+                    .filter(|&state| !is_join(state.0) || seen.insert(state)),
             );
         }
         Some(false)
