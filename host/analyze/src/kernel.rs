@@ -5,7 +5,6 @@ use std::ops::Range;
 use grace_ir::Event;
 use grace_ptx::{FunctionId, Module, Place, Shape, SharedLayout};
 
-
 /// One shared-memory instruction: an index into [`Kernel::sites`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);

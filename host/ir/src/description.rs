@@ -364,7 +364,7 @@ impl Fragment {
 }
 
 /// An operand of a matrix product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Role {
     /// The left factor, of M by K elements.
     A,

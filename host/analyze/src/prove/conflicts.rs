@@ -121,7 +121,10 @@ impl<'k> Conflicts<'k> {
         // Once every site here has a conflict, there is nothing more to learn.
         let mut open = 0;
         for index in 0..items.len() {
-            while items.get(open).is_some_and(|&item| search.has_conflict(item)) {
+            while items
+                .get(open)
+                .is_some_and(|&item| search.has_conflict(item))
+            {
                 open += 1;
             }
             if open == items.len() {

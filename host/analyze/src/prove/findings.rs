@@ -46,7 +46,10 @@ pub struct SiteFindings {
 impl SiteFindings {
     /// Keeps the more telling conflict.
     fn note(&mut self, conflict: Conflict) {
-        if self.conflict.is_none_or(|old| conflict.is_exact && !old.is_exact) {
+        if self
+            .conflict
+            .is_none_or(|old| conflict.is_exact && !old.is_exact)
+        {
             self.conflict = Some(conflict);
         }
     }
@@ -139,7 +142,10 @@ impl Findings {
             own.is_conditional |= other.is_conditional;
             own.has_neighbours |= other.has_neighbours;
             own.needs_warp_barrier |= other.needs_warp_barrier;
-            other.conflict.into_iter().for_each(|conflict| own.note(conflict));
+            other
+                .conflict
+                .into_iter()
+                .for_each(|conflict| own.note(conflict));
         }
     }
 
@@ -147,7 +153,9 @@ impl Findings {
     pub fn decide(&self, kernel: &Kernel<'_>, id: SiteId) -> Decision {
         let own = &self.sites[id.index()];
         let is_certain = |conflict: &Conflict| {
-            conflict.is_exact && !own.is_conditional && !self.sites[conflict.site.index()].is_conditional
+            conflict.is_exact
+                && !own.is_conditional
+                && !self.sites[conflict.site.index()].is_conditional
         };
         let (treatment, reason) = match own.conflict {
             Some(conflict) => (
@@ -172,13 +180,22 @@ impl Findings {
         };
         Decision {
             treatment,
-            predicted_race: own.conflict.filter(is_certain).map(|conflict| conflict.site),
+            predicted_race: own
+                .conflict
+                .filter(is_certain)
+                .map(|conflict| conflict.site),
             invariant: false,
             reason,
         }
     }
 
-    fn danger(&self, kernel: &Kernel<'_>, id: SiteId, conflict: Conflict, is_certain: bool) -> String {
+    fn danger(
+        &self,
+        kernel: &Kernel<'_>,
+        id: SiteId,
+        conflict: Conflict,
+        is_certain: bool,
+    ) -> String {
         let other = match conflict.site == id {
             true => "this same access".into(),
             false => describe(kernel, conflict.site),

@@ -6,7 +6,7 @@
 
 use grace_ir::describe;
 use grace_ir::flow::{self, Graph, Node};
-use grace_ptx::{Function, Instruction, Operand, Reg, Statement};
+use grace_ptx::{Function, Operand, Reg, Statement};
 use rustc_hash::FxHashSet;
 
 use crate::{Kernel, Site, sync};

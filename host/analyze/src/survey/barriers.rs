@@ -26,7 +26,9 @@ pub fn sync(instruction: &Instruction, shape: &Shape) -> Option<Sync> {
     let everyone = Operand::int(shape.warps() * WARP_SIZE);
     let (first, count) = barrier_operands(instruction).split_first()?;
     match barrier {
-        Barrier::Warp => count.is_empty().then(|| Sync::Warp { mask: first.clone() }),
+        Barrier::Warp => count.is_empty().then(|| Sync::Warp {
+            mask: first.clone(),
+        }),
         Barrier::Block { arrival, .. } => {
             let is_for_all = count.is_empty() || count == [everyone];
             (is_for_all && arrival != Arrival::Arrive).then(|| Sync::Block { id: first.clone() })

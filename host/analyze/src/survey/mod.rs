@@ -176,7 +176,13 @@ impl<'m> Kernel<'m> {
         !callee.is_some_and(|callee| callee.is_defined) && !is_system_call(name)
     }
 
-    fn site(layout: &SharedLayout, place: Place, form: Form, reach: &Reach<'_>, origin: Origin) -> Site {
+    fn site(
+        layout: &SharedLayout,
+        place: Place,
+        form: Form,
+        reach: &Reach<'_>,
+        origin: Origin,
+    ) -> Site {
         let symbol = match origin {
             Origin::Symbol(index) => Some(index),
             Origin::Elsewhere | Origin::Several => None,

@@ -6,7 +6,8 @@
 
 use grace_ir::{Computation, Description, describe};
 use grace_ptx::{
-    Base, Call, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type, Variable,
+    Base, Call, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type,
+    Variable,
 };
 use rustc_hash::FxHashMap;
 

@@ -13,7 +13,12 @@ use crate::execute::atomic::{Atomic, Update};
 use crate::float::{self, Format, Rounding, sum_to_odd};
 
 impl Decoder<'_, '_> {
-    pub fn atomic(&mut self, described: ir::Access, operation: Operation, has_result: bool) -> Decoded {
+    pub fn atomic(
+        &mut self,
+        described: ir::Access,
+        operation: Operation,
+        has_result: bool,
+    ) -> Decoded {
         self.ignore(&["noftz"]);
         let (ty, count) = self.element_type()?;
         let results = if has_result {

@@ -32,7 +32,10 @@ impl Decoder<'_, '_> {
                 let sign = if action == Action::ExpectBytes { 1 } else { -1 };
                 (access, Operation::Expect { bytes, sign })
             }
-            Action::Arrive { drops, expects_bytes } => {
+            Action::Arrive {
+                drops,
+                expects_bytes,
+            } => {
                 let (token, access) = (self.operand()?, self.access(space, 8)?);
                 (access, self.arrival(token, drops, expects_bytes)?)
             }

@@ -87,7 +87,9 @@ impl Decoder<'_, '_> {
     }
 
     fn block_barrier(&mut self, arrival: ir::Arrival) -> Decoded {
-        let tally = (arrival == ir::Arrival::Reduce).then(|| self.tally()).transpose()?;
+        let tally = (arrival == ir::Arrival::Reduce)
+            .then(|| self.tally())
+            .transpose()?;
         let id = self.source(B32)?.low;
         let threads = match self.operands.len() > usize::from(tally.is_some()) {
             true => self.source(B32)?.low,

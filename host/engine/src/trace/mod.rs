@@ -1,18 +1,24 @@
 //! Turns the steps of a traced kernel into the checker's events, on any backend.
 
+#![warn(clippy::wildcard_enum_match_arm)]
+
 mod accesses;
+mod order;
+mod sites;
 mod stall;
 
 use std::sync::{Arc, RwLock};
 
-use grace_analyze::{Completion, Length, Moment, Op, Queue, Site, SiteId, Step, Taken};
-use grace_check::{Cluster, Executions, Issue, Misuse, Outliving, Rules, Strength};
-use grace_ptx::{Instruction, Pointer, WARP_SIZE, digest};
+use grace_analyze::{Consumed, Site, SiteId, Step};
+use grace_check::{Cluster, Executions, Outliving, Rules};
+use grace_ir::{Bulk, Event, Length};
+use grace_ptx::{Instruction, Pointer, digest};
 use rustc_hash::FxHashMap;
 
 use crate::analysis::Subject;
 use crate::clusters::Clusters;
 use crate::evidence::{Evidence, Late, Stray};
+pub(crate) use sites::checked_site;
 use stall::Latest;
 
 /// The tensor maps that kernels may use. Their contents are opaque, so whoever encodes one says here
@@ -85,29 +91,6 @@ pub(crate) struct Follower<'m> {
     /// Whether a barrier's operations may have paired up otherwise than the checker takes them to.
     is_ambiguous: bool,
     exited: u32,
-}
-
-/// How a `.volatile` access orders.
-const VOLATILE: Strength = Strength {
-    acquire: false,
-    release: false,
-    wide: true,
-};
-
-fn strength(strength: grace_analyze::Strength) -> Strength {
-    Strength {
-        acquire: strength.acquire,
-        release: strength.release,
-        wide: strength.wide,
-    }
-}
-
-fn queue(queue: Queue) -> usize {
-    match queue {
-        Queue::Copies => 0,
-        Queue::Bulk => 1,
-        Queue::Products => 2,
-    }
 }
 
 impl<'m> Follower<'m> {
@@ -188,7 +171,7 @@ impl<'m> Follower<'m> {
         }
     }
 
-    fn take_values<'t>(&mut self, thread: u32, loads: impl Iterator<Item = &'t Taken>) {
+    fn consume<'t>(&mut self, thread: u32, loads: impl Iterator<Item = &'t Consumed>) {
         for load in loads {
             let which = if load.is_latest {
                 Executions::All
@@ -217,9 +200,9 @@ impl<'m> Follower<'m> {
             polled: None,
         };
         self.cluster.begin_step(thread, number);
-        let is_own = |load: &&Taken| Some(load.site) == step.site;
-        self.take_values(thread, step.takes.iter().filter(|load| !is_own(load)));
-        if matches!(step.op, Op::Bulk { .. } | Op::MbarrierUpdate { .. }) {
+        let is_own = |load: &&Consumed| Some(load.site) == step.site;
+        self.consume(thread, step.consumes.iter().filter(|load| !is_own(load)));
+        if matches!(step.event, Event::Bulk(_)) || step.event.is_mbarrier_update() {
             self.cluster.claim_products(thread);
         }
         let mut at = Execution {
@@ -232,7 +215,7 @@ impl<'m> Follower<'m> {
         };
         at.accesses();
         at.synchronise(number);
-        self.take_values(thread, step.takes.iter().filter(is_own));
+        self.consume(thread, step.consumes.iter().filter(is_own));
         self.collect_breaches(evidence);
     }
 }
@@ -251,21 +234,18 @@ impl Execution<'_, '_> {
     /// Where a shared pointer is in the cluster's shared memory, taken as one range.
     fn flatten(&self, pointer: u64) -> Option<u32> {
         let meaning = self.follower.meaning;
-        match Pointer::decode(pointer) {
-            Pointer::Shared { rank, offset }
-                if rank < meaning.clusters.size() && offset < meaning.rules.bytes_per_rank() =>
-            {
-                Some(rank * meaning.rules.bytes_per_rank() + offset)
-            }
-            _ => None,
-        }
+        let Pointer::Shared { rank, offset } = Pointer::decode(pointer) else {
+            return None;
+        };
+        let per_rank = meaning.rules.bytes_per_rank();
+        (rank < meaning.clusters.size() && offset < per_rank).then(|| rank * per_rank + offset)
     }
 
     /// The bytes that a bulk copy moves.
     fn bulk_bytes(&mut self, length: Length) -> u32 {
         let bytes = match length {
-            Length::Bytes => Some(self.words[0] as u32),
-            Length::TensorMap => self.follower.meaning.tensor_maps.box_bytes(self.words[0]),
+            Length::Bytes(bytes) => Some(self.words[bytes] as u32),
+            Length::TensorMap(map) => self.follower.meaning.tensor_maps.box_bytes(self.words[map]),
         };
         bytes.unwrap_or_else(|| {
             self.follower.give_up(
@@ -277,8 +257,8 @@ impl Execution<'_, '_> {
     }
 
     /// `pointer` in each block that a bulk copy goes to.
-    fn multicast(&self, pointer: u64) -> Vec<u64> {
-        match (Pointer::decode(pointer), self.words[2] as u16) {
+    fn multicast(&self, bulk: &Bulk, pointer: u64) -> Vec<u64> {
+        match (Pointer::decode(pointer), self.words[bulk.blocks] as u16) {
             (Pointer::Shared { offset, .. }, mask @ 1..) => grace_check::lanes(mask.into())
                 .map(|rank| {
                     Pointer::Shared {
@@ -290,138 +270,5 @@ impl Execution<'_, '_> {
                 .collect(),
             _ => vec![pointer],
         }
-    }
-
-    /// Applies what the step does to the order of accesses.
-    fn synchronise(&mut self, number: u32) {
-        let (thread, words) = (self.thread, self.words);
-        let mbarrier = words.first().and_then(|&pointer| self.flatten(pointer));
-        let cluster = &mut self.follower.cluster;
-        match (self.step.op, mbarrier) {
-            (
-                Op::Atomic {
-                    reads,
-                    updates,
-                    writes,
-                    bytes,
-                    strength: how,
-                },
-                _,
-            ) if self.step.moment == Moment::Together => {
-                let unused_bits = 64_u32.saturating_sub(8 * bytes);
-                let failed =
-                    matches!(words, [_, compared, found] if (compared ^ found) << unused_bits != 0);
-                if reads {
-                    cluster.atomic_read(thread, words[0], strength(how));
-                    self.follower.latest[thread as usize].polled = Some(words[0]);
-                }
-                if writes && !failed {
-                    cluster.atomic_write(thread, words[0], updates, strength(how));
-                }
-            }
-            (Op::Volatile { writes }, _) if self.step.moment == Moment::Together => {
-                if writes {
-                    cluster.atomic_write(thread, words[0], false, VOLATILE);
-                } else {
-                    cluster.atomic_read(thread, words[0], VOLATILE);
-                    self.follower.latest[thread as usize].polled = Some(words[0]);
-                }
-            }
-            (Op::Fence(how), _) => cluster.fence(thread, strength(how)),
-            (Op::InitFence, _) => cluster.init_fence(thread),
-            (Op::ProxyFence, _) => cluster.proxy_fence(thread),
-            (Op::WarpSync, _) if words[0] >> (thread % WARP_SIZE) & 1 == 0 => {
-                self.evidence
-                    .misuses
-                    .add(Misuse::Mask, number, self.follower.block, thread);
-            }
-            (Op::WarpSync, _) => cluster.warp_sync(thread, words[0] as u32),
-            (Op::Collective, _) if words[0] >> (thread % WARP_SIZE) & 1 == 1 => {
-                cluster.warp_collective(thread, words[0] as u32)
-            }
-            (Op::Product, _) => cluster.issue_product(thread),
-            (Op::Barrier { waits, aligned }, _) => {
-                let (id, count) = (words[0] as u32 % 16, words[1] as u32);
-                cluster.barrier(
-                    thread,
-                    (id, count),
-                    waits,
-                    aligned.then_some(number),
-                    &mut self.evidence.misuses,
-                );
-            }
-            (Op::ClusterArrive(how), _) => cluster.cluster_arrive(thread, how.release),
-            (Op::ClusterWait, _) => cluster.cluster_wait(thread),
-            (Op::MbarrierInit, Some(at)) => cluster.mbarrier_init(at, words[1] as u32),
-            (
-                Op::MbarrierUpdate {
-                    drops,
-                    completes,
-                    strength: how,
-                },
-                Some(at),
-            ) => {
-                if self.step.keeps_token {
-                    cluster.mbarrier_meet(thread, at);
-                }
-                let bytes = i64::from(words[2] as u32) * if completes { -1 } else { 1 };
-                cluster.mbarrier_update(thread, at, (words[1] as u32, drops), bytes, strength(how));
-            }
-            (Op::MbarrierWait(_), Some(_)) if words[1] == 0 => {
-                self.follower.latest[thread as usize].polled = Some(words[0])
-            }
-            (Op::MbarrierWait(how), Some(at)) => {
-                cluster.mbarrier_wait(thread, at, words.get(2).map(|&p| p as u32), strength(how))
-            }
-            (Op::CopyArrive { counts }, Some(at)) => cluster.copy_arrive(thread, at, counts),
-            (Op::Copy, _) => cluster.issue(thread, queue(Queue::Copies)),
-            (Op::Commit(which), _) => cluster.commit(thread, queue(which)),
-            (
-                Op::Wait {
-                    queue: which,
-                    pending,
-                    commits,
-                },
-                _,
-            ) => {
-                if commits {
-                    cluster.commit(thread, queue(which));
-                }
-                cluster.wait(thread, queue(which), pending);
-            }
-            (
-                Op::Bulk {
-                    completion: Completion::Group,
-                    ..
-                },
-                _,
-            ) => cluster.issue(thread, queue(Queue::Bulk)),
-            (Op::Bulk { length, .. }, _) => {
-                let bytes = self.bulk_bytes(length);
-                for pointer in self.multicast(words[1]) {
-                    if let Some(at) = self.flatten(pointer) {
-                        self.follower.cluster.count_bytes(thread, at, bytes);
-                    }
-                }
-            }
-            _ => {}
-        }
-    }
-}
-
-/// How an asynchronous access of `op` completes, given the mbarrier that it names.
-fn issue(op: Op, mbarrier: Option<u32>) -> Issue {
-    match (op, mbarrier) {
-        (Op::Copy, _) => Issue::Queue(queue(Queue::Copies)),
-        (Op::Product, _) => Issue::Queue(queue(Queue::Products)),
-        (
-            Op::Bulk {
-                completion: Completion::Mbarrier,
-                ..
-            },
-            at,
-        ) => Issue::Mbarrier(at.unwrap_or(u32::MAX)),
-        (Op::Bulk { .. }, _) => Issue::Queue(queue(Queue::Bulk)),
-        _ => Issue::Now,
     }
 }

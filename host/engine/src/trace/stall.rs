@@ -1,13 +1,13 @@
 //! What the steps so far say of a cluster that has not finished.
 
-use grace_analyze::Op;
 use grace_check::{Status, ThreadState};
+use grace_ir::Event;
 use grace_ptx::Pointer;
 
 use super::Follower;
 use crate::evidence::{Stall, Stalled};
 
-/// The last that was heard of a thread.
+/// What a thread did last.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Latest {
     pub step: Option<u32>,
@@ -35,9 +35,7 @@ impl Follower<'_> {
     }
 
     fn describe(&self, state: ThreadState, latest: &Latest) -> String {
-        let op = latest
-            .step
-            .map(|step| self.meaning.steps[step as usize].0.op);
+        let event = (latest.step).map(|step| self.meaning.steps[step as usize].0.event);
         match (state.status, latest.polled.map(Pointer::decode)) {
             (Status::Exited, _) => "has exited".into(),
             (Status::InWarp(mask), _) => {
@@ -55,7 +53,7 @@ impl Follower<'_> {
                 let mbarrier = self
                     .cluster
                     .mbarrier(rank * self.meaning.rules.bytes_per_rank() + offset);
-                match mbarrier.filter(|_| matches!(op, Some(Op::MbarrierWait(_)))) {
+                match mbarrier.filter(|_| event.is_some_and(Event::is_mbarrier_wait)) {
                     Some(m) => format!(
                         "waits for phase {} of the mbarrier at shared offset {offset}, which needs {} more arrivals and {} more bytes",
                         m.phases, m.pending, m.bytes
@@ -66,7 +64,7 @@ impl Follower<'_> {
             (_, Some(Pointer::Other(address))) => {
                 format!("last read the atomic at address {address:#x}")
             }
-            _ => "was running when it was last heard of".into(),
+            (_, None) => "was running when it was last heard of".into(),
         }
     }
 }

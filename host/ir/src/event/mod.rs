@@ -273,6 +273,14 @@ impl Event {
         matches!(self, Self::Mbarrier { action, .. } if matches!(action, MbarrierEvent::Update { .. }))
     }
 
+    /// Whether it is a load, or an atomic that gives its thread the value found.
+    pub fn can_observe(self) -> bool {
+        matches!(
+            self,
+            Self::Access { writes: false, .. } | Self::Atomic(Atomic { reads: true, .. })
+        )
+    }
+
     /// Where a load, a store or an atomic is, which other threads may use as a flag.
     pub fn flag_address(self) -> Option<Word> {
         let (Self::Access { address, .. } | Self::Atomic(Atomic { address, .. })) = self else {

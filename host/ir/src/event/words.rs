@@ -1,15 +1,16 @@
 //! Names for the words that are captured of each execution of an instruction.
 
+use std::fmt;
 use std::ops::Index;
 
 use grace_ptx::Capture;
 
 /// One captured value. It indexes the list of captures, and each record of their values.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Word(u8);
 
 /// Any number of values that are captured one after another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Words {
     start: u8,
     end: u8,
@@ -19,6 +20,20 @@ impl Words {
     /// Whether there are none.
     pub fn is_empty(self) -> bool {
         self.start == self.end
+    }
+}
+
+impl fmt::Debug for Word {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "#{}", self.0)
+    }
+}
+
+impl fmt::Debug for Words {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_list()
+            .entries((self.start..self.end).map(Word))
+            .finish()
     }
 }
 

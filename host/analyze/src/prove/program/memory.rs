@@ -173,7 +173,10 @@ impl<'m> Translator<'_, 'm> {
                     }
                 }
             }
-            (AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_), _) => {
+            (
+                AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_),
+                _,
+            ) => {
                 return None;
             }
         }
