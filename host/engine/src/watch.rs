@@ -1,8 +1,9 @@
 //! Does for the emulator what the probes and the tables do on a GPU.
 
-use grace_analyze::{Op, SiteId, Treatment};
+use grace_analyze::{SiteId, Treatment};
 use grace_check::{Arrival, Block, Checker, Meeting, Misuse, Row, lanes};
 use grace_emulate::{Observer, SharedAccess, Watch};
+use grace_ir::Event;
 use grace_ptx::{Place, WARP_SIZE};
 
 use crate::analysis::Subject;
@@ -128,8 +129,8 @@ impl Observer for Epochs<'_> {
             &mut self.evidence.misuses,
         );
         let thread = |lane: usize| warp * WARP_SIZE + lane as u32;
-        if step.op == Op::WarpSync {
-            if let Some(lane) = lanes(present).find(|&lane| values[0][lane] >> lane & 1 == 0) {
+        if let Event::WarpSync { mask } = step.event {
+            if let Some(lane) = lanes(present).find(|&lane| values[mask][lane] >> lane & 1 == 0) {
                 misuses.add(Misuse::Mask, id, self.number, thread(lane));
             }
         } else if let Some(lane) = lanes(present).next() {

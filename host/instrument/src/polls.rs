@@ -1,6 +1,7 @@
 //! Keeps a thread that polls a flag from locking and sending every attempt.
 
-use grace_analyze::{Moment, Op, Script, Step};
+use grace_analyze::{Moment, Script, Step};
+use grace_ir::Event;
 use grace_ir::{Access, AccessKind, Update, describe, respell};
 use grace_ptx::{Base, Instruction, Label, Operand, Reg, Statement, Type};
 use rustc_hash::FxHashMap;
@@ -18,17 +19,17 @@ pub(crate) struct Polls {
 
 impl Polls {
     pub fn new(script: &Script) -> Self {
-        let may_repeat = |step: &Step| match step.op {
-            Op::Atomic { reads, .. } => reads && step.moment == Moment::Together,
-            Op::Volatile { writes } => !writes && step.moment == Moment::Together,
-            op => matches!(op, Op::MbarrierWait(_) | Op::Fence(_)),
+        let may_repeat = |step: &Step| {
+            let reads_flag = step.moment == Moment::Together && step.event.can_observe();
+            reads_flag || step.event.is_mbarrier_wait() || matches!(step.event, Event::Fence(..))
         };
         let numbers = (0..)
             .zip(&script.steps)
             .filter(|(_, step)| may_repeat(step))
             .map(|(number, _)| number);
         let bits: FxHashMap<u32, u32> = numbers.zip((0..u32::BITS).map(|bit| 1 << bit)).collect();
-        let is_fence = |number: u32| matches!(script.steps[number as usize].op, Op::Fence(_));
+        let is_fence =
+            |number: u32| matches!(script.steps[number as usize].event, Event::Fence(..));
         let fences = bits
             .iter()
             .filter(|&(&number, _)| is_fence(number))

@@ -5,7 +5,7 @@
 
 use std::collections::BTreeMap;
 
-use grace_analyze::{Kernel, Method, Op, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
+use grace_analyze::{Kernel, Method, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
 use grace_device::tables::{Entry, Run};
 use grace_ir::describe;
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
@@ -186,7 +186,7 @@ impl<'s> Probes<'s> {
     }
 
     pub fn compares_barriers(&self) -> bool {
-        let is_for_block = |step: &Step| step.op != Op::WarpSync;
+        let is_for_block = |step: &Step| !step.event.is_warp_sync();
         !self.traces && !self.has_uniform_barriers && self.script.steps.iter().any(is_for_block)
     }
 

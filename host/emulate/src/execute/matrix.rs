@@ -3,6 +3,7 @@
 //! Products are summed in `f64` and rounded once. Tensor cores keep fewer bits, in an order that is
 //! not documented, so the last bits can differ.
 
+use grace_ir::Role;
 use grace_ptx::Pointer;
 
 use super::Context;
@@ -45,14 +46,6 @@ impl Scalar {
             Self::Integer { .. } => x as i64 as u64,
         }
     }
-}
-
-/// The part that a matrix plays in `A * B + C`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Role {
-    A,
-    B,
-    Accumulator,
 }
 
 /// A matrix in registers. B is kept transposed, so that a row of either factor runs along K.

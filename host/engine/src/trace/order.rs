@@ -1,0 +1,144 @@
+//! What one event does to the order of accesses.
+
+use grace_analyze::Moment;
+use grace_check::Misuse;
+use grace_ir::{Atomic, Bulk, Completion, Event, MbarrierEvent, Ordering, Queue, Scope};
+use grace_ptx::WARP_SIZE;
+
+use super::Execution;
+
+/// How a `.volatile` access orders.
+const VOLATILE: (Ordering, Scope) = (Ordering::Relaxed, Scope::System);
+
+impl Execution<'_, '_> {
+    /// Gives the checker the synchronisation of the traced instruction with this number.
+    pub(super) fn synchronise(&mut self, number: u32) {
+        let (thread, words) = (self.thread, self.words);
+        let has_own_lane = |mask: u64| mask >> (thread % WARP_SIZE) & 1 == 1;
+        let cluster = &mut self.follower.cluster;
+        match self.step.event {
+            // Only a flag is sent in the order in which it took effect.
+            Event::Access { .. } | Event::Atomic(_) if self.step.moment != Moment::Together => {}
+            Event::Access {
+                address, writes, ..
+            } => match writes {
+                true => cluster.atomic_write(thread, words[address], false, VOLATILE),
+                false => self.read_flag(words[address], VOLATILE),
+            },
+            Event::Atomic(ref atomic) => self.atomic(atomic),
+            Event::Fence(ordering, scope) => cluster.fence(thread, (ordering, scope)),
+            Event::InitFence => cluster.init_fence(thread),
+            Event::ProxyFence => cluster.proxy_fence(thread),
+            Event::WarpSync { mask } if has_own_lane(words[mask]) => {
+                cluster.warp_sync(thread, words[mask] as u32);
+            }
+            Event::WarpSync { .. } => {
+                (self.evidence.misuses).add(Misuse::Mask, number, self.follower.block, thread);
+            }
+            Event::Collective { mask } if has_own_lane(words[mask]) => {
+                cluster.warp_collective(thread, words[mask] as u32);
+            }
+            Event::Barrier {
+                id,
+                threads,
+                waits,
+                aligned,
+            } => cluster.barrier(
+                thread,
+                (words[id] as u32 % 16, words[threads] as u32),
+                waits,
+                aligned.then_some(number),
+                &mut self.evidence.misuses,
+            ),
+            Event::ClusterArrive(ordering) => cluster.cluster_arrive(thread, ordering.releases()),
+            Event::ClusterWait => cluster.cluster_wait(thread),
+            Event::Mbarrier { address, action } => self.mbarrier(words[address], action),
+            Event::Copy { .. } => cluster.issue(thread, Queue::Copies),
+            Event::Commit(queue) => cluster.commit(thread, queue),
+            Event::Wait {
+                queue,
+                pending,
+                commits,
+            } => {
+                if commits {
+                    cluster.commit(thread, queue);
+                }
+                cluster.wait(thread, queue, pending);
+            }
+            Event::Bulk(ref bulk) => match bulk.completion {
+                Completion::Group => cluster.issue(thread, Queue::Bulk),
+                Completion::Mbarrier => self.count_bytes(bulk),
+            },
+            Event::Product { .. } => cluster.issue_product(thread),
+            Event::Collective { .. } | Event::Tiles { .. } | Event::Rows(_) | Event::Use => {}
+        }
+    }
+
+    fn read_flag(&mut self, address: u64, order: (Ordering, Scope)) {
+        (self.follower.cluster).atomic_read(self.thread, address, order);
+        self.follower.latest[self.thread as usize].polled = Some(address);
+    }
+
+    fn atomic(&mut self, atomic: &Atomic) {
+        let (address, order) = (self.words[atomic.address], (atomic.ordering, atomic.scope));
+        let unused_bits = 64_u32.saturating_sub(8 * atomic.bytes);
+        let failed = atomic.comparison.is_some_and(|[compared, found]| {
+            (self.words[compared] ^ self.words[found]) << unused_bits != 0
+        });
+        if atomic.reads {
+            self.read_flag(address, order);
+        }
+        if atomic.writes && !failed {
+            (self.follower.cluster).atomic_write(self.thread, address, atomic.updates, order);
+        }
+    }
+
+    /// An mbarrier that is outside shared memory orders nothing. Its access has been reported.
+    fn mbarrier(&mut self, pointer: u64, action: MbarrierEvent) {
+        let Some(at) = self.flatten(pointer) else {
+            return;
+        };
+        let (thread, words, cluster) = (self.thread, self.words, &mut self.follower.cluster);
+        match action {
+            MbarrierEvent::Init { count } => cluster.mbarrier_init(at, words[count] as u32),
+            MbarrierEvent::Invalidate => {}
+            MbarrierEvent::Update {
+                arrivals,
+                bytes,
+                drops,
+                completes,
+                ordering,
+                scope,
+            } => {
+                if self.step.keeps_token {
+                    cluster.mbarrier_arrive_and_wait(thread, at);
+                }
+                let arrivals = (words[arrivals] as u32, drops);
+                let bytes = i64::from(words[bytes] as u32) * if completes { -1 } else { 1 };
+                cluster.mbarrier_update(thread, at, arrivals, bytes, (ordering, scope));
+            }
+            MbarrierEvent::Wait { succeeded, .. } if words[succeeded] == 0 => {
+                self.follower.latest[thread as usize].polled = Some(pointer);
+            }
+            MbarrierEvent::Wait {
+                parity,
+                ordering,
+                scope,
+                ..
+            } => {
+                let parity = parity.map(|parity| words[parity] as u32);
+                cluster.mbarrier_wait(thread, at, parity, (ordering, scope));
+            }
+            MbarrierEvent::CopyArrive { counts } => cluster.copy_arrive(thread, at, counts),
+        }
+    }
+
+    fn count_bytes(&mut self, bulk: &Bulk) {
+        let bytes = self.bulk_bytes(bulk.length);
+        for pointer in self.multicast(bulk, self.words[bulk.mbarrier]) {
+            if let Some(at) = self.flatten(pointer) {
+                self.follower.cluster.count_bytes(self.thread, at, bytes);
+            }
+        }
+    }
+}
