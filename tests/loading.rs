@@ -23,7 +23,8 @@ use object::{Object, ObjectSymbol};
 
 use support::build;
 
-static LIBRARY: &[u8] = grace_embed::shared_library!(grace_preload);
+static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
+static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
 
 const LOOKUPS: &str = "\
     cuGetProcAddress 11030 cuGetProcAddress 12000 cuLibraryLoadData 12000 cuLibraryGetKernel 12000 \
@@ -56,10 +57,18 @@ fn hooked(mut command: Command) -> (String, Report) {
         mode: Mode::Gpu,
         ..Settings::default()
     };
-    let report = grace_launcher::run(LIBRARY, &settings, command)
+    let report = grace_launcher::run(HOOKS, &settings, command)
         .unwrap()
         .report;
     (std::fs::read_to_string(printed).unwrap(), report)
+}
+
+fn exports(library: &[u8]) -> Vec<&str> {
+    let library = object::File::parse(library).unwrap();
+    let exports = library
+        .dynamic_symbols()
+        .filter(ObjectSymbol::is_definition);
+    exports.map(|symbol| symbol.name().unwrap()).collect()
 }
 
 #[test]
@@ -72,11 +81,12 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
         .iter()
         .flat_map(|list| list.split_whitespace())
         .collect();
-    let library = object::File::parse(LIBRARY).unwrap();
-    let exports = library
-        .dynamic_symbols()
-        .filter(ObjectSymbol::is_definition);
-    for export in exports.map(|symbol| symbol.name().unwrap()) {
+    let (hooks, emulated) = (exports(HOOKS), exports(EMULATED));
+    let is_hook =
+        |name: &&str| name.starts_with("grace_hook_") || name.starts_with("grace_system_");
+    assert!(hooks.iter().all(is_hook), "a real GPU gets no stand-in");
+    assert!(hooks.iter().all(|hook| emulated.contains(hook)));
+    for export in emulated {
         let (part, name) = export
             .strip_prefix("grace_")
             .and_then(|rest| rest.split_once('_'))

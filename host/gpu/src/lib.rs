@@ -6,16 +6,18 @@
 #[cfg(feature = "cust")]
 mod cuda;
 mod device;
+mod opt_in;
 mod signature;
 mod simulated;
 
 #[cfg(feature = "cust")]
-pub use cuda::{Card, Cuda, Driver, OLDEST_ARCHITECTURE, describe};
-pub use device::{Completion, Device, Ending, KernelId, Mapped, Properties};
+pub use cuda::{Cuda, Installation, describe};
+pub use device::{Completion, Device, Ending, ExclusiveDevice, KernelId, Mapped};
+pub use opt_in::opt_in;
 pub use simulated::{SimConfig, Simulated};
 
 /// Opens the NVIDIA GPU. The error says what is missing.
-pub fn open() -> anyhow::Result<Box<dyn Device>> {
+pub fn open() -> anyhow::Result<Box<dyn ExclusiveDevice>> {
     #[cfg(feature = "cust")]
     return Ok(Box::new(Cuda::open()?));
     #[cfg(not(feature = "cust"))]
@@ -27,7 +29,7 @@ pub fn architecture() -> Option<u32> {
     #[cfg(feature = "cust")]
     return (describe().ok()?.cards.iter())
         .map(|card| card.architecture)
-        .find(|&card| card >= OLDEST_ARCHITECTURE);
+        .find(|&card| card >= grace_cuda::Card::OLDEST_ARCHITECTURE);
     #[cfg(not(feature = "cust"))]
     None
 }

@@ -10,7 +10,7 @@ use grace_ptx::{Pointer, WARP_SIZE, digest};
 use rustc_hash::FxBuildHasher;
 
 use super::Execution;
-use crate::evidence::Stray;
+use crate::evidence::ThreadAccess;
 
 /// Warps in a warpgroup.
 const WARPGROUP: u32 = 4;
@@ -189,9 +189,9 @@ impl Execution<'_, '_> {
             } else {
                 offset
             };
-            return self.evidence.stray(
+            return self.evidence.add_out_of_bounds(
                 id,
-                Stray {
+                ThreadAccess {
                     block,
                     thread,
                     offset,
