@@ -6,10 +6,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_engine::{Backend, CopyBack};
 use grace_journal::{Mode, Settings};
 use grace_launch::Flags;
 use grace_report::Verdict;
-use grace_rs::{Backend, CopyBack};
 
 use super::args::Processes;
 use super::compile::Built;
@@ -21,7 +21,9 @@ use crate::run::RunArgs;
 /// The findings that a program's text report shows by default, as in compute-sanitizer.
 const PRINT_LIMIT: usize = 100;
 
-static LIBRARY: &[u8] = grace_embed::shared_library!(grace_preload);
+/// What a program loads on a real GPU, and what it loads on any other backend.
+static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
+static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
 
 /// Checks the program, and gives the verdict's exit code or the program's.
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
@@ -52,7 +54,12 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let built = args.target.as_ref().map(build).transpose()?;
     let mut command = Command::new(built.as_ref().map_or(&subject, |built| &built.path));
     command.args(&args.program[usize::from(built.is_none())..]);
-    let mut outcome = grace_launcher::run(LIBRARY, &settings, command)?;
+    let library = if backend == Backend::Gpu {
+        HOOKS
+    } else {
+        EMULATED
+    };
+    let mut outcome = grace_launcher::run(library, &settings, command)?;
 
     outcome.report.checked = args.checks();
     outcome.report.backend = backend.name().into();
@@ -109,7 +116,7 @@ fn choose_backend(asked: Backend) -> Result<Backend> {
         return Ok(asked);
     }
     let card = grace_gpu::describe().and_then(|driver| {
-        let oldest = grace_gpu::OLDEST_ARCHITECTURE;
+        let oldest = grace_cuda::Card::OLDEST_ARCHITECTURE;
         let card = driver
             .cards
             .into_iter()

@@ -5,16 +5,19 @@
 //! whether or not the launch is cooperative, and would hang if some could not start.
 
 use anyhow::{Result, ensure};
-use grace_instrument::{Budget, Config, Geometry, Machine, Usage};
+use grace_cuda::{Card, Usage};
+use grace_instrument::{Budget, Config, Geometry, Limits};
 use grace_ptx::Shape;
 
-use crate::analysis::Subject;
-use crate::{CopyBack, Options};
+use crate::compile::Original;
+use crate::subject::Subject;
+use crate::{CopyBack, Options, Policy};
 
 /// How a launch of the original kernel fits a device.
-pub struct Fit<'a> {
+pub(crate) struct Fit<'a> {
     options: &'a Options,
-    machine: Machine,
+    policy: Policy,
+    card: Card,
     shape: Shape,
     original: Usage,
     /// The blocks that each multiprocessor must hold, if the whole grid is resident at once.
@@ -22,45 +25,50 @@ pub struct Fit<'a> {
 }
 
 impl<'a> Fit<'a> {
-    /// `registers` and `static_shared` are what the driver says that the original uses, if it does.
     pub fn new(
-        subject: &Subject<'_>,
+        subject: &Subject,
         options: &'a Options,
-        machine: Machine,
-        registers: Option<u32>,
-        static_shared: Option<u32>,
+        card: Card,
+        original: &Original<'_>,
     ) -> Self {
-        let (kernel, shape) = (&subject.kernel, subject.launch.shape);
+        let (shape, static_shared) = (subject.shape, original.static_shared);
         // `ptxas` may have dropped variables, or packed them more tightly than the layout does.
         let compiled = static_shared.map_or(u32::MAX, |n| n.saturating_add(shape.shared_bytes));
         let original = Usage {
-            registers,
-            shared_bytes: compiled.min(kernel.layout.size),
+            registers: options.registers.or(original.registers),
+            shared_bytes: compiled.min(subject.survey.layout.size),
         };
         Self {
             options,
-            machine,
+            policy: subject.shared.policy,
+            card,
             shape,
             original,
-            needed: machine.blocks_to_keep(&shape, kernel.cluster_size(), original),
+            needed: card.blocks_to_keep(&shape, subject.cluster_size(), original),
         }
     }
 
     /// How to instrument the kernel under `budget`.
     pub fn config(&self, budget: Budget) -> Config {
         Config {
-            machine: self.machine,
+            card: self.card,
             registers: self.original.registers,
             budget,
-            limits: self.options.limits,
+            limits: Limits {
+                ring_rows: self.policy.ring_rows(self.options.limits.ring_rows),
+                ..self.options.limits
+            },
             every_epoch: self.options.copy_back == CopyBack::EveryEpoch,
             lockstep: self.options.lockstep_warps,
         }
     }
 
-    /// A grid to instrument for, so that launches of about this size share one module.
-    pub fn rounded_grid(&self) -> [u32; 3] {
-        let blocks = (self.machine).round_up(&self.shape, self.original.shared_bytes);
+    /// The grid to instrument for. Pooled launches of about one size share it.
+    pub fn grid(&self) -> [u32; 3] {
+        if !self.policy.pools_launches() {
+            return self.shape.grid;
+        }
+        let blocks = (self.card).round_up(&self.shape, self.original.shared_bytes);
         [blocks, 1, 1]
     }
 
@@ -83,7 +91,7 @@ impl<'a> Fit<'a> {
             registers,
             shared_bytes,
         };
-        let held = self.machine.occupancy(self.shape.warps(), usage);
+        let held = self.card.occupancy(self.shape.warps(), usage);
         let takes = match registers {
             Some(n) => format!("{n} registers a thread and {shared_bytes} bytes of shared memory"),
             None => format!("{shared_bytes} bytes of shared memory"),
