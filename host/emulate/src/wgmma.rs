@@ -38,7 +38,11 @@ pub(crate) struct Chunk {
 
 impl SharedFactor {
     pub fn of(instruction: &Instruction, factor: Factor) -> Option<Self> {
-        let Description::Matrix(Matrix::Product { shape: [_, n, depth], factor: ty }) = describe(instruction) else {
+        let Description::Matrix(Matrix::Product {
+            shape: [_, n, depth],
+            factor: ty,
+        }) = describe(instruction)
+        else {
             return None;
         };
         let element_bytes = ty?.bytes();

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grace_analyze::{Op, SiteId};
+use grace_analyze::SiteId;
 use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
 use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, Stray, flags};
 use grace_instrument::Instrumented;
@@ -51,7 +51,7 @@ impl Decoder {
             .zip(&method.script.steps)
             .filter(|_| !method.traces)
             .flat_map(|(number, step)| {
-                let in_warp = if step.op == Op::WarpSync {
+                let in_warp = if step.event.is_warp_sync() {
                     Misuse::Mask
                 } else {
                     Misuse::Divergent

@@ -1,6 +1,7 @@
 //! The code of one step of a traced kernel: its captures, its record, and when that is sent.
 
-use grace_analyze::{Kernel, Moment, Op, Step};
+use grace_analyze::{Kernel, Moment, Step};
+use grace_ir::{Barrier, Description, describe};
 use grace_ptx::{
     Address, Base, Capture, DIGEST_FACTOR, Instruction, Operand, Pointer, Reg, Space, Statement,
     Type,
@@ -25,10 +26,7 @@ pub(crate) struct Tracer<'a> {
 
 impl Tracer<'_> {
     pub fn emit(&self, out: &mut Emitter<'_>, original: &Instruction) {
-        let instruction = Instruction {
-            guard: None,
-            ..original.clone()
-        };
+        let instruction = original.clone().under(None);
         out.under(original.guard, |out| {
             let words: Vec<Option<Reg>> = self
                 .step
@@ -113,18 +111,14 @@ impl Tracer<'_> {
         }
         self.record(out, words);
         out.place(recorded);
-        match (self.step.op, instruction.operands.first().cloned()) {
-            (Op::WarpSync, Some(mask)) => {
-                let guard = barriers::holds_own_lane(out, mask);
-                out.push(Statement::Instruction(Instruction {
-                    guard: Some(guard),
-                    ..instruction
-                }));
-            }
-            (Op::Barrier { .. } | Op::ClusterArrive(_) | Op::ClusterWait, _) => {
-                out.push(barriers::unaligned(&instruction))
-            }
-            _ => out.push(Statement::Instruction(instruction)),
+        let Description::Barrier(barrier) = describe(&instruction) else {
+            return out.push(instruction.into());
+        };
+        if let (Barrier::Warp, Some(mask)) = (barrier, instruction.operands.first()) {
+            let guard = barriers::holds_own_lane(out, mask.clone());
+            out.push(instruction.under(Some(guard)).into());
+        } else {
+            out.push(barriers::unaligned(&instruction));
         }
     }
 
@@ -149,13 +143,18 @@ impl Tracer<'_> {
     /// An atomic that may synchronise. It runs and is sent under a lock, unless it would only repeat
     /// a poll: then a load that finds the same value takes its place.
     fn atomic(&self, out: &mut Emitter<'_>, words: &[Option<Reg>], instruction: Instruction) {
+        let address = self
+            .step
+            .event
+            .flag_address()
+            .and_then(|address| words[address]);
         let lock = [
             out.workspace().into(),
-            words[0].map_or(Operand::int(0), Operand::from),
+            address.map_or(Operand::int(0), Operand::from),
         ];
         let poll = self
             .bit()
-            .and_then(|_| Poll::new(out, &instruction, words[0]?));
+            .and_then(|_| Poll::new(out, &instruction, address?));
         let done = out.label();
         if let Some(poll) = &poll {
             let is_repeat = self.is_repeat(out);

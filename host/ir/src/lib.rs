@@ -9,13 +9,18 @@
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
+mod arithmetic;
 mod describe;
 mod description;
+mod dump;
 mod event;
+pub mod flow;
 mod predicates;
 mod registers;
+pub mod respell;
 
-pub use describe::{describe, describe_with_rest, matrix_shape};
+pub use arithmetic::{Operation, Operator, Relation, Variant};
+pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
 pub use event::{
     Atomic, Bulk, Event, Length, MbarrierEvent, Observation, Reach, Rows, Word, Words, observe,

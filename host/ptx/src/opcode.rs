@@ -20,17 +20,34 @@ impl Opcode {
 
     /// The part before the first dot.
     pub fn name(&self) -> &str {
-        self.0.split_once('.').map_or(&self.0, |(name, _)| name)
+        split_part(&self.0).0
     }
 
     /// The parts after the name, without their dots. `shared::cta` is one part.
     pub fn modifiers(&self) -> impl Iterator<Item = &str> {
-        self.0.split('.').skip(1)
+        let mut rest = split_part(&self.0).1;
+        std::iter::from_fn(move || {
+            let part;
+            (part, rest) = split_part(rest?);
+            Some(part)
+        })
     }
 
     /// Whether `modifier`, written without its dot, is present.
     pub fn has(&self, modifier: &str) -> bool {
         self.modifiers().any(|m| m == modifier)
+    }
+
+    /// The same with `new` wherever it has the modifier `old`.
+    pub fn replace(&self, old: &str, new: &str) -> Self {
+        if !self.has(old) {
+            return self.clone();
+        }
+        let parts = self
+            .0
+            .split('.')
+            .map(|part| if part == old { new } else { part });
+        Self::new(&Vec::from_iter(parts).join("."))
     }
 
     /// The modifiers that are types, in order: the destination's comes first in a `cvt`.
@@ -49,12 +66,27 @@ impl Opcode {
     }
 }
 
+/// The text before the first dot, and after it. Parts are so short that a plain scan is quicker
+/// than `str::split`, and every pass asks for them.
+fn split_part(text: &str) -> (&str, Option<&str>) {
+    match text.bytes().position(|byte| byte == b'.') {
+        Some(dot) => (&text[..dot], Some(&text[dot + 1..])),
+        None => (text, None),
+    }
+}
+
 pub(crate) fn vector_width(modifier: &str) -> Option<u32> {
     match modifier {
         "v2" => Some(2),
         "v4" => Some(4),
         "v8" => Some(8),
         _ => None,
+    }
+}
+
+impl From<&str> for Opcode {
+    fn from(text: &str) -> Self {
+        Self::new(text)
     }
 }
 

@@ -15,8 +15,8 @@
 
 use std::collections::BTreeSet;
 
-use grace_ir::{Event, Ordering};
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{Event, Ordering};
 
 use super::program::{End, Outline};
 use crate::survey::event_at;

@@ -181,11 +181,7 @@ fn first_traceable(
         let traced = instruction.filter(|instruction| can_be_traced(instruction));
         found.extend(traced.map(|_| point));
         if traced.is_none_or(|traced| traced.guard.is_some()) {
-            starts.extend(
-                graph.successors(node)
-                    .iter()
-                    .map(|&next| (next, is_latest)),
-            );
+            starts.extend(graph.successors(node).iter().map(|&next| (next, is_latest)));
         }
     }
     found

@@ -95,7 +95,10 @@ impl Script {
         let is_flag = |site: &Site| kernel.may_be_flag(site.place, plan);
         let has_flags = plan.fences_may_order && kernel.sites.iter().any(is_flag);
         kernel.cluster_size() > 1
-            || kernel.events.iter().any(|(_, event)| !event.is_copy_group())
+            || kernel
+                .events
+                .iter()
+                .any(|(_, event)| !event.is_copy_group())
             || (has_flags && plan.count(Treatment::Logged) > 0)
             || sites.any(|(site, decision)| {
                 site.form != Form::Plain && decision.treatment != Treatment::Pruned

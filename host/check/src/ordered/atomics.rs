@@ -3,9 +3,9 @@
 use grace_model::{Ordering, Scope};
 use rustc_hash::FxHashMap;
 
+use super::Cluster;
 use super::clock::View;
 use super::groups::INITS;
-use super::Cluster;
 
 /// 0 for the scope of a block, and 1 for the others: one cluster is checked at a time, so they all
 /// include the same threads.
@@ -60,11 +60,7 @@ impl Cluster<'_> {
         };
         let within = location.within.get(self.rank(thread) as usize);
         let found = [within, Some(&location.across)];
-        for (level, view) in found
-            .into_iter()
-            .enumerate()
-            .take(1 + level_of(scope))
-        {
+        for (level, view) in found.into_iter().enumerate().take(1 + level_of(scope)) {
             let view = view.filter(|view| !view.is_empty());
             view.inspect(|view| self.observe(thread, view, ordering.acquires(), level));
             if ordering.acquires() {
@@ -81,7 +77,13 @@ impl Cluster<'_> {
 
     /// The thread writes the atomic at `address`. Unless that `updates` the value, it ends the
     /// release sequence there.
-    pub fn atomic_write(&mut self, thread: u32, address: u64, updates: bool, (ordering, scope): (Ordering, Scope)) {
+    pub fn atomic_write(
+        &mut self,
+        thread: u32,
+        address: u64,
+        updates: bool,
+        (ordering, scope): (Ordering, Scope),
+    ) {
         if ordering.releases() {
             self.fence_loads(thread);
         }

@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 
 use grace_model::{Ordering, Scope};
 
+use super::Cluster;
+use super::atomics::level_of;
 use super::clock::{Time, View};
 use super::groups::COPIES;
 use super::pairing::{Breach, Mark};
-use super::Cluster;
-use super::atomics::level_of;
 use crate::LANES;
 
 /// The operations that one phase needs to complete.

@@ -60,7 +60,13 @@ enum Step {
 }
 
 fn any_step() -> impl Strategy<Value = (u32, Step)> {
-    let scope_of = |beyond_block| if beyond_block { Scope::Device } else { Scope::Block };
+    let scope_of = |beyond_block| {
+        if beyond_block {
+            Scope::Device
+        } else {
+            Scope::Block
+        }
+    };
     let order = || {
         any::<[bool; 3]>().prop_map(move |[acquires, releases, beyond_block]| {
             let ordering = match (acquires, releases) {
@@ -77,7 +83,11 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
     let mostly = || prop::bool::weighted(0.8);
     let mostly_ordering = || {
         (mostly(), any::<bool>()).prop_map(move |(orders, beyond_block)| {
-            let ordering = if orders { Ordering::AcqRel } else { Ordering::Relaxed };
+            let ordering = if orders {
+                Ordering::AcqRel
+            } else {
+                Ordering::Relaxed
+            };
             (ordering, scope_of(beyond_block))
         })
     };
@@ -119,7 +129,10 @@ fn site(step: Step) -> Site {
         writes,
         size: 4,
         value,
-        proxy: !matches!(issue, Issue::Now | Issue::Init | Issue::Queue(Queue::Copies)),
+        proxy: !matches!(
+            issue,
+            Issue::Now | Issue::Init | Issue::Queue(Queue::Copies)
+        ),
         ..Site::default()
     }
 }

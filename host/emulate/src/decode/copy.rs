@@ -2,7 +2,9 @@
 
 use std::sync::Arc;
 
-use grace_ir::{self as ir, AsyncCopy, Completion, Group, Queue, TensorMapEdit, Update as Operation};
+use grace_ir::{
+    self as ir, AsyncCopy, Completion, Group, Queue, TensorMapEdit, Update as Operation,
+};
 use grace_ptx::{Operand, Space, Type};
 
 use super::atomic::update;
@@ -51,7 +53,11 @@ impl Decoder<'_, '_> {
 
     pub fn copy_async(&mut self, copy: AsyncCopy) -> Decoded {
         match copy {
-            AsyncCopy::Small { to, from, has_policy } => self.small_copy([to, from], has_policy),
+            AsyncCopy::Small {
+                to,
+                from,
+                has_policy,
+            } => self.small_copy([to, from], has_policy),
             AsyncCopy::Arrive { space, counts } => self.arrive_after_copies(space, !counts),
             AsyncCopy::Bulk(bulk) => self.bulk_copy(bulk),
             AsyncCopy::Store { space, update, .. } => self.store_async(space, update),

@@ -5,8 +5,8 @@
 use std::collections::BTreeSet;
 
 use grace_ir::{
-    Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Description,
-    Matrix, MbarrierAction, Queue, Semantics, Stack, Update, describe, inputs,
+    Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control,
+    Description, Matrix, MbarrierAction, Queue, Semantics, Stack, Update, describe, inputs,
 };
 use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
@@ -94,7 +94,12 @@ pub fn absorb_detour(branch: &mut Origin, scope: &Scope, blocks: &[BasicBlock], 
 }
 
 #[warn(clippy::wildcard_enum_match_arm)]
-pub fn of(scope: &Scope, place: Place, instruction: &Instruction, description: Description<'_>) -> Origin {
+pub fn of(
+    scope: &Scope,
+    place: Place,
+    instruction: &Instruction,
+    description: Description<'_>,
+) -> Origin {
     let mut origin = Origin::inert(place);
     let Origin { reads, writes, .. } = &mut origin;
     reads.extend(instruction.guard.map(|guard| scope.value_of(guard.reg)));
@@ -127,7 +132,10 @@ pub fn of(scope: &Scope, place: Place, instruction: &Instruction, description: D
             }
             origin.signals = access.writes() && is_ordered(access);
             origin.takes_ticket = memory == [SHARED]
-                && matches!(access.kind, AccessKind::Atom(Update::Add | Update::Increment))
+                && matches!(
+                    access.kind,
+                    AccessKind::Atom(Update::Add | Update::Increment)
+                )
                 && instruction.operands.last() != Some(&Operand::int(0));
         }
         // A wait lets copies land, so it writes too.

@@ -100,7 +100,12 @@ impl Decoder<'_, '_> {
     }
 
     /// Takes a vector and a memory operand, of which the destination comes first.
-    fn words_and_memory(&mut self, usage: Use, space: Option<Space>, ty: Type) -> Decoded<(Vec<Slot>, Access)> {
+    fn words_and_memory(
+        &mut self,
+        usage: Use,
+        space: Option<Space>,
+        ty: Type,
+    ) -> Decoded<(Vec<Slot>, Access)> {
         if usage == Use::Read {
             return Ok((self.words(ty, true)?, self.access(space, 16)?));
         }
@@ -190,7 +195,8 @@ impl Decoder<'_, '_> {
     fn fragment_access(&mut self, described: ir::Fragment) -> Decoded {
         let (usage, scalar) = (usage(described.writes), self.scalar()?);
         let by_rows = described.by_rows != (described.role == Role::B);
-        let (words, memory) = self.words_and_memory(usage, described.space, register_type(scalar))?;
+        let (words, memory) =
+            self.words_and_memory(usage, described.space, register_type(scalar))?;
         let fragment = fragment(described.role, scalar, described.shape, words)?;
         let packed = self.constant(described.extents_in_memory()[1].into());
         let stride = self.optional(Type::U32)?.unwrap_or(packed).low;

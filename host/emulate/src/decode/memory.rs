@@ -119,7 +119,12 @@ impl<'a> Decoder<'a, '_> {
     }
 
     /// Takes the memory operand of a load, a store or an atomic.
-    pub fn ordered_access(&mut self, described: ir::Access, ty: Type, count: usize) -> Decoded<Access> {
+    pub fn ordered_access(
+        &mut self,
+        described: ir::Access,
+        ty: Type,
+        count: usize,
+    ) -> Decoded<Access> {
         Ok(Access {
             synchronizes: is_ordered(described),
             releases_to_host: matches!(
@@ -133,7 +138,8 @@ impl<'a> Decoder<'a, '_> {
     /// Takes a memory operand, and the qualifiers for caches that have no operand.
     pub fn access(&mut self, space: Option<Space>, size: u32) -> Decoded<Access> {
         self.ignore(&CACHE_OPERATORS);
-        let is_hint = |m: &str| m != CACHE_POLICY && (m.starts_with("L1::") || m.starts_with("L2::"));
+        let is_hint =
+            |m: &str| m != CACHE_POLICY && (m.starts_with("L1::") || m.starts_with("L2::"));
         self.modifiers.retain(|m| !is_hint(m));
         let Operand::Address(address) = self.operand()? else {
             return Err(malformed("needs an address in brackets"));

@@ -184,3 +184,11 @@ impl Decoder<'_, '_> {
         }
     }
 }
+
+/// The type of each of `count` equal parts of a `whole`.
+fn part_type(whole: Type, count: usize) -> Decoded<Type> {
+    [Type::B8, Type::B16, Type::B32, Type::B64]
+        .into_iter()
+        .find(|part| part.bytes() as usize * count == whole.bytes() as usize)
+        .ok_or_else(|| malformed(format!("cannot be split into {count} parts")))
+}

@@ -1,11 +1,15 @@
 //! The bytes of shared memory that one execution of a step touches.
 
-use grace_analyze::{Length, Op, SiteId};
+use std::hash::BuildHasher;
+
+use grace_analyze::SiteId;
 use grace_check::Issue;
 use grace_emulate::{Factor, wgmma_reads};
+use grace_ir::{Bulk, Completion, Event, MbarrierEvent, Queue, Rows};
 use grace_ptx::{Pointer, WARP_SIZE, digest};
+use rustc_hash::FxBuildHasher;
 
-use super::{Execution, issue};
+use super::Execution;
 use crate::evidence::ThreadAccess;
 
 /// Warps in a warpgroup.
@@ -15,111 +19,125 @@ impl Execution<'_, '_> {
     /// Gives the step's accesses to the checker.
     pub(super) fn accesses(&mut self) {
         let Some(site) = self.step.site else { return };
-        let (op, words, lane) = (self.step.op, self.words, self.thread % WARP_SIZE);
+        let (words, lane) = (self.words, self.thread % WARP_SIZE);
         let size = self.follower.meaning.sites[site.index()].size;
-        match op {
-            Op::Access | Op::Volatile { .. } => {
-                let stored = self.stored();
-                self.touch(site, words[0], size, Issue::Now, |piece| {
+        match self.step.event {
+            Event::Access {
+                address,
+                stored,
+                bits,
+                ..
+            } => {
+                let stored = words[stored].iter().rev().fold(0, |later: u128, &element| {
+                    later << bits | u128::from(element & u64::MAX >> (64 - bits))
+                });
+                self.touch(site, words[address], size, Issue::Now, |piece| {
                     (stored >> (32 * piece)) as u32
                 });
             }
-            Op::MbarrierInit => self.touch(site, words[0], size, Issue::Init, |_| words[1] as u32),
-            Op::Matrix { lanes } if lane >= lanes => {}
-            Op::Matrix { .. } => self.touch(site, words[0], size, Issue::Now, |piece| {
-                words.get(1 + piece as usize).map_or(0, |&word| word as u32)
-            }),
-            Op::Copy => {
-                // Two copies agree if they take the same bytes to the same place.
-                let distance = words[1].wrapping_sub(words[0]) ^ words[2] << 56;
-                let source = (distance.wrapping_mul(grace_ptx::DIGEST_FACTOR) >> 32) as u32;
-                self.touch(site, words[0], size, issue(op, None), |_| source);
+            Event::Atomic(atomic) => {
+                self.touch(site, words[atomic.address], size, Issue::Now, |_| 0)
             }
-            Op::Rows {
-                rows,
-                elements,
-                bits,
-            } => self.rows(site, rows, elements * bits / 8, bits),
-            Op::Bulk { length, .. } => self.bulk(site, length),
-            Op::Product if lane == 0 => self.product(site),
-            Op::Product => {}
-            _ => self.touch(site, words[0], size, Issue::Now, |_| 0),
+            Event::Mbarrier { address, action } => {
+                let (issue, value) = match action {
+                    MbarrierEvent::Init { count } => (Issue::Init, words[count] as u32),
+                    MbarrierEvent::Invalidate
+                    | MbarrierEvent::Update { .. }
+                    | MbarrierEvent::Wait { .. }
+                    | MbarrierEvent::CopyArrive { .. } => (Issue::Now, 0),
+                };
+                self.touch(site, words[address], size, issue, |_| value);
+            }
+            Event::Tiles { lanes, .. } if lane >= lanes => {}
+            Event::Tiles {
+                address, stored, ..
+            } => self.touch(site, words[address], size, Issue::Now, |piece| {
+                words[stored]
+                    .get(piece as usize)
+                    .map_or(0, |&word| word as u32)
+            }),
+            Event::Copy { to, from, limit } => {
+                // Two copies agree if they take the same bytes to the same place.
+                let distance = words[from].wrapping_sub(words[to]) ^ words[limit] << 56;
+                let source = (distance.wrapping_mul(grace_ptx::DIGEST_FACTOR) >> 32) as u32;
+                self.touch(site, words[to], size, Issue::Queue(Queue::Copies), |_| {
+                    source
+                });
+            }
+            Event::Rows(ref rows) => self.rows(site, rows),
+            Event::Bulk(ref bulk) => self.bulk(site, bulk),
+            Event::Product { .. } if lane != 0 => {}
+            Event::Product { shared_base, a, b } => {
+                let factors = a.map(|a| (Factor::A, words[a])).into_iter();
+                self.product(
+                    site,
+                    words[shared_base] as u32,
+                    factors.chain([(Factor::B, words[b])]),
+                );
+            }
+            Event::Fence(..)
+            | Event::InitFence
+            | Event::ProxyFence
+            | Event::WarpSync { .. }
+            | Event::Collective { .. }
+            | Event::Barrier { .. }
+            | Event::ClusterArrive(_)
+            | Event::ClusterWait
+            | Event::Commit(_)
+            | Event::Wait { .. }
+            | Event::Use => {}
         }
-    }
-
-    /// The bytes of a plain store, from its elements.
-    fn stored(&self) -> u128 {
-        let bits = self
-            .instruction
-            .opcode
-            .types()
-            .last()
-            .map_or(64, |ty| ty.bytes().min(8) * 8);
-        let elements = self.words[1..].iter().rev();
-        elements.fold(0, |stored, &element| {
-            stored << bits | u128::from(element & u64::MAX >> (64 - bits))
-        })
     }
 
     /// Which lane takes which element is not specified. Here no lane has a whole row, nor a half
     /// that a kernel's own layout would give it, so a missing warp barrier shows.
-    fn rows(&mut self, site: SiteId, rows: u32, row_bytes: u32, bits: u32) {
-        let Pointer::Shared { rank, offset } = Pointer::decode(self.words[0]) else {
+    fn rows(&mut self, site: SiteId, access: &Rows) {
+        let Pointer::Shared { rank, offset } = Pointer::decode(self.words[access.address]) else {
             return;
         };
+        let (fragment, stride) = (access.fragment, self.words[access.stride] as u32);
         // Two stores agree if they are of one form, and each lane gives both the same.
-        let opcode = self.instruction.opcode.modifiers();
-        let form = opcode
-            .filter(|&modifier| !modifier.starts_with("shared"))
-            .flat_map(str::bytes);
-        let words = form.map(u64::from).chain(self.words.iter().copied());
-        let fragment = words.fold(0, |hash, word| digest(&[hash, word]));
-        let fragment = (digest(&[fragment, 0]) >> 32) as u32;
+        let form = (fragment.role, fragment.shape, fragment.by_rows, fragment.ty);
+        let value = (digest(&[FxBuildHasher.hash_one((form, self.words)), 0]) >> 32) as u32;
+        let half_row = access.row_bytes / 2;
         for (half, shift) in [(0, 5), (1, 13)] {
             let row = (self.thread + shift) % WARP_SIZE;
-            let start = u64::from(row * bits) * u64::from(self.words[1] as u32) / 8;
+            let start = u64::from(row * fragment.bits) * u64::from(stride) / 8;
             let offset = offset
                 .wrapping_add(start as u32)
-                .wrapping_add(half * row_bytes / 2);
-            let bytes = if row < rows { row_bytes / 2 } else { 0 };
-            self.touch(
-                site,
-                Pointer::Shared { rank, offset }.encode(),
-                bytes,
-                Issue::Now,
-                |_| fragment,
-            );
+                .wrapping_add(half * half_row);
+            let bytes = if row < access.rows { half_row } else { 0 };
+            let pointer = Pointer::Shared { rank, offset }.encode();
+            self.touch(site, pointer, bytes, Issue::Now, |_| value);
         }
     }
 
-    fn bulk(&mut self, first: SiteId, length: Length) {
-        let (words, bytes) = (self.words, self.bulk_bytes(length));
-        let mbarriers: Vec<Option<u32>> = self
-            .multicast(words[1])
-            .into_iter()
-            .map(|at| self.flatten(at))
-            .collect();
-        for (site, &pointer) in (first.0..).map(SiteId).zip(&words[3..]) {
+    fn bulk(&mut self, first: SiteId, bulk: &Bulk) {
+        let (words, bytes) = (self.words, self.bulk_bytes(bulk.length));
+        let issue = |mbarrier| match bulk.completion {
+            Completion::Group => Issue::Queue(Queue::Bulk),
+            Completion::Mbarrier => Issue::Mbarrier(self.flatten(mbarrier).unwrap_or(u32::MAX)),
+        };
+        let mbarriers = self.multicast(bulk, words[bulk.mbarrier]);
+        let issues: Vec<Issue> = mbarriers.into_iter().map(issue).collect();
+        for (site, &pointer) in (first.0..).map(SiteId).zip(&words[bulk.addresses]) {
             let is_destination = self.follower.meaning.sites[site.index()].writes;
             let pointers = if is_destination {
-                self.multicast(pointer)
+                self.multicast(bulk, pointer)
             } else {
                 vec![pointer]
             };
-            for (pointer, &mbarrier) in pointers.into_iter().zip(&mbarriers) {
-                self.touch(site, pointer, bytes, issue(self.step.op, mbarrier), |_| 0);
+            for (pointer, &issue) in pointers.into_iter().zip(&issues) {
+                self.touch(site, pointer, bytes, issue, |_| 0);
             }
         }
     }
 
-    fn product(&mut self, first: SiteId) {
-        let (base, descriptors) = (self.words[0] as u32, &self.words[1..]);
+    /// `factors` are those in shared memory, each with its descriptor.
+    fn product(&mut self, first: SiteId, base: u32, factors: impl Iterator<Item = (Factor, u64)>) {
         let per_rank = self.follower.meaning.clusters.threads_per_rank();
         let (rank, warp) = (self.thread / per_rank, self.thread % per_rank / WARP_SIZE);
-        let operands = &[Factor::A, Factor::B][2 - descriptors.len()..];
-        for ((site, &descriptor), &operand) in
-            (first.0..).map(SiteId).zip(descriptors).zip(operands)
-        {
+        for (site, (operand, descriptor)) in (first.0..).map(SiteId).zip(factors) {
             let Some(chunks) = wgmma_reads(self.instruction, operand, descriptor, warp % WARPGROUP)
             else {
                 return self.follower.give_up(
@@ -134,7 +152,7 @@ impl Execution<'_, '_> {
                     site,
                     Pointer::Shared { rank, offset }.encode(),
                     16,
-                    issue(Op::Product, None),
+                    Issue::Queue(Queue::Products),
                     |_| 0,
                 );
             }

@@ -170,7 +170,9 @@ impl<'k, 'm> Translator<'k, 'm> {
             return Ok(());
         };
         let end = match (control, instruction.operands.as_slice()) {
-            (Control::Branch, [Operand::Label(label)]) => End::Jump(self.frame.labels + label.index()),
+            (Control::Branch, [Operand::Label(label)]) => {
+                End::Jump(self.frame.labels + label.index())
+            }
             (Control::Switch, [index, Operand::Targets(labels)]) => {
                 let labels = labels.iter().map(|label| self.frame.labels + label.index());
                 self.switch(index, &labels.collect::<Vec<_>>())
@@ -326,7 +328,10 @@ impl<'k, 'm> Translator<'k, 'm> {
         let (mut barriers, mut exits) = (0, false);
         for &function in functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
-                exits |= matches!(describe(instruction).control(), Some(Control::Exit | Control::Trap));
+                exits |= matches!(
+                    describe(instruction).control(),
+                    Some(Control::Exit | Control::Trap)
+                );
                 match sync(instruction, &kernel.shape) {
                     Some(Sync::Block { .. }) => barriers += 1,
                     Some(Sync::Warp { .. }) => code.warp_barrier(

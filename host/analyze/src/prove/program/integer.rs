@@ -28,7 +28,11 @@ fn plain_operation(name: &str, signed: bool) -> Option<Operation> {
 
 impl Translator<'_, '_> {
     /// Translates an instruction, if it is one of those that are understood.
-    pub fn integer(&mut self, instruction: &Instruction, description: Description<'_>) -> Option<()> {
+    pub fn integer(
+        &mut self,
+        instruction: &Instruction,
+        description: Description<'_>,
+    ) -> Option<()> {
         let opcode = &instruction.opcode;
         let (to, operands) = instruction.operands.split_first()?;
         let ty = opcode.types().next().filter(|ty| ty.bytes() <= 8)?;
@@ -238,7 +242,13 @@ impl Translator<'_, '_> {
         Some(())
     }
 
-    fn convert_address(&mut self, space: Space, to_generic: bool, from: &Operand, ty: Type) -> Option<Slot> {
+    fn convert_address(
+        &mut self,
+        space: Space,
+        to_generic: bool,
+        from: &Operand,
+        ty: Type,
+    ) -> Option<Slot> {
         let address = self.read(from, ty);
         let shared = match space {
             Space::Shared => true,

@@ -31,14 +31,23 @@ impl Reader<'_> {
             },
             (AsyncCopy::Small { to, has_policy, .. }, [destination, source, size, rest @ ..]) => {
                 let size = literal(size).filter(|size| matches!(size, 4 | 8 | 16))?;
-                let limit = rest.first().filter(|_| rest.len() > usize::from(has_policy));
+                let limit = rest
+                    .first()
+                    .filter(|_| rest.len() > usize::from(has_policy));
                 Event::Copy {
                     to: self.reach(Reach::new(address(destination)?, to, true, size))?,
                     from: self.pointer(source, Some(Space::Global))?,
                     limit: self.value_or(limit, size)?,
                 }
             }
-            (AsyncCopy::Store { space, update, bytes }, [to, _, mbarrier]) => {
+            (
+                AsyncCopy::Store {
+                    space,
+                    update,
+                    bytes,
+                },
+                [to, _, mbarrier],
+            ) => {
                 let reach = Reach::new(address(to)?, space, true, bytes?);
                 self.reaches.push(reach.atomic_if(update.is_some()));
                 Event::Bulk(Bulk {
