@@ -39,7 +39,7 @@ impl KernelCode {
     /// cluster is a directive, and loads are trimmed to the bytes that are used.
     ///
     /// Functions keep their ids, but those that the kernel cannot reach lose their bodies.
-    pub(crate) fn excerpt(&self, cluster: Option<[u32; 3]>) -> Self {
+    pub fn excerpt(&self, cluster: Option<[u32; 3]>) -> Self {
         let Self { module, entry, .. } = self;
         let reachable = module.reachable(*entry);
         let mut instructions = reachable
@@ -73,6 +73,9 @@ impl KernelCode {
                 values: cluster.into(),
             });
         }
+        // An instrumented kernel was trimmed before it got its probes.
+        let last = kernel.params.last();
+        let is_trimmed = last.is_some_and(|param| param.name.ends_with("_grace_workspace"));
         let mut excerpt = Module {
             version: module.version,
             target: module.target.clone(),
@@ -82,7 +85,9 @@ impl KernelCode {
             files: module.files.clone(),
             locations: module.locations.clone(),
         };
-        grace_trim::trim(&mut excerpt, *entry);
+        if !is_trimmed {
+            grace_trim::trim(&mut excerpt, *entry);
+        }
         Self {
             module: Arc::new(excerpt),
             ..self.clone()

@@ -179,8 +179,11 @@ impl<'a> Emulated<'a> {
 
     /// Tries the schedules that come before a run on `backend`.
     pub fn try_schedules(&self, backend: Backend) -> Result<Trials> {
-        let restore = || self.restore_inputs();
-        (self.emulation()).try_schedules(&self.memory, backend, restore)
+        let emulation = self.emulation();
+        if !emulation.schedules(backend).is_empty() {
+            self.restore_inputs()?;
+        }
+        Ok(emulation.try_schedules(&self.memory, backend))
     }
 }
 

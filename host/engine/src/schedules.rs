@@ -8,7 +8,6 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
 
-use anyhow::Result;
 use grace_analyze::Moment;
 use grace_check::Known;
 use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
@@ -92,7 +91,7 @@ impl Emulation<'_> {
     }
 
     /// The schedules to try beside a run on `backend`.
-    fn schedules(&self, backend: Backend) -> Vec<u32> {
+    pub(crate) fn schedules(&self, backend: Backend) -> Vec<u32> {
         let (count, is_simulated) = (self.default_count(), backend == Backend::GpuSim);
         let others = match self.options.schedule {
             None => (1..=count).collect(),
@@ -107,28 +106,21 @@ impl Emulation<'_> {
         ordinary.into_iter().chain(others).collect()
     }
 
-    /// Tries the schedules that come before a run on `backend`. If there are any, `prepare` is
-    /// called first. `memory` stays as that leaves it.
-    pub fn try_schedules(
-        &self,
-        memory: &Memory,
-        backend: Backend,
-        prepare: impl FnOnce() -> Result<()>,
-    ) -> Result<Trials> {
+    /// Tries the schedules that come before a run on `backend`. `memory` stays as it is.
+    pub fn try_schedules(&self, memory: &Memory, backend: Backend) -> Trials {
         let (schedules, next) = (self.schedules(backend), AtomicUsize::new(0));
         if schedules.is_empty() {
-            return Ok(Trials::default());
+            return Trials::default();
         }
         let credit = self.pooled().map(|subject| &subject.shared.credit);
         let is_spent = credit.is_some_and(|credit| credit.load(Relaxed) <= 0);
         if is_spent && self.options.schedule.is_none() {
             let matters = self.depends_on_schedule() && !self.has_only_tickets();
-            return Ok(Trials {
+            return Trials {
                 shortfall: matters.then(|| "it is launched very often".into()),
                 ..Trials::default()
-            });
+            };
         }
-        prepare()?;
         let deadline = Deadline::new(&Options {
             timeout: self.options.timeout.map(|limit| limit / 2),
             ..self.options.clone()
@@ -153,7 +145,7 @@ impl Emulation<'_> {
         let mut trials = Trials::default();
         (results.into_iter()).for_each(|(number, result)| trials.add(number, result));
         credit.inspect(|credit| _ = credit.fetch_sub(trials.ops.cast_signed(), Relaxed));
-        Ok(trials)
+        trials
     }
 
     fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<EmulatedRun, MemoryError> {

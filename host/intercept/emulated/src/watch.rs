@@ -1,29 +1,23 @@
-//! Runs the stand-in's kernels under the engine's eyes, and puts what goes wrong in the journal.
+//! Runs the stand-in's kernels through the engine, and puts what goes wrong in the journal.
 //!
 //! On `cpu` a launch is checked here. On `gpu-sim` the hooks check it, and only the trials of other
 //! schedules are made here.
 
 use std::ffi::CStr;
-use std::sync::atomic::AtomicI64;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
-use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap};
-use grace_engine::Backend;
-use grace_engine::parts::{Emulation, Evidence, Interruption, Known, Trials};
-use grace_hooks::monitor::capture::Moment;
-use grace_hooks::monitor::manner::{Manner, Planner};
-use grace_hooks::monitor::prepared::{self, Prepared, TENSOR_MAPS};
-use grace_hooks::monitor::{self, Named};
-use grace_hooks::recent::Recent;
-use grace_hooks::{export, originals, real, system};
-use grace_process::error::{Error, Status};
-use grace_process::threads::{lock, with_deep_stack};
+use anyhow::{Result, anyhow};
+use grace_cuda::{Error, Status};
+use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
+use grace_engine::{
+    Backend, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent, Trials,
+    argument_value,
+};
+use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
+use grace_hooks::{Live, originals, system};
+use grace_process::threads::with_deep_stack;
+use grace_ptx::{Place, Shape};
 use grace_stand_in_api::{Embedder, Execution, Launch, Refuser, own_stream};
-
-/// The ops that a kernel's trials may take before its launches have earned any. Each launch earns
-/// as many as it takes itself, so a kernel that is launched often is about half as fast at worst.
-const FIRST_CREDIT: i64 = 1 << 24;
 
 pub struct Watcher;
 
@@ -38,32 +32,33 @@ impl Embedder for Watcher {
 
     /// With no hooks above, this is where a launch is chosen for checking.
     fn prepare(&self, launch: &Launch) -> Status<Execution> {
-        let (monitor, named) = (monitor::get(), &state(launch).named);
-        let is_watched = !monitor.has_hooks() && monitor.admit(named)?;
-        let decoded = decoded(launch, is_watched).map_err(|reason| {
-            monitor.gap(&named.name, reason);
+        let (monitor, name) = (monitor::get(), &state(launch).name);
+        let undecoded = |reason: anyhow::Error| {
+            monitor.gap(&name.text, format!("{reason:#}"));
             Error::INVALID_PTX
-        })?;
-        if let Some(prepared) = &decoded.prepared {
-            let moment = Moment {
-                prepared,
-                arguments: &launch
-                    .arguments
-                    .iter()
-                    .map(Vec::as_slice)
-                    .collect::<Vec<_>>(),
-                stream: own_stream(),
-                variable: &|name| launch.kernel.variable(name),
-            };
-            moment.offer();
-            monitor.launched(named, prepared.stats);
-        }
-        let run = Run {
-            launch: launch.clone(),
-            decoded,
-            original: monitor.has_hooks().then(|| original(launch)).flatten(),
         };
-        Ok(Box::new(move |memory| run.execute(memory)))
+        if monitor.has_hooks() || !monitor.admit(name)? {
+            let run = Unwatched {
+                program: decode_unwatched(launch).map_err(undecoded)?,
+                launch: launch.clone(),
+                original: monitor.has_hooks().then(|| original(launch)).flatten(),
+            };
+            return Ok(Box::new(move |memory| run.execute(memory)));
+        }
+        let watched = Watched::new(launch).map_err(undecoded)?;
+        let pending = PendingLaunch {
+            analysed: &watched.class.analysed,
+            arguments: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
+            // SAFETY: the stand-in is the driver, and its own stream lasts as long as the process.
+            stream: unsafe { Live::new(own_stream()) },
+            variable: &|name| launch.kernel.variable(name).map(u64::from),
+        };
+        pending.offer();
+        monitor.launched(name, watched.class.analysed.subject.stats());
+        Ok(Box::new(move |memory| {
+            let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+            watched.run(memory, &trials)
+        }))
     }
 
     /// Hooks, if there are any, have counted the call already.
@@ -75,7 +70,7 @@ impl Embedder for Watcher {
     }
 
     fn driver_function(&self, name: &CStr) -> Option<usize> {
-        real::symbol(name)
+        grace_hooks::driver_function(name)
     }
 
     fn tensor_map_encoded(&self, map: &TensorMap, bytes: &[u8; 128]) {
@@ -89,7 +84,7 @@ impl Embedder for Watcher {
     }
 
     fn runs_other_code(&self, kernel: &str, reason: &str) {
-        if Named::new(kernel.into()).is_admitted() {
+        if KernelName::new(kernel.into()).is_admitted() {
             monitor::get().gap(kernel, reason);
         }
     }
@@ -101,89 +96,64 @@ impl Embedder for Watcher {
     /// Hooks record a launch call's refusal themselves, unless they go on to launch in another way.
     fn refused(&self, kernel: Option<&str>, error: Error, by: Refuser) {
         if by != Refuser::LaunchCall || !monitor::get().has_hooks() {
-            monitor::get().refused(kernel.map(|name| Named::new(name.into())).as_ref(), error);
+            monitor::get().refused(kernel.map(|name| KernelName::new(name.into())).as_ref(), error);
         }
     }
 
     fn panicked(&self) {
-        export::note_panic();
+        grace_hooks::note_panic();
     }
 }
 
 /// What is kept for each kernel.
 struct KernelState {
-    named: Named,
-    planner: Planner,
-    /// By manner, and by whether it is checked here.
-    decoded: Mutex<Recent<(Manner, bool), Arc<Decoded>>>,
-    /// The ops that may still be spent on other schedules of its launches.
-    credit: AtomicI64,
+    name: KernelName,
+    /// The error is why the emulator cannot run a class.
+    watched: KernelCache<Result<Arc<WatchedClass>, String>>,
+    /// By the shape and the cluster.
+    unwatched: Recent<(Shape, Option<[u32; 3]>), Arc<Program>>,
 }
 
-struct Decoded {
+/// A kernel that is decoded so that the engine sees its accesses.
+struct WatchedClass {
+    analysed: Arc<Analysed>,
     program: Program,
-    /// What it is checked against, unless hooks do the checking or the filters leave it out.
-    prepared: Option<Prepared>,
-    /// The races of its launches so far.
-    known: Known,
 }
 
 fn state(launch: &Launch) -> &KernelState {
-    launch.kernel.state(|| KernelState {
-        named: Named::new(launch.kernel.name().into()),
-        planner: Planner::default(),
-        decoded: Mutex::default(),
-        credit: FIRST_CREDIT.into(),
-    })
-}
-
-/// The kernel, ready for this launch.
-fn decoded(launch: &Launch, is_watched: bool) -> Result<Arc<Decoded>, String> {
-    let (kernel, state) = (&launch.kernel, state(launch));
-    let mut manner = Manner::unproved(launch.shape, launch.grouping);
-    if is_watched {
-        let planned =
-            (state.planner).plan(kernel.module(), kernel.entry(), manner, &launch.arguments);
-        manner = planned.map_err(|error| error.to_string())?;
-    }
-    let key = (manner, is_watched);
-    if let Some(decoded) = lock(&state.decoded).get(&key) {
-        return Ok(decoded);
-    }
-    let decoded = with_deep_stack(|| decode(launch, &key.0, is_watched));
-    let decoded = Arc::new(decoded.unwrap_or_else(|error| Err(error.to_string()))?);
-    lock(&state.decoded).insert(key, decoded.clone());
-    Ok(decoded)
-}
-
-fn decode(launch: &Launch, manner: &Manner, is_watched: bool) -> Result<Decoded, String> {
     let kernel = &launch.kernel;
-    let (module, variables, entry) = (kernel.module(), kernel.variables(), kernel.entry());
-    let prepared = is_watched.then(|| Prepared::new(kernel.unit(), module, entry, manner));
-    let program = match prepared.as_ref().map(Prepared::subject) {
-        Some(subject) => Program::decode_with(
-            &subject.launch.module,
-            variables,
-            entry,
-            &manner.shape,
-            |place| subject.watch(place),
-        ),
-        None => {
-            let module = prepared::excerpt(module, entry, manner.grouping);
-            Program::decode_with(&module, variables, entry, &manner.shape, |_| None)
+    kernel.state(|| {
+        let code = KernelCode {
+            path: kernel.unit().name.clone().into(),
+            module: kernel.module().clone(),
+            entry: kernel.entry(),
+        };
+        KernelState {
+            name: KernelName::new(kernel.name().into()),
+            watched: KernelCache::new(code, Policy::Program),
+            unwatched: Recent::default(),
         }
-    };
-    let program = program.map_err(|error| {
-        format!(
-            "the emulator cannot run line {} of its PTX: {}",
-            error.line, error.cause
-        )
-    })?;
-    Ok(Decoded {
-        program,
-        prepared,
-        known: Known::default(),
     })
+}
+
+fn decode(
+    launch: &Launch,
+    code: &KernelCode,
+    watch: impl Fn(Place) -> Option<Watch>,
+) -> Result<Program> {
+    let variables = launch.kernel.variables();
+    let program = Program::decode_with(&code.module, variables, code.entry, &launch.shape, watch);
+    program.map_err(|error| {
+        let (line, cause) = (error.line, error.cause);
+        anyhow!("the emulator cannot run line {line} of its PTX: {cause}")
+    })
+}
+
+fn decode_unwatched(launch: &Launch) -> Result<Arc<Program>> {
+    let (state, cluster) = (state(launch), launch.grouping.cluster);
+    let work = || decode(launch, &state.watched.code().excerpt(cluster), |_| None);
+    let make = |_: &_| with_deep_stack(work)?.map(Arc::new);
+    state.unwatched.get_or_make((launch.shape, cluster), make)
 }
 
 /// The program's own launch, if this is the launch of an instrumented kernel.
@@ -193,67 +163,48 @@ fn original(launch: &Launch) -> Option<Launch> {
     (launch.of_other(original.function, original.shared_bytes, arguments)).ok()
 }
 
-struct Run {
-    launch: Launch,
-    decoded: Arc<Decoded>,
-    /// What the program launched, if this is its instrumented kernel.
-    original: Option<Launch>,
-}
-
 /// What a kernel printed, and why it ended early.
 type Ending = (Vec<u8>, Option<Stop>);
 
-/// A launch of the program's own code, which the emulator can watch.
-struct Watched<'a> {
-    launch: &'a Launch,
-    decoded: &'a Decoded,
-    prepared: &'a Prepared,
+/// A launch of the program's own code, which the engine watches on the emulator.
+struct Watched {
+    launch: Launch,
+    class: Arc<WatchedClass>,
 }
 
-impl<'a> Watched<'a> {
-    fn new(launch: &'a Launch, decoded: &'a Decoded) -> Option<Self> {
-        let prepared = decoded.prepared.as_ref()?;
-        Some(Self {
-            launch,
-            decoded,
-            prepared,
+impl Watched {
+    fn new(launch: &Launch) -> Result<Self> {
+        let values = Vec::from_iter(launch.arguments.iter().map(|bytes| argument_value(bytes)));
+        let (cache, options) = (&state(launch).watched, &monitor::get().options);
+        let prepared = cache.prepare(launch.shape, launch.grouping.cluster, &values, options)?;
+        let subject = &prepared.subject;
+        let make = || {
+            let work = || decode(launch, &subject.code, |place| subject.watch(place));
+            anyhow::Ok(Arc::new(WatchedClass {
+                program: with_deep_stack(work)??,
+                analysed: Analysed::new(launch.kernel.unit(), subject),
+            }))
+        };
+        let class = (prepared.runnable).get_or_init(|| make().map_err(|error| error.to_string()));
+        Ok(Self {
+            launch: launch.clone(),
+            class: class.clone().map_err(anyhow::Error::msg)?,
         })
     }
 
-    fn emulation(&self) -> Emulation<'a> {
+    fn emulation(&self) -> Emulation<'_> {
         Emulation {
-            program: &self.decoded.program,
+            program: &self.class.program,
             params: &self.launch.arguments,
-            subject: Some(self.prepared.subject()),
+            subject: Some(&self.class.analysed.subject),
             maps: &TENSOR_MAPS,
             options: &monitor::get().options,
         }
     }
 
-    fn try_schedules(&self, memory: &Memory, backend: Backend) -> Trials {
-        let (emulation, credit) = (self.emulation(), &state(self.launch).credit);
-        if !emulation.has_trials(backend) {
-            return Trials::default();
-        }
-        if credit.load(Relaxed) <= 0 && emulation.options.schedule.is_none() {
-            return Trials::skipped(&emulation, "it is launched very often");
-        }
-        let trials = emulation.try_schedules(memory, backend);
-        credit.fetch_sub(trials.ops.cast_signed(), Relaxed);
-        trials
-    }
-
-    fn earn(&self, ops: u64) {
-        state(self.launch)
-            .credit
-            .fetch_add(ops.cast_signed(), Relaxed);
-    }
-
     fn run(&self, memory: &Memory, trials: &Trials) -> Ending {
-        let run = self.emulation().run(memory, &self.decoded.known);
-        self.earn(run.ops);
-        let evidence = run.evidence;
-        self.prepared.record_with(&evidence, trials, 1);
+        let evidence = self.emulation().run(memory);
+        self.class.analysed.record_run(&evidence, trials, 1);
         match evidence.interruption {
             Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),
             _ => (evidence.printed, None),
@@ -261,35 +212,24 @@ impl<'a> Watched<'a> {
     }
 }
 
-impl Run {
-    fn execute(&self, memory: &Memory) -> Ending {
-        match Watched::new(&self.launch, &self.decoded) {
-            Some(watched) => watched.run(memory, &watched.try_schedules(memory, Backend::Cpu)),
-            None if monitor::get().has_hooks() => self.under_hooks(memory),
-            None => self.plain(memory, None),
-        }
-    }
+/// A launch that the filters leave out, or one that the hooks have made.
+struct Unwatched {
+    launch: Launch,
+    program: Arc<Program>,
+    /// What the program launched, if this is its instrumented kernel.
+    original: Option<Launch>,
+}
 
-    /// Runs what the hooks have launched: an instrumented kernel, one that needs no probe, or one
-    /// that they leave out.
-    fn under_hooks(&self, memory: &Memory) -> Ending {
-        let launch = self.original.as_ref().unwrap_or(&self.launch);
-        let is_wanted = state(launch).named.is_admitted() && monitor::get().is_target();
-        let decoded = is_wanted.then(|| decoded(launch, true).ok()).flatten();
-        let watched = decoded
-            .as_ref()
-            .and_then(|decoded| Watched::new(launch, decoded));
-        let is_checked = |watched: &Watched| {
-            self.original.is_some() || !watched.prepared.subject().needs_watching()
+impl Unwatched {
+    fn execute(&self, memory: &Memory) -> Ending {
+        let Some(watched) = self.checked_by_hooks() else {
+            return self.run(memory, None);
         };
-        let Some(watched) = watched.filter(is_checked) else {
-            return self.plain(memory, None);
-        };
-        let trials = watched.try_schedules(memory, Backend::GpuSim);
+        let trials = watched.emulation().try_schedules(memory, Backend::GpuSim);
         if trials.can_hang {
             return watched.run(memory, &trials);
         }
-        let (printed, mut stop) = self.plain(memory, Some(&watched));
+        let (printed, mut stop) = self.run(memory, Some(&watched));
         let mut evidence = Evidence::default();
         if let Some(Stop::Hang(hang)) = &mut stop {
             if self.original.is_some() {
@@ -299,16 +239,25 @@ impl Run {
             evidence.interruption = Some(Interruption::Emulator(Stop::Hang(hang.clone()), None));
         }
         if evidence.interruption.is_some() || !trials.is_empty() {
-            watched.prepared.record_with(&evidence, &trials, 0);
+            watched.class.analysed.record_run(&evidence, &trials, 0);
         }
         (printed, stop)
     }
 
-    /// Runs it unwatched. A hang is the caller's to record, if it has the kernel as `watched`.
-    fn plain(&self, memory: &Memory, watched: Option<&Watched>) -> Ending {
+    /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
+    fn checked_by_hooks(&self) -> Option<Watched> {
+        let (monitor, launch) = (monitor::get(), self.original.as_ref().unwrap_or(&self.launch));
+        let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
+        let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
+        let is_proved = !watched.class.analysed.subject.needs_watching();
+        (self.original.is_some() || is_proved).then_some(watched)
+    }
+
+    /// A hang is the caller's to record, if it has the kernel as `watched`.
+    fn run(&self, memory: &Memory, watched: Option<&Watched>) -> Ending {
         let monitor = monitor::get();
-        let outcome = (self.launch).run(&self.decoded.program, memory, monitor.options.timeout);
-        watched.inspect(|watched| watched.earn(outcome.ops));
+        let outcome = (self.launch).run(&self.program, memory, monitor.options.timeout);
+        watched.inspect(|watched| watched.class.analysed.subject.earn_trials(outcome.ops));
         // Hooks hear of a fault as they would from a GPU. Nothing else would tell of these.
         let is_ours = |stop: &&Stop| match stop {
             Stop::Unsupported { .. } | Stop::Timeout => true,
@@ -316,10 +265,8 @@ impl Run {
             Stop::Fault(_) | Stop::Trap { .. } => !monitor.has_hooks(),
         };
         if let Some(stop) = outcome.stop.as_ref().filter(is_ours) {
-            monitor.gap(
-                self.launch.kernel.name(),
-                format!("it did not run to its end: {stop}"),
-            );
+            let reason = format!("it did not run to its end: {stop}");
+            monitor.gap(self.launch.kernel.name(), reason);
         }
         (outcome.printed, outcome.stop)
     }
