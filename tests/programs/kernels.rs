@@ -46,23 +46,23 @@ fn a_program_of_the_runtime_is_right_and_its_twin_is_caught() {
 
 #[needs(nvcc)]
 #[test]
-fn ptxas_accepts_every_twin() {
+fn ptxas_accepts_every_instrumented_kernel() {
     let (program, folder) = (build("features.cu", SHARED), tempfile::tempdir().unwrap());
-    let twins = format!("GRACE_TWINS={}", folder.path().display());
-    check("--backend gpu-sim", &["env", &twins, &program, "racy"]).ends(Verdict::Race, 1);
-    let twins: Vec<_> = folder
+    let keep = format!("GRACE_TWINS={}", folder.path().display());
+    check("--backend gpu-sim", &["env", &keep, &program, "racy"]).ends(Verdict::Race, 1);
+    let files: Vec<_> = folder
         .path()
         .read_dir()
         .unwrap()
         .map(|file| file.unwrap().path())
         .collect();
-    assert!(twins.len() >= 6, "{twins:?}");
-    for twin in twins {
+    assert!(files.len() >= 6, "{files:?}");
+    for file in files {
         let mut ptxas = Command::new("ptxas");
         ptxas
             .args(["-arch=sm_90", "-O0", "-o"])
-            .arg(twin.with_extension("cubin"));
-        let output = ptxas.arg(twin).output().unwrap();
+            .arg(file.with_extension("cubin"));
+        let output = ptxas.arg(file).output().unwrap();
         assert!(output.status.success(), "{output:?}");
     }
 }
@@ -246,7 +246,7 @@ fn a_ring_that_wraps_over_many_launches_loses_nothing() {
 
 #[needs(nvcc)]
 #[test]
-fn findings_outlast_the_station_that_made_them() {
+fn findings_outlast_the_log_buffers_that_held_them() {
     let run = check("--backend gpu-sim --no-static", &[&steps(), "shapes"]);
     run.ends(Verdict::Race, 1).races("steps.cu", &["optional"]);
     assert_eq!(
@@ -257,7 +257,7 @@ fn findings_outlast_the_station_that_made_them() {
 
 #[needs(nvcc)]
 #[test]
-fn a_recursive_twin_gets_a_deeper_stack() {
+fn a_recursive_instrumented_kernel_gets_a_deeper_stack() {
     let program = steps();
     let run = check(
         "--backend gpu-sim",
@@ -318,7 +318,7 @@ fn repeated_launches_take_constant_memory() {
     for backend in BACKENDS {
         let run = check(&format!("--backend {backend}"), &[&program, "1000"]);
         assert_eq!(run.ends(Verdict::Clean, 0).report.launches(), 1500);
-        // The arguments differ in each launch, and a twin for each would take megabytes.
+        // The arguments differ in each launch, and an instrumented kernel for each would take megabytes.
         let numbers: Vec<i64> = run.stdout.split(' ').flat_map(str::parse).collect();
         assert!(numbers[1] - numbers[0] < 4096, "{}", run.stdout);
     }
@@ -326,7 +326,7 @@ fn repeated_launches_take_constant_memory() {
 
 #[needs(nvcc)]
 #[test]
-fn a_variable_that_is_named_like_a_compilers_is_shared_with_the_twin() {
+fn a_variable_that_is_named_like_a_compilers_is_shared_with_the_instrumented_kernel() {
     check("--backend gpu-sim", &[&steps(), "shifted"])
         .ends(Verdict::Race, 1)
         .races("steps.cu", &["shifted"]);

@@ -9,3 +9,4 @@ mod proofs;
 mod running_code;
 mod schedules;
 mod support;
+mod threads;

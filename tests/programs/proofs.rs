@@ -75,11 +75,11 @@ fn a_proof_holds_only_for_its_values_on_a_stream_and_in_a_graph() {
 
 #[needs(nvcc)]
 #[test]
-fn a_thousand_values_take_one_twin_and_the_last_is_still_checked() {
+fn a_thousand_values_take_one_instrumented_kernel_and_the_last_is_still_checked() {
     let (program, folder) = (values(), tempfile::tempdir().unwrap());
-    let twins = format!("GRACE_TWINS={}", folder.path().display());
+    let keep = format!("GRACE_TWINS={}", folder.path().display());
     let values: Vec<String> = (64..1063).chain([1]).map(|n| n.to_string()).collect();
-    let mut command = vec!["env", &twins, &program, "stream"];
+    let mut command = vec!["env", &keep, &program, "stream"];
     command.extend(values.iter().map(String::as_str));
     let run = check("--backend gpu-sim", &command);
     run.ends(Verdict::Race, 1).races("values.cu", &["shift"]);

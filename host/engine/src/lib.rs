@@ -37,7 +37,7 @@ mod ring;
 mod schedules;
 mod session;
 mod subject;
-pub mod threads;
+mod threads;
 mod trace;
 mod variables;
 mod watch;
