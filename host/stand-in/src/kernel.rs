@@ -53,7 +53,11 @@ impl CompiledKernel {
             INVALID_PTX,
             "the kernel has both .reqntid and .maxntid"
         );
-        let room = if module.version >= (8, 1) { 32_764 } else { 4352 };
+        let room = if module.version >= (8, 1) {
+            32_764
+        } else {
+            4352
+        };
         require!(
             parameter_ranges(kernel).all(|range| range.end <= room),
             INVALID_PTX,
@@ -78,21 +82,31 @@ impl CompiledKernel {
         let registers = registers.unwrap_or(REGISTERS);
         // A block cannot have more warps than one multiprocessor has registers for.
         let fits = |&warps: &u32| {
-            let usage = Usage { registers: Some(registers), shared_bytes: 0 };
+            let usage = Usage {
+                registers: Some(registers),
+                shared_bytes: 0,
+            };
             card.occupancy(warps, usage) > 0
         };
         let warps = (1..=Card::MAX_THREADS / WARP_SIZE).rfind(fits).unwrap_or(0);
         let mut attributes = [0; MAX as usize];
         let mut set = |which: c_int, value| attributes[which as usize] = value;
-        set(MAX_THREADS_PER_BLOCK, declared_threads.min(warps * WARP_SIZE));
+        set(
+            MAX_THREADS_PER_BLOCK,
+            declared_threads.min(warps * WARP_SIZE),
+        );
         set(SHARED_SIZE_BYTES, layout.size);
         set(NUM_REGS, registers);
         set(PTX_VERSION, module.architecture().unwrap_or(0));
         set(BINARY_VERSION, card.architecture);
-        set(MAX_DYNAMIC_SHARED_SIZE_BYTES, Card::DEFAULT_SHARED.saturating_sub(layout.size));
+        set(
+            MAX_DYNAMIC_SHARED_SIZE_BYTES,
+            Card::DEFAULT_SHARED.saturating_sub(layout.size),
+        );
         set(PREFERRED_SHARED_MEMORY_CARVEOUT, u32::MAX);
         if kernel.directive("reqnctapercluster").is_some() {
-            std::iter::zip(CLUSTER, kernel.cluster()).for_each(|(which, extent)| set(which, extent));
+            std::iter::zip(CLUSTER, kernel.cluster())
+                .for_each(|(which, extent)| set(which, extent));
         }
         Ok(Self {
             card: *card,
@@ -149,8 +163,16 @@ impl CompiledKernel {
 
     /// Refuses a launch that a driver would.
     pub fn accept(&self, shape: &Shape, grouping: Grouping) -> Result<AcceptedLaunch, Refusal> {
-        let Shape { grid, block, shared_bytes } = *shape;
-        require!(Card::takes_grid(grid), INVALID_VALUE, "no GPU takes a grid of {grid:?}");
+        let Shape {
+            grid,
+            block,
+            shared_bytes,
+        } = *shape;
+        require!(
+            Card::takes_grid(grid),
+            INVALID_VALUE,
+            "no GPU takes a grid of {grid:?}"
+        );
         self.check_block(block)?;
         let occupancy = self.occupancy(shape.threads(), shared_bytes);
         require!(
@@ -165,11 +187,21 @@ impl CompiledKernel {
             "the card holds only {resident} of the blocks at once"
         );
         let cluster = self.cluster(grid, grouping.cluster)?;
-        Ok(AcceptedLaunch { grouping: Grouping { cluster, ..grouping }, occupancy })
+        Ok(AcceptedLaunch {
+            grouping: Grouping {
+                cluster,
+                ..grouping
+            },
+            occupancy,
+        })
     }
 
     fn check_block(&self, block: [u32; 3]) -> Result<(), Refusal> {
-        require!(Card::takes_block(block), INVALID_VALUE, "no GPU takes a block of {block:?}");
+        require!(
+            Card::takes_block(block),
+            INVALID_VALUE,
+            "no GPU takes a block of {block:?}"
+        );
         if let Some(required) = &self.required_block {
             require!(
                 (0..3).all(|i| block[i] == required.get(i).copied().unwrap_or(1)),
@@ -192,7 +224,11 @@ impl CompiledKernel {
     }
 
     /// The cluster that a launch runs in: the one that it asks for, or else the kernel's own.
-    fn cluster(&self, grid: [u32; 3], asked: Option<[u32; 3]>) -> Result<Option<[u32; 3]>, Refusal> {
+    fn cluster(
+        &self,
+        grid: [u32; 3],
+        asked: Option<[u32; 3]>,
+    ) -> Result<Option<[u32; 3]>, Refusal> {
         let own = (self.get(CLUSTER[0]) != 0).then(|| CLUSTER.map(|which| self.get(which).max(1)));
         let Some(cluster) = asked.or(own) else {
             return Ok(None);
@@ -233,19 +269,36 @@ mod tests {
     fn each_refusal_has_the_drivers_code() {
         let kernel = compile("sm_90", "{ ret; }", 128).unwrap();
         let error = |blocks, threads, shared_bytes, grouping| {
-            let shape = Shape { grid: [blocks, 1, 1], block: [threads, 1, 1], shared_bytes };
+            let shape = Shape {
+                grid: [blocks, 1, 1],
+                block: [threads, 1, 1],
+                shared_bytes,
+            };
             kernel.accept(&shape, grouping).err().map(Error::from)
         };
         let (plain, together) = (Grouping::default(), Grouping::COOPERATIVE);
-        let sixteen = Grouping { cluster: Some([16, 1, 1]), ..plain };
+        let sixteen = Grouping {
+            cluster: Some([16, 1, 1]),
+            ..plain
+        };
         assert_eq!(error(132, 512, 0, together), None);
-        assert_eq!(error(133, 512, 0, together), Some(Error::COOPERATIVE_LAUNCH_TOO_LARGE));
-        assert_eq!(error(1, 513, 0, plain), Some(Error::LAUNCH_OUT_OF_RESOURCES));
+        assert_eq!(
+            error(133, 512, 0, together),
+            Some(Error::COOPERATIVE_LAUNCH_TOO_LARGE)
+        );
+        assert_eq!(
+            error(1, 513, 0, plain),
+            Some(Error::LAUNCH_OUT_OF_RESOURCES)
+        );
         assert_eq!(error(1, 32, 50_000, plain), Some(Error::INVALID_VALUE));
         assert_eq!(error(16, 32, 0, sixteen), Some(Error::INVALID_CLUSTER_SIZE));
 
-        kernel.set_attribute(MAX_DYNAMIC_SHARED_SIZE_BYTES, 50_000).unwrap();
-        kernel.set_attribute(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1).unwrap();
+        kernel
+            .set_attribute(MAX_DYNAMIC_SHARED_SIZE_BYTES, 50_000)
+            .unwrap();
+        kernel
+            .set_attribute(NON_PORTABLE_CLUSTER_SIZE_ALLOWED, 1)
+            .unwrap();
         assert!(kernel.set_attribute(NUM_REGS, 32).is_err());
         assert_eq!(error(16, 32, 50_000, sixteen), None);
         assert_eq!(error(17, 32, 0, sixteen), Some(Error::INVALID_CLUSTER_SIZE));

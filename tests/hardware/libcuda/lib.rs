@@ -43,7 +43,10 @@ impl Embedder for TestCard {
     }
 
     fn hostile(&self) -> Option<Hostile> {
-        Some(Hostile { seed: 0, split_warps: false })
+        Some(Hostile {
+            seed: 0,
+            split_warps: false,
+        })
     }
 
     fn loading(&self) {

@@ -8,7 +8,9 @@ use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use grace_cuda::constants::function_attribute::{MAX_DYNAMIC_SHARED_SIZE_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED};
+use grace_cuda::constants::function_attribute::{
+    MAX_DYNAMIC_SHARED_SIZE_BYTES, NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+};
 use grace_cuda::{Card, Grouping};
 use grace_emulate::{Hostile, Memory, Monitor, Program, Stop, TensorMap};
 use grace_ptx::{Module, Shape};
@@ -64,7 +66,9 @@ impl Simulated {
             blocks_per_multiprocessor: config.blocks_per_multiprocessor.max(1),
             ..Card::SIMULATED
         };
-        let SimConfig { seed, split_warps, .. } = config;
+        let SimConfig {
+            seed, split_warps, ..
+        } = config;
         Self {
             gpu: Gpu::new(card, Some(Hostile { seed, split_warps })),
             kernels: Vec::new(),
@@ -180,7 +184,13 @@ impl ExclusiveDevice for Simulated {
         kernel.signature.check(params)?;
         let monitor = self.monitor.clone();
         let limits = RunLimits { timeout, monitor };
-        let outcome = (self.gpu).run(&self.gpu.memory(), &kernel.launch, &kernel.program, params, limits);
+        let outcome = (self.gpu).run(
+            &self.gpu.memory(),
+            &kernel.launch,
+            &kernel.program,
+            params,
+            limits,
+        );
         let ending = match outcome.stop {
             None => Ending::Finished,
             Some(Stop::Timeout) => Ending::TimedOut,

@@ -3,7 +3,8 @@
 use std::cell::Cell;
 use std::ffi::c_int;
 
-use crate::error::{Error, Status};
+use grace_cuda::{Error, Status};
+
 use crate::threads::contain;
 
 thread_local! {

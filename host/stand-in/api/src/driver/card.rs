@@ -9,7 +9,9 @@ use grace_stand_in::Gpu;
 use super::context::initialised;
 use crate::embedder::{embedder, enter};
 
-pub const UUID: Uuid = Uuid { bytes: *b"grace-rs sm_90  " };
+pub const UUID: Uuid = Uuid {
+    bytes: *b"grace-rs sm_90  ",
+};
 /// The version of CUDA.
 pub const VERSION: c_int = 13_000;
 

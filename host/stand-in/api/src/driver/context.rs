@@ -58,7 +58,11 @@ pub fn ready() -> Status {
 
 /// Likewise, for a call that only a strict driver is sure to refuse otherwise.
 pub fn strictly_ready() -> Status {
-    if embedder().is_strict() { ready() } else { Ok(()) }
+    if embedder().is_strict() {
+        ready()
+    } else {
+        Ok(())
+    }
 }
 
 fn start(handle: ContextHandle) {

@@ -55,7 +55,10 @@ impl Rows {
             _ => return Err(Error::INVALID_VALUE),
         };
         let rows = Self::new(side, start, plane.pitch);
-        Ok(Self { address: rows.at(plane.y, plane.x), ..rows })
+        Ok(Self {
+            address: rows.at(plane.y, plane.x),
+            ..rows
+        })
     }
 
     fn at(self, row: usize, column: usize) -> u64 {
@@ -85,7 +88,8 @@ impl Rows {
 
     fn read(self, address: u64, bytes: &mut [u8]) -> Status {
         if self.is_on_device {
-            return GPU.memory()
+            return GPU
+                .memory()
                 .read(address, bytes)
                 .or(Err(Error::ILLEGAL_ADDRESS));
         }
@@ -96,7 +100,8 @@ impl Rows {
 
     fn write(self, address: u64, bytes: &[u8]) -> Status {
         if self.is_on_device {
-            return GPU.memory()
+            return GPU
+                .memory()
                 .write(address, bytes)
                 .or(Err(Error::ILLEGAL_ADDRESS));
         }
@@ -129,8 +134,20 @@ pub struct Transfer {
 impl Transfer {
     /// # Safety
     /// A side in host memory must be valid whenever the copy is executed.
-    pub unsafe fn planar(Planes { from, to, width, height }: Planes) -> Status<Self> {
-        Ok(Self { to: Rows::of(to)?, from: Rows::of(from)?, width, height })
+    pub unsafe fn planar(
+        Planes {
+            from,
+            to,
+            width,
+            height,
+        }: Planes,
+    ) -> Status<Self> {
+        Ok(Self {
+            to: Rows::of(to)?,
+            from: Rows::of(from)?,
+            width,
+            height,
+        })
     }
 
     /// # Safety

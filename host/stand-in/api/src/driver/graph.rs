@@ -111,7 +111,11 @@ impl Node {
         };
         Ok(OldKernelNode {
             function: launch.kernel.as_function,
-            dimensions: Dimensions::new(launch.shape.grid, launch.shape.block, launch.shape.shared_bytes),
+            dimensions: Dimensions::new(
+                launch.shape.grid,
+                launch.shape.block,
+                launch.shape.shared_bytes,
+            ),
             arguments: Arguments::new(InArray::new(pointers), Extra::NULL),
         })
     }
@@ -207,7 +211,11 @@ fn clone(original: GraphHandle) -> Status<GraphHandle> {
 ///
 /// # Safety
 /// Unless `items` is null, `count` must hold how many it has room for.
-unsafe fn give_list(list: &[NodeHandle], items: OutArray<'_, NodeHandle>, count: Out<'_, usize>) -> Status {
+unsafe fn give_list(
+    list: &[NodeHandle],
+    items: OutArray<'_, NodeHandle>,
+    count: Out<'_, usize>,
+) -> Status {
     if items.is_null() {
         return count.set(list.len());
     }

@@ -107,26 +107,64 @@ impl Launch {
         Self::new(kernel, dimensions.shape()?, grouping, arguments)
     }
 
-    fn new(kernel: Arc<Kernel>, shape: Shape, grouping: Grouping, arguments: Arc<[Vec<u8>]>) -> Status<Self> {
-        let AcceptedLaunch { grouping, occupancy } = kernel.compiled.accept(&shape, grouping)?;
-        Ok(Self { kernel, shape, grouping, arguments, occupancy })
+    fn new(
+        kernel: Arc<Kernel>,
+        shape: Shape,
+        grouping: Grouping,
+        arguments: Arc<[Vec<u8>]>,
+    ) -> Status<Self> {
+        let AcceptedLaunch {
+            grouping,
+            occupancy,
+        } = kernel.compiled.accept(&shape, grouping)?;
+        Ok(Self {
+            kernel,
+            shape,
+            grouping,
+            arguments,
+            occupancy,
+        })
     }
 
     /// Asks the card again, since a kernel's attributes may change while a graph holds its launch.
     pub(super) fn accepted_again(&self) -> Status<Self> {
-        Self::new(self.kernel.clone(), self.shape, self.grouping, self.arguments.clone())
+        Self::new(
+            self.kernel.clone(),
+            self.shape,
+            self.grouping,
+            self.arguments.clone(),
+        )
     }
 
     /// The same grid and blocks for another kernel, if the card would take that.
-    pub fn of_other(&self, function: FunctionHandle, shared_bytes: u32, arguments: &[Vec<u8>]) -> Status<Self> {
-        let shape = Shape { shared_bytes, ..self.shape };
+    pub fn of_other(
+        &self,
+        function: FunctionHandle,
+        shared_bytes: u32,
+        arguments: &[Vec<u8>],
+    ) -> Status<Self> {
+        let shape = Shape {
+            shared_bytes,
+            ..self.shape
+        };
         Self::new(callee(function)?, shape, self.grouping, arguments.into())
     }
 
     /// Runs `program`, which is this kernel decoded for this shape, as the card would.
-    pub fn run(&self, program: &Program, memory: &Memory, timeout: Option<Duration>) -> Outcome<()> {
-        let accepted = AcceptedLaunch { grouping: self.grouping, occupancy: self.occupancy };
-        let limits = RunLimits { timeout, monitor: None };
+    pub fn run(
+        &self,
+        program: &Program,
+        memory: &Memory,
+        timeout: Option<Duration>,
+    ) -> Outcome<()> {
+        let accepted = AcceptedLaunch {
+            grouping: self.grouping,
+            occupancy: self.occupancy,
+        };
+        let limits = RunLimits {
+            timeout,
+            monitor: None,
+        };
         GPU.run(memory, &accepted, program, &self.arguments, limits)
     }
 
@@ -135,12 +173,22 @@ impl Launch {
         let (launch, kernel) = (self.clone(), &self.kernel);
         let mut module = Cow::Borrowed(kernel.module());
         // The emulator takes the cluster from the PTX.
-        if let Some(cluster) = self.grouping.cluster.filter(|&cluster| cluster != kernel.ptx().cluster()) {
+        if let Some(cluster) = self
+            .grouping
+            .cluster
+            .filter(|&cluster| cluster != kernel.ptx().cluster())
+        {
             let (name, values) = ("reqnctapercluster".into(), cluster.into());
             let function = &mut module.to_mut().functions[kernel.entry.index()];
             function.directives.push(Directive { name, values });
         }
-        let program = Program::decode_with(&module, kernel.variables(), kernel.entry, &self.shape, |_| None);
+        let program = Program::decode_with(
+            &module,
+            kernel.variables(),
+            kernel.entry,
+            &self.shape,
+            |_| None,
+        );
         let program = program.map_err(|error| {
             embedder().not_covered(kernel.name(), &error.to_string());
             Error::INVALID_PTX

@@ -15,7 +15,9 @@ use crate::embedder::{Refuser, embedder, enter};
 
 /// The kernel of a `CUfunction`, or of a `CUkernel` that is given in the place of one.
 pub fn callee(handle: FunctionHandle) -> Status<Arc<Kernel>> {
-    FUNCTIONS.get(handle).or_else(|_| KERNELS.get(KernelHandle(handle.0)))
+    FUNCTIONS
+        .get(handle)
+        .or_else(|_| KERNELS.get(KernelHandle(handle.0)))
 }
 
 /// # Safety
@@ -28,8 +30,11 @@ unsafe fn launch(
     arguments: Arguments<'_>,
 ) -> Status {
     // SAFETY: the caller answers for the arguments.
-    let launch = ready().and_then(|()| unsafe { Launch::read(function, dimensions, grouping, arguments) });
-    let give = |launch: Launch| embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())));
+    let launch =
+        ready().and_then(|()| unsafe { Launch::read(function, dimensions, grouping, arguments) });
+    let give = |launch: Launch| {
+        embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())))
+    };
     (launch.and_then(give)).inspect_err(|&error| note_refusal(function, error, Refuser::LaunchCall))
 }
 
@@ -47,7 +52,10 @@ fn give_name(kernel: &Kernel, name: Out<'_, Text<'static>>) -> Status {
 
 fn occupancy(kernel: &Kernel, threads: c_int, shared: usize) -> c_int {
     let shared = shared.try_into().unwrap_or(u32::MAX);
-    kernel.compiled.occupancy(threads.cast_unsigned(), shared).cast_signed()
+    kernel
+        .compiled
+        .occupancy(threads.cast_unsigned(), shared)
+        .cast_signed()
 }
 
 export! { "driver", enter;

@@ -24,7 +24,9 @@ pub enum Kind {
     /// In the arena, where the host and the device use the same addresses.
     Managed,
     /// Likewise. Only if it is mapped does the driver tell its address on the device.
-    Pinned { is_mapped: bool },
+    Pinned {
+        is_mapped: bool,
+    },
     /// The program's own memory, which the device sees at this other address.
     Registered(u64),
 }
@@ -192,7 +194,9 @@ fn attribute(which: c_int, address: u64) -> Status<(u64, usize)> {
     let Allocation { start, size, kind } = find(address).ok_or(Error::INVALID_VALUE)?;
     Ok(match which {
         CONTEXT => (current()?.0 as u64, 8),
-        MEMORY_TYPE if matches!(kind, Kind::Device | Kind::Managed) => (memory_type::DEVICE as u64, 4),
+        MEMORY_TYPE if matches!(kind, Kind::Device | Kind::Managed) => {
+            (memory_type::DEVICE as u64, 4)
+        }
         MEMORY_TYPE => (memory_type::HOST as u64, 4),
         DEVICE_POINTER => (device_address(address).unwrap_or(0), 8),
         HOST_POINTER if kind != Kind::Device => (address, 8),

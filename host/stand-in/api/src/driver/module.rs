@@ -38,7 +38,8 @@ pub struct Resident {
 
 impl Resident {
     fn new(unit: &Arc<Unit>) -> Status<Self> {
-        let variables = GPU.memory_mut()
+        let variables = GPU
+            .memory_mut()
             .load(&unit.module)
             .or(Err(Error::OUT_OF_MEMORY))?;
         let mut resident = Self {
@@ -65,9 +66,11 @@ impl Resident {
     /// What `ptxas` counts for each kernel, if the card asks it.
     fn registers(&self) -> Result<&Registers, &Refusal> {
         let count = || {
-            GPU.count_registers(&self.unit.text, &self.unit.module).inspect_err(|error| {
-                embedder().not_compiled(&format!("a module does not compile for an H100: {error}"));
-            })
+            GPU.count_registers(&self.unit.text, &self.unit.module)
+                .inspect_err(|error| {
+                    embedder()
+                        .not_compiled(&format!("a module does not compile for an H100: {error}"));
+                })
         };
         self.registers.get_or_init(count).as_ref()
     }
@@ -105,22 +108,42 @@ static LINKS: Table<LinkHandle, Mutex<Vec<Vec<u8>>>> = Table::new();
 
 /// PTX text is compiled at once, and `log` gets the reason if that fails. Other images are compiled
 /// when a kernel of theirs is looked up.
-fn load(image: &Image, library: Option<LibraryHandle>, log: impl FnOnce(&str)) -> Status<Arc<Loaded>> {
+fn load(
+    image: &Image,
+    library: Option<LibraryHandle>,
+    log: impl FnOnce(&str),
+) -> Status<Arc<Loaded>> {
     embedder().loading();
-    let code = image.code(Target { device: GPU.card().architecture, compiled_for: None });
-    let residents = code.units.iter().map(|unit| Resident::new(unit).map(Arc::new));
+    let code = image.code(Target {
+        device: GPU.card().architecture,
+        compiled_for: None,
+    });
+    let residents = code
+        .units
+        .iter()
+        .map(|unit| Resident::new(unit).map(Arc::new));
     let residents: Vec<_> = residents.collect::<Status<_>>()?;
     if image.is_text() {
         let unreadable = code.trouble.as_ref().inspect(|trouble| {
             embedder().not_covered("", &format!("a module could not be loaded, as {trouble}"));
         });
-        let rejected = || residents.iter().find_map(|resident| Some(&resident.registers().err()?.reason));
+        let rejected = || {
+            residents
+                .iter()
+                .find_map(|resident| Some(&resident.registers().err()?.reason))
+        };
         if let Some(reason) = unreadable.or_else(rejected) {
             log(reason);
             return Err(Error::INVALID_PTX);
         }
     }
-    let loaded = Arc::new(Loaded { module: new_handle(), library, residents, code, kernels: Mutex::default() });
+    let loaded = Arc::new(Loaded {
+        module: new_handle(),
+        library,
+        residents,
+        code,
+        kernels: Mutex::default(),
+    });
     MODULES.insert(loaded.module, loaded.clone());
     Ok(loaded)
 }
@@ -172,7 +195,7 @@ impl Loaded {
             let reason = format!(
                 "an sm_{} card would run machine code that was compiled apart from the \
                  PTX that was checked: {mismatch}",
- GPU.card().architecture
+                GPU.card().architecture
             );
             embedder().runs_other_code(text, &reason);
         }
@@ -181,9 +204,15 @@ impl Loaded {
             .iter()
             .find(|resident| Arc::ptr_eq(&resident.unit, &unit));
         let resident = resident.ok_or(Error::NOT_FOUND)?.clone();
-        let registers = resident.registers().map_err(|refusal| refusal.error)?.get(text).copied();
+        let registers = resident
+            .registers()
+            .map_err(|refusal| refusal.error)?
+            .get(text)
+            .copied();
         let compiled = CompiledKernel::new(GPU.card(), &resident.module, entry, registers);
-        let refused = |refusal: &Refusal| embedder().not_covered(text, &format!("no driver compiles it: {refusal}"));
+        let refused = |refusal: &Refusal| {
+            embedder().not_covered(text, &format!("no driver compiles it: {refusal}"))
+        };
         Ok(Kernel {
             c_name: name.get()?.into(),
             compiled: compiled.inspect_err(refused)?,

@@ -44,9 +44,15 @@ thread_local! {
 
 /// The kernel that `host` stands for, and the launch's dimensions if any card allows them. The
 /// embedder hears of a refusal here, as it does of the driver's.
-fn for_driver(host: HostAddress, grid: Dim3, block: Dim3, shared: usize) -> Status<(FunctionHandle, Dimensions)> {
-    let kernel =
-        register::kernel(host).inspect_err(|&error| register::note_refusal(host, error))?.into();
+fn for_driver(
+    host: HostAddress,
+    grid: Dim3,
+    block: Dim3,
+    shared: usize,
+) -> Status<(FunctionHandle, Dimensions)> {
+    let kernel = register::kernel(host)
+        .inspect_err(|&error| register::note_refusal(host, error))?
+        .into();
     let extents = |Dim3(x, y, z)| [x, y, z];
     let dimensions = |shared| Dimensions::new(extents(grid), extents(block), shared);
     let shared = (dimensions(0).shape().or(Err(Error::INVALID_CONFIGURATION)))

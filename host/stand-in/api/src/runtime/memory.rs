@@ -60,8 +60,16 @@ fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
 }
 
 /// Unlike the driver, the runtime gives a null pointer for no bytes.
-fn allocate<T: Copy + Default>(result: Out<'_, T>, size: usize, call: impl FnOnce() -> Status) -> Status {
-    if size == 0 { result.set(T::default()) } else { call() }
+fn allocate<T: Copy + Default>(
+    result: Out<'_, T>,
+    size: usize,
+    call: impl FnOnce() -> Status,
+) -> Status {
+    if size == 0 {
+        result.set(T::default())
+    } else {
+        call()
+    }
 }
 
 renamed! {

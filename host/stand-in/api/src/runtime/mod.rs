@@ -47,8 +47,7 @@ fn enter(call: impl FnOnce() -> Status) -> c_int {
 /// Likewise for a call that launches. If there is no context to be had, as in a forked child, the
 /// embedder hears that the launch was refused.
 fn enter_to_launch(call: impl FnOnce() -> Status) -> c_int {
-    let refused =
-        |&error: &Error| embedder().refused(None, error, Refuser::Runtime);
+    let refused = |&error: &Error| embedder().refused(None, error, Refuser::Runtime);
     remember(embedder::enter(|| {
         start().inspect_err(refused).and_then(|()| call())
     }))

@@ -43,14 +43,16 @@ static REGISTRY: Mutex<Registry> = Mutex::new(Registry {
 fn library(image: HostAddress) -> Status<LibraryHandle> {
     let slot = lock(&REGISTRY).libraries.entry(image).or_default().clone();
     // One that failed is tried again at its next use.
-    (*slot.get_or_init(|| load(image))).inspect_err(|_| _ = lock(&REGISTRY).libraries.remove(&image))
+    (*slot.get_or_init(|| load(image)))
+        .inspect_err(|_| _ = lock(&REGISTRY).libraries.remove(&image))
 }
 
 /// Loads a wrapper, and points the host's pointers at its managed variables.
 fn load(image: HostAddress) -> Status<LibraryHandle> {
     let none = Opaque::NULL;
     // SAFETY: nvcc's code registered the wrapper, and there are no options.
-    let library = fetch(|out| unsafe { DRIVER.cuLibraryLoadData(out, image, none, none, 0, none, none, 0) })?;
+    let library =
+        fetch(|out| unsafe { DRIVER.cuLibraryLoadData(out, image, none, none, 0, none, none, 0) })?;
     let managed: Vec<_> = (lock(&REGISTRY).symbols.iter())
         .filter(|(_, symbol)| symbol.image == image && symbol.is_managed)
         .map(|(&host, symbol)| (host, symbol.name.clone()))
@@ -100,11 +102,14 @@ pub fn variable(host: HostAddress) -> Status<(u64, usize)> {
     let Some(symbol) = find(host) else {
         // The host's name for a managed variable is the variable itself.
         let managed = memory::find(host.0 as u64).filter(|a| a.kind == Kind::Managed);
-        return managed.map(|allocation| (allocation.start, allocation.size)).ok_or(Error::INVALID_SYMBOL);
+        return managed
+            .map(|allocation| (allocation.start, allocation.size))
+            .ok_or(Error::INVALID_SYMBOL);
     };
     let (library, name, mut size) = (library(symbol.image)?, (*symbol.name).into(), 0);
     // SAFETY: the library is loaded.
-    let address = fetch(|out| unsafe { DRIVER.cuLibraryGetGlobal(out, (&mut size).into(), library, name) });
+    let address =
+        fetch(|out| unsafe { DRIVER.cuLibraryGetGlobal(out, (&mut size).into(), library, name) });
     Ok((address.or(Err(Error::INVALID_SYMBOL))?.0, size))
 }
 
