@@ -1,7 +1,8 @@
 //! Learns from the host which races it has already.
 //!
-//! When a kernel races, all its resident blocks tend to find the same race at once. So the first
-//! takes a turn with the host, and the others wait for its answer before they send anything.
+//! When a kernel races, all its resident blocks tend to find the same race at once. So only the
+//! first sends its epoch and waits for the host to check it, which is called its turn. The others wait
+//! for that answer before they send anything.
 
 use core::mem::offset_of;
 

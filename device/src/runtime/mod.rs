@@ -19,13 +19,13 @@
 //! Addresses are integers, and `machine` accesses them. That is sound because nothing but the
 //! instrumenter's code calls this module, with a workspace laid out as `tables` describes.
 
+mod arrivals;
 mod block;
 mod close;
-mod crew;
+mod coalesced;
 mod facts;
+mod group;
 mod machine;
-mod meetings;
-mod news;
 mod pairs;
 mod probes;
 mod ring;
@@ -34,7 +34,7 @@ mod screen;
 mod sets;
 mod signature;
 mod slots;
-mod strays;
-mod team;
+mod suspect;
 mod trace;
 mod uniform;
+mod violations;

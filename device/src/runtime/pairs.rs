@@ -4,7 +4,7 @@
 //! that. Warp barriers are ignored, so this may name a pair that does not race, but misses none.
 
 use super::block::Entries;
-use super::team::{self, Team};
+use super::group::{self, ThreadGroup};
 use super::{facts, machine, screen, signature};
 use crate::tables::{Entry, Fact, LANES, Pair, Run, linked};
 
@@ -60,7 +60,7 @@ impl Writers {
 
     /// Whether another lane of `thread`'s warp may have written, and whether another warp did.
     #[inline(always)]
-    fn rivals_of(self, thread: u32) -> (bool, bool) {
+    fn other_writers(self, thread: u32) -> (bool, bool) {
         let [(is_first, first), (is_second, second)] = [0, 1].map(|n| self.compare(n, thread));
         let in_warp = match (is_first, is_second) {
             (true, _) => first != 0,
@@ -80,13 +80,13 @@ fn atomic_size(entry: Entry) -> u32 {
 
 /// Whether the epoch may hold a race that the device has not learnt of. It overwrites the map.
 #[inline(always)]
-pub fn any_unknown(team: impl Team, map: u64, workspace: u64) -> bool {
+pub fn any_unknown(group: impl ThreadGroup, map: u64, workspace: u64) -> bool {
     // Probes that write have the numbers from 1 up to this. Rounds go from the highest down.
     let start = linked::first_read();
     let mut writer = start;
     loop {
         let mut next = 0;
-        team.each_column(|entries| {
+        group.each_column(|entries| {
             entries.each(|entry| {
                 if entry.probe() < writer {
                     next = next.max(entry.probe());
@@ -96,15 +96,15 @@ pub fn any_unknown(team: impl Team, map: u64, workspace: u64) -> bool {
                 }
             });
         });
-        writer = team::greatest(next, start.next_power_of_two(), |holds| team.any(holds));
+        writer = group::greatest(next, start.next_power_of_two(), |holds| group.any(holds));
         if writer == 0 {
             return false;
         }
-        team.each_column(|entries| fill(map, entries, writer));
-        team.sync();
+        group.each_column(|entries| fill(map, entries, writer));
+        group.sync();
         let mut is_unknown = false;
-        team.each_column(|entries| is_unknown |= meets_unknown(map, entries, writer, workspace));
-        if team.any(is_unknown) {
+        group.each_column(|entries| is_unknown |= meets_unknown(map, entries, writer, workspace));
+        if group.any(is_unknown) {
             return true;
         }
     }
@@ -139,7 +139,7 @@ fn meets_unknown(map: u64, entries: Entries, writer: u32, workspace: u64) -> boo
     entries.each(|entry| {
         screen::each_cell(map, entry, |member, cell| {
             let writers = Writers(machine::map_load(cell));
-            let (in_warp, between_warps) = writers.rivals_of(entries.thread);
+            let (in_warp, between_warps) = writers.other_writers(entries.thread);
             let size = writers.0 >> Writers::SIZE_SHIFT;
             if !(in_warp | between_warps) || (size != 0 && size == atomic_size(entry)) {
                 return;

@@ -4,7 +4,7 @@
 use core::mem::offset_of;
 
 use super::block::{self, Log, OWNER_BITS, Slot, on_board};
-use super::crew::Crew;
+use super::coalesced::CoalescedGroup;
 use super::{close, machine, room, screen, slots};
 use crate::tables::flags::{COLLIDED, EXITED, FOLLOWED, READ, SPILLED, TROUBLE, WROTE};
 use crate::tables::{Column, Entry, ROW_BYTES, Summary, linked};
@@ -44,12 +44,13 @@ extern "C" fn grace_prepare_spills() {
 /// Makes room for `rows` more entries.
 #[unsafe(no_mangle)]
 extern "C" fn grace_reserve(rows: u32) {
-    let (cursor, crew) = (machine::cursor(), Crew::gather());
+    let (cursor, coalesced) = (machine::cursor(), CoalescedGroup::gather());
     let (filled, limit) = (Log::filled(cursor), linked::table_rows() - 1 - rows);
-    if crew.any(filled > limit) {
+    if coalesced.any(filled > limit) {
         let (log, owner, workspace) = (Log::of(cursor), machine::owner(), machine::workspace());
         let flags = machine::flags();
-        let mut kept = room::grace_make_room(log.0, filled, limit, owner, flags, workspace, crew.0);
+        let mut kept =
+            room::grace_make_room(log.0, filled, limit, owner, flags, workspace, coalesced.0);
         if kept == room::SENT {
             raise(SPILLED);
             kept = 0;
@@ -214,17 +215,17 @@ fn leave(cursor: u64, owner: u32, flags: u32, workspace: u64, board: u64) {
     // Exiting orders nothing by itself, and the others may be waiting at a barrier.
     machine::fence_block();
     let is_last = machine::board_count(on_board!(board, exited)) == linked::threads() - 1;
-    let crew = Crew::gather();
-    if !crew.any(is_last) {
+    let coalesced = CoalescedGroup::gather();
+    if !coalesced.any(is_last) {
         return;
     }
     machine::fence_block();
-    crew.sync();
+    coalesced.sync();
     let summary = machine::load_summary(summary);
     if (summary.trouble == tag) | is_mixed(summary, tag) {
-        close::grace_settle(Slot::of(cursor, owner).0, tag, workspace, crew.0, 1);
+        close::grace_settle(Slot::of(cursor, owner).0, tag, workspace, coalesced.0, 1);
     }
-    crew.sync();
+    coalesced.sync();
     if is_last {
         slots::release(workspace, board);
     }

@@ -3,7 +3,7 @@
 use core::mem::offset_of;
 
 use super::block::{self, Log, OWNER_BITS, Slot};
-use super::crew::Crew;
+use super::coalesced::CoalescedGroup;
 use super::machine;
 use crate::tables::{
     Column, Entry, LANES, LOCAL_ROWS_LIMIT, Mailbox, Message, ROW_BYTES, Workspace, flags, linked,
@@ -46,7 +46,7 @@ pub fn await_answers(workspace: u64) {
     await_host(workspace, sent);
 }
 
-/// Rows of the ring that a crew holds.
+/// Rows of the ring that a coalesced group holds.
 #[derive(Clone, Copy)]
 struct Parcel {
     mailbox: u64,
@@ -56,10 +56,10 @@ struct Parcel {
 impl Parcel {
     /// Takes the next `rows`, and waits until the host has finished with what they held.
     #[inline(always)]
-    fn reserve(crew: Crew, workspace: u64, rows: u32) -> Self {
+    fn reserve(coalesced: CoalescedGroup, workspace: u64, rows: u32) -> Self {
         let mailbox = block::mailbox(workspace);
         let mut ticket = 0;
-        if crew.leads() {
+        if coalesced.leads() {
             ticket = machine::device_add(
                 workspace + offset_of!(Workspace, ticket) as u64,
                 rows.into(),
@@ -67,10 +67,10 @@ impl Parcel {
             let needed = (ticket + u64::from(rows)).saturating_sub(linked::ring_rows().into());
             await_host(workspace, needed);
         }
-        crew.sync();
+        coalesced.sync();
         Self {
             mailbox,
-            ticket: crew.broadcast(ticket),
+            ticket: coalesced.broadcast(ticket),
         }
     }
 
@@ -99,10 +99,10 @@ impl Parcel {
 
     /// Writes the first row, and lets the host see the message.
     #[inline(always)]
-    fn publish(self, crew: Crew, message: Message) {
+    fn publish(self, coalesced: CoalescedGroup, message: Message) {
         machine::fence_system();
-        crew.sync();
-        if crew.leads() {
+        coalesced.sync();
+        if coalesced.leads() {
             let field = |offset: usize| self.row(0) + offset as u64;
             machine::store(field(offset_of!(Message, block)), message.block);
             machine::store(field(offset_of!(Message, signature)), message.signature);
@@ -116,7 +116,7 @@ impl Parcel {
             let stamp = linked::stamps_offset() + self.position(0) * size_of::<u64>() as u32;
             machine::host_publish(self.mailbox + u64::from(stamp), self.ticket + 1);
         }
-        crew.sync();
+        coalesced.sync();
     }
 }
 
@@ -143,33 +143,39 @@ fn lanes_of(warp: u32) -> u32 {
 
 /// Rows in one warp's section of a message.
 #[inline(always)]
-fn section_rows(crew: Crew, slot: Slot, warp: u32) -> u32 {
+fn section_rows(coalesced: CoalescedGroup, slot: Slot, warp: u32) -> u32 {
     let mut longest = 0;
-    crew.share(lanes_of(warp), |lane| {
+    coalesced.share(lanes_of(warp), |lane| {
         longest = longest.max(slot.log(warp * LANES + lane).column().rows());
     });
-    1 + crew.max(longest, linked::table_rows())
+    1 + coalesced.max(longest, linked::table_rows())
 }
 
 /// Sends every warp's table. All the block's threads have written their columns and are waiting.
 #[inline(always)]
-pub fn send_epoch(crew: Crew, workspace: u64, slot: Slot, kind: u32, signature: u64) {
+pub fn send_epoch(
+    coalesced: CoalescedGroup,
+    workspace: u64,
+    slot: Slot,
+    kind: u32,
+    signature: u64,
+) {
     let mut rows = 1;
     for warp in 0..block::warps() {
-        rows += section_rows(crew, slot, warp);
+        rows += section_rows(coalesced, slot, warp);
     }
-    let parcel = Parcel::reserve(crew, workspace, rows);
+    let parcel = Parcel::reserve(coalesced, workspace, rows);
     let mut first = 1;
     for warp in 0..block::warps() {
-        crew.share(lanes_of(warp), |lane| {
+        coalesced.share(lanes_of(warp), |lane| {
             let thread = warp * LANES + lane;
             let log = slot.log(thread);
             parcel.copy(first, log, thread, log.column());
         });
-        first += section_rows(crew, slot, warp);
+        first += section_rows(coalesced, slot, warp);
     }
     parcel.publish(
-        crew,
+        coalesced,
         Message {
             signature,
             ..message(kind, rows)
@@ -180,7 +186,7 @@ pub fn send_epoch(crew: Crew, workspace: u64, slot: Slot, kind: u32, signature: 
 /// Tells the host that an epoch's columns have all been sent. One thread calls this.
 #[inline(always)]
 pub fn send_end(workspace: u64, signature: u64) {
-    let alone = Crew(1 << warp::lane_id());
+    let alone = CoalescedGroup(1 << warp::lane_id());
     Parcel::reserve(alone, workspace, 1).publish(
         alone,
         Message {
@@ -190,14 +196,14 @@ pub fn send_end(workspace: u64, signature: u64) {
     );
 }
 
-/// Sends the columns in a slot of the lanes in `crew`, each as far as its `cursor`.
+/// Sends the columns in a slot of the lanes in `coalesced`, each as far as its `cursor`.
 #[inline(always)]
-pub fn grace_spill(cursor: u64, owner: u32, workspace: u64, crew: u32, flags: u32) {
+pub fn grace_spill(cursor: u64, owner: u32, workspace: u64, coalesced: u32, flags: u32) {
     let (log, rows) = (Log::of(cursor).0, Log::filled(cursor));
-    grace_send_columns(log, rows, owner, workspace, crew, flags);
+    grace_send_columns(log, rows, owner, workspace, coalesced, flags);
 }
 
-/// Sends the columns of the lanes in `crew`, with no barrier.
+/// Sends the columns of the lanes in `coalesced`, with no barrier.
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn grace_send_columns(
@@ -205,10 +211,10 @@ pub extern "C" fn grace_send_columns(
     filled: u32,
     owner: u32,
     workspace: u64,
-    crew: u32,
+    coalesced: u32,
     flags: u32,
 ) {
-    let (crew, tag) = (Crew(crew), owner >> OWNER_BITS);
+    let (coalesced, tag) = (CoalescedGroup(coalesced), owner >> OWNER_BITS);
     let (thread, slot) = (block::thread_of(owner), Slot::of(log, owner));
     let warp = thread / LANES;
 
@@ -225,14 +231,14 @@ pub extern "C" fn grace_send_columns(
         0 => linked::table_rows(),
         _ => LOCAL_ROWS_LIMIT,
     };
-    let rows = 2 + crew.max(filled, longest);
-    let parcel = Parcel::reserve(crew, workspace, rows);
+    let rows = 2 + coalesced.max(filled, longest);
+    let parcel = Parcel::reserve(coalesced, workspace, rows);
     parcel.copy(1, Log(log), thread, Column::new(tag, filled, flags));
     parcel.publish(
-        crew,
+        coalesced,
         Message {
             warp,
-            lanes: crew.0,
+            lanes: coalesced.0,
             gone,
             ..message(Message::SPILL, rows)
         },

@@ -9,7 +9,7 @@
 use core::mem::offset_of;
 
 use super::block::{self, Entries, Log, OWNER_BITS, Slot};
-use super::crew::Crew;
+use super::coalesced::CoalescedGroup;
 use super::{machine, ring, screen};
 use crate::tables::flags::{COLLIDED, SPILLED};
 use crate::tables::{Entry, Workspace, linked};
@@ -25,7 +25,7 @@ const MAX_HEADS: u32 = 96;
 /// differed from that row's.
 const ROW_BITS: u32 = 12;
 
-/// Leaves each lane of `crew` at most `limit` entries. Returns how many the caller has, or [`SENT`].
+/// Leaves each lane of `coalesced` at most `limit` entries. Returns how many the caller has, or [`SENT`].
 #[unsafe(no_mangle)]
 #[inline(never)]
 pub extern "C" fn grace_make_room(
@@ -35,18 +35,18 @@ pub extern "C" fn grace_make_room(
     owner: u32,
     flags: u32,
     workspace: u64,
-    crew: u32,
+    coalesced: u32,
 ) -> u32 {
     let mut kept = filled;
     if linked::traces() == 0 {
         kept = drop_repeats(Log(log), filled);
         let is_due = flags & SPILLED == 0 && is_witness(Log(log), kept, owner, flags, workspace);
         // A column that stays nearly full would be searched again after a few more entries.
-        if !Crew(crew).any(is_due || kept > limit - limit / 4) {
+        if !CoalescedGroup(coalesced).any(is_due || kept > limit - limit / 4) {
             return kept;
         }
     }
-    ring::grace_send_columns(log, kept, owner, workspace, crew, 0);
+    ring::grace_send_columns(log, kept, owner, workspace, coalesced, 0);
     SENT
 }
 

@@ -7,7 +7,7 @@
 use core::mem::offset_of;
 
 use super::block::{self, Log, Slot, on_board};
-use super::crew::Crew;
+use super::coalesced::CoalescedGroup;
 use super::{machine, ring, slots};
 use crate::tables::{ROW_BYTES, SIGNATURES, Workspace, flags, linked};
 use crate::thread;
@@ -28,7 +28,7 @@ extern "C" fn grace_flush() {
         cursor,
         machine::owner(),
         machine::workspace(),
-        Crew::gather().0,
+        CoalescedGroup::gather().0,
         0,
     );
     machine::set_cursor(Log::of(cursor).0);
@@ -74,7 +74,13 @@ extern "C" fn grace_trace_exit() {
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_trace_leave(cursor: u64, owner: u32, workspace: u64) {
-    ring::grace_spill(cursor, owner, workspace, Crew::gather().0, flags::EXITED);
+    ring::grace_spill(
+        cursor,
+        owner,
+        workspace,
+        CoalescedGroup::gather().0,
+        flags::EXITED,
+    );
     let board = Slot::of(cursor, owner).board();
     machine::fence_block();
     if machine::board_count(on_board!(board, exited)) == linked::threads() - 1 {

@@ -5,9 +5,9 @@
 //! The instrumenter writes that barrier, since it knows which probes can have run before it.
 
 use super::block::{self, Entries, Log, OWNER_BITS, Slot, on_board};
-use super::crew::Crew;
-use super::news::{Judgement, Suspect};
-use super::team::{Team, WholeBlock};
+use super::coalesced::CoalescedGroup;
+use super::group::{ThreadGroup, WholeBlock};
+use super::suspect::{Judgement, Suspect};
 use super::{facts, machine, ring, room, screen, signature};
 use crate::tables::flags::{COLLIDED, FIRST, SPILLED};
 use crate::tables::{Entry, FOREIGN};
@@ -113,8 +113,8 @@ extern "C" fn grace_uniform_append(head: u32, value: u32) {
 /// Leaves at most `limit` entries in the column at `log`. `end` is the address after that many.
 #[unsafe(no_mangle)]
 extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
-    let crew = Crew::gather();
-    if crew.any(machine::top() > end) {
+    let coalesced = CoalescedGroup::gather();
+    if coalesced.any(machine::top() > end) {
         let (owner, workspace) = (machine::owner(), machine::workspace());
         let mut kept = room::grace_make_room(
             log.into(),
@@ -123,7 +123,7 @@ extern "C" fn grace_uniform_reserve(log: u32, limit: u32, end: u32) {
             owner,
             flags_given(machine::nearest()),
             workspace,
-            crew.0,
+            coalesced.0,
         );
         if kept == room::SENT {
             machine::set_flags(SPILLED);
@@ -183,33 +183,34 @@ extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, w
     // Nothing else uses the board, so it is set up only now.
     let board = Slot::NONE.board();
     signature::clear(board);
-    machine::board_store(on_board!(board, crew), 0);
+    machine::board_store(on_board!(board, has_closer), 0);
     machine::board_store(on_board!(board, flags), 0);
     let must_send = machine::barrier_any(flags & (SPILLED | FIRST) != 0);
-    let team = WholeBlock {
+    let group = WholeBlock {
         own: Entries::new(Log(log.into()), rows, owner),
         // Any thread may have exited, so the first to get here leads.
-        leads: Crew::gather().leads() && machine::board_count(on_board!(board, crew)) == 0,
+        leads: CoalescedGroup::gather().leads()
+            && machine::board_count(on_board!(board, has_closer)) == 0,
     };
     if !must_send {
-        signature::sign(board, team.own);
+        signature::sign(board, group.own);
     }
     if flags != 0 {
         machine::board_or(on_board!(board, flags), flags);
     }
-    team.sync();
+    group.sync();
 
     let (pattern, flags) = (
         signature::total(board),
         machine::board_load(on_board!(board, flags)),
     );
-    if must_send || suspect(team, flags, workspace).claim(pattern) {
+    if must_send || suspect(group, flags, workspace).claim(pattern) {
         grace_uniform_send(
             log,
             rows,
             owner,
             flags,
-            team.leads.into(),
+            group.leads.into(),
             pattern,
             workspace,
         );
@@ -217,9 +218,9 @@ extern "C" fn grace_uniform_close(log: u32, rows: u32, owner: u32, flags: u32, w
 }
 
 #[inline(always)]
-fn suspect(team: WholeBlock, flags: u32, workspace: u64) -> Suspect<WholeBlock> {
+fn suspect(group: WholeBlock, flags: u32, workspace: u64) -> Suspect<WholeBlock> {
     Suspect {
-        team,
+        group,
         slot: Slot::NONE,
         workspace,
         collided: flags & COLLIDED != 0,
@@ -238,26 +239,26 @@ extern "C" fn grace_uniform_send(
     pattern: u64,
     workspace: u64,
 ) {
-    let team = WholeBlock {
+    let group = WholeBlock {
         own: Entries::new(Log(log.into()), rows, owner),
         leads: leads != 0,
     };
     let judgement = if flags & FIRST != 0 {
-        Judgement::first(team.leads)
+        Judgement::first(group.leads)
     } else if flags & SPILLED != 0 {
         Judgement::MUST_SEND
     } else {
-        suspect(team, flags, workspace).judge(pattern)
+        suspect(group, flags, workspace).judge(pattern)
     };
     judgement.carry_out(workspace, |to_settle| {
-        let crew = Crew::gather();
-        if crew.any(rows != 0) {
-            ring::grace_send_columns(log.into(), rows, owner, workspace, crew.0, 0);
+        let coalesced = CoalescedGroup::gather();
+        if coalesced.any(rows != 0) {
+            ring::grace_send_columns(log.into(), rows, owner, workspace, coalesced.0, 0);
         }
-        team.sync();
-        if team.leads {
+        group.sync();
+        if group.leads {
             ring::send_end(workspace, to_settle);
         }
     });
-    team.sync();
+    group.sync();
 }

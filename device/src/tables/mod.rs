@@ -196,8 +196,8 @@ pub struct Board {
     pub signature: [u32; 2],
     /// The union of the signing threads' flags.
     pub flags: u32,
-    /// Whether a crew has been chosen for the epoch that is closing.
-    pub crew: u32,
+    /// Whether a coalesced group has been chosen to close this epoch.
+    pub has_closer: u32,
     /// Whether a thread has exited without signing its entries.
     pub unsigned: u32,
     /// How many threads have exited.

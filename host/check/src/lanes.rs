@@ -1,7 +1,7 @@
 //! Merges the columns of a warp's table into one order that agrees with its barriers.
 //!
 //! Each lane logs on its own, and may send its column ahead of the others. What a lane logged after
-//! a warp barrier waits here until every lane of that barrier has been heard up to it.
+//! a warp barrier waits here until the entries of every lane of that barrier have arrived up to it.
 
 use std::collections::VecDeque;
 
@@ -70,7 +70,7 @@ impl Backlog {
                     entries: &fronts,
                 })?;
                 lanes
-            } else if let Some(lanes) = self.meeting(waiting, &fronts) {
+            } else if let Some(lanes) = self.complete_barrier(waiting, &fronts) {
                 take(Step::Sync { lanes })?;
                 lanes
             } else if waiting != 0 && self.complete == u32::MAX {
@@ -86,7 +86,7 @@ impl Backlog {
     }
 
     /// Lanes that wait with one mask, which names no lane that is still to come.
-    fn meeting(&self, waiting: u32, fronts: &[Entry; LANES]) -> Option<u32> {
+    fn complete_barrier(&self, waiting: u32, fronts: &[Entry; LANES]) -> Option<u32> {
         let finished = self.complete & !waiting;
         lanes(waiting).find_map(|first| {
             let mask = fronts[first].value;

@@ -11,12 +11,12 @@
 //! This crate knows sites and tables, and nothing of PTX or CUDA.
 
 mod archive;
+mod arrivals;
 mod block;
+mod cell_index;
 mod clocks;
-mod crowd;
 mod known;
 mod lanes;
-mod meetings;
 mod ordered;
 mod races;
 mod rules;
@@ -25,9 +25,9 @@ mod shadow;
 mod sieve;
 mod tables;
 
+pub use arrivals::{Arrival, Meeting, Misuse, Misuses};
 pub use block::{Block, Checker, Row};
 pub use known::Known;
-pub use meetings::{Arrival, Meeting, Misuse, Misuses};
 pub use ordered::{
     Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status, Strength,
     ThreadState,

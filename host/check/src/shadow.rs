@@ -7,8 +7,8 @@ use std::ops::Range;
 
 use rustc_hash::FxHashMap;
 
+use crate::cell_index::{CellIndex, FEW};
 use crate::clocks::{FOREVER, Stamp};
-use crate::crowd::{Crowd, FEW};
 use crate::{Cause, LANES, Race, Races, Rules, Witness};
 
 /// One thread's access to one cell.
@@ -42,7 +42,7 @@ pub(crate) struct Group {
 #[derive(Default)]
 struct Cell {
     groups: Vec<Group>,
-    crowd: Option<Box<Crowd>>,
+    index: Option<Box<CellIndex>>,
 }
 
 #[derive(Default)]
@@ -161,13 +161,14 @@ impl Shadow {
     /// Checks a touch against the earlier ones, and records it.
     pub fn touch(&mut self, touch: Touch, context: &mut Context<'_, impl Order>) {
         let (cell, rules) = (self.cells.entry(touch.cell).or_default(), context.rules);
-        match &mut cell.crowd {
-            Some(crowd) => crowd.check(&cell.groups, touch, context),
+        match &mut cell.index {
+            Some(index) => index.check(&cell.groups, touch, context),
             None => {
                 let site = rules.site(touch.site);
-                let rivals = cell.groups.iter();
-                let rivals = rivals.filter(|g| site.conflicts_with(rules.site(g.site), false));
-                rivals.for_each(|group| group.check(touch, context));
+                let conflicting = cell.groups.iter();
+                let conflicting =
+                    conflicting.filter(|g| site.conflicts_with(rules.site(g.site), false));
+                conflicting.for_each(|group| group.check(touch, context));
             }
         }
         cell.record(touch, context.order.now(), rules);
@@ -185,8 +186,8 @@ impl Shadow {
     }
 
     fn retain(&mut self, mut keep: impl FnMut(u32, &mut Record) -> bool) {
-        self.cells.retain(|_, Cell { groups, crowd }| {
-            *crowd = None;
+        self.cells.retain(|_, Cell { groups, index }| {
+            *index = None;
             groups.retain_mut(|group| {
                 group.records.retain_mut(|record| keep(group.site, record));
                 !group.records.is_empty()
@@ -209,8 +210,8 @@ impl Shadow {
 impl Cell {
     fn record(&mut self, touch: Touch, stamp: Stamp, rules: &Rules) {
         let groups = &mut self.groups;
-        let known = match &self.crowd {
-            Some(crowd) => crowd.positions.get(&touch.site).copied(),
+        let known = match &self.index {
+            Some(index) => index.positions.get(&touch.site).copied(),
             None => groups.iter().position(|group| group.site == touch.site),
         };
         let position = known.unwrap_or_else(|| {
@@ -222,12 +223,12 @@ impl Cell {
             groups.len() - 1
         });
         groups[position].record(touch, stamp);
-        match &mut self.crowd {
-            Some(crowd) => crowd.open(position, touch.site, rules.site(touch.site)),
+        match &mut self.index {
+            Some(index) => index.open(position, touch.site, rules.site(touch.site)),
             None if groups.len() > FEW => {
-                let crowd = self.crowd.insert(Box::default());
+                let index = self.index.insert(Box::default());
                 for (position, group) in groups.iter().enumerate() {
-                    crowd.open(position, group.site, rules.site(group.site));
+                    index.open(position, group.site, rules.site(group.site));
                 }
             }
             None => {}
@@ -305,7 +306,7 @@ impl Group {
         {
             let records = records.into_iter().flatten();
             let Some((Record { thread, stamp, .. }, harmful, cause)) = self
-                .rival(touch, records, context)
+                .conflicting_record(touch, records, context)
                 .filter(|_| in_block || relation == 2)
             else {
                 continue;
@@ -338,7 +339,7 @@ impl Group {
     }
 
     /// A record that races with the touch, and whether harmfully. It is if any is.
-    fn rival<'r>(
+    fn conflicting_record<'r>(
         &self,
         touch: Touch,
         records: impl Iterator<Item = &'r Record>,

@@ -215,7 +215,7 @@ impl Sieve {
         if new != 0 {
             cell.picked |= new | bit(access.rank);
             cell.until = cell.until.max(access.time + 1);
-            // If this lane has been here in this phase, the rival may be its own access.
+            // If this lane has accessed the cell in this phase, the conflicting access may be its own.
             let may_be_ordered =
                 rules.lockstep || access.phase.has_order || past.lanes_in_phase & lane != 0;
             let intra_warp = if may_be_ordered { 0 } else { intra_warp };
@@ -282,14 +282,14 @@ impl Past {
 impl Phase {
     fn advance(&mut self, rules: &Rules, event: Event, rows: &[Row]) {
         let warp = event.warp(rows);
-        let meeting = match event {
+        let participants = match event {
             Event::WarpSync { lanes, .. } => Some(lanes),
             Event::Access { .. } => None,
         };
-        let is_whole = meeting == Some(rules.lanes_of(warp as usize));
+        let is_whole = participants == Some(rules.lanes_of(warp as usize));
         if warp != self.warp || is_whole {
             (self.warp, self.number, self.has_order) = (warp, self.number + 1, false);
         }
-        self.has_order |= meeting.is_some() && !is_whole;
+        self.has_order |= participants.is_some() && !is_whole;
     }
 }

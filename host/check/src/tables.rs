@@ -22,7 +22,7 @@ pub struct Probe {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum TableError {
     /// The message is not what the runtime writes.
-    #[error("a table arrived damaged, perhaps by a stray write of the kernel's")]
+    #[error("a table arrived damaged, perhaps by an out-of-bounds write of the kernel's")]
     Damaged,
     /// Too much is waiting to be put in order.
     #[error(
@@ -162,7 +162,7 @@ impl<'r> TableReader<'r> {
         &self.checker.races
     }
 
-    /// The races found. Blocks that are still open are checked as far as they were heard.
+    /// The races found. A block that has not closed is checked on the entries that have arrived.
     pub fn into_races(mut self) -> Races {
         self.open
             .values_mut()

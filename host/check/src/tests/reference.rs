@@ -62,7 +62,7 @@ fn accesses(trace: &Trace) -> Vec<Access> {
     let threads = |warp: u32, mask: u32| lanes(mask).map(move |lane| warp as usize * 32 + lane);
     let mut accesses = Vec::new();
     for (event, step) in trace.events.iter().enumerate() {
-        let meeting: Vec<usize> = match *step {
+        let participants: Vec<usize> = match *step {
             Event::Access {
                 site,
                 warp,
@@ -96,9 +96,14 @@ fn accesses(trace: &Trace) -> Vec<Access> {
                 })
                 .collect(),
         };
-        let joined: Clock =
-            std::array::from_fn(|u| meeting.iter().map(|&t| clocks[t][u]).max().unwrap_or(0));
-        for &thread in &meeting {
+        let joined: Clock = std::array::from_fn(|u| {
+            participants
+                .iter()
+                .map(|&t| clocks[t][u])
+                .max()
+                .unwrap_or(0)
+        });
+        for &thread in &participants {
             clocks[thread] = joined;
             clocks[thread][thread] += 1;
         }

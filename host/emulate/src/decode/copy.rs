@@ -11,7 +11,7 @@ use super::{Decoded, Decoder};
 use crate::execute::access::{Access, Target};
 use crate::execute::copy::{BulkCopy, Payload, SmallCopy, Tile};
 use crate::execute::mbarrier::{Change, Handle};
-use crate::execute::spot::Use;
+use crate::execute::resolve::Use;
 use crate::execute::transfer::{Family, Reduction};
 use crate::lanes;
 use crate::registers::Predicate;
@@ -227,7 +227,7 @@ impl Decoder<'_, '_> {
             self.aligned(Box::new(move |cx, lanes| {
                 let lane = lanes::first(lanes);
                 let bytes: [u8; 128] = cx.fetch(lane, from.pointer(cx, lane), 16)?;
-                let to = cx.spot(lane, to.pointer(cx, lane), (128, 16), Use::Write)?;
+                let to = cx.resolve(lane, to.pointer(cx, lane), (128, 16), Use::Write)?;
                 to.write(cx.cluster, cx.launch, &bytes);
                 Ok(())
             }));

@@ -9,7 +9,7 @@ use crate::execute::access::Access;
 use crate::execute::matrix::{
     Fragment, FragmentAccess, Operand, Product, Role, Scalar, TileAccess, transpose,
 };
-use crate::execute::spot::Use;
+use crate::execute::resolve::Use;
 use crate::float::Format;
 use crate::registers::{Predicate, Slot};
 use crate::step::vectorized;

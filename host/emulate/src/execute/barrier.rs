@@ -1,4 +1,4 @@
-//! A block's sixteen barriers, the meetings of its warpgroups, and a cluster's barrier.
+//! A block's sixteen barriers, the barriers of its warpgroups, and a cluster's barrier.
 //!
 //! A warp arrives once all of its live lanes have reached the same barrier, by any instructions,
 //! and then counts as 32 threads.

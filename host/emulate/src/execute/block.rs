@@ -80,7 +80,7 @@ impl Block {
             .run(&mut cx, watch.of_warp(in_cluster), pace.as_deref_mut())?;
         let spent = cx.budget.abs_diff(ops as i32).into();
         cluster.clock += spent;
-        // The watch needs every warp to run, which ends a schedule's delays. Only polls bring it on.
+        // Hang detection needs every warp to run, and so ends a schedule's delays. Only polls start it.
         let (ops, age) = pace.map_or((spent, spent), |pace| (pace.ops, pace.polls * AGE_OF_POLL));
         cluster.ops += ops;
         watch.grow_older(age);

@@ -179,13 +179,13 @@ impl Collective {
 
 /// Lanes that wait at one instruction with one mask.
 #[derive(Clone, Copy)]
-struct Party {
+struct Waiting {
     path: Path,
     exchange: Exchange,
     members: u32,
 }
 
-impl Party {
+impl Waiting {
     fn meets(&self, other: &Self) -> bool {
         self.exchange == other.exchange && self.members == other.members
     }
@@ -193,9 +193,9 @@ impl Party {
 
 /// The lanes of a warp that wait for others.
 #[derive(Default)]
-pub struct Meetings(Vec<Party>);
+pub struct Arrivals(Vec<Waiting>);
 
-impl Meetings {
+impl Arrivals {
     pub fn clear(&mut self) {
         self.0.clear();
     }
@@ -224,7 +224,7 @@ impl Meetings {
                 op.execute(cx, lanes);
                 to.add(at.pc + 1, lanes);
             } else {
-                self.0.push(Party {
+                self.0.push(Waiting {
                     path: Path { lanes, ..at },
                     exchange: op.exchange,
                     members,
@@ -234,23 +234,23 @@ impl Meetings {
         }
     }
 
-    /// Holds every meeting that is complete.
+    /// Executes each instruction at which all lanes have arrived.
     pub fn settle(&mut self, cx: &mut Context, live: u32, ready: &mut Paths) {
         while let Some(&party) = self.0.iter().find(|party| self.missing(party, live) == 0) {
             self.hold(cx, &party, ready);
         }
     }
 
-    fn attending(&self, party: &Party) -> impl Iterator<Item = Path> {
+    fn attending(&self, party: &Waiting) -> impl Iterator<Item = Path> {
         let parties = self.0.iter().filter(|other| other.meets(party));
         parties.map(|other| other.path)
     }
 
-    fn missing(&self, party: &Party, live: u32) -> u32 {
+    fn missing(&self, party: &Waiting, live: u32) -> u32 {
         (self.attending(party)).fold(party.members & live, |missing, path| missing & !path.lanes)
     }
 
-    fn hold(&mut self, cx: &mut Context, party: &Party, ready: &mut Paths) {
+    fn hold(&mut self, cx: &mut Context, party: &Waiting, ready: &mut Paths) {
         let program = cx.launch.program;
         let (mut inputs, mut condition, mut present) = ([Row::ZERO; 3], 0, 0);
         for Path { pc, lanes } in self.attending(party) {

@@ -7,7 +7,7 @@ use grace_ptx::Pointer;
 use super::access::{Access, Target};
 use super::atomic::gather;
 use super::mbarrier::{Change, Handle};
-use super::spot::{Use, advance};
+use super::resolve::{Use, advance};
 use super::transfer::{Completion, Family, Piece, Reduction, Source};
 use super::{Context, Halt};
 use crate::TensorMap;
@@ -30,14 +30,14 @@ impl SmallCopy {
     pub fn execute(&self, cx: &mut Context, lanes: u32) -> Flow {
         let (size, ignoring) = (self.to.size, cx.regs.test(self.ignores_source));
         for lane in lanes::each(lanes) {
-            let to = self.to.spot(cx, lane, Use::Write)?;
+            let to = self.to.resolve(cx, lane, Use::Write)?;
             let read = match ignoring >> lane & 1 {
                 0 => cx.regs.row(self.read)[lane].min(size),
                 _ => 0,
             };
             let from = match read {
                 0 => Source::Pattern(0),
-                _ => Source::Memory(cx.spot(
+                _ => Source::Memory(cx.resolve(
                     lane,
                     self.from.pointer(cx, lane),
                     (read, size),
@@ -134,13 +134,17 @@ impl BulkCopy {
                         format!("a bulk copy of {len} bytes, not a multiple of 16"),
                     ));
                 }
-                let to = cx.spot(lane, redirected(cx, to), (len, 16), Use::Write)?;
-                let from =
-                    Source::Memory(cx.spot(lane, from.pointer(cx, lane), (len, 16), Use::Read)?);
+                let to = cx.resolve(lane, redirected(cx, to), (len, 16), Use::Write)?;
+                let from = Source::Memory(cx.resolve(
+                    lane,
+                    from.pointer(cx, lane),
+                    (len, 16),
+                    Use::Read,
+                )?);
                 vec![Piece { to, from, len }]
             }
             Payload::Words { to, words } => vec![Piece {
-                to: to.spot(cx, lane, Use::Write)?,
+                to: to.resolve(cx, lane, Use::Write)?,
                 from: Source::Pattern(gather(&cx.regs, words, lane)),
                 len: to.size,
             }],
@@ -216,7 +220,7 @@ impl Tile {
             return Err(Halt::trap(lane, "a tensor's box must be in shared memory"));
         };
         let bytes = u32::try_from(map.box_bytes()).unwrap_or(u32::MAX);
-        cx.spot(lane, image, (bytes, 128), of_image)?;
+        cx.resolve(lane, image, (bytes, 128), of_image)?;
         let origin: Vec<_> = (self.coordinates.iter())
             .map(|&slot| cx.regs.row(slot)[lane] as i32)
             .collect();
@@ -224,9 +228,9 @@ impl Tile {
         for run in map.runs(&origin) {
             let address = swizzle(SHARED_BASE + start + run.offset, map.swizzle.span(), 0);
             let shared = advance(image, address.wrapping_sub(SHARED_BASE + start).into());
-            let shared = cx.spot(lane, shared, (run.len, 1), of_image)?;
+            let shared = cx.resolve(lane, shared, (run.len, 1), of_image)?;
             let global = (run.address).map(|at| {
-                cx.spot(
+                cx.resolve(
                     lane,
                     cx.pointer(Target::Global, at),
                     (run.len, 1),

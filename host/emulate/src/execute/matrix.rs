@@ -7,7 +7,7 @@ use grace_ptx::Pointer;
 
 use super::Context;
 use super::access::Access;
-use super::spot::{Use, advance};
+use super::resolve::{Use, advance};
 use crate::float::{Format, Rounding};
 use crate::lanes::{self, Row, low_bits, sign_extend};
 use crate::registers::{Predicate, Registers, Slot, Value};
@@ -262,13 +262,13 @@ impl FragmentAccess {
         for line in 0..lines {
             let size = length * scalar.bits() / 8;
             let at = advance(start, u64::from(line) * stride);
-            let spot = cx.spot(lane, at, (size, size.min(16)), self.usage)?;
+            let resolved = cx.resolve(lane, at, (size, size.min(16)), self.usage)?;
             let elements = matrix[(line * line_step) as usize..]
                 .iter_mut()
                 .step_by(step as usize);
             let elements = (0..length as usize).map(|index| index * bits).zip(elements);
             if self.usage == Use::Read {
-                spot.read(
+                resolved.read(
                     cx.cluster,
                     cx.launch,
                     &mut bytemuck::cast_slice_mut(&mut words)[..size as usize],
@@ -277,7 +277,7 @@ impl FragmentAccess {
             } else {
                 words.fill(0);
                 elements.for_each(|(at, element)| words[at / 64] |= *element << (at % 64));
-                spot.write(
+                resolved.write(
                     cx.cluster,
                     cx.launch,
                     &bytemuck::cast_slice(&words)[..size as usize],
@@ -318,10 +318,10 @@ impl TileAccess {
                 .zip(rows)
                 .filter(|(lane, _)| lanes >> lane & 1 != 0)
             {
-                let spot = self.rows.spot(cx, lane, self.usage)?;
+                let resolved = self.rows.resolve(cx, lane, self.usage)?;
                 match self.usage {
-                    Use::Read => spot.read(cx.cluster, cx.launch, row),
-                    Use::Write => spot.write(cx.cluster, cx.launch, row),
+                    Use::Read => resolved.read(cx.cluster, cx.launch, row),
+                    Use::Write => resolved.write(cx.cluster, cx.launch, row),
                 }
             }
         }

@@ -3,7 +3,7 @@
 use grace_ptx::Pointer;
 
 use super::access::Access;
-use super::spot::{Spot, Use};
+use super::resolve::{Resolved, Use};
 use super::{Context, Halt, transfer};
 use crate::lanes::{self, low_bits, sign_extend};
 use crate::registers::{Predicate, Value};
@@ -58,9 +58,9 @@ pub struct Handle(pub usize);
 
 impl Handle {
     pub fn at(cx: &Context, lane: usize, pointer: Pointer) -> Flow<Self> {
-        match cx.spot(lane, pointer, (8, 8), Use::Write)? {
-            Spot::Shared(index) => Ok(Self(index / 4)),
-            Spot::Global(_) => Err(Halt::trap(lane, "an mbarrier must be in shared memory")),
+        match cx.resolve(lane, pointer, (8, 8), Use::Write)? {
+            Resolved::Shared(index) => Ok(Self(index / 4)),
+            Resolved::Global(_) => Err(Halt::trap(lane, "an mbarrier must be in shared memory")),
         }
     }
 

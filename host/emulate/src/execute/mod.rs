@@ -20,7 +20,7 @@ pub mod mbarrier;
 mod pace;
 mod paths;
 mod printf;
-pub mod spot;
+pub mod resolve;
 mod store;
 pub mod system;
 pub mod transfer;

@@ -12,7 +12,7 @@ use super::atomic::{Update, update_buffer};
 use super::context::ClusterState;
 use super::launch::Launch;
 use super::mbarrier::{Change, Handle};
-use super::spot::Spot;
+use super::resolve::Resolved;
 use crate::space::high_word;
 use crate::{Schedule, lanes};
 
@@ -24,14 +24,14 @@ const MAX_IN_FLIGHT: usize = 1 << 14;
 /// Consecutive bytes of a copy.
 #[derive(Clone, Copy)]
 pub struct Piece {
-    pub to: Spot,
+    pub to: Resolved,
     pub from: Source,
     pub len: u32,
 }
 
 #[derive(Clone, Copy)]
 pub enum Source {
-    Memory(Spot),
+    Memory(Resolved),
     /// These bytes, over and over.
     Pattern(u128),
 }
@@ -314,9 +314,9 @@ pub fn land(
 }
 
 impl Reduction {
-    fn apply(&self, cluster: &mut ClusterState, launch: &Launch, to: Spot, operand: u128) {
+    fn apply(&self, cluster: &mut ClusterState, launch: &Launch, to: Resolved, operand: u128) {
         let update = |old| (self.update)(old, operand, 0);
-        if let Spot::Global(address) = to {
+        if let Resolved::Global(address) = to {
             cluster.effects.changed_global = true;
             let segment = launch.segment(high_word(address));
             update_buffer(segment, address as u32 as usize, self.size, update);

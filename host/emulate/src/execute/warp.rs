@@ -2,7 +2,7 @@
 
 use super::barrier::{ClusterBarrier, Waiter};
 use super::call::{self, Stack};
-use super::collective::Meetings;
+use super::collective::Arrivals;
 use super::context::Activity;
 use super::dump::Wait;
 use super::pace::Pace;
@@ -37,7 +37,7 @@ pub struct Lanes {
     /// Those that have not exited.
     pub live: u32,
     pub ready: Paths,
-    pub meetings: Meetings,
+    pub arrivals: Arrivals,
     pub at_barrier: Vec<Waiter>,
     pub cluster_barrier: ClusterBarrier,
     /// Those that wait for the rest at a [`Control::Aligned`].
@@ -87,7 +87,7 @@ impl Warp {
         lanes.live = live;
         lanes.ready.clear();
         lanes.ready.add(kernel.start, live);
-        lanes.meetings.clear();
+        lanes.arrivals.clear();
         lanes.at_barrier.clear();
         (lanes.polls, lanes.apart_for, lanes.instructions) = (0, 0, 0);
     }
@@ -133,7 +133,7 @@ impl Lanes {
             .waiting
             .iter()
             .map(|path| (path, Wait::ClusterBarrier));
-        self.meetings
+        self.arrivals
             .describe(self.live)
             .chain(gathering)
             .chain(at_cluster)
@@ -248,7 +248,7 @@ impl Lanes {
             Control::Exit => {
                 self.live &= !lanes;
                 cx.observer.exit(cx.warp_in_cluster, lanes);
-                self.meetings.settle(cx, self.live, &mut self.ready);
+                self.arrivals.settle(cx, self.live, &mut self.ready);
                 self.step_if_gathered(cx)?;
             }
             Control::Aligned(_) => {
@@ -266,7 +266,7 @@ impl Lanes {
             Control::Barrier(barrier) => barrier.reach(cx, pc, lanes, &mut self.at_barrier)?,
             Control::Collective(collective) => {
                 let path = Path { pc, lanes };
-                (self.meetings).join(cx, collective, path, self.live, &mut self.ready);
+                (self.arrivals).join(cx, collective, path, self.live, &mut self.ready);
             }
         }
         Ok(())

@@ -11,9 +11,9 @@ use crate::FaultKind;
 use crate::space::{LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW, high_word, shared_base};
 use crate::step::Flow;
 
-/// The first of some bytes that are known to exist.
+/// An address that has been resolved to its memory, and checked to be in bounds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Spot {
+pub enum Resolved {
     /// By its index among the cluster's shared bytes.
     Shared(usize),
     Global(u64),
@@ -33,8 +33,8 @@ impl Access {
     }
 
     /// The operand's bytes in one lane.
-    pub fn spot(&self, cx: &Context, lane: usize, usage: Use) -> Flow<Spot> {
-        cx.spot(lane, self.pointer(cx, lane), (self.size, self.size), usage)
+    pub fn resolve(&self, cx: &Context, lane: usize, usage: Use) -> Flow<Resolved> {
+        cx.resolve(lane, self.pointer(cx, lane), (self.size, self.size), usage)
     }
 }
 
@@ -64,7 +64,7 @@ impl Context<'_> {
         Pointer::Shared { rank, offset }
     }
 
-    /// The block that a shared address names. A wild one is taken as an overrun of this block.
+    /// The block that a shared address names. An address of no block counts as out of bounds in this one.
     #[inline(always)]
     pub fn rank_of(&self, address: u32) -> u32 {
         match address >> RANK_SHIFT {
@@ -74,19 +74,19 @@ impl Context<'_> {
     }
 
     /// Checks `size` bytes of shared or global memory.
-    pub fn spot(
+    pub fn resolve(
         &self,
         lane: usize,
         at: Pointer,
         (size, alignment): (u32, u32),
         usage: Use,
-    ) -> Flow<Spot> {
+    ) -> Flow<Resolved> {
         let program = self.launch.program;
-        let (spot, space, address, offset, limit) = match at {
+        let (resolved, space, address, offset, limit) = match at {
             Pointer::Shared { rank, offset } => {
-                let spot = Spot::Shared(program.shared_start(rank) * 4 + offset as usize);
+                let resolved = Resolved::Shared(program.shared_start(rank) * 4 + offset as usize);
                 (
-                    spot,
+                    resolved,
                     Space::Shared,
                     offset as i32 as u64,
                     offset,
@@ -96,7 +96,7 @@ impl Context<'_> {
             Pointer::Other(address) => {
                 let (segment, offset) = (self.launch.segment(high_word(address)), address as u32);
                 (
-                    Spot::Global(address),
+                    Resolved::Global(address),
                     segment.space,
                     segment.locate(offset),
                     offset,
@@ -110,10 +110,10 @@ impl Context<'_> {
             _ if u64::from(offset) + u64::from(size) > limit => FaultKind::OutOfBounds,
             _ if !offset.is_multiple_of(alignment) => FaultKind::Misaligned,
             _ => {
-                if let Spot::Global(address) = spot {
+                if let Resolved::Global(address) = resolved {
                     self.launch.segment(high_word(address)).fetch(offset, size);
                 }
-                return Ok(spot);
+                return Ok(resolved);
             }
         };
         Err(Box::new(Halt::Fault {
@@ -134,13 +134,13 @@ impl Context<'_> {
         alignment: u32,
     ) -> Flow<[u8; N]> {
         let mut bytes = [0; N];
-        let spot = self.spot(lane, at, (N as u32, alignment), Use::Read)?;
-        spot.read(self.cluster, self.launch, &mut bytes);
+        let resolved = self.resolve(lane, at, (N as u32, alignment), Use::Read)?;
+        resolved.read(self.cluster, self.launch, &mut bytes);
         Ok(bytes)
     }
 }
 
-impl Spot {
+impl Resolved {
     pub fn plus(self, bytes: usize) -> Self {
         match self {
             Self::Shared(index) => Self::Shared(index + bytes),

@@ -1,7 +1,7 @@
 //! An index of a cell that many sites access, so that a touch need not look at them all.
 //!
-//! The latest write is the cell's *seal*. Happens-before is transitive, so a touch that is ordered
-//! after the seal can race only with the groups that the seal was not ordered after, or that have
+//! The index remembers the cell's last write. Happens-before is transitive, so a touch that is ordered
+//! after that write can race only with the groups that the write was not ordered after, or that have
 //! changed since. Those are the *open* ones.
 
 use rustc_hash::FxHashMap;
@@ -14,13 +14,13 @@ use crate::{Role, Site};
 pub(crate) const FEW: usize = if cfg!(test) { 1 } else { 8 };
 
 #[derive(Default)]
-pub(crate) struct Crowd {
+pub(crate) struct CellIndex {
     /// Each site's position among the cell's groups.
     pub positions: FxHashMap<u32, usize>,
     kinds: Vec<Kind>,
     /// By position.
     is_open: Vec<bool>,
-    seal: Option<(Touch, Stamp)>,
+    last_write: Option<(Touch, Stamp)>,
 }
 
 /// The positions of the groups whose sites are alike, and so conflict with the same others.
@@ -30,7 +30,7 @@ struct Kind {
     open: Vec<usize>,
 }
 
-impl Crowd {
+impl CellIndex {
     /// Notes that the group at `position`, which may be the next new one, has a new access.
     pub fn open(&mut self, position: usize, id: u32, site: Site) {
         if self.is_open.get(position) == Some(&true) {
@@ -51,30 +51,34 @@ impl Crowd {
         self.kinds[index].open.push(position);
     }
 
-    /// Checks a touch against every group that it may race with. A write may become the seal.
+    /// Checks a touch against every group that it may race with. A write may become the last write.
     pub fn check(&mut self, groups: &[Group], touch: Touch, context: &mut Context<'_, impl Order>) {
         let site = context.rules.site(touch.site);
         // The asynchronous proxy and mbarriers have rules of their own, which are not transitive.
         let is_ordinary = !site.proxy
             && site.role == Role::Data
             && self.kinds.iter().all(|kind| kind.site.role == Role::Data);
-        let is_after_seal = is_ordinary
-            && self.seal.is_some_and(|(seal, stamp)| {
-                !context.order.is_concurrent(seal.site, seal.thread, stamp)
+        let follows_last_write = is_ordinary
+            && self.last_write.is_some_and(|(write, stamp)| {
+                !context.order.is_concurrent(write.site, write.thread, stamp)
             });
-        // An atomic that took the place of a concurrent seal would have to look at every other.
-        let seals = site.writes
+        // An atomic that took the place of a concurrent last write would have to look at every other.
+        let becomes_last_write = site.writes
             && is_ordinary
             && context.order.stands_for_its_past()
-            && (!site.atomic || is_after_seal || self.seal.is_none());
+            && (!site.atomic || follows_last_write || self.last_write.is_none());
         for kind in &mut self.kinds {
             let conflicts = site.conflicts_with(kind.site, false);
             if conflicts {
-                let rivals = if is_after_seal { &kind.open } else { &kind.all };
-                (rivals.iter()).for_each(|&position| groups[position].check(touch, context));
+                let conflicting = if follows_last_write {
+                    &kind.open
+                } else {
+                    &kind.all
+                };
+                (conflicting.iter()).for_each(|&position| groups[position].check(touch, context));
             }
-            if seals && (conflicts || kind.open.len() <= FEW) {
-                if conflicts && !is_after_seal {
+            if becomes_last_write && (conflicts || kind.open.len() <= FEW) {
+                if conflicts && !follows_last_write {
                     kind.open.clone_from(&kind.all);
                 }
                 kind.open.retain(|&position| {
@@ -83,8 +87,8 @@ impl Crowd {
                 });
             }
         }
-        if seals {
-            self.seal = Some((touch, context.order.now()));
+        if becomes_last_write {
+            self.last_write = Some((touch, context.order.now()));
         }
     }
 }

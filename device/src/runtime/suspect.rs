@@ -3,46 +3,46 @@
 //! It cannot if another had the same signature, or if the host has every race that it may hold.
 
 use super::block::Slot;
-use super::team::Team;
+use super::group::ThreadGroup;
 use super::{facts, pairs, ring, signature};
 
 /// A suspect epoch, none of which has been sent. The board has its signature.
 #[derive(Clone, Copy)]
 pub struct Suspect<T> {
-    pub team: T,
+    pub group: T,
     pub slot: Slot,
     pub workspace: u64,
     /// Whether two writes have met in a cell.
     pub collided: bool,
 }
 
-impl<T: Team> Suspect<T> {
+impl<T: ThreadGroup> Suspect<T> {
     /// Tells whether the signature is new. `pattern` is the one without values.
     #[inline(always)]
     pub fn claim(self, pattern: u64) -> bool {
-        let (team, board, workspace) = (self.team, self.slot.board(), self.workspace);
+        let (group, board, workspace) = (self.group, self.slot.board(), self.workspace);
         if self.collided {
-            if team.ask(|| signature::is_seen(workspace, pattern)) {
+            if group.ask(|| signature::is_seen(workspace, pattern)) {
                 return false;
             }
             // Colliding writes are a note if they agree and an error if not, so values count.
-            team.each_column(|entries| signature::sign_values(board, entries));
-            team.sync();
+            group.each_column(|entries| signature::sign_values(board, entries));
+            group.sync();
         }
-        team.ask(|| signature::claim(workspace, signature::total(board)))
+        group.ask(|| signature::claim(workspace, signature::total(board)))
     }
 
     /// What to do about an epoch whose signature is new.
     #[inline(always)]
     pub fn judge(self, pattern: u64) -> Judgement {
-        let (team, workspace) = (self.team, self.workspace);
+        let (group, workspace) = (self.group, self.workspace);
         let mut turn = None;
         loop {
             let learnt = facts::learnt(workspace);
-            if !pairs::any_unknown(team, self.slot.map(), workspace) {
+            if !pairs::any_unknown(group, self.slot.map(), workspace) {
                 return Judgement::NOTHING_NEW;
             }
-            let has_learnt_more = team.ask(|| {
+            let has_learnt_more = group.ask(|| {
                 if facts::take_turn(workspace, learnt) {
                     turn = Some(learnt);
                     return false;
@@ -51,7 +51,7 @@ impl<T: Team> Suspect<T> {
                 facts::learn(workspace) != learnt
             });
             if !has_learnt_more {
-                let sends = !(self.collided && team.ask(|| is_settled(workspace, pattern)));
+                let sends = !(self.collided && group.ask(|| is_settled(workspace, pattern)));
                 let to_settle = if self.collided { pattern } else { 0 };
                 return Judgement {
                     sends,
@@ -77,7 +77,7 @@ fn is_settled(workspace: u64, pattern: u64) -> bool {
     is_settled
 }
 
-/// What a team does about an epoch.
+/// What a block does about an epoch.
 #[derive(Clone, Copy)]
 pub struct Judgement {
     sends: bool,

@@ -1,14 +1,15 @@
-//! Lanes that happen to be converged, and share a job that is off the hot path.
+//! A coalesced group, as in CUDA's cooperative groups: the lanes of a warp that happen to be converged.
 //!
-//! A crew is whoever is there: one lane or a whole warp. It waits for no other lane.
+//! It may be one lane or the whole warp. It shares a job that is off the hot path, and waits for no
+//! other lane.
 
-use super::{machine, team};
+use super::{group, machine};
 use crate::warp;
 
 #[derive(Clone, Copy)]
-pub struct Crew(pub u32);
+pub struct CoalescedGroup(pub u32);
 
-impl Crew {
+impl CoalescedGroup {
     /// The lanes that are executing this together. They must all make the same calls on it.
     #[inline(always)]
     pub fn gather() -> Self {
@@ -62,7 +63,7 @@ impl Crew {
     /// The greatest of the members' values, which are all below `limit`, a power of two.
     #[inline(always)]
     pub fn max(self, mine: u32, limit: u32) -> u32 {
-        team::greatest(mine, limit, |holds| self.any(holds))
+        group::greatest(mine, limit, |holds| self.any(holds))
     }
 
     /// Calls `visit` with the calling member's share of the numbers below `count`.

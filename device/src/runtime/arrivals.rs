@@ -1,10 +1,10 @@
-//! Notices threads that meet at a barrier from different instructions.
+//! Notices threads that arrive at one barrier from different instructions.
 //!
 //! Each thread writes its instruction's number in a word for its warp and a word for the block.
 //! If they do not all write the same, some thread reads back another's.
 
 use super::block::OWNER_BITS;
-use super::{machine, strays};
+use super::{machine, violations};
 use crate::tables::{Board, LANES, Meetings};
 
 /// The addresses of the warp's word and the block's, in this epoch.
@@ -54,7 +54,7 @@ extern "C" fn grace_compare_barrier(number: u32, is_for_all: u32, first_record: 
 #[inline(never)]
 extern "C" fn grace_note_meeting(workspace: u64, record: u32, ours: u32, theirs: u32) {
     let note = |entry: u32, other: u32| {
-        strays::note(
+        violations::note(
             workspace,
             record + 2 * (entry >> OWNER_BITS),
             entry % (1 << OWNER_BITS),
@@ -69,5 +69,5 @@ extern "C" fn grace_note_meeting(workspace: u64, record: u32, ours: u32, theirs:
 #[unsafe(no_mangle)]
 #[inline(never)]
 extern "C" fn grace_note_mask(workspace: u64, record: u32) {
-    strays::note(workspace, record, super::block::thread_number(), 0);
+    violations::note(workspace, record, super::block::thread_number(), 0);
 }

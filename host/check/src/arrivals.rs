@@ -1,4 +1,4 @@
-//! Finds threads that meet at a barrier from different instructions.
+//! Finds threads that arrive at one barrier from different instructions.
 
 use std::collections::BTreeMap;
 

@@ -1,19 +1,19 @@
 //! The threads that close a suspect epoch together.
 
 use super::block::{Entries, Slot};
-use super::crew::Crew;
+use super::coalesced::CoalescedGroup;
 use super::machine;
 use crate::tables::linked;
 
 /// Threads that hold all of an epoch's entries between them. Every member makes the same calls.
-pub trait Team: Copy {
+pub trait ThreadGroup: Copy {
     /// Whether the calling thread is the one that acts for all.
     fn leads(self) -> bool;
 
     /// Orders the members' earlier accesses before their later ones.
     fn sync(self);
 
-    /// Like [`Team::sync`], and tells whether any member passed `true`.
+    /// Like [`ThreadGroup::sync`], and tells whether any member passed `true`.
     fn any(self, mine: bool) -> bool;
 
     /// Calls `visit` with the calling member's share of the block's columns.
@@ -47,7 +47,7 @@ pub struct WholeBlock {
     pub leads: bool,
 }
 
-impl Team for WholeBlock {
+impl ThreadGroup for WholeBlock {
     #[inline(always)]
     fn leads(self) -> bool {
         self.leads
@@ -69,33 +69,33 @@ impl Team for WholeBlock {
     }
 }
 
-/// One crew, which reads the columns in a slot while all other threads wait or have exited.
+/// One coalesced group, which reads a slot's columns while all other threads wait or have exited.
 #[derive(Clone, Copy)]
-pub struct OneCrew {
-    pub crew: Crew,
+pub struct OneGroup {
+    pub coalesced: CoalescedGroup,
     pub slot: Slot,
 }
 
-impl Team for OneCrew {
+impl ThreadGroup for OneGroup {
     #[inline(always)]
     fn leads(self) -> bool {
-        self.crew.leads()
+        self.coalesced.leads()
     }
 
     #[inline(always)]
     fn sync(self) {
-        self.crew.sync();
+        self.coalesced.sync();
     }
 
     #[inline(always)]
     fn any(self, mine: bool) -> bool {
-        self.crew.sync();
-        self.crew.any(mine)
+        self.coalesced.sync();
+        self.coalesced.any(mine)
     }
 
     #[inline(always)]
     fn each_column(self, mut visit: impl FnMut(Entries)) {
-        self.crew.share(linked::threads(), |thread| {
+        self.coalesced.share(linked::threads(), |thread| {
             let log = self.slot.log(thread);
             visit(Entries::new(log, log.column().rows(), thread));
         });

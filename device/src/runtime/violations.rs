@@ -1,4 +1,4 @@
-//! Reports accesses that leave their bounds.
+//! Records the first out-of-bounds access of each site, and the first misuse of each barrier.
 
 use core::mem::offset_of;
 
