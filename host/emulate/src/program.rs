@@ -40,6 +40,8 @@ pub struct Program {
     pub(crate) const_window: u64,
     /// The module's `.global` variables.
     pub(crate) global_image: Image,
+    /// The memory operands that have a generic address and no site.
+    pub(crate) generic_accesses: Vec<Place>,
     pub(crate) uses_heap: bool,
     pub(crate) uses_workspace: bool,
     pub(crate) choices: Choices,

@@ -34,6 +34,7 @@ pub struct Decoder<'a, 'm> {
     pub is_traced: bool,
     /// See [`Origin::polled`](crate::program::Origin::polled).
     pub polled: Option<(Access, bool)>,
+    pub place: Place,
     pub instruction: &'a Instruction,
     /// The operands that have not been taken.
     pub operands: &'a [Operand],
@@ -65,6 +66,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
             },
             is_traced: matches!(watch, Some(Watch::Trace { .. })),
             polled: None,
+            place,
             instruction,
             operands: &instruction.operands,
             modifiers,

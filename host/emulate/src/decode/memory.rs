@@ -144,8 +144,14 @@ impl<'a> Decoder<'a, '_> {
         let Operand::Address(address) = self.operand()? else {
             return Err(malformed("needs an address in brackets"));
         };
+        let generic_accesses = &mut self.builder.program.generic_accesses;
+        let unwatched = (space.is_none() && self.site.is_none()).then(|| {
+            generic_accesses.push(self.place);
+            generic_accesses.len() as u32 - 1
+        });
         Ok(Access {
             site: self.site,
+            unwatched,
             ..self.place_of(address, space, size)?
         })
     }

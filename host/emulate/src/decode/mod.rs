@@ -187,6 +187,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         const_image: Image::default(),
         const_window: 0,
         global_image: Image::default(),
+        generic_accesses: Vec::new(),
         uses_heap: false,
         uses_workspace: false,
         choices: Choices::default(),

@@ -3,7 +3,7 @@
 //! The lanes of an access are split by the high word of their address, which names a region. Within
 //! a region, 32-bit offsets are checked for the whole warp at once, and only then used.
 
-use std::sync::atomic::Ordering::Release;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
 use grace_ptx::Space;
@@ -29,6 +29,8 @@ pub struct Access {
     pub size: u32,
     /// The observer's number for this instruction.
     pub site: Option<u32>,
+    /// If it is generic and has no site, its index among the program's `generic_accesses`.
+    pub unwatched: Option<u32>,
     /// Whether it is volatile or atomic, and so may be waiting for another thread or signalling one.
     pub synchronizes: bool,
     /// Whether it releases at `.sys` scope.
@@ -71,6 +73,7 @@ impl Access {
             offset,
             size,
             site: None,
+            unwatched: None,
             synchronizes: false,
             releases_to_host: false,
         }
@@ -123,9 +126,24 @@ impl Access {
     #[inline(always)]
     fn region<'a>(&self, cx: &Context<'a>, high: u32) -> Region<'a> {
         match self.target {
-            Target::Generic if high == high_word(SHARED_WINDOW) => Region::Shared(cx.block.rank),
+            Target::Generic if high == high_word(SHARED_WINDOW) => {
+                self.note_shared(cx);
+                Region::Shared(cx.block.rank)
+            }
             Target::Generic if high == high_word(LOCAL_WINDOW) => Region::Local,
             _ => Region::Buffer(cx.launch.segment(high)),
+        }
+    }
+
+    /// Notes that the address has turned out to be a shared one.
+    #[inline(always)]
+    pub(super) fn note_shared(&self, cx: &Context<'_>) {
+        // All workers share the flag, so it is written only once.
+        if let Some(index) = self.unwatched
+            && let flag = &cx.launch.reached_shared[index as usize]
+            && !flag.load(Relaxed)
+        {
+            flag.store(true, Relaxed);
         }
     }
 

@@ -1,11 +1,11 @@
 //! Sets up a launch, and gathers what it leaves behind.
 
 use std::sync::Mutex;
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use grace_ptx::Space;
+use grace_ptx::{Place, Space};
 
 use super::grid::Grid;
 use super::heap::{HEAP_BYTES, Heap};
@@ -39,6 +39,9 @@ pub struct Outcome<O> {
     pub polled_host: bool,
     /// Whether a block waited for one that had not started, as at a grid barrier.
     pub needed_room: bool,
+    /// The instructions with a generic address that reached shared memory, other than those that
+    /// were watched as [`Watch::Access`](crate::Watch::Access).
+    pub reached_shared: Vec<Place>,
     /// What the kernel printed, block after block.
     pub printed: Vec<u8>,
 }
@@ -72,6 +75,7 @@ pub fn run<O: Observer + Send>(
         is_abandoned: output.is_abandoned,
         polled_host: output.polled_host,
         needed_room: output.needed_room,
+        reached_shared: output.reached_shared,
         printed: output
             .printed
             .into_iter()
@@ -151,6 +155,8 @@ fn run_workers(
             total.printed.extend(output.printed);
         }
     });
+    let flags = program.generic_accesses.iter().zip(&launch.reached_shared);
+    (total.reached_shared).extend(flags.filter_map(|(&at, flag)| flag.load(Relaxed).then_some(at)));
     (launch.grid.take_stop(), total)
 }
 
@@ -209,6 +215,8 @@ pub struct Launch<'a> {
     pub heap: Mutex<Heap>,
     /// How many bytes the kernel has printed.
     pub printed: AtomicUsize,
+    /// Whether each of the program's `generic_accesses` has reached shared memory.
+    pub reached_shared: Vec<AtomicBool>,
     /// Each slot's allocation.
     segments: Vec<Segment<'a>>,
 }
@@ -251,6 +259,7 @@ impl<'a> Launch<'a> {
             ),
             heap: Mutex::default(),
             printed: AtomicUsize::new(0),
+            reached_shared: (program.generic_accesses.iter().map(|_| false.into())).collect(),
             segments,
         }
     }

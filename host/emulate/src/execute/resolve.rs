@@ -29,7 +29,11 @@ impl Access {
     /// Where the operand points in one lane.
     pub fn pointer(&self, cx: &Context, lane: usize) -> Pointer {
         let address = cx.regs.get(self.base, lane).wrapping_add(self.offset);
-        cx.pointer(self.target, address)
+        let pointer = cx.pointer(self.target, address);
+        if let Pointer::Shared { .. } = pointer {
+            self.note_shared(cx);
+        }
+        pointer
     }
 
     /// The operand's bytes in one lane.

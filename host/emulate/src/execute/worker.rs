@@ -33,6 +33,7 @@ pub struct Output {
     pub polled_host: bool,
     /// Whether one of them waited for another to start.
     pub needed_room: bool,
+    pub reached_shared: Vec<grace_ptx::Place>,
     pub is_abandoned: bool,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,
