@@ -91,8 +91,11 @@ pub struct Kernel<'m> {
     pub shape: Shape,
     /// Where its shared variables lie.
     pub layout: SharedLayout,
-    /// The sites, in order of place. A generic access that cannot reach shared memory is not one.
+    /// The sites, in order of place. 
     pub sites: Vec<Site>,
+    /// In order of place, the generic accesses that are not sites, since no shared address was seen
+    /// to flow into theirs. That is no proof: an address can come from the host, or through a branch.
+    pub assumed_elsewhere: Vec<Place>,
     /// In order of place, the instructions that synchronise in some other way than as a barrier
     /// for a warp or the whole block, or whose accesses take more than an address to describe.
     pub events: Vec<(Place, Event)>,

@@ -134,7 +134,7 @@ impl<T> KernelCache<T> {
             if plan.is_none() {
                 let code = self.code_for(cluster)?;
                 plan = Some(policy.run_pass(|| {
-                    let survey = survey.insert(Survey::new(&code, shape));
+                    let survey = survey.insert(Survey::new(&code, shape, options));
                     proofs.prove(&survey.kernel(&code, shape), values)
                 })?);
             }
@@ -148,7 +148,7 @@ impl<T> KernelCache<T> {
         self.classes.get_or_make(class, |class| {
             let (code, shared) = (self.code_for(cluster)?, self.shared.clone());
             let subject = policy.run_pass(|| {
-                let survey = survey.unwrap_or_else(|| Survey::new(&code, shape));
+                let survey = survey.unwrap_or_else(|| Survey::new(&code, shape, options));
                 Subject::new(code, survey, class.clone(), shared)
             })?;
             Ok(Arc::new(Prepared {

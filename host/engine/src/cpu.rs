@@ -57,7 +57,7 @@ impl Emulation<'_> {
         let chosen = self.options.schedule.filter(|_| self.depends_on_schedule());
         let (pooled, none) = (self.pooled(), Known::default());
         let known = pooled.map_or(&none, |subject| &subject.known);
-        let run = self.run_as(memory, known, self.config(chosen.unwrap_or(0)));
+        let run = self.run_as(memory, self.subject, known, self.config(chosen.unwrap_or(0)));
         pooled.inspect(|subject| subject.earn_trials(run.ops));
         run.evidence
     }
@@ -80,13 +80,14 @@ impl Emulation<'_> {
         }
     }
 
-    pub(crate) fn run_as(&self, memory: &Memory, known: &Known, config: Config) -> EmulatedRun {
+    /// The checker watches only if `watched` is given.
+    pub(crate) fn run_as(&self, memory: &Memory, watched: Option<&Subject>, known: &Known, config: Config) -> EmulatedRun {
         let options = self.options;
         let deadline = Deadline::new(&Options {
             timeout: config.timeout,
             ..options.clone()
         });
-        match self.subject.filter(|subject| subject.needs_watching()) {
+        match watched.filter(|subject| subject.needs_watching()) {
             None => self.watched_by(memory, &config, || ()),
             Some(subject) if subject.method.traces => {
                 let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
@@ -110,11 +111,15 @@ impl Emulation<'_> {
     ) -> EmulatedRun {
         let start = Instant::now();
         let outcome = grace_emulate::run(self.program, memory, self.params, config, watcher);
+        let assumed = (self.subject).map_or(&[][..], |subject| &subject.survey.assumed_elsewhere);
+        let mut missed = outcome.reached_shared;
+        missed.retain(|place| assumed.binary_search(place).is_ok());
         let mut evidence = Evidence {
             time: start.elapsed(),
             interruption: outcome.stop.map(|stop| Interruption::Emulator(stop, None)),
             thread_instructions: outcome.thread_instructions,
             printed: outcome.printed,
+            missed,
             ..Evidence::default()
         };
         for mut part in outcome.observers.into_iter().map(W::into_evidence) {

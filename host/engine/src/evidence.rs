@@ -78,6 +78,8 @@ pub struct Evidence {
     pub interruption: Option<Interruption>,
     /// What the tables tell of a cluster that did not finish.
     pub stall: Option<Stall>,
+    /// The generic accesses that are not sites, and yet reached shared memory on the emulator.
+    pub missed: Vec<Place>,
     /// Why some accesses were not checked.
     pub gaps: Vec<String>,
     /// What an emulated kernel printed.

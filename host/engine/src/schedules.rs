@@ -103,7 +103,11 @@ impl Emulation<'_> {
         // A thread that waits in vain keeps sending what its probes log, which looks like progress.
         // So the ordinary schedule is run too, just to see how the kernel ends.
         let is_probed = self.subject.is_some_and(Subject::needs_watching);
-        let ordinary = (is_simulated && (is_probed || count > 0)).then_some(0);
+        // That run also shows whether an access with no probe reaches shared memory.
+        let may_miss = self.subject.is_some_and(|Subject { survey, .. }| {
+            survey.layout.size > 0 && !survey.assumed_elsewhere.is_empty()
+        });
+        let ordinary = (is_simulated && (is_probed || may_miss || count > 0)).then_some(0);
         ordinary.into_iter().chain(others).collect()
     }
 
@@ -169,8 +173,8 @@ impl Emulation<'_> {
             },
             ..self.config(number)
         };
-        let subject = self.subject.filter(|_| number != 0);
-        let mut run = Self { subject, ..*self }.run_as(&scratch, &Known::default(), config);
+        let watched = self.subject.filter(|_| number != 0);
+        let mut run = self.run_as(&scratch, watched, &Known::default(), config);
         let is_late = |stop: &mut Interruption| {
             matches!(
                 stop,
@@ -210,6 +214,11 @@ impl Trials {
         );
         if number == 0 {
             self.needs_room = run.needed_room;
+            let evidence = Evidence {
+                missed: run.evidence.missed,
+                ..Evidence::default()
+            };
+            (self.runs).extend((!evidence.missed.is_empty()).then_some((number, evidence)));
             return;
         }
         if run.is_abandoned {

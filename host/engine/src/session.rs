@@ -203,12 +203,21 @@ impl Session {
             let work = |runner: &mut dyn Runner| Ok((runner.repeat(runs)?, afterwards(runner)?));
             let outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
             let evidence = &outcome.0.0;
-            let needs_trace = evidence.interruption.is_none()
-                && (trials.evidence().chain([evidence])).any(|seen| subject.needs_trace(seen));
-            if !needs_trace {
+            let shown = || trials.evidence().chain([evidence]);
+            subject = if evidence.interruption.is_some() {
                 break outcome;
-            }
-            subject = Arc::new(subject.traced());
+            } else if subject.class.plan.is_some() && shown().any(|seen| !seen.missed.is_empty()) {
+                // No proof counted on that access, so none of them holds.
+                let unpruned = Options {
+                    prune: false,
+                    ..options.clone()
+                };
+                self.analyse(launch, &unpruned)?
+            } else if shown().any(|seen| subject.needs_trace(seen)) {
+                Arc::new(subject.traced())
+            } else {
+                break outcome;
+            };
             costs.instrumentation = Duration::ZERO;
         };
         costs.checking = evidence.checking;

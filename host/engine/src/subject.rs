@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grace_analyze::{Kernel, Method, Plan, Site, SiteId, Treatment, Unmodelled};
+use grace_analyze::{Generic, Kernel, Method, Plan, Site, SiteId, Treatment, Unmodelled};
 use grace_check::{Known, Rules};
 use grace_ir::Event;
 use grace_launch::{Argument, Launch};
@@ -21,18 +21,21 @@ pub(crate) struct Survey {
     functions: Vec<FunctionId>,
     pub layout: SharedLayout,
     pub sites: Vec<Site>,
+    pub assumed_elsewhere: Vec<Place>,
     events: Vec<(Place, Event)>,
     unmodelled: Vec<Unmodelled>,
     may_order: Option<Unmodelled>,
 }
 
 impl Survey {
-    pub fn new(code: &KernelCode, shape: Shape) -> Self {
-        let kernel = Kernel::survey(&code.module, code.entry, shape);
+    pub fn new(code: &KernelCode, shape: Shape, options: &Options) -> Self {
+        let generic = if options.prune { Generic::FromShared } else { Generic::All };
+        let kernel = Kernel::survey(&code.module, code.entry, shape, generic);
         Self {
             functions: kernel.functions,
             layout: kernel.layout,
             sites: kernel.sites,
+            assumed_elsewhere: kernel.assumed_elsewhere,
             events: kernel.events,
             unmodelled: kernel.unmodelled,
             may_order: kernel.may_order,
@@ -49,6 +52,7 @@ impl Survey {
             functions: survey.functions,
             layout: survey.layout,
             sites: survey.sites,
+            assumed_elsewhere: survey.assumed_elsewhere,
             events: survey.events,
             unmodelled: survey.unmodelled,
             may_order: survey.may_order,
@@ -131,7 +135,7 @@ impl Subject {
     /// Analyses one launch with no cache, so that the plan keeps its reasons.
     pub(crate) fn of(launch: &Launch, options: &Options) -> Self {
         let (code, shape) = (KernelCode::of(launch), launch.shape);
-        let survey = Survey::new(&code, shape);
+        let survey = Survey::new(&code, shape, options);
         let plan = || grace_analyze::plan(&survey.kernel(&code, shape), &values(launch));
         let class = LaunchClass {
             shape,
@@ -224,6 +228,18 @@ impl Subject {
             reason,
             at,
         }
+    }
+
+    /// What to report of a generic access that is not a site, and yet reached shared memory.
+    pub(crate) fn missed(&self, place: Place) -> Option<Unchecked> {
+        let opcode = &self.code.module.instruction(place)?.opcode;
+        let mut reason = format!(
+            "`{opcode}` reached shared memory by an address that was taken to lie elsewhere, so it was not checked"
+        );
+        if self.class.plan.is_some() {
+            reason += "; `--no-static` checks it";
+        }
+        Some(self.unchecked(reason, Some(Source::at(self, place).at)))
     }
 
     /// The first use of each opcode that is not modelled.

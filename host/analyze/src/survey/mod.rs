@@ -9,7 +9,7 @@ mod origins;
 mod script;
 
 use grace_ir::{Access, Event, Observation, Reach, describe, observe};
-use grace_ptx::{FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space};
+use grace_ptx::{Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space};
 
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
 pub use barriers::{Sync, sync};
@@ -17,9 +17,21 @@ pub use consumers::Consumed;
 use origins::{Origin, Origins};
 pub use script::{Method, Moment, Script, Step};
 
+/// Which generic accesses are sites.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Generic {
+    /// Those whose address may derive from a shared one.
+    FromShared,
+    /// All of them, unless one names a variable of another space or is too wide to be a site.
+    All,
+}
+
+/// The most bytes that a site accesses at once.
+const MAX_SITE_SIZE: u32 = 16;
+
 impl<'m> Kernel<'m> {
     /// Surveys `entry` and everything that it may call.
-    pub fn survey(module: &'m Module, entry: FunctionId, shape: Shape) -> Self {
+    pub fn survey(module: &'m Module, entry: FunctionId, shape: Shape, generic: Generic) -> Self {
         let mut functions = module.reachable(entry);
         functions.sort_unstable();
         let layout = SharedLayout::new(module, entry, shape.shared_bytes);
@@ -31,6 +43,7 @@ impl<'m> Kernel<'m> {
             shape,
             layout,
             sites: Vec::new(),
+            assumed_elsewhere: Vec::new(),
             events: Vec::new(),
             unmodelled: Vec::new(),
             may_order: None,
@@ -52,7 +65,7 @@ impl<'m> Kernel<'m> {
                     .any(is_reserved)
                     .then_some(place));
                 if !grace_trim::is_fetch(instruction) {
-                    kernel.note(place, instruction, &origins);
+                    kernel.note(place, instruction, &origins, generic);
                 }
             }
         }
@@ -105,7 +118,7 @@ impl<'m> Kernel<'m> {
             .fold(1, |blocks, &extent| blocks.saturating_mul(extent))
     }
 
-    fn note(&mut self, place: Place, instruction: &Instruction, origins: &Origins<'_>) {
+    fn note(&mut self, place: Place, instruction: &Instruction, origins: &Origins<'_>, generic: Generic) {
         let mut unmodelled = |what| self.unmodelled.push(Unmodelled { place, what });
         let Observation { event, reaches, .. } = match observe(instruction) {
             Ok(Some(observation)) => observation,
@@ -114,10 +127,22 @@ impl<'m> Kernel<'m> {
         };
         let earlier = self.sites.len();
         for reach in &reaches {
-            let Some(origin) = shared_origin(place, event, reach, origins) else {
-                continue;
-            };
-            if reach.size > 16 {
+            let base = reach.address.map(|address| &address.base);
+            let origin = base.map_or(Origin::Several, |base| origins.of_address(place.function, base));
+            // Any other generic address is valid only if it is a shared one.
+            let may_be_elsewhere = matches!(event, Event::Access { .. } | Event::Atomic(_) | Event::Rows(_));
+            match reach.space {
+                Some(Space::Shared | Space::SharedCluster) => {}
+                Some(_) => continue,
+                None if origin != Origin::Elsewhere || !may_be_elsewhere => {}
+                None if matches!(base, Some(Base::Symbol(_))) => continue,
+                None if generic == Generic::All && reach.size <= MAX_SITE_SIZE => {}
+                None => {
+                    self.assumed_elsewhere.push(place);
+                    continue;
+                }
+            }
+            if reach.size > MAX_SITE_SIZE {
                 return unmodelled("a shared-memory access of more than 16 bytes");
             }
             let site = Self::site(&self.layout, place, form(event), reach, origin);
@@ -221,26 +246,4 @@ fn form(event: Event) -> Form {
     } else {
         Form::Event
     }
-}
-
-/// Where an address comes from; `None` if it cannot be in shared memory.
-fn shared_origin(
-    place: Place,
-    event: Event,
-    reach: &Reach<'_>,
-    origins: &Origins<'_>,
-) -> Option<Origin> {
-    let origin = reach.address.map_or(Origin::Several, |a| {
-        origins.of_address(place.function, &a.base)
-    });
-    // Any other generic address is valid only if it is a shared one.
-    let may_be_elsewhere = matches!(
-        event,
-        Event::Access { .. } | Event::Atomic(_) | Event::Rows(_)
-    );
-    let is_shared = match reach.space {
-        Some(space) => matches!(space, Space::Shared | Space::SharedCluster),
-        None => origin != Origin::Elsewhere || !may_be_elsewhere,
-    };
-    is_shared.then_some(origin)
 }

@@ -2,7 +2,8 @@
 //!
 //! Values flow from every source of an instruction to its destination, through parameters, and
 //! through memory, which is one node. Order of execution is ignored, so the answer errs towards
-//! "several".
+//! "several". But a value that only predicates or branches carry, or that the host passes in, is
+//! not seen: see [`Kernel::assumed_elsewhere`](crate::Kernel::assumed_elsewhere).
 
 use grace_ir::{Computation, Description, describe};
 use grace_ptx::{

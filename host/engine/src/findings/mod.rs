@@ -61,6 +61,8 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
             .map(|gap| subject.unchecked(gap.clone(), None)),
     );
 
+    unchecked.extend((evidence.missed.iter()).filter_map(|&place| subject.missed(place)));
+
     let is_allowed = |finding: &&mut Finding| {
         let mut kinds = options.allow.iter();
         finding.severity == Severity::Error && kinds.any(|kind| kind.covers(finding.kind))

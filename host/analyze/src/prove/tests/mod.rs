@@ -12,7 +12,7 @@ mod warps;
 
 use grace_ptx::Shape;
 
-use crate::{Kernel, Plan, Treatment, plan};
+use crate::{Generic, Kernel, Plan, Treatment, plan};
 
 /// A kernel with 1,024 bytes in each of `s` and `other`.
 ///
@@ -87,7 +87,7 @@ impl Case {
             block: [self.threads, 1, 1],
             shared_bytes: 0,
         };
-        let kernel = Kernel::survey(&module, module.find_function("k").unwrap(), shape);
+        let kernel = Kernel::survey(&module, module.find_function("k").unwrap(), shape, Generic::FromShared);
         then(&kernel)
     }
 
