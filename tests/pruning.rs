@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 
 use grace_analyze::Treatment;
 use grace_engine::{Backend, Options, Session};
+use grace_ir::Dataflow;
 use grace_launch::Launch;
 use grace_ptx::Statement;
 use grace_report::{Kind, Scope, Severity};

@@ -1,6 +1,6 @@
 //! What a caller can watch while a kernel runs.
 
-use grace_ptx::Capture;
+use grace_ir::Capture;
 
 use crate::lanes::mask_where;
 use crate::step::run_vectorized;

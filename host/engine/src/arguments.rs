@@ -66,7 +66,11 @@ impl<'l> Bound<'l> {
         Ok(bound)
     }
 
-    fn add(&mut self, contents: Cow<'l, [u8]>, memory: &mut (impl Allocator + ?Sized)) -> Result<u64> {
+    fn add(
+        &mut self,
+        contents: Cow<'l, [u8]>,
+        memory: &mut (impl Allocator + ?Sized),
+    ) -> Result<u64> {
         let address = memory.reserve(contents.len())?;
         self.inputs.push((address, contents));
         Ok(address)

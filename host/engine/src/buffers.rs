@@ -5,9 +5,9 @@
 //! them, so a program's launches follow each other with no reset.
 
 use std::mem::offset_of;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::Mutex;
 use std::thread;
 use std::time::Duration;
 

@@ -8,12 +8,12 @@ use grace_check::{Checker, Known};
 use grace_emulate::{Config, Memory, Program, Schedule};
 use grace_launch::Launch;
 
-use crate::subject::Subject;
 use crate::arguments::Bound;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
 use crate::schedules::Trials;
 use crate::session::Runner;
+use crate::subject::Subject;
 use crate::trace::{Meaning, TensorMaps};
 use crate::watch::{Epochs, Steps, Watcher, watched};
 use crate::{Backend, Options};

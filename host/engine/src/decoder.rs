@@ -9,10 +9,10 @@ use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
-use crate::subject::Subject;
 use crate::announcer::Announcer;
 use crate::deadline::Deadline;
 use crate::evidence::{self, Evidence};
+use crate::subject::Subject;
 use crate::trace::{Follower, Meaning, TensorMaps};
 
 /// What the host must know to read one instrumented kernel's messages.
@@ -93,7 +93,7 @@ impl Decoder {
     /// Messages with the same number here must go to the same reader, in order.
     pub fn route(&self, message: &Message) -> u64 {
         let (first, _) = self.meaning.clusters.split(message.block);
-        first.wrapping_mul(grace_ptx::DIGEST_FACTOR) >> 32
+        first.wrapping_mul(grace_ir::DIGEST_FACTOR) >> 32
     }
 
     /// Adds the mailbox's records to `evidence`. `record` reads one, if it has been written.

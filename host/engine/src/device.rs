@@ -88,7 +88,11 @@ impl<'a> Loaded<'a> {
         Ok(())
     }
 
-    fn run_logged(&mut self, kernel: &InstrumentedKernel, buffers: &LogBuffers) -> Result<Evidence> {
+    fn run_logged(
+        &mut self,
+        kernel: &InstrumentedKernel,
+        buffers: &LogBuffers,
+    ) -> Result<Evidence> {
         buffers.reset(self.device)?;
         let (completion, time, mut drained) = buffers.drain_during(|| self.timed_launch().0);
         let mut evidence = self.conclude(completion?, time, Some(&kernel.rewritten));

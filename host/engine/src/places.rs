@@ -20,7 +20,8 @@ impl Source {
     /// Without one, or for the runtime's own code, it is the kernel's declaration.
     pub fn of(subject: &Subject, instruction: Option<&Instruction>) -> Self {
         let instruction = instruction.filter(|instruction| instruction.line != 0);
-        let ptx_line = instruction.map_or(subject.code.kernel().line, |instruction| instruction.line);
+        let ptx_line =
+            instruction.map_or(subject.code.kernel().line, |instruction| instruction.line);
         let frames = instruction
             .and_then(|i| i.location)
             .into_iter()

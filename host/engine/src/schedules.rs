@@ -14,10 +14,10 @@ use grace_check::Known;
 use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
 use grace_report::{Kind, Report};
 
-use crate::subject::Subject;
-use crate::cpu::{Emulation, EmulatedRun};
+use crate::cpu::{EmulatedRun, Emulation};
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
+use crate::subject::Subject;
 use crate::{Backend, Options, findings};
 
 /// How many schedules are tried where flags or locks choose: the fixed ones, and two at random.
@@ -156,7 +156,12 @@ impl Emulation<'_> {
         Ok(trials)
     }
 
-    fn trial(&self, memory: &Memory, number: u32, deadline: &Deadline) -> Result<EmulatedRun, MemoryError> {
+    fn trial(
+        &self,
+        memory: &Memory,
+        number: u32,
+        deadline: &Deadline,
+    ) -> Result<EmulatedRun, MemoryError> {
         let scratch = memory.scratch()?;
         let config = Config {
             workers: 1,

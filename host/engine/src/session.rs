@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
-use grace_gpu::{ExclusiveDevice, SimConfig, Simulated};
 use grace_cuda::Card;
+use grace_gpu::{ExclusiveDevice, SimConfig, Simulated};
 use grace_launch::Launch;
 use grace_report::Report;
 

@@ -34,7 +34,10 @@ pub(crate) fn addresses(subject: &Subject, locate: Locate<'_>) -> Result<Address
             _ if is_compilers_constant(variable) => {}
             // A constant that the host cannot find still has its first value.
             Ok(None) if variable.space == Space::Const && !variable.init.is_empty() => {}
-            Ok(None) => bail!("{}: named symbol not found (CUDA_ERROR_NOT_FOUND)", unknown()),
+            Ok(None) => bail!(
+                "{}: named symbol not found (CUDA_ERROR_NOT_FOUND)",
+                unknown()
+            ),
             Err(error) => return Err(error.context(unknown())),
         }
     }

@@ -6,9 +6,9 @@ use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_ir::Event;
 use grace_ptx::{Place, WARP_SIZE};
 
-use crate::subject::Subject;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption, ThreadAccess};
+use crate::subject::Subject;
 use crate::trace::{Follower, Meaning};
 
 /// What the emulator is to show of the instruction at `place`.

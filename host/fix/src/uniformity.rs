@@ -8,9 +8,9 @@ use std::collections::{BTreeMap, BTreeSet};
 use anyhow::anyhow;
 use grace_emulate::{Config, Memory, Observer, Outcome, Program, SharedAccess, Watch};
 use grace_engine::Options;
-use grace_ir::{Control, control};
+use grace_ir::{Capture, Control, control};
 use grace_launch::Launch;
-use grace_ptx::{Capture, Instruction, Module, Operand, Place, Reg, Type, WARP_SIZE};
+use grace_ptx::{Instruction, Module, Operand, Place, Reg, Type, WARP_SIZE};
 use grace_report::Barrier;
 
 use crate::Stop;

@@ -1,8 +1,8 @@
 //! The code of one probe: the bounds check, the entries, and the marks on the map.
 
 use grace_analyze::Site;
-use grace_ir::describe;
 use grace_ir::flow::Node;
+use grace_ir::{Dataflow, describe};
 use grace_ptx::{Address, Base, Instruction, Label, Operand, Reg, Type};
 
 use crate::emit::Emitter;

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use grace_analyze::{Kernel, Method, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
 use grace_device::tables::{Entry, Run};
-use grace_ir::describe;
+use grace_ir::{Dataflow, describe};
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
 use rustc_hash::FxHashMap;
 

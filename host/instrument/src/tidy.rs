@@ -3,7 +3,7 @@
 //!
 //! `ptxas` would remove them too. The emulator runs the PTX as it is, and they would be half its work.
 
-use grace_ir::{Control, Operator, control};
+use grace_ir::{Control, Dataflow, Operator, control};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Statement, Type};
 
 /// The statements of one inlined function.

@@ -1,11 +1,8 @@
 //! The code of one step of a traced kernel: its captures, its record, and when that is sent.
 
 use grace_analyze::{Kernel, Moment, Step};
-use grace_ir::{Barrier, Description, describe};
-use grace_ptx::{
-    Address, Base, Capture, DIGEST_FACTOR, Instruction, Operand, Pointer, Reg, Space, Statement,
-    Type,
-};
+use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
+use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Statement, Type};
 
 use crate::access::word;
 use crate::barriers;
@@ -293,7 +290,7 @@ pub(crate) fn widen(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
     }
 }
 
-/// [`grace_ptx::digest`] of the tensor map at `operand`.
+/// [`grace_ir::digest`] of the tensor map at `operand`.
 fn digest(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
     let (base, start) = match operand {
         Operand::Symbol(name, offset) => (Base::Symbol(name.clone()), *offset),

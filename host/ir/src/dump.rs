@@ -2,9 +2,9 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use grace_ptx::{Capture, Operand};
+use grace_ptx::Operand;
 
-use crate::{Description, Observation, Space};
+use crate::{Capture, Description, Observation, Space};
 
 fn space_name(space: Option<Space>) -> &'static str {
     space.map_or("generic", Space::name)

@@ -10,6 +10,7 @@
 #![warn(clippy::wildcard_enum_match_arm)]
 
 mod arithmetic;
+mod capture;
 mod describe;
 mod description;
 mod dump;
@@ -20,6 +21,7 @@ mod registers;
 pub mod respell;
 
 pub use arithmetic::{Operation, Operator, Relation, Variant};
+pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};
 pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
 pub use event::{
@@ -28,4 +30,4 @@ pub use event::{
 pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
-pub use registers::{barrier_operands, inputs, visit_read, written};
+pub use registers::{Dataflow, barrier_operands, inputs, visit_read, written};

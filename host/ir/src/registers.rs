@@ -4,6 +4,41 @@ use grace_ptx::{Instruction, Operand, Reg};
 
 use crate::{Arrival, Barrier, Description, describe};
 
+/// Which of an instruction's operands it writes, and which are its sources.
+pub trait Dataflow {
+    /// The operand that holds the registers which it writes, if any. An opcode that is not known to
+    /// only read its first operand is taken to write it.
+    fn destination(&self) -> Option<&Operand>;
+
+    /// The operands other than the destination.
+    fn sources(&self) -> &[Operand];
+
+    /// Calls `visit` with each register that it may write.
+    fn visit_written(&self, visit: &mut impl FnMut(Reg)) {
+        if let Some(destination) = self.destination() {
+            destination.visit_registers(visit);
+        }
+    }
+}
+
+impl Dataflow for Instruction {
+    fn destination(&self) -> Option<&Operand> {
+        let first = self.operands.first()?;
+        // Every pass asks this of every instruction, so it goes by the name and describes nothing.
+        let writes = match self.opcode.name() {
+            "bar" | "barrier" => self.opcode.has("red"),
+            "call" => matches!(first, Operand::List(_)),
+            "bra" | "brx" | "nanosleep" | "stackrestore" => false,
+            _ => !matches!(first, Operand::Address(_) | Operand::Indexed(_)),
+        };
+        writes.then_some(first)
+    }
+
+    fn sources(&self) -> &[Operand] {
+        &self.operands[usize::from(self.destination().is_some())..]
+    }
+}
+
 /// The operands that an instruction may read: its sources, and the destination of one that adds to
 /// it or is not known.
 pub fn inputs(instruction: &Instruction) -> &[Operand] {

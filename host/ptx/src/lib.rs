@@ -2,10 +2,9 @@
 //!
 //! Statements are parsed by shape, so an opcode that is new to this crate still reads and prints.
 //! Names are resolved while parsing: registers and labels become ids, and every variable has a
-//! name that is unique where it can be seen. This crate knows nothing of races.
+//! name that is unique where it can be seen. What an instruction does is for `grace-ir` to say.
 
 mod ast;
-mod capture;
 mod layout;
 mod opcode;
 mod parse;
@@ -14,7 +13,6 @@ mod query;
 mod shape;
 
 pub use ast::*;
-pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};
 pub use layout::{SharedLayout, SharedSymbol};
 pub use opcode::{Opcode, Space, Type};
 pub use parse::{ParseError, parse};

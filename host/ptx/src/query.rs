@@ -1,4 +1,4 @@
-//! Questions about a parsed module that every later stage asks.
+//! Lookups in a parsed module: its functions, their names and the parts of their operands.
 
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -95,7 +95,7 @@ impl Module {
             }
         }
         for (_, instruction) in self.functions.iter().flat_map(Function::instructions) {
-            if instruction.opcode.name() != "call" {
+            if instruction.call().is_none() {
                 instruction.visit_symbols(&mut |name| names.push(name));
             }
         }
@@ -184,31 +184,6 @@ impl Instruction {
     pub fn is_indirect_call(&self) -> bool {
         self.call()
             .is_some_and(|call| matches!(call.callee, Operand::Reg(_)))
-    }
-
-    /// The operand that holds the registers which this instruction writes, if any. An opcode that
-    /// is not known to only read its first operand is taken to write it.
-    pub fn destination(&self) -> Option<&Operand> {
-        let first = self.operands.first()?;
-        let writes = match self.opcode.name() {
-            "bar" | "barrier" => self.opcode.has("red"),
-            "call" => matches!(first, Operand::List(_)),
-            "bra" | "brx" | "nanosleep" | "stackrestore" => false,
-            _ => !matches!(first, Operand::Address(_) | Operand::Indexed(_)),
-        };
-        writes.then_some(first)
-    }
-
-    /// Calls `visit` with each register that this instruction may write.
-    pub fn visit_written(&self, visit: &mut impl FnMut(Reg)) {
-        if let Some(destination) = self.destination() {
-            destination.visit_registers(visit);
-        }
-    }
-
-    /// The operands other than the destination.
-    pub fn sources(&self) -> &[Operand] {
-        &self.operands[usize::from(self.destination().is_some())..]
     }
 
     /// Calls `visit` with each symbol among the operands.

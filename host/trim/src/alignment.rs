@@ -1,6 +1,6 @@
 //! Finds what the addresses of a function are certain to be multiples of.
 
-use grace_ir::{Operation, Operator, Variant, written};
+use grace_ir::{Dataflow, Operation, Operator, Variant, written};
 use grace_ptx::{Address, Base, Immediate, Instruction, Operand, Reg};
 use rustc_hash::FxHashMap;
 

@@ -2,7 +2,9 @@
 //!
 //! A register has one answer for all its values. Few have several, and the answer errs towards use.
 
-use grace_ir::{AccessKind, Operation, Operator, Semantics, Variant, describe, visit_read};
+use grace_ir::{
+    AccessKind, Dataflow, Operation, Operator, Semantics, Variant, describe, visit_read,
+};
 use grace_ptx::{Instruction, Operand, Reg, Type};
 
 use crate::registers::Registers;

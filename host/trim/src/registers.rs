@@ -1,7 +1,7 @@
 //! Where each register of a function is written and read.
 
 use grace_ir::flow::Node;
-use grace_ir::{Operator, visit_read};
+use grace_ir::{Dataflow, Operator, visit_read};
 use grace_ptx::{Function, Immediate, Instruction, Module, Operand, Reg, Variable};
 
 pub struct Registers<'a> {

@@ -6,7 +6,7 @@
 
 use std::sync::LazyLock;
 
-use grace_ir::{Operator, describe};
+use grace_ir::{Dataflow, Operator, describe};
 use grace_ptx::{
     Address, Base, Function, Guard, Initial, Instruction, Label, Module, Opcode, Operand, Reg,
     Space, Statement, Type,

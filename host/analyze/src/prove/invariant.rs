@@ -4,8 +4,8 @@
 //! of the graph that has no edge out of a barrier. A register that this part never writes is the
 //! same each time, and so is one that is computed afresh from such registers just before the site.
 
-use grace_ir::describe;
 use grace_ir::flow::{self, Graph, Node};
+use grace_ir::{Dataflow, describe};
 use grace_ptx::{Function, Operand, Reg, Statement};
 use rustc_hash::FxHashSet;
 

@@ -7,7 +7,9 @@
 use std::collections::BTreeMap;
 
 use grace_ir::flow::{Graph, Node};
-use grace_ir::{AsyncCopy, Collective, Description, Event, Hint, Matrix, Queue, describe, inputs};
+use grace_ir::{
+    AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, describe, inputs,
+};
 use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -4,7 +4,7 @@
 //! through memory, which is one node. Order of execution is ignored, so the answer errs towards
 //! "several".
 
-use grace_ir::{Computation, Description, describe};
+use grace_ir::{Computation, Dataflow, Description, describe};
 use grace_ptx::{
     Base, Call, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type,
     Variable,

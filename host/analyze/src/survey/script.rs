@@ -1,7 +1,7 @@
 //! What to record of a kernel whose accesses are ordered by more than barriers.
 
-use grace_ir::{Completion, Event, MbarrierEvent, observe};
-use grace_ptx::{Capture, Function, Instruction, Operand, Place};
+use grace_ir::{Capture, Completion, Dataflow, Event, MbarrierEvent, observe};
+use grace_ptx::{Function, Instruction, Operand, Place};
 
 use super::consumers::{Consumed, consumers};
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment};

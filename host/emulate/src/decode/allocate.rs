@@ -8,7 +8,7 @@ use std::collections::BinaryHeap;
 use std::ops::Range;
 
 use grace_ir::flow::{Liveness, Node};
-use grace_ir::{Control, Description, describe, visit_read};
+use grace_ir::{Control, Dataflow, Description, describe, visit_read};
 use grace_ptx::{Function, Reg, Type};
 
 use super::order::{self, BasicBlock};

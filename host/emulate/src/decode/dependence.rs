@@ -5,7 +5,7 @@
 use std::collections::BTreeSet;
 
 use grace_ir::{
-    Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control,
+    Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Dataflow,
     Description, Matrix, MbarrierAction, Queue, Semantics, Stack, Update, describe, inputs,
 };
 use grace_ptx::{Base, Instruction, Operand, Place, Space};

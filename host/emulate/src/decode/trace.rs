@@ -1,6 +1,7 @@
 //! Shows an observer the values that a traced instruction works on.
 
-use grace_ptx::{Capture, Operand, Type, digest};
+use grace_ir::{Capture, digest};
+use grace_ptx::{Operand, Type};
 
 use super::instruction::{malformed, width};
 use super::operands::Fit;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grace_ptx::Pointer;
+use grace_ir::Pointer;
 
 use super::access::{Access, Target};
 use super::atomic::gather;

@@ -1,6 +1,6 @@
 //! Describes a cluster that hangs.
 
-use grace_ptx::Pointer;
+use grace_ir::Pointer;
 
 use super::cluster::Cluster;
 use super::launch::Launch;

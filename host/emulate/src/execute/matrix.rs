@@ -3,8 +3,7 @@
 //! Products are summed in `f64` and rounded once. Tensor cores keep fewer bits, in an order that is
 //! not documented, so the last bits can differ.
 
-use grace_ir::Role;
-use grace_ptx::Pointer;
+use grace_ir::{Pointer, Role};
 
 use super::Context;
 use super::access::Access;

@@ -1,6 +1,6 @@
 //! `mbarrier` objects. The whole state of one is in its eight bytes of shared memory.
 
-use grace_ptx::Pointer;
+use grace_ir::Pointer;
 
 use super::access::Access;
 use super::spot::{Spot, Use};

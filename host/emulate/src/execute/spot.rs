@@ -1,7 +1,8 @@
 //! Memory one lane and one range of bytes at a time, for the instructions that are not plain
 //! loads and stores.
 
-use grace_ptx::{Pointer, Space};
+use grace_ir::Pointer;
+use grace_ptx::Space;
 
 use super::access::{Access, Target};
 use super::context::ClusterState;

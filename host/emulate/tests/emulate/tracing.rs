@@ -1,7 +1,8 @@
 //! An observer gets the values of traced instructions, in the order of their effects.
 
 use grace_emulate::{Config, Memory, Observer, Program, SharedAccess, Watch, run};
-use grace_ptx::{Capture, Instruction, Pointer};
+use grace_ir::{Capture, Pointer};
+use grace_ptx::Instruction;
 
 use crate::support::{Kernel, fair, schedules};
 

@@ -11,11 +11,11 @@ use grace_report::{
 };
 
 use crate::Options;
-use crate::subject::Subject;
 use crate::clusters::Clusters;
 use crate::evidence::{Evidence, ThreadAccess};
 use crate::places::{self, Source};
 use crate::schedules::Trials;
+use crate::subject::Subject;
 
 impl Subject {
     /// The report of one run, with what `trials` of other schedules showed. The caller fills in
@@ -148,8 +148,12 @@ impl Builder<'_> {
     fn access(&self, id: SiteId, block: u64, thread: u32, offset: u32) -> Access {
         let (subject, survey) = (self.subject, &self.subject.survey);
         let (site, (symbol, offset)) = (&survey.sites[id.index()], self.variable(id, offset));
-        let visit =
-            Source::at(subject, site.place).visited(subject, places::op(site.writes), block, thread);
+        let visit = Source::at(subject, site.place).visited(
+            subject,
+            places::op(site.writes),
+            block,
+            thread,
+        );
         Access {
             atomic: site.atomic,
             symbol,

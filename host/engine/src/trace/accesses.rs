@@ -5,8 +5,8 @@ use std::hash::BuildHasher;
 use grace_analyze::SiteId;
 use grace_check::Issue;
 use grace_emulate::{Factor, wgmma_reads};
-use grace_ir::{Bulk, Completion, Event, MbarrierEvent, Queue, Rows};
-use grace_ptx::{Pointer, WARP_SIZE, digest};
+use grace_ir::{Bulk, Completion, Event, MbarrierEvent, Pointer, Queue, Rows, digest};
+use grace_ptx::WARP_SIZE;
 use rustc_hash::FxBuildHasher;
 
 use super::Execution;
@@ -59,7 +59,7 @@ impl Execution<'_, '_> {
             Event::Copy { to, from, limit } => {
                 // Two copies agree if they take the same bytes to the same place.
                 let distance = words[from].wrapping_sub(words[to]) ^ words[limit] << 56;
-                let source = (distance.wrapping_mul(grace_ptx::DIGEST_FACTOR) >> 32) as u32;
+                let source = (distance.wrapping_mul(grace_ir::DIGEST_FACTOR) >> 32) as u32;
                 self.touch(site, words[to], size, Issue::Queue(Queue::Copies), |_| {
                     source
                 });

@@ -11,13 +11,13 @@ use std::sync::{Arc, RwLock};
 
 use grace_analyze::{Consumed, Site, SiteId, Step};
 use grace_check::{Cluster, Executions, Outliving, Rules};
-use grace_ir::{Bulk, Event, Length};
-use grace_ptx::{Instruction, Pointer, digest};
+use grace_ir::{Bulk, Event, Length, Pointer, digest};
+use grace_ptx::Instruction;
 use rustc_hash::FxHashMap;
 
-use crate::subject::Subject;
 use crate::clusters::Clusters;
 use crate::evidence::{Evidence, Late, ThreadAccess};
+use crate::subject::Subject;
 pub(crate) use sites::checked_site;
 use stall::Latest;
 

@@ -1,8 +1,7 @@
 //! What the steps so far say of a cluster that has not finished.
 
 use grace_check::{Status, ThreadState};
-use grace_ir::Event;
-use grace_ptx::Pointer;
+use grace_ir::{Event, Pointer};
 
 use super::Follower;
 use crate::evidence::{Stall, Stalled};

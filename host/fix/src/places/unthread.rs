@@ -3,7 +3,7 @@
 //! After `if (t < 16) a(); if (t < 8) b();` a compiler lets a thread that fails the first test skip
 //! the second too. That leaves no place between them which every thread passes, as the source has.
 
-use grace_ir::{Control, control, describe, flow};
+use grace_ir::{Control, Dataflow, control, describe, flow};
 use grace_ptx::{Function, Guard, Instruction, Label, Opcode, Operand, Reg, Statement, Type};
 
 use crate::source::Span;

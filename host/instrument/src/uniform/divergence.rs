@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use grace_analyze::{Kernel, Sync, sync};
 use grace_ir::flow::{Graph, Node};
-use grace_ir::{Cache, Computation, Control, Description, control, describe};
+use grace_ir::{Cache, Computation, Control, Dataflow, Description, control, describe};
 use grace_ptx::{Address, Base, Function, Instruction, Operand, Space};
 
 /// Where the threads of a block may be apart, in a kernel whose barriers are uniform.

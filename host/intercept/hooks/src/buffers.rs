@@ -150,7 +150,10 @@ impl Buffers {
     /// Waits for their launches, and makes sure that all they sent is in the journal.
     fn settle(&self, _turn: &Turn<'_>) {
         let mut memory = lock(&self.memory);
-        let Some(device) = memory.as_mut().filter(|_| self.is_in_use.swap(false, Relaxed)) else {
+        let Some(device) = memory
+            .as_mut()
+            .filter(|_| self.is_in_use.swap(false, Relaxed))
+        else {
             return;
         };
         self.event.is_awaited.store(true, Relaxed);
@@ -204,7 +207,11 @@ impl Pool {
     }
 
     /// Buffers for a launch on a stream. Those that another thread is waiting for are passed over.
-    pub fn for_stream(&self, runnable: &Arc<Runnable>, kernel: &Substitute) -> Result<Arc<Buffers>> {
+    pub fn for_stream(
+        &self,
+        runnable: &Arc<Runnable>,
+        kernel: &Substitute,
+    ) -> Result<Arc<Buffers>> {
         let is_usable = |buffers: &Arc<Buffers>| {
             Arc::ptr_eq(&buffers.runnable, runnable)
                 && !(buffers.is_for_graph || buffers.is_retired())

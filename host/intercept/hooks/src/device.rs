@@ -121,7 +121,9 @@ fn compile(key: u64, ptx: &str) -> Result<ModuleHandle, String> {
     // SAFETY: the text ends in a NUL, both options have a value, and the log has that much room.
     let module = fetch(|new| unsafe { DRIVER.cuModuleLoadDataEx(new, image, 2, options, values) });
     module.map_err(|error| {
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
+        let log = CStr::from_bytes_until_nul(&log)
+            .unwrap_or_default()
+            .to_string_lossy();
         let first = log.lines().next().unwrap_or("no log");
         format!("the driver cannot compile its instrumented PTX ({first}): {error}")
     })
@@ -144,12 +146,18 @@ impl Device for ContextDevice {
 
     fn load(&mut self, ptx: &str, entry: &str, shape: &Shape) -> Result<KernelId> {
         let key = digest(&ptx);
-        let slot = lock(&self.context.modules.0).entry(key).or_default().clone();
+        let slot = lock(&self.context.modules.0)
+            .entry(key)
+            .or_default()
+            .clone();
         let function = self.context.with(|| {
             let mut compiled = lock(&slot);
             let module = compiled.get_or_insert_with(|| compile(key, ptx)).as_ref();
             let name = CString::new(entry)?;
-            let (&module, name) = (module.map_err(|reason| anyhow!("{reason}"))?, name.as_c_str().into());
+            let (&module, name) = (
+                module.map_err(|reason| anyhow!("{reason}"))?,
+                name.as_c_str().into(),
+            );
             // SAFETY: the module's context is current, and the slot keeps the module loaded.
             unsafe {
                 let function = fetch(|found| DRIVER.cuModuleGetFunction(found, module, name))
@@ -198,7 +206,8 @@ impl Device for ContextDevice {
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Result<()> {
         let end = address.saturating_add(bytes.len() as u64);
-        let is_ours = (self.allocations.iter()).any(|ours| ours.start <= address && end <= ours.end);
+        let is_ours =
+            (self.allocations.iter()).any(|ours| ours.start <= address && end <= ours.end);
         ensure!(is_ours, "{address:#x} is not in the memory of grace-rs");
         let (to, from) = (DeviceAddress(address), HostAddress::of(bytes));
         let stream = self.context.stream;

@@ -111,7 +111,9 @@ impl ContextKernel {
         let (unit, cache) = self.code.as_ref().map_err(|reason| anyhow!("{reason}"))?;
         // SAFETY: the PTX is that of the kernel that they were given for.
         let arguments = unsafe { arguments.split(cache.code().kernel()) };
-        let arguments = arguments.ok().context("its arguments do not match its PTX")?;
+        let arguments = arguments
+            .ok()
+            .context("its arguments do not match its PTX")?;
         grouping.cluster = self.required_cluster().or(grouping.cluster);
         // The program may opt in, or out again, between two launches.
         let is_portable = grouping.cluster_size() <= Card::PORTABLE_CLUSTER;
@@ -178,7 +180,8 @@ impl ContextKernel {
     /// An attribute that the program may have raised on the `CUfunction` or on its `CUkernel`.
     fn setting(&self, which: c_int) -> Option<u32> {
         let generic = self.record.generic();
-        let of_kernel = generic.and_then(|kernel| kernel.attribute(which, self.context.device).ok());
+        let of_kernel =
+            generic.and_then(|kernel| kernel.attribute(which, self.context.device).ok());
         self.function.attribute(which).ok().max(of_kernel)
     }
 

@@ -95,7 +95,8 @@ impl LaunchCall<'_> {
             let context = self.stream.context().and_then(Context::of);
             let context = context.context("the driver does not give its context")?;
             let shape = self.dimensions.shape().ok();
-            let shape = shape.context("its dimensions are beyond the limits that grace-rs knows")?;
+            let shape =
+                shape.context("its dimensions are beyond the limits that grace-rs knows")?;
             let in_context = context.kernel(kernel)?;
             // SAFETY: the arguments are the function's.
             let prepared = unsafe { in_context.prepare(shape, self.grouping(), self.arguments) };
@@ -117,7 +118,8 @@ impl LaunchCall<'_> {
         pending.offer();
 
         let trouble = match &runnable.substitute {
-            Ok(Some(substitute)) => match self.replace(&context, &runnable, substitute, &arguments) {
+            Ok(Some(substitute)) => match self.replace(&context, &runnable, substitute, &arguments)
+            {
                 Ok(Ok(())) => None,
                 Ok(Err(error)) => Some(format!("its end cannot be waited for: {error}")),
                 Err(trouble) => self.forward().map(|()| Some(format!("{trouble:#}")))?,
@@ -137,7 +139,10 @@ impl LaunchCall<'_> {
         arguments: &[&[u8]],
     ) -> Result<Status> {
         // It must not overlap the launch before it, and has one shape of cluster.
-        let dropped = [PROGRAMMATIC_STREAM_SERIALIZATION, PREFERRED_CLUSTER_DIMENSION];
+        let dropped = [
+            PROGRAMMATIC_STREAM_SERIALIZATION,
+            PREFERRED_CLUSTER_DIMENSION,
+        ];
         let mut attributes = Vec::new();
         let route = match self.route {
             Route::Configured(given) => {

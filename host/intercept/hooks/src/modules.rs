@@ -89,7 +89,8 @@ unsafe fn finding<H: Copy + Into<FunctionHandle>>(
     name: Text<'_>,
 ) -> Status {
     // SAFETY: by this function's contract. The registry forgets the handle with its owner.
-    let Some(handle) = (unsafe { outcome(find, result)?.map(|found| Live::new(found.into())) }) else {
+    let Some(handle) = (unsafe { outcome(find, result)?.map(|found| Live::new(found.into())) })
+    else {
         return Ok(());
     };
     let mut registry = registry::get();

@@ -3,9 +3,9 @@
 mod read;
 mod words;
 
-use grace_ptx::{Address, Capture};
+use grace_ptx::Address;
 
-use crate::{Completion, Fragment, Ordering, Queue, Scope, Space};
+use crate::{Capture, Completion, Fragment, Ordering, Queue, Scope, Space};
 pub use read::observe;
 pub use words::{Word, Words};
 
@@ -35,7 +35,7 @@ pub struct Reach<'i> {
     pub size: u32,
 }
 
-/// One kind of event. Each address is a word that encodes a [`grace_ptx::Pointer`].
+/// One kind of event. Each address is a word that encodes a [`crate::Pointer`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// A load or a store that is not atomic.

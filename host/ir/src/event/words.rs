@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Index;
 
-use grace_ptx::Capture;
+use crate::Capture;
 
 /// One captured value. It indexes the list of captures, and each record of their values.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -5,7 +5,7 @@ use std::fmt;
 use grace_ptx::{Function, Reg, Statement};
 
 use super::{Blocks, Graph, Liveness, Nested};
-use crate::visit_read;
+use crate::{Dataflow, visit_read};
 
 /// Prints a function's basic blocks, each with its edges, its immediate post-dominator and the
 /// registers that are live on entry. The last line is the order of the blocks, with loops in brackets.

@@ -3,7 +3,7 @@
 use std::cell::Cell;
 
 use grace_ir::flow::{Blocks, Graph, Node};
-use grace_ir::{Operation, Operator, Variant, describe, written};
+use grace_ir::{Dataflow, Operation, Operator, Variant, describe, written};
 use grace_ptx::{Guard, Instruction, Operand, Reg, Space, Statement, Type};
 
 use crate::registers::Registers;

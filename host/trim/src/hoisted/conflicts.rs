@@ -4,7 +4,7 @@
 //! table that was written before the last barrier. A mistake here leaves a load as an access.
 
 use grace_ir::flow::{Graph, Node};
-use grace_ir::{Arrival, Barrier, Description, Operator, describe};
+use grace_ir::{Arrival, Barrier, Dataflow, Description, Operator, describe};
 use grace_ptx::{Base, Instruction, Name, Operand, Reg};
 use rustc_hash::FxHashMap;
 

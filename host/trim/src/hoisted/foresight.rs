@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 
 use grace_ir::flow::Node;
-use grace_ir::{Control, Operation, Operator, control, describe, written};
+use grace_ir::{Control, Dataflow, Operation, Operator, control, describe, written};
 use grace_ptx::{Base, Guard, Instruction, Operand, Reg, Space, Type};
 use rustc_hash::FxHashSet;
 

@@ -22,7 +22,9 @@ mod foresight;
 mod spread;
 
 use grace_ir::flow::{Graph, Node};
-use grace_ir::{Computation, Description, Operation, Operator, Variant, describe, written};
+use grace_ir::{
+    Computation, Dataflow, Description, Operation, Operator, Variant, describe, written,
+};
 use grace_ptx::{
     Address, Base, Function, Guard, Instruction, Module, Name, Operand, Reg, Space, Type,
 };

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use grace_ir::flow::Node;
-use grace_ir::{describe, written};
+use grace_ir::{Dataflow, describe, written};
 use grace_ptx::{Guard, Reg};
 use rustc_hash::{FxHashMap, FxHashSet};
 

@@ -1,6 +1,6 @@
 //! Translates control flow: branches, guards, barriers and calls.
 
-use grace_ir::{Collective, Control, Description, describe};
+use grace_ir::{Collective, Control, Dataflow, Description, describe};
 use grace_ptx::{
     Call, Function, FunctionId, Instruction, Label, Operand, Place, Space, Statement, Type,
     Variable,

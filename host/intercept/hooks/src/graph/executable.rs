@@ -173,13 +173,22 @@ impl Executable {
                         let params = fetch(|own| DRIVER.cuGraphKernelNodeGetParams_v2(node, own))?;
                         self.substitute(live, &params, chain, |instrumented, arguments| {
                             DRIVER.cuGraphKernelNodeSetParams_v2(node, instrumented.into())?;
-                            saved.push(Saved { node, params, arguments });
+                            saved.push(Saved {
+                                node,
+                                params,
+                                arguments,
+                            });
                             Ok(())
                         })
                     };
-                    plan.kernels.push(PlannedNode { node: outermost, ..planned });
+                    plan.kernels.push(PlannedNode {
+                        node: outermost,
+                        ..planned
+                    });
                 }
-                node_type::GRAPH => self.swap(live.child()?, Some(outermost), &chain, plan, saved)?,
+                node_type::GRAPH => {
+                    self.swap(live.child()?, Some(outermost), &chain, plan, saved)?
+                }
                 // Up to here, no other kind holds a kernel.
                 ..=node_type::BATCH_MEM_OP => {}
                 _ => {
@@ -219,7 +228,9 @@ impl Executable {
             if let Some(lease) = self.lease(chain, &runnable)? {
                 // The node owns the bytes that `arguments` borrows, and frees them when it is set.
                 let copies: Vec<Vec<u8>> = arguments.iter().map(|bytes| bytes.to_vec()).collect();
-                let pointers = lease.0.pointers(&Vec::from_iter(copies.iter().map(Vec::as_slice)));
+                let pointers = lease
+                    .0
+                    .pointers(&Vec::from_iter(copies.iter().map(Vec::as_slice)));
                 let instrumented = OldKernelNode {
                     function: lease.0.kernel.function.handle(),
                     dimensions: lease.0.dimensions(dimensions),
@@ -251,7 +262,8 @@ impl Executable {
         {
             return Ok(Some(lease.clone()));
         }
-        let lease = Arc::new((self.context.buffers).for_graph(runnable, substitute, &self.event)?);
+        let lease =
+            Arc::new((self.context.buffers).for_graph(runnable, substitute, &self.event)?);
         self.buffers.push((chain, lease.clone()));
         Ok(Some(lease))
     }
@@ -289,7 +301,10 @@ impl Executable {
             monitor.gap("", "a graph was launched whose tables are no longer read");
         }
         self.plan.gaps.iter().for_each(|gap| monitor.gap("", gap));
-        for PlannedNode { kernel, runnable, .. } in &self.plan.kernels {
+        for PlannedNode {
+            kernel, runnable, ..
+        } in &self.plan.kernels
+        {
             match runnable {
                 _ if !kernel.name.is_admitted() => monitor.leave_out(1),
                 Ok(runnable) => runnable.launched(kernel, &self.context.driver, None),

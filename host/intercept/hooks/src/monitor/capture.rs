@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
-use grace_instrument::alias;
 use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
+use grace_instrument::alias;
 use grace_ir::{Description, describe};
 use grace_process::threads::lock;
 use grace_ptx::{Function, Immediate, Initial, Instruction, Module, Shape, Type, Variable};
@@ -200,7 +200,9 @@ impl Snapshot {
     /// Reads memory that can be replayed at another address.
     fn read(&self, address: u64, size: usize) -> Result<Vec<u8>> {
         let mut contents = Vec::new();
-        contents.try_reserve_exact(size).or(Err(Error::OUT_OF_MEMORY))?;
+        contents
+            .try_reserve_exact(size)
+            .or(Err(Error::OUT_OF_MEMORY))?;
         contents.resize(size, 0);
         self.stream.read(address, &mut contents)?;
         // Asking the driver about every word would take too long, so those that look like

@@ -16,9 +16,9 @@ use grace_cuda::constants::device_attribute::MULTIPROCESSOR_COUNT;
 use grace_cuda::{DeviceHandle, Error, Status, fetch};
 use grace_engine::{CopyBack, Options};
 use grace_journal::{Mode, Settings};
-use grace_report::{Kind, Report, Stats, Unchecked};
 use grace_process::image::Unit;
 use grace_process::threads::lock;
+use grace_report::{Kind, Report, Stats, Unchecked};
 
 pub use self::analysed::{Analysed, TENSOR_MAPS};
 pub use self::capture::PendingLaunch;
@@ -124,7 +124,9 @@ fn options(settings: &Settings) -> Options {
 
 fn multiprocessors() -> Status<i32> {
     // SAFETY: the driver checks both numbers, and only writes the result.
-    fetch(|count| unsafe { DRIVER.cuDeviceGetAttribute(count, MULTIPROCESSOR_COUNT, DeviceHandle(0)) })
+    fetch(|count| unsafe {
+        DRIVER.cuDeviceGetAttribute(count, MULTIPROCESSOR_COUNT, DeviceHandle(0))
+    })
 }
 
 /// Whether this process has a journal.

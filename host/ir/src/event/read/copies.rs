@@ -1,10 +1,11 @@
 //! Asynchronous copies and stores, and their groups.
 
-use grace_ptx::{Capture, Operand};
+use grace_ptx::Operand;
 
 use super::{Reach, Reader, address, literal};
 use crate::{
-    AsyncCopy, Bulk, BulkCopy, Completion, Event, Group, Length, MbarrierEvent, Queue, Space,
+    AsyncCopy, Bulk, BulkCopy, Capture, Completion, Event, Group, Length, MbarrierEvent, Queue,
+    Space,
 };
 
 impl Reader<'_> {

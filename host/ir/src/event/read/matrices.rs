@@ -1,9 +1,9 @@
 //! Instructions that read or write matrices in memory.
 
-use grace_ptx::{Capture, Operand};
+use grace_ptx::Operand;
 
 use super::{Reach, Reader, before};
-use crate::{Event, Fragment, Rows, Space, Tiles};
+use crate::{Capture, Event, Fragment, Rows, Space, Tiles};
 
 impl Reader<'_> {
     pub(super) fn tiles(&mut self, tiles: Tiles) -> Option<Event> {

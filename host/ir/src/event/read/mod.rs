@@ -4,13 +4,13 @@ mod copies;
 mod matrices;
 mod sync;
 
-use grace_ptx::{Address, Capture, Immediate, Instruction, Operand, Type};
+use grace_ptx::{Address, Immediate, Instruction, Operand, Type};
 
 use super::words::Captures;
 use super::{Atomic, Event, Observation, Reach, Word};
 use crate::{
-    Access, AccessKind, Collective, Description, Fence, Matrix, MbarrierAction, Semantics, Space,
-    Unknown, Update, describe,
+    Access, AccessKind, Capture, Collective, Description, Fence, Matrix, MbarrierAction, Semantics,
+    Space, Unknown, Update, describe,
 };
 
 /// What the checker must see of `instruction`: `None` if it cannot matter to a race.

@@ -1,6 +1,6 @@
 //! Names for the values that one execution of an instruction works on.
 
-use crate::{Address, Operand, Space};
+use grace_ptx::{Address, Operand, Space};
 
 /// A value that can be taken from each lane that executes an instruction, as 64 bits.
 #[derive(Clone, Debug, PartialEq)]
