@@ -5,7 +5,7 @@
 //! "several". But a value that only predicates or branches carry, or that the host passes in, is
 //! not seen: see [`Kernel::assumed_elsewhere`](crate::Kernel::assumed_elsewhere).
 
-use grace_ir::{Computation, Description, describe};
+use grace_ir::{Computation, Dataflow, Description, describe};
 use grace_ptx::{
     Base, Call, FunctionId, Instruction, Module, Name, Operand, Reg, SharedLayout, Space, Type,
     Variable,
