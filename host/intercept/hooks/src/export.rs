@@ -22,9 +22,12 @@ macro_rules! hooks {
             }
         }
     };
-    ($($($name:ident)|+ $pattern:tt => |$forward:tt| $body:expr;)*) => {$($(
-        grace_cuda::signature! { $name, hooks, @one $name $pattern $forward [$body] }
-    )+)*};
+    (@row [$($name:ident)+] $pattern:tt $forward:tt $body:tt) => {$(
+        grace_cuda::signature! { $name, hooks, @one $name $pattern $forward $body }
+    )+};
+    ($($($name:ident)|+ ($($pattern:tt)*) => |$forward:tt| $body:expr;)*) => {$(
+        hooks! { @row [$($name)+] ($($pattern)*) $forward [$body] }
+    )*};
 }
 
 /// Runs a call of the program's. A panic becomes an error, and makes the check incomplete.

@@ -9,7 +9,7 @@ use std::sync::Mutex;
 use anyhow::{Context, Result, bail, ensure};
 use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
 use grace_instrument::alias;
-use grace_ir::{Description, describe};
+use grace_ir::{AsyncCopy, Description, describe};
 use grace_process::threads::lock;
 use grace_ptx::{Function, Immediate, Initial, Instruction, Module, Shape, Type, Variable};
 
@@ -160,7 +160,7 @@ impl PendingLaunch<'_> {
 }
 
 fn uses_tensor_map(instruction: &Instruction) -> bool {
-    matches!(describe(instruction), Description::Bulk(copy) if copy.is_tensor)
+    matches!(describe(instruction), Description::Copy(AsyncCopy::Bulk(copy)) if copy.is_tensor)
 }
 
 /// Makes `NNN-name`, with a number that no process has taken.
