@@ -3,7 +3,7 @@
 //! That is the toolkit's stub, which answers no lookup, unless `GRACE_TEST_DRIVER` names a real
 //! `libcuda.so.1`, such as the one in conda-forge's `cuda-compat-impl`.
 //!
-//! The launcher runs in this process and reaps all its children, so no other test here may start one.
+//! The launcher runs in this process and reaps all its children, so the tests here take turns.
 #![cfg(checks_programs)]
 
 #[allow(dead_code, reason = "it is shared with the tests of programs")]
@@ -15,16 +15,30 @@ use std::ffi::CString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Mutex;
 
 use grace_journal::{Mode, Settings};
+use grace_launcher::Libraries;
 use grace_needs::needs;
 use grace_report::Report;
 use object::{Object, ObjectSymbol};
 
 use support::build;
 
-static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
-static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
+static LIBRARIES: Libraries = Libraries {
+    hooks: grace_embed::shared_library!(grace_hooks),
+    emulated: grace_embed::shared_library!(grace_emulated),
+};
+
+/// Held by each test that starts a process.
+static CHILDREN: Mutex<()> = Mutex::new(());
+
+/// What only the stand-in has: the names of its exports, and one of its messages.
+const STAND_IN: [&str; 3] = [
+    "the emulator does not cover",
+    "grace_driver_cu",
+    "grace_runtime_cuda",
+];
 
 const LOOKUPS: &str = "\
     cuGetProcAddress 11030 cuGetProcAddress 12000 cuLibraryLoadData 12000 cuLibraryGetKernel 12000 \
@@ -49,15 +63,29 @@ fn stub() -> Option<PathBuf> {
     stubs.into_iter().find(|path| path.is_file())
 }
 
+/// Opens the driver, which makes it the one that the launcher finds, and gives its path.
+fn open_driver() -> PathBuf {
+    let real = env::var_os("GRACE_TEST_DRIVER").map(PathBuf::from);
+    let driver = real.or_else(stub).expect("the toolkit has a stub");
+    let path = CString::new(driver.as_os_str().as_bytes()).unwrap();
+    // SAFETY: the path ends in a NUL, and the driver is made to be opened at run time.
+    assert!(!unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) }.is_null());
+    driver
+}
+
 /// Runs a command with the hooks on the driver that this process has opened.
-fn hooked(mut command: Command) -> (String, Report) {
+fn hooked(command: Command) -> (String, Report) {
+    launch(Mode::Gpu, command)
+}
+
+fn launch(mode: Mode, mut command: Command) -> (String, Report) {
     let printed = tempfile::NamedTempFile::new().unwrap();
     command.stdout(printed.reopen().unwrap());
     let settings = Settings {
-        mode: Mode::Gpu,
+        mode,
         ..Settings::default()
     };
-    let report = grace_launcher::run(HOOKS, &settings, command)
+    let report = grace_launcher::run(LIBRARIES, &settings, command)
         .unwrap()
         .report;
     (std::fs::read_to_string(printed).unwrap(), report)
@@ -73,15 +101,9 @@ fn exports(library: &[u8]) -> Vec<&str> {
 
 #[test]
 fn the_library_exports_only_functions_that_a_facade_leads_to() {
-    let lists = [
-        include_str!("../host/intercept/launcher/src/driver.txt"),
-        include_str!("../host/intercept/launcher/src/runtime.txt"),
-    ];
-    let known: Vec<&str> = lists
-        .iter()
-        .flat_map(|list| list.split_whitespace())
-        .collect();
-    let (hooks, emulated) = (exports(HOOKS), exports(EMULATED));
+    let lists = [grace_cuda::DRIVER_NAMES, grace_cuda::RUNTIME_NAMES];
+    let known: Vec<&str> = lists.into_iter().flat_map(grace_cuda::names).collect();
+    let (hooks, emulated) = (exports(LIBRARIES.hooks), exports(LIBRARIES.emulated));
     let is_hook =
         |name: &&str| name.starts_with("grace_hook_") || name.starts_with("grace_system_");
     assert!(hooks.iter().all(is_hook), "a real GPU gets no stand-in");
@@ -99,15 +121,49 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
     }
 }
 
+fn signs_of_stand_in(file: &[u8]) -> Vec<&'static str> {
+    let text = String::from_utf8_lossy(file);
+    STAND_IN
+        .into_iter()
+        .filter(|sign| text.contains(sign))
+        .collect()
+}
+
+#[test]
+fn the_hooks_library_contains_no_stand_in() {
+    assert_eq!(signs_of_stand_in(LIBRARIES.emulated), STAND_IN);
+    assert_eq!(signs_of_stand_in(LIBRARIES.hooks), [""; 0]);
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_process_on_a_gpu_maps_no_stand_in() {
+    let _turn = CHILDREN.lock();
+    open_driver();
+    // The launcher's folder is gone when the run ends, so the shell copies each file that it maps.
+    let mapped = |mode| {
+        let copies = tempfile::tempdir().unwrap();
+        let mut shell = Command::new("sh");
+        let script = r#"grep -o '/.*' /proc/$$/maps | sort -u | xargs -d '\n' cp -t "$0""#;
+        shell.args(["-c", script]).arg(copies.path());
+        launch(mode, shell);
+        let files = std::fs::read_dir(&copies).unwrap();
+        Vec::from_iter(files.map(|file| std::fs::read(file.unwrap().path()).unwrap()))
+    };
+    let has_stand_in = |file: &Vec<u8>| !signs_of_stand_in(file).is_empty();
+    let on_gpu = mapped(Mode::Gpu);
+    assert!(on_gpu.iter().any(|file| file == LIBRARIES.hooks));
+    assert!(!on_gpu.iter().any(has_stand_in));
+    assert!(mapped(Mode::GpuSim).iter().any(has_stand_in));
+}
+
 #[needs(nvcc)]
 #[test]
 fn every_way_to_the_driver_leads_to_the_hooks() {
+    let _turn = CHILDREN.lock();
     let program = build("loader.cpp", "-cudart none -lcuda -ldl");
     let real = env::var_os("GRACE_TEST_DRIVER").map(PathBuf::from);
-    let driver = real.clone().or_else(stub).expect("the toolkit has a stub");
-    let path = CString::new(driver.as_os_str().as_bytes()).unwrap();
-    // SAFETY: the path ends in a NUL, and the driver is made to be opened at run time.
-    assert!(!unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) }.is_null());
+    let driver = open_driver();
 
     let mut loader = Command::new(program);
     loader

@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use grace_engine::{Backend, CopyBack};
 use grace_journal::{Mode, Settings};
 use grace_launch::Flags;
+use grace_launcher::Libraries;
 use grace_report::Verdict;
 
 use super::args::Processes;
@@ -21,9 +22,10 @@ use crate::run::RunArgs;
 /// The findings that a program's text report shows by default, as in compute-sanitizer.
 const PRINT_LIMIT: usize = 100;
 
-/// What a program loads on a real GPU, and what it loads on any other backend.
-static HOOKS: &[u8] = grace_embed::shared_library!(grace_hooks);
-static EMULATED: &[u8] = grace_embed::shared_library!(grace_emulated);
+static LIBRARIES: Libraries = Libraries {
+    hooks: grace_embed::shared_library!(grace_hooks),
+    emulated: grace_embed::shared_library!(grace_emulated),
+};
 
 /// Checks the program, and gives the verdict's exit code or the program's.
 pub fn run(args: &RunArgs) -> Result<ExitCode> {
@@ -54,12 +56,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let built = args.target.as_ref().map(build).transpose()?;
     let mut command = Command::new(built.as_ref().map_or(&subject, |built| &built.path));
     command.args(&args.program[usize::from(built.is_none())..]);
-    let library = if backend == Backend::Gpu {
-        HOOKS
-    } else {
-        EMULATED
-    };
-    let mut outcome = grace_launcher::run(library, &settings, command)?;
+    let mut outcome = grace_launcher::run(LIBRARIES, &settings, command)?;
 
     outcome.report.checked = args.checks();
     outcome.report.backend = backend.name().into();

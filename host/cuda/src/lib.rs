@@ -23,6 +23,8 @@ mod launch;
 mod occupancy;
 mod pointer;
 mod structures;
+#[cfg(test)]
+mod tests;
 
 pub use abi::*;
 pub use card::Card;
@@ -42,9 +44,15 @@ pub mod abi {
     pub use crate::structures::types::*;
 }
 
-/// The name of every function of the driver, between white space. A line that starts with `#` is
-/// a comment. The variants for a default stream per thread are left out.
+/// Every function that the driver exports, but for the variants for a default stream per thread.
+/// [`names`] reads it.
 pub const DRIVER_NAMES: &str = include_str!("driver.txt");
 
 /// The same for the runtime.
 pub const RUNTIME_NAMES: &str = include_str!("runtime.txt");
+
+/// The names in one of those lists.
+pub fn names(list: &str) -> impl Iterator<Item = &str> {
+    let lines = list.lines().filter(|line| !line.starts_with('#'));
+    lines.flat_map(str::split_whitespace)
+}

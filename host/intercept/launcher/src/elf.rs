@@ -3,25 +3,25 @@
 //! One Rust library cannot have several names, nor export one name with several meanings; and
 //! writing the facades here needs no compiler on the user's machine.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-const PAGE: usize = 4096;
-const HEADER: usize = 64;
-const SEGMENT: usize = 56;
-const SEGMENTS: usize = 4;
-const SYMBOL: usize = 24;
-const RELOCATION: usize = 24;
-const STUB: usize = 16;
-const BUCKETS: usize = 521;
+use object::write::Result;
+use object::write::elf::{
+    FileHeader, ProgramHeader, Rel, SectionHeader, SinglePhaseWriter, Sym, Verdef,
+};
+use object::{Endianness, elf};
 
-/// Little-endian bytes of numbers, each with its width.
-macro_rules! pack {
-    ($($value:expr => $ty:ty),* $(,)?) => {
-        [$(&($value as $ty).to_le_bytes()[..]),*].concat()
-    };
-}
+const PAGE: u64 = 4096;
+/// The bytes of code that each function has.
+const STUB: u64 = 16;
+/// The bytes of the slot in which the loader puts a target's address.
+const SLOT: u64 = 8;
+const BUCKETS: u32 = 521;
+/// Section indices, by the order in which the headers are written.
+const TEXT: u32 = 2;
+const DYNSYM: u32 = 4;
 
 pub struct Export {
     pub name: String,
@@ -41,254 +41,195 @@ pub struct Facade<'a> {
     pub exports: Vec<Export>,
 }
 
-/// A section's place. Its address is its offset in the file.
-#[derive(Clone, Copy)]
-struct Span {
-    start: usize,
-    size: usize,
-}
-
-/// The sections in the order of the file, after the null section.
-#[derive(Clone, Copy)]
-enum Section {
-    Strings = 1,
-    Symbols,
-    Hash,
-    Versions,
-    Definitions,
-    Relocations,
-    Code,
-    Slots,
-    Dynamic,
-}
-
-impl Section {
-    /// Each one's name, type, flags, linked section, `sh_info` and size of an entry.
-    const HEADERS: [(&'static str, u32, u64, u32, u32, usize); 9] = [
-        (".dynstr", 3, 2, 0, 0, 0),
-        (".dynsym", 11, 2, Self::Strings as u32, 1, SYMBOL),
-        (".hash", 5, 2, Self::Symbols as u32, 0, 4),
-        (".gnu.version", 0x6fff_ffff, 2, Self::Symbols as u32, 0, 2),
-        (".gnu.version_d", 0x6fff_fffd, 2, Self::Strings as u32, 2, 0),
-        (".rela.dyn", 4, 2, Self::Symbols as u32, 0, RELOCATION),
-        (".text", 1, 6, 0, 0, 0),
-        (".got", 1, 3, 0, 0, 8),
-        (".dynamic", 6, 3, Self::Strings as u32, 0, 16),
-    ];
-}
-
-/// The file, as far as it is written.
-struct Writer {
-    bytes: Vec<u8>,
-    spans: Vec<Span>,
-    strings: BTreeMap<Vec<u8>, usize>,
-}
-
-impl Writer {
-    fn new<'a>(names: impl Iterator<Item = &'a [u8]>) -> Self {
-        let (mut table, mut strings) = (vec![0], BTreeMap::new());
-        for name in names {
-            strings.insert(name.to_vec(), table.len());
-            table.extend(name.iter().chain(&[0]));
-        }
-        let mut writer = Self {
-            bytes: vec![0; HEADER + SEGMENTS * SEGMENT],
-            spans: Vec::new(),
-            strings,
-        };
-        writer.reserve(table.len(), 8);
-        writer.fill(Section::Strings, &table);
-        writer
-    }
-
-    fn string(&self, name: impl AsRef<[u8]>) -> usize {
-        self.strings[name.as_ref()]
-    }
-
-    /// Makes room for the next section.
-    fn reserve(&mut self, size: usize, alignment: usize) {
-        let start = self.bytes.len().next_multiple_of(alignment);
-        self.bytes.resize(start + size, 0);
-        self.spans.push(Span { start, size });
-    }
-
-    fn span(&self, section: Section) -> Span {
-        self.spans[section as usize - 1]
-    }
-
-    fn fill(&mut self, section: Section, bytes: &[u8]) {
-        let Span { start, size } = self.span(section);
-        self.bytes[start..][..size][..bytes.len()].copy_from_slice(bytes);
-    }
-
-    /// Adds the tables of sections and segments, and the file's header.
-    fn finish(mut self) -> Vec<u8> {
-        let (end, data) = (self.bytes.len(), self.span(Section::Slots).start);
-        let mut table = vec![0; 64];
-        for (span, (name, kind, flags, link, info, entry)) in
-            self.spans.iter().zip(Section::HEADERS)
-        {
-            table.extend(pack![
-                self.string(name) => u32, kind => u32, flags => u64, span.start => u64,
-                span.start => u64, span.size => u64, link => u32, info => u32, 8 => u64, entry => u64,
-            ]);
-        }
-        let segment = |kind: u32, flags: u32, start: usize, size: usize, alignment: usize| {
-            pack![
-                kind => u32, flags => u32, start => u64, start => u64, start => u64,
-                size => u64, size => u64, alignment => u64,
-            ]
-        };
-        let dynamic = self.span(Section::Dynamic);
-        let head = [
-            b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0".to_vec(),
-            // A shared object for x86-64, with no entry point.
-            pack![
-                3 => u16, 62 => u16, 1 => u32, 0 => u64, HEADER => u64, end => u64, 0 => u32,
-                HEADER => u16, SEGMENT => u16, SEGMENTS => u16, 64 => u16,
-                self.spans.len() + 1 => u16, Section::Strings => u16,
-            ],
-            // The code, the data, the dynamic section, and a stack that is not executable.
-            segment(1, 5, 0, data, PAGE),
-            segment(1, 6, data, end - data, PAGE),
-            segment(2, 6, dynamic.start, dynamic.size, 8),
-            segment(0x6474_e551, 6, 0, 0, 16),
-        ]
-        .concat();
-        self.bytes[..head.len()].copy_from_slice(&head);
-        [self.bytes, table].concat()
-    }
-}
-
 impl Facade<'_> {
-    pub fn to_bytes(&self) -> Vec<u8> {
-        let mut imports: Vec<&str> = self.exports.iter().map(|e| e.target.as_str()).collect();
-        imports.sort_unstable();
-        imports.dedup();
+    /// The file. It has a segment of names and code, then one of tables, and every address in it
+    /// is an offset in the file.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        let targets = BTreeSet::from_iter(self.exports.iter().map(|e| e.target.as_str()));
+        let targets = Vec::from_iter(targets);
         let exported = self.exports.iter().map(|export| export.name.as_str());
-        let symbols: Vec<&str> = [""]
-            .into_iter()
-            .chain(imports.clone())
-            .chain(exported)
-            .collect();
-        let sections = Section::HEADERS.map(|header| header.0);
-        let names = symbols.iter().chain(&sections).chain([&self.name]);
-        let paths = self.needed.iter().map(|path| path.as_os_str().as_bytes());
-        let mut file = Writer::new(names.map(|name| name.as_bytes()).chain(paths));
+        let symbols: Vec<&str> = targets.iter().copied().chain(exported).collect();
 
-        let (hash, definitions) = (hash_table(&symbols), self.definitions(&file));
-        file.reserve(symbols.len() * SYMBOL, 8);
-        file.reserve(hash.len(), 8);
-        file.reserve(symbols.len() * 2, 8);
-        file.reserve(definitions.len(), 8);
-        file.reserve(imports.len() * RELOCATION, 8);
-        file.reserve(self.exports.len() * STUB, STUB);
-        file.reserve(imports.len() * 8, PAGE);
-        let dynamic = self.dynamic(&file);
-        file.reserve(dynamic.len(), 8);
+        let mut bytes = Vec::new();
+        let mut file = SinglePhaseWriter::new_single_phase(Endianness::Little, true, &mut bytes);
+        file.write_file_header(&FileHeader {
+            e_type: elf::ET_DYN,
+            e_machine: elf::EM_X86_64,
+            ..FileHeader::default()
+        })?;
+        file.write_program_headers_placeholder(4);
+        let [text_name, got_name, rela_name] =
+            [".text", ".got", ".rela.dyn"].map(|name| file.add_section_name(name.as_bytes()));
+        let mut string = |text| file.add_dynamic_string(text);
+        let own_name = string(self.name.as_bytes());
+        let needed = Vec::from_iter(
+            self.needed
+                .iter()
+                .map(|path| string(path.as_os_str().as_bytes())),
+        );
+        let names = Vec::from_iter(symbols.iter().map(|name| string(name.as_bytes())));
+        let (dynstr, dynstr_size) = file.write_dynstr()?;
 
-        file.fill(Section::Hash, &hash);
-        file.fill(Section::Definitions, &definitions);
-        file.fill(Section::Dynamic, &dynamic);
-        self.write_functions(&mut file, &imports);
-        file.finish()
-    }
-
-    fn write_functions(&self, file: &mut Writer, imports: &[&str]) {
-        const GLOBAL_FUNCTION: u8 = 0x12;
-        const R_X86_64_GLOB_DAT: u32 = 6;
-        let symbol = |name: &str, section: u16, address: usize, size: usize| {
-            pack![
-                file.string(name) => u32, GLOBAL_FUNCTION => u8, 0 => u8, section => u16,
-                address => u64, size => u64,
-            ]
-        };
-        let slot = |import: usize| file.span(Section::Slots).start + import * 8;
-        let (mut symbols, mut versions) = (vec![0; SYMBOL], vec![0; 2]);
-        let (mut relocations, mut code) = (Vec::new(), Vec::new());
-        for (index, name) in imports.iter().enumerate() {
-            symbols.extend(symbol(name, 0, 0, 0));
-            versions.extend([1, 0]);
-            relocations.extend(pack![
-                slot(index) => u64, R_X86_64_GLOB_DAT => u32, index + 1 => u32, 0 => u64,
-            ]);
-        }
-        let start = file.span(Section::Code).start;
-        for export in &self.exports {
-            symbols.extend(symbol(
-                &export.name,
-                Section::Code as u16,
-                start + code.len(),
-                STUB,
+        let text = file.write_align(STUB);
+        let text_size = self.exports.len() as u64 * STUB;
+        let got = (text + text_size).next_multiple_of(PAGE);
+        let got_size = targets.len() as u64 * SLOT;
+        for (export, &name) in self.exports.iter().zip(&names[targets.len()..]) {
+            let name = dynstr + u64::from(file.dynamic_string_offset(Some(name)));
+            let target = targets.partition_point(|&target| target < export.target.as_str());
+            let slot = got + target as u64 * SLOT;
+            file.write(&stub(
+                file.offset(),
+                export.passes_name.then_some(name),
+                slot,
             ));
-            versions.extend([1 + u8::from(self.is_versioned), 0]);
-            let mut instruction = |opcode: &[u8], address: usize| {
-                let next = start + code.len() + opcode.len() + 4;
-                code.extend([opcode, &pack![address.wrapping_sub(next) => u32]].concat());
-            };
-            if export.passes_name {
-                let name = file.span(Section::Strings).start + file.string(&export.name);
-                instruction(&[0x48, 0x8d, 0x3d], name); // lea rdi, [rip + name]
-            }
-            let import = imports.partition_point(|&name| name < export.target.as_str());
-            instruction(&[0xff, 0x25], slot(import)); // jmp [rip + slot]
-            code.resize(code.len().next_multiple_of(STUB), 0xcc);
         }
-        file.fill(Section::Symbols, &symbols);
-        file.fill(Section::Versions, &versions);
-        file.fill(Section::Relocations, &relocations);
-        file.fill(Section::Code, &code);
-    }
+        file.pad_until(got + got_size);
 
-    /// Version 1, which is the file itself, and version 2, of the same name.
-    fn definitions(&self, file: &Writer) -> Vec<u8> {
-        let definition = |is_base: bool, number: u16, next: u32| {
-            pack![
-                1 => u16, is_base => u16, number => u16, 1 => u16, hash(self.name) => u32,
-                20 => u32, next => u32, file.string(self.name) => u32, 0 => u32,
-            ]
+        let dynsym = file.write_null_dynamic_symbol();
+        // The targets come first, and are undefined.
+        let own = |symbol: usize| symbol.checked_sub(targets.len());
+        for (symbol, &name) in names.iter().enumerate() {
+            file.write_dynamic_symbol(&Sym {
+                section: own(symbol).map(|_| TEXT),
+                st_name: file.dynamic_string_offset(Some(name)),
+                st_info: elf::SymbolInfo::new(elf::STB_GLOBAL, elf::STT_FUNC),
+                st_value: own(symbol).map_or(0, |index| text + index as u64 * STUB),
+                st_size: own(symbol).map_or(0, |_| STUB),
+                st_other: elf::SymbolOther::default(),
+                st_shndx: elf::SHN_UNDEF,
+            });
+        }
+        let hash = file.write_hash(BUCKETS, symbols.len() as u32 + 1, |index| {
+            Some(elf::hash(
+                symbols[index.checked_sub(1)? as usize].as_bytes(),
+            ))
+        });
+
+        // Version 1 is the file itself, and stands for no version. Version 2 has the same name.
+        let versym = file.write_null_gnu_versym();
+        for symbol in 0..symbols.len() {
+            let is_versioned = self.is_versioned && own(symbol).is_some();
+            file.write_gnu_versym(elf::VersymIndex(1 + u16::from(is_versioned)));
+        }
+        let verdef = file.write_align_gnu_verdef(2);
+        for (index, flags) in [(1, elf::VER_FLG_BASE), (2, elf::VersionFlags(0))] {
+            file.write_gnu_verdef(&Verdef {
+                version: elf::VER_DEF_CURRENT,
+                flags,
+                index: elf::VersionIndex(index),
+                aux_count: 1,
+                name: file.dynamic_string_offset(Some(own_name)),
+                hash: elf::hash(self.name.as_bytes()),
+            });
+        }
+
+        let rela = file.write_align_relocation();
+        for target in 0..targets.len() as u32 {
+            let relocation = Rel {
+                r_offset: got + u64::from(target) * SLOT,
+                r_sym: target + 1,
+                r_type: elf::R_X86_64_GLOB_DAT,
+                r_addend: 0,
+            };
+            file.write_relocation(true, &relocation);
+        }
+        let rela_size = file.offset() - rela;
+        let rela_entry = size_of::<elf::Rela64<Endianness>>() as u64;
+
+        let dynamic = file.write_align_dynamic();
+        for library in needed {
+            file.write_dynamic_string(elf::DT_NEEDED, library)?;
+        }
+        file.write_dynamic_string(elf::DT_SONAME, own_name)?;
+        for (tag, value) in [
+            (elf::DT_HASH, hash),
+            (elf::DT_STRTAB, dynstr),
+            (elf::DT_STRSZ, dynstr_size.into()),
+            (elf::DT_SYMTAB, dynsym),
+            (elf::DT_SYMENT, size_of::<elf::Sym64<Endianness>>() as u64),
+            (elf::DT_RELA, rela),
+            (elf::DT_RELASZ, rela_size),
+            (elf::DT_RELAENT, rela_entry),
+            (elf::DT_VERSYM, versym),
+            (elf::DT_VERDEF, verdef),
+            (elf::DT_VERDEFNUM, 2),
+            (elf::DT_NULL, 0),
+        ] {
+            file.write_dynamic(tag, value)?;
+        }
+        let end = file.offset();
+
+        // The loader needs no sections, but a linker does when a checked command builds a program.
+        file.write_shstrtab()?;
+        let section = |name, flags, start, size| SectionHeader {
+            sh_name: file.section_name_offset(Some(name)),
+            sh_type: elf::SHT_PROGBITS,
+            sh_flags: elf::SHF_ALLOC | flags,
+            sh_addr: start,
+            sh_offset: start,
+            sh_size: size,
+            sh_addralign: 8,
+            ..SectionHeader::default()
         };
-        [definition(true, 1, 28), definition(false, 2, 0)].concat()
-    }
+        let text_header = section(text_name, elf::SHF_EXECINSTR, text, text_size);
+        let got_header = section(got_name, elf::SHF_WRITE, got, got_size);
+        let rela_header = SectionHeader {
+            sh_type: elf::SHT_RELA,
+            sh_link: DYNSYM,
+            sh_entsize: rela_entry,
+            ..section(rela_name, elf::SHF_ALLOC, rela, rela_size)
+        };
+        file.write_null_section_header();
+        file.write_dynstr_section_header(dynstr);
+        file.write_section_header(&text_header);
+        file.write_section_header(&got_header);
+        file.write_dynsym_section_header(dynsym, 1);
+        file.write_hash_section_header(hash);
+        file.write_gnu_versym_section_header(versym);
+        file.write_gnu_verdef_section_header(verdef);
+        file.write_section_header(&rela_header);
+        file.write_dynamic_section_header(dynamic);
+        file.write_shstrtab_section_header();
 
-    fn dynamic(&self, file: &Writer) -> Vec<u8> {
-        let start = |section| file.span(section).start;
-        let needed = self.needed.iter();
-        let needed = needed.map(|path| (1, file.string(path.as_os_str().as_bytes()))); // DT_NEEDED
-        let entries = [
-            (14, file.string(self.name)),               // DT_SONAME
-            (4, start(Section::Hash)),                  // DT_HASH
-            (5, start(Section::Strings)),               // DT_STRTAB
-            (10, file.span(Section::Strings).size),     // DT_STRSZ
-            (6, start(Section::Symbols)),               // DT_SYMTAB
-            (11, SYMBOL),                               // DT_SYMENT
-            (7, start(Section::Relocations)),           // DT_RELA
-            (8, file.span(Section::Relocations).size),  // DT_RELASZ
-            (9, RELOCATION),                            // DT_RELAENT
-            (0x6fff_fff0, start(Section::Versions)),    // DT_VERSYM
-            (0x6fff_fffc, start(Section::Definitions)), // DT_VERDEF
-            (0x6fff_fffd, 2),                           // DT_VERDEFNUM
-            (0, 0),                                     // DT_NULL
+        let segment = |p_type, flags, start: u64, end: u64, p_align| ProgramHeader {
+            p_type,
+            p_flags: elf::PF_R | flags,
+            p_offset: start,
+            p_vaddr: start,
+            p_paddr: start,
+            p_filesz: end - start,
+            p_memsz: end - start,
+            p_align,
+        };
+        let segments = [
+            segment(elf::PT_LOAD, elf::PF_X, 0, got, PAGE),
+            segment(elf::PT_LOAD, elf::PF_W, got, end, PAGE),
+            segment(elf::PT_DYNAMIC, elf::PF_W, dynamic, end, 8),
+            // Without it the loader would make the stack executable.
+            segment(elf::PT_GNU_STACK, elf::PF_W, 0, 0, 16),
         ];
-        let entry = |(tag, value): (usize, usize)| pack![tag => u64, value => u64];
-        needed.chain(entries).flat_map(entry).collect()
+        let mut headers = Vec::new();
+        file.write_headers_to(&mut headers, &segments)?;
+        bytes[..headers.len()].copy_from_slice(&headers);
+        Ok(bytes)
     }
 }
 
-fn hash(name: &str) -> u32 {
-    object::elf::hash(name.as_bytes())
-}
-
-fn hash_table(symbols: &[&str]) -> Vec<u8> {
-    let (mut buckets, mut chain) = (vec![0; BUCKETS], vec![0; symbols.len()]);
-    for (index, name) in symbols.iter().enumerate().skip(1) {
-        chain[index] = std::mem::replace(&mut buckets[hash(name) as usize % BUCKETS], index);
+/// The code at `start` that jumps through `slot`, with `name` as the first argument if it is given.
+fn stub(start: u64, name: Option<u64>, slot: u64) -> Vec<u8> {
+    let mut code = Vec::new();
+    let mut instruction = |opcode: &[u8], address: u64| {
+        code.extend(opcode);
+        let next = start + code.len() as u64 + 4;
+        code.extend((address.wrapping_sub(next) as u32).to_le_bytes());
+    };
+    if let Some(name) = name {
+        instruction(&[0x48, 0x8d, 0x3d], name); // lea rdi, [rip + name]
     }
-    let words = [vec![BUCKETS, symbols.len()], buckets, chain].concat();
-    words
-        .into_iter()
-        .flat_map(|word| pack![word => u32])
-        .collect()
+    instruction(&[0xff, 0x25], slot); // jmp [rip + slot]
+    code.resize(STUB as usize, 0xcc); // int3
+    code
 }
 
 #[cfg(test)]
@@ -311,7 +252,7 @@ mod tests {
             exports: vec![export("forward", false), export("by_name", true)],
         };
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, facade.to_bytes()).unwrap();
+        std::fs::write(&file, facade.to_bytes().unwrap()).unwrap();
         let path = CString::new(file.path().as_os_str().as_bytes()).unwrap();
         // SAFETY: both functions are `strlen`, and get a C string.
         let lengths = [c"forward", c"by_name"].map(|name| unsafe {

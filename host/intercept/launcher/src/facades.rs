@@ -1,6 +1,6 @@
 //! Decides which libraries a program sees, and what each exports.
 //!
-//! The one real library exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
+//! The library behind them exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
 //! `system`, `driver` or `runtime`.
 
 use std::collections::BTreeSet;
@@ -33,7 +33,8 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
             exports,
         };
         let path = folder.join(name);
-        fs::write(&path, facade.to_bytes()).map(|()| path)
+        fs::write(&path, facade.to_bytes()?)?;
+        anyhow::Ok(path)
     };
     let driver = || parts.stand_in("driver", grace_cuda::DRIVER_NAMES);
     let (needed, mut exports): (&[&str], _) = match mode {
@@ -83,7 +84,6 @@ impl<'a> Parts<'a> {
 
     /// Every function of an API. Those that the stand-in lacks tell it their name.
     fn stand_in(&self, part: &str, list: &str) -> Vec<Export> {
-        let lines = list.lines().filter(|line| !line.starts_with('#'));
         let variants = |name| {
             let own = format!("grace_{part}_{name}");
             let is_covered = self.0.contains(own.as_str());
@@ -98,10 +98,7 @@ impl<'a> Parts<'a> {
                 passes_name: !is_covered,
             })
         };
-        lines
-            .flat_map(str::split_whitespace)
-            .flat_map(variants)
-            .collect()
+        grace_cuda::names(list).flat_map(variants).collect()
     }
 }
 

@@ -6,8 +6,8 @@
 //! cpu       program ─ libcudart: stand-in ─ libcuda.so.1: stand-in, which watches the kernels
 //! ```
 //!
-//! All the code is in one library. The files with those names are facades, written here for each
-//! run, whose functions jump into it.
+//! The code is in one of two [`Libraries`]. The files with those names are facades, written here for
+//! each run, whose functions jump into it.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
 mod child;
@@ -22,7 +22,7 @@ use std::fs::File;
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result};
-use grace_journal::Settings;
+use grace_journal::{Mode, Settings};
 use grace_report::Report;
 
 pub use crate::child::release_ctrl_c;
@@ -39,11 +39,23 @@ pub struct Outcome {
     pub ptx: BTreeMap<String, String>,
 }
 
-/// Runs `command` to its end. `library` is the shared library of `grace-hooks` on a real GPU, and
-/// otherwise that of `grace-emulated`.
+/// The shared libraries that a program may be given. It loads only one.
+#[derive(Clone, Copy)]
+pub struct Libraries<'a> {
+    /// That of `grace-hooks`, for a real GPU.
+    pub hooks: &'a [u8],
+    /// That of `grace-emulated`, which has the stand-in too, for `cpu` and `gpu-sim`.
+    pub emulated: &'a [u8],
+}
+
+/// Runs `command` to its end.
 ///
 /// This process must have no other child that it means to wait for.
-pub fn run(library: &[u8], settings: &Settings, mut command: Command) -> Result<Outcome> {
+pub fn run(libraries: Libraries<'_>, settings: &Settings, mut command: Command) -> Result<Outcome> {
+    let library = match settings.mode {
+        Mode::Gpu => libraries.hooks,
+        Mode::Cpu | Mode::GpuSim => libraries.emulated,
+    };
     let mut folder = private_folder()?;
     let path = &folder.path().to_owned();
     let failed = || format!("cannot unpack the libraries into {}", path.display());
