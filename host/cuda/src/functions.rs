@@ -193,7 +193,7 @@ list! { $
         to: HostAddress, from: DeviceAddress, bytes: usize, stream: StreamHandle,
     );
     cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds(planes: In<Planes>);
-    cuMemcpy2DAsync_v2(planes: In<Planes>, stream: StreamHandle);
+    cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz(planes: In<Planes>, stream: StreamHandle);
     cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(copy: Opaque);
     cuMemsetD8_v2(address: DeviceAddress, value: u8, count: usize);
     cuMemsetD8Async(address: DeviceAddress, value: u8, count: usize, stream: StreamHandle);

@@ -11,7 +11,7 @@ use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
 use grace_instrument::alias;
 use grace_ir::{AsyncCopy, Description, describe};
 use grace_process::threads::lock;
-use grace_ptx::{Function, Immediate, Initial, Instruction, Module, Shape, Type, Variable};
+use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
 
 use super::Analysed;
 use crate::handles::Live;
@@ -120,9 +120,8 @@ impl PendingLaunch<'_> {
         module.functions[code.entry.index()].directives = code.kernel().directives.clone();
         let functions = module.reachable(code.entry);
         let functions: Vec<&Function> = functions.iter().map(|&id| module.function(id)).collect();
-        let mut instructions = functions.iter().flat_map(|f| f.instructions());
         ensure!(
-            !instructions.any(|(_, instruction)| uses_tensor_map(instruction)),
+            !functions.iter().copied().any(uses_tensor_map),
             "it uses a tensor map, which is opaque"
         );
         let used: Vec<_> = alias::used(&module, &functions)
@@ -159,8 +158,10 @@ impl PendingLaunch<'_> {
     }
 }
 
-fn uses_tensor_map(instruction: &Instruction) -> bool {
-    matches!(describe(instruction), Description::Copy(AsyncCopy::Bulk(copy)) if copy.is_tensor)
+fn uses_tensor_map(function: &Function) -> bool {
+    function.instructions().any(|(_, instruction)| {
+        matches!(describe(instruction), Description::Copy(AsyncCopy::Bulk(copy)) if copy.is_tensor)
+    })
 }
 
 /// Makes `NNN-name`, with a number that no process has taken.
