@@ -52,7 +52,7 @@ const LONG: Option<Duration> = Some(Duration::from_secs(60));
 
 /// A process loads its driver once, and a fault is for ever. So this runs the calling test again
 /// in a process that has the stand-in, and returns the driver's log.
-fn on_stand_in(test: fn(Cuda)) -> Option<String> {
+pub fn on_stand_in(test: fn(Cuda)) -> Option<String> {
     if env::var_os("STAND_IN_LOG").is_some() {
         test(Cuda::open().unwrap());
         return None;

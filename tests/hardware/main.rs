@@ -7,6 +7,7 @@ mod bench;
 mod devices;
 mod install;
 mod labelled;
+mod rules;
 mod script;
 
 use std::env;

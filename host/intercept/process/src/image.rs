@@ -25,7 +25,9 @@ const MAX_UNITS: usize = 1 << 16;
 pub struct Unit {
     /// What reports call it.
     pub name: String,
+    /// The PTX as the program gave it.
     pub text: String,
+    /// The same, parsed.
     pub module: Arc<Module>,
     /// If this is not the PTX of the code that a GPU would run: why that cannot be had.
     pub mismatch: Option<String>,
@@ -34,7 +36,9 @@ pub struct Unit {
 /// The units of an image, and why it may have more than those.
 #[derive(Clone, Default)]
 pub struct Code {
+    /// Those whose PTX could be read.
     pub units: Vec<Arc<Unit>>,
+    /// Why another could not.
     pub trouble: Option<String>,
 }
 
@@ -52,6 +56,7 @@ impl Code {
 
 /// A copy of an image, in one or more parts: a linked program has one for each unit.
 pub struct Image {
+    /// The bytes of each part, or why they cannot be had.
     pub parts: Vec<Result<Vec<u8>, Error>>,
     /// The addresses of more parts, which are linked into the program and so will stay. Its
     /// libraries may have gigabytes of them, of which it uses few.
@@ -60,6 +65,7 @@ pub struct Image {
 }
 
 impl Image {
+    /// An image of these parts.
     pub fn new(parts: Vec<Result<Vec<u8>, Error>>) -> Self {
         Self {
             parts,
@@ -80,6 +86,7 @@ impl Image {
         }
     }
 
+    /// The image in a file.
     pub fn from_file(path: Text<'_>) -> io::Result<Self> {
         let path = OsStr::from_bytes(path.get().map_err(io::Error::other)?.to_bytes());
         let mut bytes = Vec::new();
@@ -87,10 +94,12 @@ impl Image {
         Ok(Self::new(vec![Ok(bytes)]))
     }
 
+    /// Whether it is PTX text, and no fatbin or cubin.
     pub fn is_text(&self) -> bool {
         matches!(self.parts.as_slice(), [Ok(bytes)] if Format::of(bytes) == Format::Text)
     }
 
+    /// Its PTX for a card. It is parsed once for each.
     pub fn code(&self, target: Target) -> Code {
         let mut parsed = lock(&self.parsed);
         if let Some((_, code)) = parsed.iter().find(|(known, _)| *known == target) {

@@ -3,8 +3,10 @@
 use std::io;
 use std::sync::atomic::AtomicU64;
 
+/// The size of a page.
 pub const PAGE: usize = 4096;
 
+/// An anonymous mapping, which is unmapped when it is dropped.
 pub struct Pages {
     address: usize,
     bytes: usize,
@@ -37,10 +39,12 @@ impl Pages {
         }
     }
 
+    /// Where it starts.
     pub fn address(&self) -> usize {
         self.address
     }
 
+    /// Its bytes, which are whole pages.
     pub fn size(&self) -> usize {
         self.bytes
     }

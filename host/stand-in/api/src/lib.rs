@@ -18,7 +18,7 @@
 //! | The captures, an executable's steps, a module's kernels, the primary context's users | They are read or changed |
 //! | A graph's list of nodes | It is read or changed |
 //! | A node | It is read or changed |
-//! | Tables of handles, allocations, the queue, events, printed text, the runtime's registry | One of them is read or changed |
+//! | Tables of handles, allocations, the queue, events, printed text, unloaded variables, the runtime's registry | One of them is read or changed |
 //!
 //! Under the last four rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
 //! does so either. A module is parsed and assembled once, and only calls that need it wait for that.

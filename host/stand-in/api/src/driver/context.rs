@@ -147,7 +147,7 @@ export! { "driver", enter;
     }
 
     /// The flags say how to wait, which changes no result.
-    fn cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2(device: DeviceHandle, _flags: c_uint) {
+    fn cuDevicePrimaryCtxSetFlags | cuDevicePrimaryCtxSetFlags_v2(device: DeviceHandle, ..) {
         check_device(device)
     }
 
@@ -165,7 +165,9 @@ export! { "driver", enter;
         create(result, device)
     }
 
-    fn cuCtxCreate_v4(result: Out<ContextHandle>, _params: Opaque, _flags: c_uint, device: DeviceHandle) {
+    fn cuCtxCreate_v4(
+        result: Out<ContextHandle>, _params: Opaque, _flags: c_uint, device: DeviceHandle,
+    ) {
         create(result, device)
     }
 
@@ -197,7 +199,8 @@ export! { "driver", enter;
 
     fn cuCtxPopCurrent_v2(context: Out<ContextHandle>) {
         Error::INVALID_CONTEXT.unless(!CURRENT.get().is_null())?;
-        context.offer(CURRENT.replace(BELOW.with_borrow_mut(|below| below.pop().unwrap_or_default())));
+        let below = BELOW.with_borrow_mut(|below| below.pop().unwrap_or_default());
+        context.offer(CURRENT.replace(below));
         Ok(())
     }
 

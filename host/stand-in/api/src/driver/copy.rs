@@ -277,12 +277,19 @@ macro_rules! fills {
                 $rows_later(address, 0, value, count, 1, stream)
             }
 
-            fn $rows_now(address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize) {
-                Fill::new(address, pitch, value.into(), size_of::<$ty>(), count, height)?.start(None)
+            fn $rows_now(
+                address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize,
+            ) {
+                let (value, size) = (value.into(), size_of::<$ty>());
+                Fill::new(address, pitch, value, size, count, height)?.start(None)
             }
 
-            fn $rows_later(address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize, stream: StreamHandle) {
-                Fill::new(address, pitch, value.into(), size_of::<$ty>(), count, height)?.start(Some(stream))
+            fn $rows_later(
+                address: DeviceAddress, pitch: usize, value: $ty, count: usize, height: usize,
+                stream: StreamHandle,
+            ) {
+                let (value, size) = (value.into(), size_of::<$ty>());
+                Fill::new(address, pitch, value, size, count, height)?.start(Some(stream))
             }
         }
     )*};

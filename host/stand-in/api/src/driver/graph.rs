@@ -386,7 +386,9 @@ export! { "driver", enter;
         unsafe { found.ok_or(Error::INVALID_VALUE)?.1.relaunch(params.get()?) }
     }
 
-    fn cuGraphExecUpdate_v2(executable: GraphExecHandle, graph: GraphHandle, info: Out<UpdateResult>) {
+    fn cuGraphExecUpdate_v2(
+        executable: GraphExecHandle, graph: GraphHandle, info: Out<UpdateResult>,
+    ) {
         let (executable, new) = (EXECUTABLES.get(executable)?, flatten(graph)?);
         let mut old = lock(&executable.steps);
         let kind = |(_, step): &(NodeHandle, Step)| step.kind();

@@ -109,14 +109,18 @@ export! { "driver", enter;
         give_name(&*KERNELS.get(kernel)?, name)
     }
 
-    fn cuFuncGetParamInfo(function: FunctionHandle, index: usize, offset: Out<usize>, size: Out<usize>) {
+    fn cuFuncGetParamInfo(
+        function: FunctionHandle, index: usize, offset: Out<usize>, size: Out<usize>,
+    ) {
         let range = parameter_ranges(callee(function)?.ptx()).nth(index);
         let range = range.ok_or(Error::INVALID_VALUE)?;
         size.offer(range.len());
         offset.set(range.start)
     }
 
-    fn cuKernelGetParamInfo(kernel: KernelHandle, index: usize, offset: Out<usize>, size: Out<usize>) {
+    fn cuKernelGetParamInfo(
+        kernel: KernelHandle, index: usize, offset: Out<usize>, size: Out<usize>,
+    ) {
         cuFuncGetParamInfo(kernel.into(), index, offset, size)
     }
 

@@ -285,7 +285,9 @@ export! { "driver", enter;
         result.set(address.ok_or(Error::INVALID_VALUE)?.into())
     }
 
-    fn cuMemGetAddressRange_v2(start: Out<DeviceAddress>, size: Out<usize>, address: DeviceAddress) {
+    fn cuMemGetAddressRange_v2(
+        start: Out<DeviceAddress>, size: Out<usize>, address: DeviceAddress,
+    ) {
         let allocation = find(address.0).ok_or(Error::NOT_FOUND)?;
         start.offer(allocation.start.into());
         size.offer(allocation.size);

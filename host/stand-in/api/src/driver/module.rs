@@ -284,10 +284,11 @@ export! { "driver", enter;
         };
         load_module(module, &from_memory(image)?, |reason| {
             if let Some(buffer) = option(jit_option::ERROR_LOG_BUFFER).filter(|at| !at.is_null())
-                && let Some(HostAddress(size @ 1..)) = option(jit_option::ERROR_LOG_BUFFER_SIZE_BYTES)
+                && let Some(size) = option(jit_option::ERROR_LOG_BUFFER_SIZE_BYTES)
+                && let Some(room) = size.0.checked_sub(1)
             {
                 let mut log = format!("stand-in compiler: {reason}").into_bytes();
-                log.truncate(size - 1);
+                log.truncate(room);
                 log.push(0);
                 // SAFETY: the log is no longer than the caller says that its buffer is.
                 unsafe { buffer.pointer::<u8>().copy_from(log.as_ptr(), log.len()) };
@@ -329,15 +330,21 @@ export! { "driver", enter;
         kernel.set(LIBRARIES.get(library)?.kernel(name)?.as_kernel)
     }
 
-    fn cuModuleGetGlobal_v2(address: Out<DeviceAddress>, size: Out<usize>, module: ModuleHandle, name: Text) {
+    fn cuModuleGetGlobal_v2(
+        address: Out<DeviceAddress>, size: Out<usize>, module: ModuleHandle, name: Text,
+    ) {
         MODULES.get(module)?.variable(name, address, size, false)
     }
 
-    fn cuLibraryGetGlobal(address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text) {
+    fn cuLibraryGetGlobal(
+        address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text,
+    ) {
         LIBRARIES.get(library)?.variable(name, address, size, false)
     }
 
-    fn cuLibraryGetManaged(address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text) {
+    fn cuLibraryGetManaged(
+        address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text,
+    ) {
         LIBRARIES.get(library)?.variable(name, address, size, true)
     }
 

@@ -51,8 +51,8 @@ impl Event {
         if self.is_timed {
             queue::give(queue::Work::Record(self.clone()))?;
         }
-        let mut recording = lock(&self.recording);
-        (recording.mark, recording.cursor) = (queue::mark(), None);
+        let (mark, mut recording) = (queue::mark(), lock(&self.recording));
+        (recording.mark, recording.cursor) = (mark, None);
         Ok(())
     }
 }

@@ -68,7 +68,8 @@ export! { "driver", enter;
 
     unsafe fn cuTensorMapReplaceAddress(map: Out<EncodedTensorMap>, address: HostAddress) {
         // SAFETY: the map is an input too.
-        let old = TensorMap::decode(&unsafe { map.get() }?.to_bytes()).or(Err(Error::INVALID_VALUE))?;
+        let bytes = unsafe { map.get() }?.to_bytes();
+        let old = TensorMap::decode(&bytes).or(Err(Error::INVALID_VALUE))?;
         encode(&TensorMap { address: address.0 as u64, ..old }, map)
     }
 }

@@ -89,10 +89,13 @@ export! { unlisted "runtime", enter_to_launch;
         stream: StreamHandle,
     ) {
         let (kernel, dimensions) = for_driver(host, grid, block, shared)?;
-        let Dimensions { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = dimensions;
+        let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
+        let shared = dimensions.shared_bytes;
         // SAFETY: the program gives the kernel's arguments.
         unsafe {
-            DRIVER.cuLaunchKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers, Extra::NULL)
+            DRIVER.cuLaunchKernel(
+                kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers, Extra::NULL,
+            )
         }
     }
 
@@ -101,10 +104,13 @@ export! { unlisted "runtime", enter_to_launch;
         stream: StreamHandle,
     ) {
         let (kernel, dimensions) = for_driver(host, grid, block, shared)?;
-        let Dimensions { grid: [gx, gy, gz], block: [bx, by, bz], shared_bytes: shared } = dimensions;
+        let ([gx, gy, gz], [bx, by, bz]) = (dimensions.grid, dimensions.block);
+        let shared = dimensions.shared_bytes;
         // SAFETY: the program gives the kernel's arguments.
         unsafe {
-            DRIVER.cuLaunchCooperativeKernel(kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers)
+            DRIVER.cuLaunchCooperativeKernel(
+                kernel, gx, gy, gz, bx, by, bz, shared, stream, pointers,
+            )
         }
     }
 
@@ -160,6 +166,8 @@ export! { unlisted "runtime", enter;
     ) {
         let kernel = register::kernel(host)?.into();
         // SAFETY: the handle is the driver's.
-        unsafe { DRIVER.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared) }
+        unsafe {
+            DRIVER.cuOccupancyMaxActiveBlocksPerMultiprocessor(blocks, kernel, threads, shared)
+        }
     }
 }

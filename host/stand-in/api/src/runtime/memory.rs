@@ -103,7 +103,9 @@ export! { unlisted "runtime", enter;
         cudaHostAlloc(host, size, 0)
     }
 
-    fn cudaMallocPitch(address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize) {
+    fn cudaMallocPitch(
+        address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize,
+    ) {
         // SAFETY: it only writes the results.
         unsafe { DRIVER.cuMemAllocPitch_v2(address, pitch, width, height, 4) }
     }
@@ -165,7 +167,8 @@ export! { unlisted "runtime", enter;
     }
 
     unsafe fn cudaMemcpyToSymbolAsync(
-        symbol: HostAddress, from: u64, bytes: usize, offset: usize, kind: c_int, stream: StreamHandle,
+        symbol: HostAddress, from: u64, bytes: usize, offset: usize, kind: c_int,
+        stream: StreamHandle,
     ) {
         // SAFETY: the program answers for its own memory.
         unsafe { cudaMemcpyAsync(within(symbol, offset, bytes)?, from, bytes, kind, stream) }
@@ -179,7 +182,8 @@ export! { unlisted "runtime", enter;
     }
 
     unsafe fn cudaMemcpyFromSymbolAsync(
-        to: u64, symbol: HostAddress, bytes: usize, offset: usize, kind: c_int, stream: StreamHandle,
+        to: u64, symbol: HostAddress, bytes: usize, offset: usize, kind: c_int,
+        stream: StreamHandle,
     ) {
         // SAFETY: the program answers for its own memory.
         unsafe { cudaMemcpyAsync(to, within(symbol, offset, bytes)?, bytes, kind, stream) }
@@ -198,7 +202,9 @@ export! { unlisted "runtime", enter;
         unsafe { DRIVER.cuMemsetD8_v2(address, value as u8, bytes) }
     }
 
-    unsafe fn cudaMemsetAsync(address: DeviceAddress, value: c_int, bytes: usize, stream: StreamHandle) {
+    unsafe fn cudaMemsetAsync(
+        address: DeviceAddress, value: c_int, bytes: usize, stream: StreamHandle,
+    ) {
         // SAFETY: the two functions have the same contract.
         unsafe { DRIVER.cuMemsetD8Async(address, value as u8, bytes, stream) }
     }

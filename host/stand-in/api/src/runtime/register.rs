@@ -161,7 +161,9 @@ export! { unlisted "runtime", embedder::enter;
         register(image, host, name, false)
     }
 
-    fn __cudaRegisterManagedVar(image: HostAddress, host: HostAddress, _device: Opaque, name: Text) {
+    fn __cudaRegisterManagedVar(
+        image: HostAddress, host: HostAddress, _device: Opaque, name: Text,
+    ) {
         register(image, host, name, true)
     }
 

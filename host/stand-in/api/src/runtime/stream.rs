@@ -66,8 +66,9 @@ export! { unlisted "runtime", enter;
         node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<FillNode>,
     ) {
+        let context = ContextHandle::NULL;
         // SAFETY: the two functions have the same contract, and the stand-in needs no context.
-        unsafe { DRIVER.cuGraphAddMemsetNode(node, graph, after, count, params, ContextHandle::NULL) }
+        unsafe { DRIVER.cuGraphAddMemsetNode(node, graph, after, count, params, context) }
     }
 
     unsafe fn cudaGraphAddKernelNode(
