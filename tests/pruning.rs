@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use grace_analyze::Treatment;
 use grace_engine::{Backend, Options, Session};
 use grace_ir::Dataflow;
-use grace_launch::Launch;
-use grace_ptx::Statement;
-use grace_report::{Kind, Scope, Severity};
+use grace_launch::{Argument, Launch};
+use grace_ptx::{Shape, Statement};
+use grace_report::{Kind, Report, Scope, Severity, Verdict};
 
 /// How many kernels are generated, unless `GRACE_SEEDS` gives a range such as `0..100000`.
 const SEEDS: u64 = 120;
@@ -207,4 +207,95 @@ fn pruning_hides_nothing_in_generated_kernels() {
         counts.iter().all(|count| count * 5 > total),
         "{counts:?} of {total}"
     );
+}
+
+/// A kernel of 64 threads whose `body` finds the generic address of the tile in `%tile`. It is
+/// copied a bit at a time through a predicate, which the survey does not follow. `%own` is the
+/// shared address of the thread's own word, and `%next` the generic address of the next thread's.
+fn with_hidden_address(body: &str) -> Launch {
+    let ptx = format!(
+        ".version 8.0\n.target sm_80\n.address_size 64
+        .visible .entry hidden(.param .u64 data) {{
+        .shared .align 32 .b8 tile[1024];
+        .reg .b32 %t, %own, %r<8>; .reg .b64 %from, %tile, %next, %data, %bit, %x; .reg .pred %p;
+        ld.param.u64 %data, [data]; cvta.shared.u64 %from, tile; mov.u64 %tile, 0; mov.u64 %bit, 1;
+        copy: and.b64 %x, %from, %bit; setp.ne.u64 %p, %x, 0; @%p or.b64 %tile, %tile, %bit;
+        shl.b64 %bit, %bit, 1; setp.ne.u64 %p, %bit, 0; @%p bra copy;
+        mov.u32 %t, %tid.x; mov.u32 %own, tile; mad.lo.u32 %own, %t, 4, %own;
+        mad.wide.u32 %next, %t, 4, %tile; add.u64 %next, %next, 4;
+        {body}
+        ret; }}"
+    );
+    let shape = Shape {
+        grid: [2, 1, 1],
+        block: [64, 1, 1],
+        shared_bytes: 0,
+    };
+    let arguments = vec![Argument::buffer(&[0_u32; 64])];
+    Launch::new("hidden.ptx", &ptx, "hidden", shape, arguments).unwrap()
+}
+
+/// The reports of a launch on both emulated backends, by default and with `--no-static`.
+fn emulated_reports(launch: &Launch) -> impl Iterator<Item = (bool, Report)> {
+    let ways = [Backend::Cpu, Backend::GpuSim].map(|backend| [(backend, true), (backend, false)]);
+    ways.into_iter().flatten().map(|(backend, prune)| {
+        let options = Options {
+            prune,
+            ..Options::default()
+        };
+        let checked = Session::open(backend).unwrap().check(launch, &options);
+        (prune, checked.unwrap().report)
+    })
+}
+
+#[test]
+fn a_generic_access_is_checked_though_its_address_is_hidden() {
+    let fragment = "{%r0, %r1, %r2, %r3}";
+    for access in [
+        "ld.u32 %r0, [%next]; st.global.u32 [%data], %r0;",
+        "st.u32 [%next], 99;",
+        "atom.add.u32 %r0, [%next], 1;",
+        // The mbarrier has the kernel traced, and the atomic is then traced though it is no site.
+        "atom.acquire.gpu.add.u32 %r0, [%next], 1; @%p mbarrier.inval.shared.b64 [tile+512];",
+        &format!("wmma.load.c.sync.aligned.row.m16n16k16.f16 {fragment}, [%tile];"),
+    ] {
+        for (barrier, verdict) in [("", Verdict::Race), ("bar.sync 0;", Verdict::Clean)] {
+            let body = format!("st.shared.u32 [%own], %t; {barrier}\n{access}");
+            let launch = with_hidden_address(&body);
+            let seen = grace_engine::analyze(&launch).stats.sites;
+            for (_, report) in emulated_reports(&launch) {
+                assert_eq!(report.verdict(), verdict, "{body}: {report:?}");
+                assert_eq!(report.stats.sites, seen + 1, "{body}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_hidden_access_that_cannot_be_a_site_is_named() {
+    let launch = with_hidden_address("st.v4.u64 [%tile], {%x, %x, %x, %x};");
+    for (_, report) in emulated_reports(&launch) {
+        assert_eq!(report.verdict(), Verdict::Incomplete);
+        let reasons = Vec::from_iter(report.unchecked.iter().map(|gap| &*gap.reason));
+        let reason = "`st.v4.u64` reached shared memory by an address that was taken to lie elsewhere, so it was not checked";
+        assert_eq!(reasons, [reason]);
+    }
+}
+
+#[test]
+fn a_generic_access_to_global_memory_is_a_site_only_with_no_static() {
+    let body = "mad.wide.u32 %data, %t, 4, %data; st.u32 [%data], %t;";
+    let with_tile = with_hidden_address(body);
+    let ptx = (with_tile.ptx.replace(".shared .align", ".global .align"))
+        .replace("cvta.shared", "cvta.global")
+        .replace("mov.u32 %own, tile", "mov.u32 %own, 0");
+    let (shape, arguments) = (with_tile.shape, with_tile.arguments.clone());
+    let without = Launch::new("global.ptx", &ptx, "hidden", shape, arguments).unwrap();
+    for (prune, report) in [&with_tile, &without]
+        .into_iter()
+        .flat_map(emulated_reports)
+    {
+        assert_eq!(report.verdict(), Verdict::Clean, "{report:?}");
+        assert_eq!(report.stats.sites, u64::from(!prune));
+    }
 }

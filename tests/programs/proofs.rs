@@ -123,3 +123,18 @@ fn order_that_passes_through_global_memory_is_followed() {
             .races("values.cu", &["handover"]);
     }
 }
+
+#[needs(nvcc)]
+#[test]
+fn a_shared_address_from_the_host_is_never_clean() {
+    let program = build("escape.cu", SHARED);
+    for backend in BACKENDS {
+        check(&format!("--backend {backend}"), &[&program])
+            .ends(Verdict::Incomplete, Verdict::Incomplete.exit_code().into())
+            .misses("`ld.u32` reached shared memory")
+            .misses("`--no-static` checks it");
+        check(&format!("--backend {backend} --no-static"), &[&program])
+            .ends(Verdict::Race, 1)
+            .races("escape.cu", &["escape"]);
+    }
+}

@@ -91,7 +91,7 @@ pub struct Kernel<'m> {
     pub shape: Shape,
     /// Where its shared variables lie.
     pub layout: SharedLayout,
-    /// The sites, in order of place. 
+    /// The sites, in order of place.
     pub sites: Vec<Site>,
     /// In order of place, the generic accesses that are not sites, since no shared address was seen
     /// to flow into theirs. That is no proof: an address can come from the host, or through a branch.

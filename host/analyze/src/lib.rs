@@ -8,4 +8,6 @@ mod survey;
 pub use kernel::{Form, Kernel, Site, SiteId, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
 pub use prove::{Proofs, plan};
-pub use survey::{Consumed, Generic, Method, Moment, Script, Step, Sync, sync};
+pub use survey::{
+    Consumed, Generic, Method, Moment, Sync, TracedInstruction, TracedInstructions, sync,
+};

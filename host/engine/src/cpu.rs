@@ -15,7 +15,7 @@ use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::subject::Subject;
 use crate::trace::{Meaning, TensorMaps};
-use crate::watch::{Epochs, Steps, Watcher, watched};
+use crate::watch::{Epochs, Events, Watcher, watched};
 use crate::{Backend, Options};
 
 impl Subject {
@@ -57,7 +57,12 @@ impl Emulation<'_> {
         let chosen = self.options.schedule.filter(|_| self.depends_on_schedule());
         let (pooled, none) = (self.pooled(), Known::default());
         let known = pooled.map_or(&none, |subject| &subject.known);
-        let run = self.run_as(memory, self.subject, known, self.config(chosen.unwrap_or(0)));
+        let run = self.run_as(
+            memory,
+            self.subject,
+            known,
+            self.config(chosen.unwrap_or(0)),
+        );
         pooled.inspect(|subject| subject.earn_trials(run.ops));
         run.evidence
     }
@@ -81,7 +86,13 @@ impl Emulation<'_> {
     }
 
     /// The checker watches only if `watched` is given.
-    pub(crate) fn run_as(&self, memory: &Memory, watched: Option<&Subject>, known: &Known, config: Config) -> EmulatedRun {
+    pub(crate) fn run_as(
+        &self,
+        memory: &Memory,
+        watched: Option<&Subject>,
+        known: &Known,
+        config: Config,
+    ) -> EmulatedRun {
         let options = self.options;
         let deadline = Deadline::new(&Options {
             timeout: config.timeout,
@@ -91,7 +102,7 @@ impl Emulation<'_> {
             None => self.watched_by(memory, &config, || ()),
             Some(subject) if subject.method.traces => {
                 let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
-                self.watched_by(memory, &config, || Steps::new(&meaning, &deadline))
+                self.watched_by(memory, &config, || Events::new(&meaning, &deadline))
             }
             Some(subject) => {
                 let (rules, must_stop) = (subject.rules(options), || deadline.has_passed());

@@ -48,10 +48,10 @@ impl Decoder {
         });
         let method = &subject.method;
         let misuses = (0..)
-            .zip(&method.script.steps)
+            .zip(&method.traced.all)
             .filter(|_| !method.traces)
-            .flat_map(|(number, step)| {
-                let in_warp = if step.event.is_warp_sync() {
+            .flat_map(|(number, traced)| {
+                let in_warp = if traced.event.is_warp_sync() {
                     Misuse::Mask
                 } else {
                     Misuse::Divergent
@@ -116,14 +116,16 @@ impl Decoder {
                         offset,
                     },
                 ),
-                Record::Misuse(Misuse::Mask, step) => {
-                    evidence.misuses.add(Misuse::Mask, step, block, thread - 1)
+                Record::Misuse(Misuse::Mask, number) => {
+                    evidence
+                        .misuses
+                        .add(Misuse::Mask, number, block, thread - 1)
                 }
-                Record::Misuse(misuse, step) => {
+                Record::Misuse(misuse, number) => {
                     let other = (offset >> OWNER_BITS, offset % (1 << OWNER_BITS));
                     evidence
                         .misuses
-                        .add_pair(misuse, block, [(step, thread - 1), other])
+                        .add_pair(misuse, block, [(number, thread - 1), other])
                 }
             }
         }
@@ -185,7 +187,7 @@ impl Reader<'_> {
                     .and_then(|arity| after.split_at_checked(arity));
                 let captured;
                 (captured, rest) = record.ok_or(TableError::Damaged)?;
-                follower.step(thread, *number as u32, captured, evidence);
+                follower.event(thread, *number as u32, captured, evidence);
             }
             if column.has(flags::EXITED) {
                 follower.exit(thread, evidence);

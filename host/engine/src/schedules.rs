@@ -78,8 +78,8 @@ impl Emulation<'_> {
     }
 
     fn orders_by_flags(&self) -> bool {
-        let mut steps = (self.subject.iter()).flat_map(|subject| &subject.method.script.steps);
-        steps.any(|step| step.moment == Moment::Together)
+        let mut instructions = (self.subject.iter()).flat_map(|subject| &subject.method.traced.all);
+        instructions.any(|traced| traced.moment == Moment::Together)
     }
 
     /// Whether nothing but tickets in shared memory can let the schedule choose.

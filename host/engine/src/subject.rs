@@ -29,7 +29,11 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub fn new(code: &KernelCode, shape: Shape, options: &Options) -> Self {
-        let generic = if options.prune { Generic::FromShared } else { Generic::All };
+        let generic = if options.prune {
+            Generic::FromShared
+        } else {
+            Generic::All
+        };
         let kernel = Kernel::survey(&code.module, code.entry, shape, generic);
         Self {
             functions: kernel.functions,
@@ -183,7 +187,7 @@ impl Subject {
 
     /// Whether a run can show anything that the original code would not.
     pub fn needs_watching(&self) -> bool {
-        self.stats().sites_instrumented > 0 || !self.method.script.steps.is_empty()
+        self.stats().sites_instrumented > 0 || !self.method.traced.all.is_empty()
     }
 
     /// A fence or release that may order accesses in a way that this method does not see.
@@ -201,7 +205,7 @@ impl Subject {
     /// A site, as the checker sees it.
     pub(crate) fn checked_site(&self, id: SiteId) -> grace_check::Site {
         let site = &self.survey.sites[id.index()];
-        let traced = self.method.script.at(site.place);
+        let traced = self.method.traced.at(site.place);
         crate::trace::checked_site(site, traced.map(|(_, traced)| traced.event))
     }
 

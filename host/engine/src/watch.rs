@@ -13,10 +13,10 @@ use crate::trace::{Follower, Meaning};
 
 /// What the emulator is to show of the instruction at `place`.
 pub(crate) fn watched(subject: &Subject, place: Place) -> Option<Watch> {
-    if let Some((id, step)) = subject.method.script.at(place) {
+    if let Some((id, traced)) = subject.method.traced.at(place) {
         return Some(Watch::Trace {
             id,
-            captures: step.captures.clone(),
+            captures: traced.captures.clone(),
         });
     }
     let site = subject
@@ -124,12 +124,12 @@ impl Observer for Epochs<'_> {
     }
 
     fn trace(&mut self, id: u32, warp: u32, present: u32, values: &[[u64; 32]]) {
-        let (step, misuses) = (
-            &self.subject.method.script.steps[id as usize],
+        let (traced, misuses) = (
+            &self.subject.method.traced.all[id as usize],
             &mut self.evidence.misuses,
         );
         let thread = |lane: usize| warp * WARP_SIZE + lane as u32;
-        if let Event::WarpSync { mask } = step.event {
+        if let Event::WarpSync { mask } = traced.event {
             if let Some(lane) = lanes(present).find(|&lane| values[mask][lane] >> lane & 1 == 0) {
                 misuses.add(Misuse::Mask, id, self.number, thread(lane));
             }
@@ -137,7 +137,7 @@ impl Observer for Epochs<'_> {
             let arrival = Arrival {
                 barrier: id,
                 thread: thread(lane),
-                is_for_all: step.is_for_all(),
+                is_for_all: traced.is_for_all(),
             };
             self.meeting.arrive(arrival, self.number, misuses);
         }
@@ -163,8 +163,8 @@ impl Observer for Epochs<'_> {
     }
 }
 
-/// Watches a kernel step by step.
-pub(crate) struct Steps<'a> {
+/// Watches a kernel event by event.
+pub(crate) struct Events<'a> {
     meaning: &'a Meaning,
     deadline: &'a Deadline,
     follower: Option<Follower<'a>>,
@@ -172,7 +172,7 @@ pub(crate) struct Steps<'a> {
     evidence: Evidence,
 }
 
-impl<'a> Steps<'a> {
+impl<'a> Events<'a> {
     pub fn new(meaning: &'a Meaning, deadline: &'a Deadline) -> Self {
         Self {
             meaning,
@@ -184,13 +184,13 @@ impl<'a> Steps<'a> {
     }
 }
 
-impl Watcher for Steps<'_> {
+impl Watcher for Events<'_> {
     fn into_evidence(self) -> Evidence {
         self.evidence
     }
 }
 
-impl Observer for Steps<'_> {
+impl Observer for Events<'_> {
     fn begin_block(&mut self, block: u64) {
         self.follower = Some(Follower::new(self.meaning, block));
     }
@@ -200,7 +200,7 @@ impl Observer for Steps<'_> {
     }
 
     fn trace(&mut self, id: u32, warp: u32, present: u32, values: &[[u64; 32]]) {
-        // The emulator looks at the time only between turns, and one step can take long here.
+        // The emulator looks at the time only between turns, and one event can take long here.
         if self.follower.is_some() && self.deadline.has_passed() {
             self.end_block();
             self.evidence.interruption = Some(Interruption::TimedOut);
@@ -211,7 +211,7 @@ impl Observer for Steps<'_> {
         for lane in lanes(present) {
             self.words.clear();
             self.words.extend(values.iter().map(|row| row[lane]));
-            follower.step(
+            follower.event(
                 warp * WARP_SIZE + lane as u32,
                 id,
                 &self.words,
@@ -221,7 +221,7 @@ impl Observer for Steps<'_> {
         follower.end_instruction(warp * WARP_SIZE);
     }
 
-    // Barriers are steps, so the emulator's own word on them is not needed.
+    // Barriers are traced, so the emulator's own word on them is not needed.
     fn warp_sync(&mut self, _warp: u32, _lanes: u32) {}
 
     fn block_barrier(&mut self) {}

@@ -1,6 +1,6 @@
 //! The code around a barrier: closing the epoch, and noticing its misuse.
 
-use grace_analyze::{Step, Sync};
+use grace_analyze::{Sync, TracedInstruction};
 use grace_ir::flow::Node;
 use grace_ir::respell;
 use grace_ptx::{Guard, Instruction, Operand, Statement, Type};
@@ -33,14 +33,14 @@ pub(crate) fn holds_own_lane(out: &mut Emitter<'_>, mask: Operand) -> Guard {
     }
 }
 
-/// Emits `barrier` with what goes around it. `doubt` is its number and step, if its use is in doubt.
+/// Emits `barrier` with what goes around it. `doubt` is given if its use is in doubt.
 /// A uniform kernel has a `keeper`, which comes with the barrier's statement.
 pub(crate) fn emit(
     out: &mut Emitter<'_>,
     probes: &Probes<'_>,
     barrier: &Instruction,
     sync: Sync,
-    doubt: Option<(u32, &Step)>,
+    doubt: Option<(u32, &TracedInstruction)>,
     keeper: Option<(&Keeper<'_>, Node)>,
 ) {
     out.under(barrier.guard, |out| match sync {
@@ -67,10 +67,10 @@ pub(crate) fn emit(
         Sync::Block { .. } if let Some((keeper, at)) = keeper => keeper.barrier(out, at, barrier),
         Sync::Block { .. } if probes.has_tables() => {
             let doubt = doubt.filter(|_| probes.compares_barriers());
-            let naming = doubt.map(|(number, step)| {
+            let naming = doubt.map(|(number, traced)| {
                 [
                     Operand::int(number),
-                    Operand::int(step.is_for_all()),
+                    Operand::int(traced.is_for_all()),
                     Operand::int(probes.first_misuse_record()),
                 ]
             });

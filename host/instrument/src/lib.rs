@@ -63,7 +63,7 @@ pub struct Instrumented {
     /// Sets of those numbers. Probes can run in one epoch only if some set has both.
     pub epochs: Vec<Vec<u32>>,
     /// The site of each record of an access that left its bounds. Unless the kernel is traced, two
-    /// records follow for each step of its script: a misuse within a warp, and one between warps.
+    /// records follow for each barrier in doubt: a misuse within a warp, and one between warps.
     pub stray_sites: Vec<SiteId>,
 }
 
@@ -111,7 +111,7 @@ pub fn instrument(
         probes: &probes,
         stateful: &stateful,
         runtime: &runtime.link(&geometry.settings),
-        polls: &polls::Polls::new(&method.script),
+        polls: &polls::Polls::new(&method.traced),
         settings: &geometry.settings,
     };
     Ok(Some(Instrumented {

@@ -1,6 +1,6 @@
 //! Keeps a thread that polls a flag from locking and sending every attempt.
 
-use grace_analyze::{Moment, Script, Step};
+use grace_analyze::{Moment, TracedInstruction, TracedInstructions};
 use grace_ir::Event;
 use grace_ir::{Access, AccessKind, Update, describe, respell};
 use grace_ptx::{Base, Instruction, Label, Operand, Reg, Statement, Type};
@@ -9,8 +9,8 @@ use rustc_hash::FxHashMap;
 use crate::emit::Emitter;
 use crate::trace::widen;
 
-/// Which steps may be repeated to no effect, as in a loop that waits for a flag. Each has a bit in
-/// one register, which is set while the host knows all that another execution could tell it.
+/// Which instructions may be repeated to no effect, as in a loop that waits for a flag. Each has a
+/// bit in one register, which is set while the host knows all that another execution could tell it.
 pub(crate) struct Polls {
     pub bits: FxHashMap<u32, u32>,
     /// The bits of the fences.
@@ -18,18 +18,19 @@ pub(crate) struct Polls {
 }
 
 impl Polls {
-    pub fn new(script: &Script) -> Self {
-        let may_repeat = |step: &Step| {
-            let reads_flag = step.moment == Moment::Together && step.event.can_observe();
-            reads_flag || step.event.is_mbarrier_wait() || matches!(step.event, Event::Fence(..))
+    pub fn new(traced: &TracedInstructions) -> Self {
+        let may_repeat = |traced: &TracedInstruction| {
+            let reads_flag = traced.moment == Moment::Together && traced.event.can_observe();
+            reads_flag
+                || traced.event.is_mbarrier_wait()
+                || matches!(traced.event, Event::Fence(..))
         };
         let numbers = (0..)
-            .zip(&script.steps)
-            .filter(|(_, step)| may_repeat(step))
+            .zip(&traced.all)
+            .filter(|(_, traced)| may_repeat(traced))
             .map(|(number, _)| number);
         let bits: FxHashMap<u32, u32> = numbers.zip((0..u32::BITS).map(|bit| 1 << bit)).collect();
-        let is_fence =
-            |number: u32| matches!(script.steps[number as usize].event, Event::Fence(..));
+        let is_fence = |number: u32| matches!(traced.all[number as usize].event, Event::Fence(..));
         let fences = bits
             .iter()
             .filter(|&(&number, _)| is_fence(number))

@@ -5,7 +5,10 @@
 
 use std::collections::BTreeMap;
 
-use grace_analyze::{Kernel, Method, Plan, Script, Site, SiteId, Step, Sync, Treatment, sync};
+use grace_analyze::{
+    Kernel, Method, Plan, Site, SiteId, Sync, TracedInstruction, TracedInstructions, Treatment,
+    sync,
+};
 use grace_device::tables::{Entry, Run};
 use grace_ir::{Dataflow, describe};
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
@@ -76,8 +79,8 @@ impl Class {
 
 /// All the probes of a kernel.
 pub(crate) struct Probes<'s> {
-    /// The steps of a traced kernel, which then has no probes. Otherwise, the barriers in doubt.
-    pub script: &'s Script,
+    /// What a traced kernel records; it then has no probes. Otherwise, the barriers in doubt.
+    pub traced: &'s TracedInstructions,
     pub traces: bool,
     /// How many sites the probes have.
     records: u32,
@@ -100,7 +103,7 @@ impl<'s> Probes<'s> {
         method: &'s Method,
         lockstep: bool,
     ) -> Result<Self, Error> {
-        let (script, traces) = (&method.script, method.traces);
+        let (traced, traces) = (&method.traced, method.traces);
         let mut probes = Vec::new();
         for &function in kernel.functions.iter().filter(|_| !traces) {
             Grouper {
@@ -140,7 +143,7 @@ impl<'s> Probes<'s> {
             return Err(Error::TooManyProbes(classes.len()));
         }
         Ok(Self {
-            script,
+            traced,
             traces,
             records,
             probes,
@@ -167,12 +170,12 @@ impl<'s> Probes<'s> {
 
     /// Whether the kernel is left as it is.
     pub fn is_empty(&self) -> bool {
-        self.probes.is_empty() && self.script.steps.is_empty()
+        self.probes.is_empty() && self.traced.all.is_empty()
     }
 
     /// Whether the statement at `place` gets code of its own.
     pub fn is_at(&self, place: Place) -> bool {
-        self.at(place).is_some() || self.script.at(place).is_some()
+        self.at(place).is_some() || self.traced.at(place).is_some()
     }
 
     /// Whether blocks have tables and a board, which bounds checks alone do not need.
@@ -186,8 +189,8 @@ impl<'s> Probes<'s> {
     }
 
     pub fn compares_barriers(&self) -> bool {
-        let is_for_block = |step: &Step| !step.event.is_warp_sync();
-        !self.traces && !self.has_uniform_barriers && self.script.steps.iter().any(is_for_block)
+        let is_for_block = |traced: &TracedInstruction| !traced.event.is_warp_sync();
+        !self.traces && !self.has_uniform_barriers && self.traced.all.iter().any(is_for_block)
     }
 
     pub fn logs_warp_barriers(&self) -> bool {
@@ -204,7 +207,7 @@ impl<'s> Probes<'s> {
             + if self.traces {
                 0
             } else {
-                2 * self.script.steps.len()
+                2 * self.traced.all.len()
             }
     }
 
@@ -223,9 +226,9 @@ impl<'s> Probes<'s> {
     pub fn rows(&self, kernel: &Kernel<'_>, place: Place, instruction: &Instruction) -> u32 {
         if self.traces {
             return self
-                .script
+                .traced
                 .at(place)
-                .map_or(0, |(_, step)| 1 + step.captures.len() as u32);
+                .map_or(0, |(_, traced)| 1 + traced.captures.len() as u32);
         }
         let is_in_column = |epochs: &Epochs| {
             place.function == kernel.entry

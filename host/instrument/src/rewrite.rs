@@ -153,12 +153,12 @@ impl Body<'_> {
                 None => self.out.inline("grace_reserve", &[Operand::int(rows)]),
             }
         }
-        if let Some((number, step)) = probes.script.at(place).filter(|_| probes.traces) {
+        if let Some((number, traced)) = probes.traced.at(place).filter(|_| probes.traces) {
             let (polls, polling, lockstep) = (self.rewriter.polls, self.logged, probes.lockstep);
             return Tracer {
                 kernel,
                 number,
-                step,
+                traced,
                 polls,
                 polling,
                 lockstep,
@@ -178,7 +178,7 @@ impl Body<'_> {
                 probes,
                 instruction,
                 sync,
-                probes.script.at(place),
+                probes.traced.at(place),
                 self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
             );
             self.forget_logged();

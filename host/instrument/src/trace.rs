@@ -1,6 +1,6 @@
-//! The code of one step of a traced kernel: its captures, its record, and when that is sent.
+//! The code of one traced instruction: its captures, its record, and when that is sent.
 
-use grace_analyze::{Kernel, Moment, Step};
+use grace_analyze::{Kernel, Moment, TracedInstruction};
 use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Statement, Type};
 
@@ -9,11 +9,11 @@ use crate::barriers;
 use crate::emit::Emitter;
 use crate::polls::{Poll, Polls};
 
-/// One step, as it is emitted.
+/// One traced instruction, as it is emitted.
 pub(crate) struct Tracer<'a> {
     pub kernel: &'a Kernel<'a>,
     pub number: u32,
-    pub step: &'a Step,
+    pub traced: &'a TracedInstruction,
     pub polls: &'a Polls,
     /// The register with the bits of [`Polls`].
     pub polling: Reg,
@@ -26,12 +26,12 @@ impl Tracer<'_> {
         let instruction = original.clone().under(None);
         out.under(original.guard, |out| {
             let words: Vec<Option<Reg>> = self
-                .step
+                .traced
                 .captures
                 .iter()
                 .map(|c| self.capture_before(out, c))
                 .collect();
-            match self.step.moment {
+            match self.traced.moment {
                 Moment::Whenever | Moment::Before => self.ahead(out, &words, instruction),
                 Moment::After => self.wait(out, &words, instruction),
                 Moment::Together => self.atomic(out, &words, instruction),
@@ -43,7 +43,7 @@ impl Tracer<'_> {
         self.polls.bits.get(&self.number).copied()
     }
 
-    /// A predicate that holds if this step's bit is set.
+    /// A predicate that holds if this instruction's bit is set.
     fn is_repeat(&self, out: &mut Emitter<'_>) -> Reg {
         let bit = out.compute(
             Type::B32,
@@ -78,7 +78,7 @@ impl Tracer<'_> {
 
     fn record(&self, out: &mut Emitter<'_>, words: &[Option<Reg>]) {
         out.inline("grace_trace", &[Operand::int(self.number)]);
-        for (word, capture) in words.iter().zip(&self.step.captures) {
+        for (word, capture) in words.iter().zip(&self.traced.captures) {
             let word = match (word, capture) {
                 (None, Capture::After(operand)) => Some(widen(out, operand)),
                 _ => *word,
@@ -88,12 +88,12 @@ impl Tracer<'_> {
                 &[word.map_or(Operand::int(0), Operand::from)],
             );
         }
-        if self.step.moment != Moment::Whenever || self.lockstep {
+        if self.traced.moment != Moment::Whenever || self.lockstep {
             out.inline("grace_flush", &[]);
         }
     }
 
-    /// A step that is recorded before it runs.
+    /// An instruction that is recorded before it runs.
     fn ahead(&self, out: &mut Emitter<'_>, words: &[Option<Reg>], instruction: Instruction) {
         let recorded = out.label();
         if let Some(bit) = self.bit() {
@@ -141,7 +141,7 @@ impl Tracer<'_> {
     /// a poll: then a load that finds the same value takes its place.
     fn atomic(&self, out: &mut Emitter<'_>, words: &[Option<Reg>], instruction: Instruction) {
         let address = self
-            .step
+            .traced
             .event
             .flag_address()
             .and_then(|address| words[address]);

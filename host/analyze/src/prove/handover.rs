@@ -30,20 +30,20 @@ pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
     let Some(outline) = Outline::new(kernel) else {
         return true;
     };
-    let steps = Steps::new(kernel, plan, &outline);
-    let [in_epoch, anywhere] = [false, true].map(|crosses| steps.paths(&outline, crosses));
+    let roles = Roles::new(kernel, plan, &outline);
+    let [in_epoch, anywhere] = [false, true].map(|crosses| roles.paths(&outline, crosses));
 
     let released_by = |writes: &Nodes| {
-        let releases = &reach_back(&in_epoch, writes) & &steps.releases;
-        steps.sites_among(&reach_back(&in_epoch, &releases))
+        let releases = &reach_back(&in_epoch, writes) & &roles.releases;
+        roles.sites_among(&reach_back(&in_epoch, &releases))
     };
     let acquired_along = |paths: &Graph| {
-        let acquires = &reach(paths, &steps.atomic_reads) & &steps.acquires;
-        steps.sites_among(&reach(paths, &acquires))
+        let acquires = &reach(paths, &roles.atomic_reads) & &roles.acquires;
+        roles.sites_among(&reach(paths, &acquires))
     };
-    let before_exit = &reach_back(&in_epoch, &steps.exits) & &steps.atomic_writes;
+    let before_exit = &reach_back(&in_epoch, &roles.exits) & &roles.atomic_writes;
     may_conflict(
-        &released_by(&steps.atomic_writes),
+        &released_by(&roles.atomic_writes),
         &acquired_along(&in_epoch),
     ) || may_conflict(&released_by(&before_exit), &acquired_along(&anywhere))
 }
@@ -52,7 +52,7 @@ type Nodes = BTreeSet<Node>;
 
 /// The blocks of an outline, by what they do.
 #[derive(Default)]
-struct Steps<'k> {
+struct Roles<'k> {
     logged: Vec<(Node, &'k Site)>,
     releases: Nodes,
     acquires: Nodes,
@@ -62,11 +62,11 @@ struct Steps<'k> {
     exits: Nodes,
 }
 
-impl<'k> Steps<'k> {
+impl<'k> Roles<'k> {
     fn new(kernel: &'k Kernel<'_>, plan: &Plan, outline: &Outline) -> Self {
         let ends = outline.ends.iter().enumerate();
         let exits = ends.filter(|(_, end)| **end == End::Exit);
-        let mut steps = Self {
+        let mut roles = Self {
             exits: exits.map(|(block, _)| block as Node).collect(),
             ..Self::default()
         };
@@ -74,7 +74,7 @@ impl<'k> Steps<'k> {
             let node = block as Node;
             let site = kernel.site_at(place);
             let logged = site.filter(|&site| plan.treatment(site) == Treatment::Logged);
-            (steps.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
+            (roles.logged).extend(logged.map(|site| (node, &kernel.sites[site.index()])));
             let Some(event) = event_at(kernel, place) else {
                 continue;
             };
@@ -85,7 +85,7 @@ impl<'k> Steps<'k> {
                     (!writes, writes, Ordering::Relaxed)
                 }
                 Event::WarpSync { .. } => {
-                    steps.warp_barriers.insert(node);
+                    roles.warp_barriers.insert(node);
                     continue;
                 }
                 Event::Access { .. }
@@ -106,12 +106,12 @@ impl<'k> Steps<'k> {
                 | Event::Rows(_)
                 | Event::Product { .. } => continue,
             };
-            steps.atomic_reads.extend(reads.then_some(node));
-            steps.atomic_writes.extend(writes.then_some(node));
-            steps.releases.extend(ordering.releases().then_some(node));
-            steps.acquires.extend(ordering.acquires().then_some(node));
+            roles.atomic_reads.extend(reads.then_some(node));
+            roles.atomic_writes.extend(writes.then_some(node));
+            roles.releases.extend(ordering.releases().then_some(node));
+            roles.acquires.extend(ordering.acquires().then_some(node));
         }
-        steps
+        roles
     }
 
     /// A node for each block of the outline, and an edge where order is passed on. Lanes that

@@ -4,18 +4,20 @@
 
 mod barriers;
 mod consumers;
+mod method;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
-mod script;
 
 use grace_ir::{Access, Event, Observation, Reach, describe, observe};
-use grace_ptx::{Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space};
+use grace_ptx::{
+    Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space,
+};
 
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
 pub use barriers::{Sync, sync};
 pub use consumers::Consumed;
+pub use method::{Method, Moment, TracedInstruction, TracedInstructions};
 use origins::{Origin, Origins};
-pub use script::{Method, Moment, Script, Step};
 
 /// Which generic accesses are sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -118,7 +120,13 @@ impl<'m> Kernel<'m> {
             .fold(1, |blocks, &extent| blocks.saturating_mul(extent))
     }
 
-    fn note(&mut self, place: Place, instruction: &Instruction, origins: &Origins<'_>, generic: Generic) {
+    fn note(
+        &mut self,
+        place: Place,
+        instruction: &Instruction,
+        origins: &Origins<'_>,
+        generic: Generic,
+    ) {
         let mut unmodelled = |what| self.unmodelled.push(Unmodelled { place, what });
         let Observation { event, reaches, .. } = match observe(instruction) {
             Ok(Some(observation)) => observation,
@@ -128,9 +136,14 @@ impl<'m> Kernel<'m> {
         let earlier = self.sites.len();
         for reach in &reaches {
             let base = reach.address.map(|address| &address.base);
-            let origin = base.map_or(Origin::Several, |base| origins.of_address(place.function, base));
+            let origin = base.map_or(Origin::Several, |base| {
+                origins.of_address(place.function, base)
+            });
             // Any other generic address is valid only if it is a shared one.
-            let may_be_elsewhere = matches!(event, Event::Access { .. } | Event::Atomic(_) | Event::Rows(_));
+            let may_be_elsewhere = matches!(
+                event,
+                Event::Access { .. } | Event::Atomic(_) | Event::Rows(_)
+            );
             match reach.space {
                 Some(Space::Shared | Space::SharedCluster) => {}
                 Some(_) => continue,

@@ -93,7 +93,9 @@ impl Mbarrier {
         let has_safe_sibling = |wait: &Mark| {
             let first = wait.operation.thread / LANES as u32 * LANES as u32;
             let mut warp = self.waits.range(first..first + LANES as u32);
-            warp.any(|(_, other)| other.operation.step == wait.operation.step && is_safe(other))
+            warp.any(|(_, other)| {
+                other.operation.instruction == wait.operation.instruction && is_safe(other)
+            })
         };
         let mut lapped = self.waits.values().filter(|wait| !is_safe(wait)).peekable();
         let first = **lapped.peek()?;

@@ -99,8 +99,8 @@ struct Thread {
     cluster_arrivals: u32,
     /// Whether it has exited, and the rest of its block has since passed a barrier.
     missed_barrier: bool,
-    /// The number of its latest step.
-    step: u32,
+    /// The number of its latest traced instruction.
+    instruction: u32,
     /// The count of threads that it gave at its latest block barrier.
     barrier_count: u32,
     /// Whether the warp-level instruction that it waits at orders memory.

@@ -44,23 +44,23 @@ impl Breach {
     }
 }
 
-/// One thread's execution of one step.
+/// One thread's execution of one traced instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Operation {
-    /// The number that was given to [`Cluster::begin_step`].
-    pub step: u32,
+    /// The number that was given to [`Cluster::begin_instruction`].
+    pub instruction: u32,
     /// The thread's number in its cluster.
     pub thread: u32,
 }
 
-/// For each breach and pair of steps, the lowest block that has it, and the two operations there.
+/// For each breach and pair of instructions, the lowest block that has it, and the two operations there.
 /// A breach by one operation names that one twice.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Breaches(pub BTreeMap<(Breach, [u32; 2]), (u64, [Operation; 2])>);
 
 impl Breaches {
     fn add(&mut self, breach: Breach, block: u64, operations: [Operation; 2]) {
-        let key = (breach, operations.map(|operation| operation.step));
+        let key = (breach, operations.map(|operation| operation.instruction));
         let known = self.0.entry(key).or_insert((block, operations));
         *known = (block, operations).min(*known);
     }
@@ -86,9 +86,9 @@ pub(super) struct Mark {
 }
 
 impl Cluster<'_> {
-    /// Names the step that the thread's next events belong to.
-    pub fn begin_step(&mut self, thread: u32, step: u32) {
-        self.threads[thread as usize].step = step;
+    /// Names the instruction that the thread's next events belong to.
+    pub fn begin_instruction(&mut self, thread: u32, instruction: u32) {
+        self.threads[thread as usize].instruction = instruction;
     }
 
     /// The breaches that were found since this was last called.
@@ -98,9 +98,12 @@ impl Cluster<'_> {
 
     /// What the thread is doing now.
     pub(super) fn mark(&self, thread: u32) -> Mark {
-        let step = self.threads[thread as usize].step;
+        let instruction = self.threads[thread as usize].instruction;
         Mark {
-            operation: Operation { step, thread },
+            operation: Operation {
+                instruction,
+                thread,
+            },
             time: self.now(thread),
         }
     }

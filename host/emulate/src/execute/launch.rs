@@ -1,8 +1,8 @@
 //! Sets up a launch, and gathers what it leaves behind.
 
 use std::sync::Mutex;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use grace_ptx::{Place, Space};

@@ -44,10 +44,10 @@ impl Builder<'_> {
     }
 
     fn misuse(&mut self, misuse: Misuse, first_block: u64, encounter: &Encounter) {
-        let (subject, steps) = (self.subject, &self.subject.method.script.steps);
+        let (subject, instructions) = (self.subject, &self.subject.method.traced.all);
         // A barrier's number may come from the device, where an out-of-bounds write can have changed it.
-        let waits = encounter.iter().filter_map(|(&step, &thread)| {
-            let source = Source::at(subject, steps.get(step as usize)?.place);
+        let waits = encounter.iter().filter_map(|(&number, &thread)| {
+            let source = Source::at(subject, instructions.get(number as usize)?.place);
             let (block, thread) = self.clusters.locate(first_block, thread);
             Some((source.visited(subject, Op::Wait, block, thread), thread))
         });

@@ -95,13 +95,13 @@ impl Builder<'_> {
 
     /// Adds the barriers and mbarriers whose use breaks the rules.
     pub(super) fn breaches(&mut self, breaches: &Breaches) {
-        let (subject, steps) = (self.subject, &self.subject.method.script.steps);
+        let (subject, instructions) = (self.subject, &self.subject.method.traced.all);
         for (&(breach, _), (cluster, operations)) in &breaches.0 {
             let mut operations = operations.to_vec();
             operations.dedup();
             let visits = operations.iter().map(|operation| {
                 let (block, thread) = self.clusters.locate(*cluster, operation.thread);
-                Source::at(subject, steps[operation.step as usize].place).visited(
+                Source::at(subject, instructions[operation.instruction as usize].place).visited(
                     subject,
                     Op::Wait,
                     block,

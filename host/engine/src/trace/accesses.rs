@@ -1,4 +1,4 @@
-//! The bytes of shared memory that one execution of a step touches.
+//! The bytes of shared memory that one event touches.
 
 use std::hash::BuildHasher;
 
@@ -16,12 +16,12 @@ use crate::evidence::ThreadAccess;
 const WARPGROUP: u32 = 4;
 
 impl Execution<'_, '_> {
-    /// Gives the step's accesses to the checker.
+    /// Gives the event's accesses to the checker.
     pub(super) fn accesses(&mut self) {
-        let Some(site) = self.step.site else { return };
+        let Some(site) = self.traced.site else { return };
         let (words, lane) = (self.words, self.thread % WARP_SIZE);
         let size = self.follower.meaning.sites[site.index()].size;
-        match self.step.event {
+        match self.traced.event {
             Event::Access {
                 address,
                 stored,

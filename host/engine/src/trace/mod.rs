@@ -1,4 +1,4 @@
-//! Turns the steps of a traced kernel into the checker's events, on any backend.
+//! Gives the events of a traced kernel to the checker, on any backend.
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
@@ -9,7 +9,7 @@ mod stall;
 
 use std::sync::{Arc, RwLock};
 
-use grace_analyze::{Consumed, Site, SiteId, Step};
+use grace_analyze::{Consumed, Site, SiteId, TracedInstruction};
 use grace_check::{Cluster, Executions, Outliving, Rules};
 use grace_ir::{Bulk, Event, Length, Pointer, digest};
 use grace_ptx::Instruction;
@@ -41,30 +41,30 @@ impl TensorMaps {
     }
 }
 
-/// What is needed to understand a kernel's steps.
+/// What is needed to understand a kernel's events.
 pub(crate) struct Meaning {
     pub rules: Rules,
     pub clusters: Clusters,
-    steps: Vec<(Step, Instruction)>,
+    instructions: Vec<(TracedInstruction, Instruction)>,
     sites: Vec<Site>,
     tensor_maps: TensorMaps,
 }
 
 impl Meaning {
     pub fn new(subject: &Subject, rules: Rules, tensor_maps: TensorMaps) -> Self {
-        let with_instruction = |step: &Step| {
+        let with_instruction = |traced: &TracedInstruction| {
             Some((
-                step.clone(),
-                subject.code.module.instruction(step.place)?.clone(),
+                traced.clone(),
+                subject.code.module.instruction(traced.place)?.clone(),
             ))
         };
         Self {
             rules,
             clusters: Clusters::of(subject),
-            steps: subject
+            instructions: subject
                 .method
-                .script
-                .steps
+                .traced
+                .all
                 .iter()
                 .filter_map(with_instruction)
                 .collect(),
@@ -73,9 +73,9 @@ impl Meaning {
         }
     }
 
-    /// How many words follow a step's number in its record.
-    pub fn arity(&self, step: u32) -> Option<usize> {
-        Some(self.steps.get(step as usize)?.0.captures.len())
+    /// How many words follow an instruction's number in its record.
+    pub fn arity(&self, number: u32) -> Option<usize> {
+        Some(self.instructions.get(number as usize)?.0.captures.len())
     }
 }
 
@@ -189,43 +189,43 @@ impl<'m> Follower<'m> {
         }
     }
 
-    /// Takes one thread's execution of a step, with a word for each capture.
-    pub fn step(&mut self, thread: u32, number: u32, words: &[u64], evidence: &mut Evidence) {
+    /// Takes one thread's execution of a traced instruction, with a word for each capture.
+    pub fn event(&mut self, thread: u32, number: u32, words: &[u64], evidence: &mut Evidence) {
         if !self.expects(thread, evidence) {
             return;
         }
-        let (step, instruction) = &self.meaning.steps[number as usize];
+        let (traced, instruction) = &self.meaning.instructions[number as usize];
         self.latest[thread as usize] = Latest {
-            step: Some(number),
+            instruction: Some(number),
             polled: None,
         };
-        self.cluster.begin_step(thread, number);
-        let is_own = |load: &&Consumed| Some(load.site) == step.site;
-        self.consume(thread, step.consumes.iter().filter(|load| !is_own(load)));
-        if matches!(step.event, Event::Bulk(_)) || step.event.is_mbarrier_update() {
+        self.cluster.begin_instruction(thread, number);
+        let is_own = |load: &&Consumed| Some(load.site) == traced.site;
+        self.consume(thread, traced.consumes.iter().filter(|load| !is_own(load)));
+        if matches!(traced.event, Event::Bulk(_)) || traced.event.is_mbarrier_update() {
             self.cluster.claim_products(thread);
         }
         let mut at = Execution {
             follower: self,
             evidence,
             thread,
-            step,
+            traced,
             instruction,
             words,
         };
         at.accesses();
         at.synchronise(number);
-        self.consume(thread, step.consumes.iter().filter(is_own));
+        self.consume(thread, traced.consumes.iter().filter(is_own));
         self.collect_breaches(evidence);
     }
 }
 
-/// One thread's execution of one step.
+/// One thread's execution of one traced instruction.
 struct Execution<'a, 'm> {
     follower: &'a mut Follower<'m>,
     evidence: &'a mut Evidence,
     thread: u32,
-    step: &'m Step,
+    traced: &'m TracedInstruction,
     instruction: &'m Instruction,
     words: &'a [u64],
 }

@@ -16,9 +16,9 @@ impl Execution<'_, '_> {
         let (thread, words) = (self.thread, self.words);
         let has_own_lane = |mask: u64| mask >> (thread % WARP_SIZE) & 1 == 1;
         let cluster = &mut self.follower.cluster;
-        match self.step.event {
+        match self.traced.event {
             // Only a flag is sent in the order in which it took effect.
-            Event::Access { .. } | Event::Atomic(_) if self.step.moment != Moment::Together => {}
+            Event::Access { .. } | Event::Atomic(_) if self.traced.moment != Moment::Together => {}
             Event::Access {
                 address, writes, ..
             } => match writes {
@@ -110,7 +110,7 @@ impl Execution<'_, '_> {
                 ordering,
                 scope,
             } => {
-                if self.step.keeps_token {
+                if self.traced.keeps_token {
                     cluster.mbarrier_arrive_and_wait(thread, at);
                 }
                 let arrivals = (words[arrivals] as u32, drops);

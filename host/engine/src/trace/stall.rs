@@ -1,4 +1,4 @@
-//! What the steps so far say of a cluster that has not finished.
+//! What the events so far say of a cluster that has not finished.
 
 use grace_check::{Status, ThreadState};
 use grace_ir::{Event, Pointer};
@@ -9,7 +9,7 @@ use crate::evidence::{Stall, Stalled};
 /// What a thread did last.
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Latest {
-    pub step: Option<u32>,
+    pub instruction: Option<u32>,
     /// The atomic that it read, or the mbarrier that it found incomplete.
     pub polled: Option<u64>,
 }
@@ -20,9 +20,9 @@ impl Follower<'_> {
         let states = || self.cluster.states().zip(&self.latest);
         let thread = |(state, latest): (ThreadState, &Latest)| Stalled {
             place: latest
-                .step
+                .instruction
                 .filter(|_| state.status != Status::Exited)
-                .map(|step| self.meaning.steps[step as usize].0.place),
+                .map(|number| self.meaning.instructions[number as usize].0.place),
             state: self.describe(state, latest),
             pending: state.pending,
         };
@@ -34,7 +34,8 @@ impl Follower<'_> {
     }
 
     fn describe(&self, state: ThreadState, latest: &Latest) -> String {
-        let event = (latest.step).map(|step| self.meaning.steps[step as usize].0.event);
+        let event =
+            (latest.instruction).map(|number| self.meaning.instructions[number as usize].0.event);
         match (state.status, latest.polled.map(Pointer::decode)) {
             (Status::Exited, _) => "has exited".into(),
             (Status::InWarp(mask), _) => {

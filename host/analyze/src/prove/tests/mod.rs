@@ -87,7 +87,12 @@ impl Case {
             block: [self.threads, 1, 1],
             shared_bytes: 0,
         };
-        let kernel = Kernel::survey(&module, module.find_function("k").unwrap(), shape, Generic::FromShared);
+        let kernel = Kernel::survey(
+            &module,
+            module.find_function("k").unwrap(),
+            shape,
+            Generic::FromShared,
+        );
         then(&kernel)
     }
 

@@ -6,11 +6,11 @@ use grace_ptx::{Function, Instruction, Operand, Place};
 use super::consumers::{Consumed, consumers};
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment};
 
-/// When a step must reach the host, so that steps arrive in an order that agrees with
+/// When an event must reach the host, so that events arrive in an order that agrees with
 /// happens-before.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Moment {
-    /// With the thread's next step that cannot wait.
+    /// With the thread's next event that cannot wait.
     Whenever,
     /// Before the instruction runs, since other threads may learn of it.
     Before,
@@ -22,7 +22,7 @@ pub enum Moment {
 
 /// One instruction to record.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Step {
+pub struct TracedInstruction {
     /// Where it is.
     pub place: Place,
     /// What it does.
@@ -39,7 +39,7 @@ pub struct Step {
     pub keeps_token: bool,
 }
 
-impl Step {
+impl TracedInstruction {
     /// Whether this is a block's barrier that names no count of threads, as `__syncthreads` does not.
     pub fn is_for_all(&self) -> bool {
         let none = Capture::Before(Operand::int(0));
@@ -47,20 +47,20 @@ impl Step {
     }
 }
 
-/// The steps of a kernel, in order of place.
+/// The traced instructions of a kernel.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Script {
-    /// The steps.
-    pub steps: Vec<Step>,
+pub struct TracedInstructions {
+    /// In order of place. Each is known by its index here.
+    pub all: Vec<TracedInstruction>,
 }
 
 /// How a kernel is watched.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Method {
-    /// Whether every step is traced. If not, sites are logged by barrier epoch.
+    /// Whether every event is traced. If not, sites are logged by barrier epoch.
     pub traces: bool,
     /// What is traced; or else the barriers whose use is in doubt.
-    pub script: Script,
+    pub traced: TracedInstructions,
 }
 
 impl Method {
@@ -68,10 +68,10 @@ impl Method {
     pub fn choose(kernel: &Kernel<'_>, plan: &Plan) -> Self {
         match () {
             () if !kernel.unmodelled.is_empty() => Self::default(),
-            () if Script::is_needed(kernel, plan) => Self::tracing(kernel, plan),
+            () if TracedInstructions::is_needed(kernel, plan) => Self::tracing(kernel, plan),
             () => Self {
                 traces: false,
-                script: Script::of_doubtful_barriers(kernel, plan),
+                traced: TracedInstructions::of_doubtful_barriers(kernel, plan),
             },
         }
     }
@@ -80,12 +80,12 @@ impl Method {
     pub fn tracing(kernel: &Kernel<'_>, plan: &Plan) -> Self {
         Self {
             traces: true,
-            script: Script::new(kernel, plan),
+            traced: TracedInstructions::new(kernel, plan),
         }
     }
 }
 
-impl Script {
+impl TracedInstructions {
     /// Whether barrier epochs cannot tell if the sites that `plan` leaves race.
     ///
     /// A fence beside atomics that are all in global memory is not enough. Such a kernel is seldom
@@ -105,9 +105,10 @@ impl Script {
             })
     }
 
-    /// Every step but the accesses that `plan` prunes. An atomic that may synchronise is kept.
+    /// Every instruction with an event, but the accesses that `plan` prunes.
+    /// An atomic that may synchronise is kept.
     fn new(kernel: &Kernel<'_>, plan: &Plan) -> Self {
-        let (mut steps, mut consumers) = (Vec::new(), consumers(kernel));
+        let (mut all, mut consumers) = (Vec::new(), consumers(kernel));
         let has_waits = (kernel.events.iter()).any(|(_, event)| event.is_mbarrier_wait());
         for &function in &kernel.functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {
@@ -133,7 +134,7 @@ impl Script {
                 let Some((event, captures, moment)) = recorded.or_else(only_consumes) else {
                     continue;
                 };
-                steps.push(Step {
+                all.push(TracedInstruction {
                     place,
                     event,
                     captures,
@@ -145,28 +146,30 @@ impl Script {
                 });
             }
         }
-        Self { steps }
+        Self { all }
     }
 
     /// Only the barriers whose use `plan` leaves in doubt.
     fn of_doubtful_barriers(kernel: &Kernel<'_>, plan: &Plan) -> Self {
-        let mut steps = Self::new(kernel, plan).steps;
-        let is_aligned = |step: &Step| matches!(step.event, Event::Barrier { aligned: true, .. });
+        let mut all = Self::new(kernel, plan).all;
+        let is_aligned = |traced: &TracedInstruction| {
+            matches!(traced.event, Event::Barrier { aligned: true, .. })
+        };
         let may_differ =
-            plan.barriers_may_differ && steps.iter().filter(|step| is_aligned(step)).count() > 1;
-        steps.retain(|step| {
-            (may_differ && is_aligned(step)) || plan.doubtful_masks.contains(&step.place)
+            plan.barriers_may_differ && all.iter().filter(|traced| is_aligned(traced)).count() > 1;
+        all.retain(|traced| {
+            (may_differ && is_aligned(traced)) || plan.doubtful_masks.contains(&traced.place)
         });
-        Self { steps }
+        Self { all }
     }
 
-    /// The number of the step at `place`, and the step.
-    pub fn at(&self, place: Place) -> Option<(u32, &Step)> {
+    /// The traced instruction at `place`, with its number.
+    pub fn at(&self, place: Place) -> Option<(u32, &TracedInstruction)> {
         let index = self
-            .steps
-            .binary_search_by_key(&place, |step| step.place)
+            .all
+            .binary_search_by_key(&place, |traced| traced.place)
             .ok()?;
-        Some((index as u32, &self.steps[index]))
+        Some((index as u32, &self.all[index]))
     }
 }
 
@@ -179,7 +182,7 @@ fn is_result_used(function: &Function, instruction: &Instruction) -> bool {
         .any(|(_, other)| other.sources().contains(result))
 }
 
-/// When a step that is not a flag must reach the host, or `None` if it need not at all.
+/// When an event that is not a flag must reach the host, or `None` if it need not at all.
 fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Moment> {
     match event {
         Event::Access { .. }
