@@ -207,5 +207,5 @@ fn is_recursive(functions: &[&Function]) -> bool {
         };
         calls.filter_map(position).collect()
     };
-    order::topological(&functions.iter().map(callees).collect::<Vec<_>>()).len() < functions.len()
+    order::topological(&functions.iter().map(callees).collect::<Vec<_>>()).is_none()
 }

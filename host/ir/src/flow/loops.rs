@@ -1,6 +1,6 @@
 //! Cycles, loops, and the orders in which a graph is sorted.
 
-use petgraph::algo::kosaraju_scc;
+use petgraph::algo::{kosaraju_scc, toposort};
 use petgraph::visit::{DfsPostOrder, Reversed, Walker};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,11 @@ impl Graph {
         let mut order: Vec<Node> = DfsPostOrder::new(self, entry).iter(self).collect();
         order.reverse();
         order
+    }
+
+    /// The nodes, each before those that it leads to. Gives `None` if there is a cycle.
+    pub fn topological_order(&self) -> Option<Vec<Node>> {
+        toposort(self, None).ok()
     }
 
     /// The strongly connected components. Each comes before those that it leads to.

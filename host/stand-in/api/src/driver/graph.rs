@@ -152,7 +152,7 @@ fn sorted(graph: Handle) -> Status<Vec<Handle>> {
         .iter()
         .map(|&node| with_node(node, |node| node.after.iter().map(position).collect()));
     let order = order::topological(&dependencies.collect::<Status<Vec<_>>>()?);
-    Error::INVALID_VALUE.unless(order.len() == nodes.len())?;
+    let order = order.ok_or(Error::INVALID_VALUE)?;
     Ok(order.into_iter().map(|index| nodes[index]).collect())
 }
 
