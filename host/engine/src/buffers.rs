@@ -35,7 +35,7 @@ pub struct LogBuffers {
     /// The workspace's address.
     workspace: u64,
     /// The ticket up to which every message has been reported to a listener.
-    heard: AtomicU64,
+    reported: AtomicU64,
     /// How many workers then still expected more tables of some block.
     waiting: AtomicUsize,
     /// How many rows have been counted in some evidence.
@@ -71,7 +71,7 @@ impl LogBuffers {
             decoder: Decoder::new(subject, &kernel.rewritten.instrumented, options, maps),
             geometry,
             workspace: allocation.next_multiple_of(geometry.workspace_alignment as u64),
-            heard: AtomicU64::new(0),
+            reported: AtomicU64::new(0),
             waiting: AtomicUsize::new(0),
             counted: AtomicU64::new(0),
             announced: Mutex::default(),
@@ -99,7 +99,7 @@ impl LogBuffers {
     /// Forgets earlier launches, so that the next one sends all that it finds.
     pub(crate) fn reset(&self, device: &mut dyn Device) -> Result<()> {
         self.ring().reset();
-        self.heard.store(0, Relaxed);
+        self.reported.store(0, Relaxed);
         self.counted.store(0, Relaxed);
         *lock(&self.announced) = Announced::default();
         let mut header = vec![0; self.geometry.zeroed_bytes];
@@ -122,7 +122,7 @@ impl LogBuffers {
     pub(crate) fn drain(&self, listen: &(dyn Fn(Evidence) + Sync)) {
         let listener = Listener {
             listen,
-            heard: &self.heard,
+            reported: &self.reported,
             waiting: &self.waiting,
         };
         let mut evidence = self.pool(Some(listener)).until_quiet();
@@ -135,9 +135,9 @@ impl LogBuffers {
         let ring = self.ring();
         let enough = ring.consumed().load(Acquire) + u64::from(ring.settings.ring_rows);
         loop {
-            let heard = self.heard.load(Acquire);
-            let is_level = !ring.has_news() && heard == ring.consumed().load(Acquire);
-            if is_level || heard >= enough || ring.is_aborted() {
+            let reported = self.reported.load(Acquire);
+            let is_level = !ring.has_news() && reported == ring.consumed().load(Acquire);
+            if is_level || reported >= enough || ring.is_aborted() {
                 return;
             }
             thread::sleep(Duration::from_micros(20));

@@ -148,7 +148,7 @@ impl Emulation<'_> {
 }
 
 /// A launch with its arguments in the emulator's memory.
-pub(crate) struct Emulated<'a> {
+pub(crate) struct EmulatorRunner<'a> {
     subject: Option<&'a Subject>,
     options: &'a Options,
     program: Program,
@@ -156,7 +156,7 @@ pub(crate) struct Emulated<'a> {
     bound: Bound<'a>,
 }
 
-impl<'a> Emulated<'a> {
+impl<'a> EmulatorRunner<'a> {
     pub fn new(
         launch: &'a Launch,
         subject: Option<&'a Subject>,
@@ -203,7 +203,7 @@ impl<'a> Emulated<'a> {
     }
 }
 
-impl Runner for Emulated<'_> {
+impl Runner for EmulatorRunner<'_> {
     fn run(&mut self) -> Result<Evidence> {
         self.restore_inputs()?;
         Ok(self.emulation().run(&self.memory))

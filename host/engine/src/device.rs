@@ -17,7 +17,7 @@ use crate::subject::Subject;
 use crate::{Costs, Options};
 
 /// A kernel and its arguments, on a device.
-pub(crate) struct Loaded<'a> {
+pub(crate) struct DeviceRunner<'a> {
     device: &'a mut dyn ExclusiveDevice,
     kernel: KernelId,
     /// How long the original took to load.
@@ -32,7 +32,7 @@ pub(crate) struct Loaded<'a> {
     is_usable: bool,
 }
 
-impl<'a> Loaded<'a> {
+impl<'a> DeviceRunner<'a> {
     /// Loads the original kernel.
     pub fn plain(
         device: &'a mut dyn ExclusiveDevice,
@@ -153,7 +153,7 @@ impl<'a> Loaded<'a> {
     }
 }
 
-impl Runner for Loaded<'_> {
+impl Runner for DeviceRunner<'_> {
     fn run(&mut self) -> Result<Evidence> {
         for (address, contents) in &self.bound.inputs {
             self.device.write(*address, contents)?;

@@ -36,7 +36,7 @@ static WORKERS: LazyLock<usize> = LazyLock::new(|| {
 pub(crate) struct Listener<'a> {
     pub listen: &'a (dyn Fn(Evidence) + Sync),
     /// The ticket up to which every worker has told it what it found.
-    pub heard: &'a AtomicU64,
+    pub reported: &'a AtomicU64,
     /// How many workers still expected more tables of some block when they last did so.
     pub waiting: &'a AtomicUsize,
 }
@@ -184,7 +184,7 @@ impl<'a> Workers<'a> {
                 if told != worker.ticket && (is_due || !has_news) {
                     worker.tell(listener);
                     (told, told_at) = (worker.ticket, Instant::now());
-                    self.told.advance(index, told, listener.heard);
+                    self.told.advance(index, told, listener.reported);
                 }
                 let could_stop = is_due && !has_news && worker.reader.is_complete();
                 let was_resting = std::mem::replace(&mut is_resting, could_stop);

@@ -11,8 +11,8 @@ use grace_report::Report;
 
 use crate::cache::KernelCache;
 use crate::code::KernelCode;
-use crate::cpu::Emulated;
-use crate::device::Loaded;
+use crate::cpu::EmulatorRunner;
+use crate::device::DeviceRunner;
 use crate::evidence::{Evidence, Interruption};
 use crate::schedules::Trials;
 use crate::subject::{self, Subject};
@@ -254,7 +254,7 @@ impl Session {
                 let mut card = SimConfig::default();
                 // The device gives the better reason for a launch that cannot be made.
                 if let Some(trials) = trials
-                    && let Ok(mut original) = Emulated::new(launch, subject, options)
+                    && let Ok(mut original) = EmulatorRunner::new(launch, subject, options)
                 {
                     *trials = original.try_schedules(self.backend)?;
                     if trials.can_hang {
@@ -275,7 +275,7 @@ impl Session {
             }
             None => {
                 let start = Instant::now();
-                let mut runner = Emulated::new(launch, subject, options)?;
+                let mut runner = EmulatorRunner::new(launch, subject, options)?;
                 costs.compilation = start.elapsed();
                 if let Some(trials) = trials {
                     *trials = runner.try_schedules(self.backend)?;
@@ -283,7 +283,7 @@ impl Session {
                 return work(&mut runner);
             }
         };
-        let result = Loaded::plain(device, launch, options).and_then(|mut runner| {
+        let result = DeviceRunner::plain(device, launch, options).and_then(|mut runner| {
             costs.compilation = runner.compilation;
             if let Some(subject) = subject {
                 runner.instrument(subject, options, costs)?;

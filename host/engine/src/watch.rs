@@ -44,20 +44,20 @@ pub(crate) struct Epochs<'a> {
     checker: Checker<'a>,
     block: Block,
     number: u64,
-    meeting: Meeting,
+    arrivals: Meeting,
     evidence: Evidence,
 }
 
 impl<'a> Epochs<'a> {
     pub fn new(subject: &'a Subject, checker: Checker<'a>, lockstep: bool) -> Self {
-        let (block, meeting, evidence) = Default::default();
+        let (block, arrivals, evidence) = Default::default();
         Self {
             subject,
             lockstep,
             checker,
             block,
             number: 0,
-            meeting,
+            arrivals,
             evidence,
         }
     }
@@ -92,7 +92,7 @@ impl Watcher for Epochs<'_> {
 impl Observer for Epochs<'_> {
     fn begin_block(&mut self, block: u64) {
         self.number = block;
-        self.meeting.clear();
+        self.arrivals.clear();
         self.checker.begin(&mut self.block, block);
     }
 
@@ -139,7 +139,7 @@ impl Observer for Epochs<'_> {
                 thread: thread(lane),
                 is_for_all: traced.is_for_all(),
             };
-            self.meeting.arrive(arrival, self.number, misuses);
+            self.arrivals.arrive(arrival, self.number, misuses);
         }
     }
 
@@ -150,7 +150,7 @@ impl Observer for Epochs<'_> {
     }
 
     fn block_barrier(&mut self) {
-        self.meeting.clear();
+        self.arrivals.clear();
         self.checker.barrier(&mut self.block);
     }
 

@@ -13,7 +13,7 @@ use crate::places::Source;
 type Encounter = BTreeMap<u32, u32>;
 
 /// Joins the pairs of one block that have a barrier in common. The device records only some pairs
-/// of a meeting at three barriers or more, and they join up to the same encounter.
+/// when threads arrive at three barriers or more, and they join up to the same encounter.
 fn encounters(misuses: &Misuses) -> BTreeMap<(Misuse, u64), Vec<Encounter>> {
     let keys = misuses.0.keys();
     let divergent = keys.filter(|(misuse, _)| *misuse == Misuse::Divergent);

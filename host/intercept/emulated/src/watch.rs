@@ -96,7 +96,10 @@ impl Embedder for Watcher {
     /// Hooks record a launch call's refusal themselves, unless they go on to launch in another way.
     fn refused(&self, kernel: Option<&str>, error: Error, by: Refuser) {
         if by != Refuser::LaunchCall || !monitor::get().has_hooks() {
-            monitor::get().refused(kernel.map(|name| KernelName::new(name.into())).as_ref(), error);
+            monitor::get().refused(
+                kernel.map(|name| KernelName::new(name.into())).as_ref(),
+                error,
+            );
         }
     }
 
@@ -246,7 +249,10 @@ impl Unwatched {
 
     /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
     fn checked_by_hooks(&self) -> Option<Watched> {
-        let (monitor, launch) = (monitor::get(), self.original.as_ref().unwrap_or(&self.launch));
+        let (monitor, launch) = (
+            monitor::get(),
+            self.original.as_ref().unwrap_or(&self.launch),
+        );
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
         let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
         let is_proved = !watched.class.analysed.subject.needs_watching();
@@ -258,7 +264,7 @@ impl Unwatched {
         let monitor = monitor::get();
         let outcome = (self.launch).run(&self.program, memory, monitor.options.timeout);
         watched.inspect(|watched| watched.class.analysed.subject.earn_trials(outcome.ops));
-        // Hooks hear of a fault as they would from a GPU. Nothing else would tell of these.
+        // The hooks learn of a fault from an error code, as on a GPU. No code stands for the rest.
         let is_ours = |stop: &&Stop| match stop {
             Stop::Unsupported { .. } | Stop::Timeout => true,
             Stop::Hang(_) => watched.is_none(),

@@ -28,7 +28,7 @@
 //! | 1. An `Executable` | One graph | Its kernels are compiled, given buffers or launched |
 //! | 2. An image's parse, a kernel's proofs, or a class's `runnable` | One piece of work that other launches of the same thing need | That work is done |
 //! | 3. A module's slot, or a context's stack limit | The same | The driver compiles it, or sets it |
-//! | 4. An `Event`'s turn | The log buffers that it follows | They are launched with, waited for or freed |
+//! | 4. An `Event`'s turn | The log buffers that it follows, and their memory | They are launched with, waited for or freed |
 //! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry | A list or a map | It is read or changed. No two are held together. |
 //! | 6. The journal writer | The report | The file is written |
 //!

@@ -49,7 +49,7 @@ impl Kernel {
     }
 
     /// The unit's module, with its managed variables where the host can reach them.
-    pub fn module(&self) -> &Module {
+    pub fn module(&self) -> &Arc<Module> {
         &self.resident.module
     }
 
