@@ -13,7 +13,7 @@ use crate::places::Source;
 type Encounter = BTreeMap<u32, u32>;
 
 /// Joins the pairs of one block that have a barrier in common. The device records only some pairs
-/// of a meeting at three barriers or more, and they join up to the same encounter.
+/// when threads arrive at three barriers or more, and they join up to the same encounter.
 fn encounters(misuses: &Misuses) -> BTreeMap<(Misuse, u64), Vec<Encounter>> {
     let keys = misuses.0.keys();
     let divergent = keys.filter(|(misuse, _)| *misuse == Misuse::Divergent);
@@ -44,10 +44,10 @@ impl Builder<'_> {
     }
 
     fn misuse(&mut self, misuse: Misuse, first_block: u64, encounter: &Encounter) {
-        let (subject, steps) = (self.subject, &self.subject.method.script.steps);
+        let (subject, instructions) = (self.subject, &self.subject.method.traced.all);
         // A barrier's number may come from the device, where an out-of-bounds write can have changed it.
-        let waits = encounter.iter().filter_map(|(&step, &thread)| {
-            let source = Source::at(subject, steps.get(step as usize)?.place);
+        let waits = encounter.iter().filter_map(|(&number, &thread)| {
+            let source = Source::at(subject, instructions.get(number as usize)?.place);
             let (block, thread) = self.clusters.locate(first_block, thread);
             Some((source.visited(subject, Op::Wait, block, thread), thread))
         });
