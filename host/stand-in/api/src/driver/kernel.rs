@@ -1,7 +1,6 @@
 //! A kernel, and a launch of it.
 
 use std::any::Any;
-use std::borrow::Cow;
 use std::ffi::CString;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -171,7 +170,7 @@ impl Launch {
     /// Readies it to run unwatched.
     pub fn plain(&self) -> Status<Execution> {
         let (launch, kernel) = (self.clone(), &self.kernel);
-        let mut module = Cow::Borrowed(kernel.module());
+        let mut module = kernel.module().clone();
         // The emulator takes the cluster from the PTX.
         if let Some(cluster) = self
             .grouping
@@ -179,7 +178,7 @@ impl Launch {
             .filter(|&cluster| cluster != kernel.ptx().cluster())
         {
             let (name, values) = ("reqnctapercluster".into(), cluster.into());
-            let function = &mut module.to_mut().functions[kernel.entry.index()];
+            let function = &mut Arc::make_mut(&mut module).functions[kernel.entry.index()];
             function.directives.push(Directive { name, values });
         }
         let program = Program::decode_with(
