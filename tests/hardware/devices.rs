@@ -6,7 +6,7 @@ use std::time::Duration;
 use std::{env, fs, thread};
 
 use grace_emulate::{Element, Monitor, Swizzle, TensorMap};
-use grace_gpu::{Cuda, Device, Ending, KernelId, SimConfig, Simulated};
+use grace_gpu::{Cuda, Device, Ending, ExclusiveDevice, KernelId, SimConfig, Simulated};
 use grace_ptx::Shape;
 
 use crate::{GRACE, Machine, STAND_IN_NAME, assert_contains, expect};
@@ -78,7 +78,7 @@ fn params(address: u64, offset: u32) -> [Vec<u8>; 2] {
 }
 
 #[track_caller]
-fn finish(device: &mut impl Device, kernel: KernelId, params: &[Vec<u8>], limit: Option<Duration>) {
+fn finish(device: &mut impl ExclusiveDevice, kernel: KernelId, params: &[Vec<u8>], limit: Option<Duration>) {
     let ending = device.launch(kernel, params, limit).unwrap().ending;
     assert!(matches!(ending, Ending::Finished), "{ending:?}");
 }
@@ -88,7 +88,7 @@ fn assert_refused<T>(result: anyhow::Result<T>, cause: &str) {
     assert_contains(&format!("{:#}", result.err().unwrap()), cause);
 }
 
-fn computes(device: &mut impl Device) {
+fn computes(device: &mut impl ExclusiveDevice) {
     let most = device.card().shared_per_block;
     let large = device.load(PTX, "increment", &shape(most)).unwrap();
     let small = device.load(PTX, "increment", &shape(4)).unwrap();
@@ -114,7 +114,7 @@ fn computes(device: &mut impl Device) {
     assert_refused(device.registers(small), "released");
 }
 
-fn talks_to_the_host_while_running(mut device: impl Device) {
+fn talks_to_the_host_while_running(mut device: impl ExclusiveDevice) {
     let kernel = device.load(PTX, "handshake", &shape(0)).unwrap();
     let mapped = device.map(24).unwrap();
     let words = (*mapped.words).as_ref();
@@ -133,7 +133,7 @@ fn talks_to_the_host_while_running(mut device: impl Device) {
     assert_eq!(values, [1, 2, 0], "mapped memory outlives its device");
 }
 
-fn is_lost_after_a_timeout(mut device: impl Device) {
+fn is_lost_after_a_timeout(mut device: impl ExclusiveDevice) {
     let kernel = device.load(PTX, "handshake", &shape(0)).unwrap();
     let address = device.allocate(8).unwrap();
     let unanswered = &params(device.map(16).unwrap().address, 0)[..1];
@@ -144,7 +144,7 @@ fn is_lost_after_a_timeout(mut device: impl Device) {
     device.release();
 }
 
-fn ends_when_interrupted(mut device: impl Device) {
+fn ends_when_interrupted(mut device: impl ExclusiveDevice) {
     let kernel = device.load(PTX, "handshake", &shape(0)).unwrap();
     let mapped = device.map(16).unwrap();
     let monitor = Arc::new(Monitor::default());
