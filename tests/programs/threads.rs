@@ -37,7 +37,7 @@ fn a_launch_goes_through_while_another_kernel_is_compiled() {
     let run = run(grace, "--backend gpu-sim", &["--", &program(), gates]);
     run.ends(Verdict::Clean, 0).prints("threads: ok\n");
     assert_eq!(run.report.launches(), 2);
-    assert_eq!(run.report.stats.sites_instrumented, 4);
+    assert_eq!(run.report.stats.sites_instrumented, 2);
 }
 
 #[needs(nvcc)]
@@ -46,5 +46,5 @@ fn a_launch_goes_through_while_another_kernel_is_waited_for() {
     let run = check("--backend gpu-sim", &[&program()]);
     run.ends(Verdict::Clean, 0).prints("threads: ok\n");
     assert_eq!(run.report.launches(), 4);
-    assert_eq!(run.report.stats.sites_instrumented, 8);
+    assert_eq!(run.report.stats.sites_instrumented, 4);
 }
