@@ -58,6 +58,7 @@ pub fn on_stand_in(test: fn(Cuda)) -> Option<String> {
         return None;
     }
     let machine = Machine::new();
+    fs::write(machine.path("driver.log"), "").unwrap();
     let mut command = machine.command("timeout");
     command.arg("60").arg(env::current_exe().unwrap());
     command.args(["--exact", thread::current().name().unwrap()]);
