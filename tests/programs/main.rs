@@ -2,6 +2,8 @@
 #![cfg(checks_programs)]
 
 mod card;
+#[path = "../hardware/install.rs"]
+mod install;
 mod kernels;
 mod options;
 mod process;
@@ -9,3 +11,4 @@ mod proofs;
 mod running_code;
 mod schedules;
 mod support;
+mod threads;

@@ -57,7 +57,12 @@ impl Emulation<'_> {
         let chosen = self.options.schedule.filter(|_| self.depends_on_schedule());
         let (pooled, none) = (self.pooled(), Known::default());
         let known = pooled.map_or(&none, |subject| &subject.known);
-        let run = self.run_as(memory, self.subject, known, self.config(chosen.unwrap_or(0)));
+        let run = self.run_as(
+            memory,
+            self.subject,
+            known,
+            self.config(chosen.unwrap_or(0)),
+        );
         pooled.inspect(|subject| subject.earn_trials(run.ops));
         run.evidence
     }
@@ -81,7 +86,13 @@ impl Emulation<'_> {
     }
 
     /// The checker watches only if `watched` is given.
-    pub(crate) fn run_as(&self, memory: &Memory, watched: Option<&Subject>, known: &Known, config: Config) -> EmulatedRun {
+    pub(crate) fn run_as(
+        &self,
+        memory: &Memory,
+        watched: Option<&Subject>,
+        known: &Known,
+        config: Config,
+    ) -> EmulatedRun {
         let options = self.options;
         let deadline = Deadline::new(&Options {
             timeout: config.timeout,
@@ -184,8 +195,11 @@ impl<'a> Emulated<'a> {
 
     /// Tries the schedules that come before a run on `backend`.
     pub fn try_schedules(&self, backend: Backend) -> Result<Trials> {
-        let restore = || self.restore_inputs();
-        (self.emulation()).try_schedules(&self.memory, backend, restore)
+        let emulation = self.emulation();
+        if !emulation.schedules(backend).is_empty() {
+            self.restore_inputs()?;
+        }
+        Ok(emulation.try_schedules(&self.memory, backend))
     }
 }
 

@@ -29,7 +29,11 @@ pub(crate) struct Survey {
 
 impl Survey {
     pub fn new(code: &KernelCode, shape: Shape, options: &Options) -> Self {
-        let generic = if options.prune { Generic::FromShared } else { Generic::All };
+        let generic = if options.prune {
+            Generic::FromShared
+        } else {
+            Generic::All
+        };
         let kernel = Kernel::survey(&code.module, code.entry, shape, generic);
         Self {
             functions: kernel.functions,
