@@ -15,7 +15,7 @@ use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::subject::Subject;
 use crate::trace::{Meaning, TensorMaps};
-use crate::watch::{Epochs, Steps, Watcher, watched};
+use crate::watch::{Epochs, Events, Watcher, watched};
 use crate::{Backend, Options};
 
 impl Subject {
@@ -102,7 +102,7 @@ impl Emulation<'_> {
             None => self.watched_by(memory, &config, || ()),
             Some(subject) if subject.method.traces => {
                 let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
-                self.watched_by(memory, &config, || Steps::new(&meaning, &deadline))
+                self.watched_by(memory, &config, || Events::new(&meaning, &deadline))
             }
             Some(subject) => {
                 let (rules, must_stop) = (subject.rules(options), || deadline.has_passed());
@@ -148,7 +148,7 @@ impl Emulation<'_> {
 }
 
 /// A launch with its arguments in the emulator's memory.
-pub(crate) struct Emulated<'a> {
+pub(crate) struct EmulatorRunner<'a> {
     subject: Option<&'a Subject>,
     options: &'a Options,
     program: Program,
@@ -156,7 +156,7 @@ pub(crate) struct Emulated<'a> {
     bound: Bound<'a>,
 }
 
-impl<'a> Emulated<'a> {
+impl<'a> EmulatorRunner<'a> {
     pub fn new(
         launch: &'a Launch,
         subject: Option<&'a Subject>,
@@ -203,7 +203,7 @@ impl<'a> Emulated<'a> {
     }
 }
 
-impl Runner for Emulated<'_> {
+impl Runner for EmulatorRunner<'_> {
     fn run(&mut self) -> Result<Evidence> {
         self.restore_inputs()?;
         Ok(self.emulation().run(&self.memory))

@@ -4,9 +4,9 @@
 
 mod barriers;
 mod consumers;
+mod method;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
-mod script;
 
 use grace_ir::{Access, Event, Observation, Reach, describe, observe};
 use grace_ptx::{
@@ -16,8 +16,8 @@ use grace_ptx::{
 use crate::{Form, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
 pub use barriers::{Sync, sync};
 pub use consumers::Consumed;
+pub use method::{Method, Moment, TracedInstruction, TracedInstructions};
 use origins::{Origin, Origins};
-pub use script::{Method, Moment, Script, Step};
 
 /// Which generic accesses are sites.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

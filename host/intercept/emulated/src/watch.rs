@@ -264,7 +264,7 @@ impl Unwatched {
         let monitor = monitor::get();
         let outcome = (self.launch).run(&self.program, memory, monitor.options.timeout);
         watched.inspect(|watched| watched.class.analysed.subject.earn_trials(outcome.ops));
-        // Hooks hear of a fault as they would from a GPU. Nothing else would tell of these.
+        // The hooks learn of a fault from an error code, as on a GPU. No code stands for the rest.
         let is_ours = |stop: &&Stop| match stop {
             Stop::Unsupported { .. } | Stop::Timeout => true,
             Stop::Hang(_) => watched.is_none(),
