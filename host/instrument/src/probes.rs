@@ -248,7 +248,7 @@ impl<'s> Probes<'s> {
 
 /// What reads must have in common to share a probe.
 #[derive(PartialEq)]
-struct Kinship<'m> {
+struct RunKey<'m> {
     base: &'m Base,
     guard: Option<Guard>,
     size: u32,
@@ -259,21 +259,21 @@ struct Kinship<'m> {
 }
 
 /// Reads that could share probes so far, each with its offset.
-struct Family<'m> {
-    kinship: Kinship<'m>,
+struct ReadGroup<'m> {
+    key: RunKey<'m>,
     reads: Vec<(i64, SiteId)>,
 }
 
 struct Grouper<'a, 'm> {
     kernel: &'a Kernel<'m>,
     plan: &'a Plan,
-    /// The families that can still grow, by their first site.
-    open: BTreeMap<SiteId, Family<'m>>,
+    /// The groups that can still grow, by their first site.
+    open: BTreeMap<SiteId, ReadGroup<'m>>,
     probes: &'a mut Vec<Probe>,
 }
 
 impl<'m> Grouper<'_, 'm> {
-    /// More open families than this are closed, to keep the scan linear.
+    /// More open groups than this are closed, to keep the scan linear.
     const MAX_OPEN: usize = 64;
 
     fn scan(&mut self, function: FunctionId) {
@@ -319,7 +319,7 @@ impl<'m> Grouper<'_, 'm> {
                 ..Probe::default()
             });
         }
-        let kinship = Kinship {
+        let key = RunKey {
             base,
             guard: instruction.guard,
             size: site.size,
@@ -328,26 +328,22 @@ impl<'m> Grouper<'_, 'm> {
             treatment: decision.treatment,
             invariant: decision.invariant,
         };
-        match self
-            .open
-            .values_mut()
-            .find(|family| family.kinship == kinship)
-        {
-            Some(family) => family.reads.push((*offset, id)),
+        match self.open.values_mut().find(|group| group.key == key) {
+            Some(group) => group.reads.push((*offset, id)),
             None => drop(self.open.insert(
                 id,
-                Family {
-                    kinship,
+                ReadGroup {
+                    key,
                     reads: vec![(*offset, id)],
                 },
             )),
         }
     }
 
-    fn close(&mut self, ends: impl Fn(&Kinship<'m>) -> bool) {
-        for (first, mut family) in self.open.extract_if(.., |_, family| ends(&family.kinship)) {
-            family.reads.sort_unstable();
-            let mut rest = family.reads.as_slice();
+    fn close(&mut self, ends: impl Fn(&RunKey<'m>) -> bool) {
+        for (first, mut group) in self.open.extract_if(.., |_, group| ends(&group.key)) {
+            group.reads.sort_unstable();
+            let mut rest = group.reads.as_slice();
             while !rest.is_empty() {
                 let (count, stride) = longest_run(rest, &self.kernel.sites[first.index()]);
                 let sites = rest[..count].iter().map(|&(_, id)| id).collect();

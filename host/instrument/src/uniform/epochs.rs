@@ -85,8 +85,8 @@ impl Epochs {
         }
         epochs.hold(&planner);
 
-        // The host holds back what follows a warp barrier until it has heard from every lane of the
-        // mask. It never hears from one that has departed, so a long epoch would pile up there.
+        // The host holds back what follows a warp barrier until it has the entries of every lane of
+        // the mask. A lane that has exited early sends none, so a long epoch would pile up there.
         let has_warp_barriers = epochs.keeping.keys().any(|&e| planner.site(e).is_none());
         let may_spill = epochs.keeping.keys().any(|&e| planner.repeats[e as usize]);
         if planner.departs_with_events()

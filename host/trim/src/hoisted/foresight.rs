@@ -27,11 +27,12 @@ pub fn conditions(
     node: Node,
     carrier: Reg,
 ) -> Option<Vec<Guard>> {
-    let mut met = BTreeSet::new();
-    let is_used = |assumed, met: &mut _| may_be_used(body, spread, (node, carrier), assumed, met);
-    is_used(None, &mut met)?;
+    let mut tested = BTreeSet::new();
+    let is_used =
+        |assumed, tested: &mut _| may_be_used(body, spread, (node, carrier), assumed, tested);
+    is_used(None, &mut tested)?;
     let mut invariants = BTreeSet::new();
-    for predicate in met {
+    for predicate in tested {
         find_invariants(body.registers, predicate, MAX_STEPS, &mut invariants);
     }
     let mut conditions = Vec::new();
@@ -65,19 +66,19 @@ pub fn recompute(code: &mut Code<'_>, registers: &Registers<'_>, reg: Reg) -> Re
 }
 
 /// Whether a thread in which a predicate has the `assumed` value may use what a carrier has after a
-/// statement. The predicates of the guards and gates on the way are added to `met`.
+/// statement. The predicates of the guards and gates on the way are added to `tested`.
 fn may_be_used(
     body: &Body<'_>,
     spread: &Spread,
     (start, carrier): (Node, Reg),
     assumed: Option<(Reg, bool)>,
-    met: &mut BTreeSet<Reg>,
+    tested: &mut BTreeSet<Reg>,
 ) -> Option<bool> {
     let mut holds = |condition: Option<Guard>| {
         let Some(Guard { reg, negated }) = condition else {
             return Some(true);
         };
-        met.insert(reg);
+        tested.insert(reg);
         Some(value_of(body.registers, reg, assumed?, MAX_STEPS)? != negated)
     };
     let (mut open, mut seen, mut is_used) =
