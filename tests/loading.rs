@@ -33,11 +33,13 @@ static LIBRARIES: Libraries = Libraries {
 /// Held by each test that starts a process.
 static CHILDREN: Mutex<()> = Mutex::new(());
 
-/// What only the stand-in has: the names of its exports, and one of its messages.
-const STAND_IN: [&str; 3] = [
-    "the emulator does not cover",
+/// What only the stand-in has: the names of its exports, a message of its own, and one of the
+/// emulator's.
+const STAND_IN: [&str; 4] = [
     "grace_driver_cu",
     "grace_runtime_cuda",
+    "the emulator does not cover",
+    "a call to a function of another type",
 ];
 
 const LOOKUPS: &str = "\
