@@ -191,5 +191,5 @@ impl Card {
 }
 
 fn is_within(size: [u32; 3], most: [u32; 3]) -> bool {
-    std::iter::zip(size, most).all(|(n, most)| (1..=most).contains(&n))
+    (0..3).all(|axis| 1 <= size[axis] && size[axis] <= most[axis])
 }
