@@ -79,7 +79,12 @@ fn params(address: u64, offset: u32) -> [Vec<u8>; 2] {
 }
 
 #[track_caller]
-fn finish(device: &mut impl ExclusiveDevice, kernel: KernelId, params: &[Vec<u8>], limit: Option<Duration>) {
+fn finish(
+    device: &mut impl ExclusiveDevice,
+    kernel: KernelId,
+    params: &[Vec<u8>],
+    limit: Option<Duration>,
+) {
     let ending = device.launch(kernel, params, limit).unwrap().ending;
     assert!(matches!(ending, Ending::Finished), "{ending:?}");
 }
