@@ -8,7 +8,7 @@ use crate::kernels::kernel;
 /// The kernel's own function, with what is inlined into it. The runtime's others are left out, and
 /// so are the declarations of registers.
 fn listing(body: &str) -> String {
-    let ptx = grace_rs::instrument(&kernel(2, 64, "", body), &Options::default()).unwrap();
+    let ptx = grace_engine::instrument(&kernel(2, 64, "", body), &Options::default()).unwrap();
     let lines = ptx.lines().skip_while(|line| !line.contains(".entry k"));
     let lines = lines.take_while(|&line| line != "}");
     let lines: Vec<_> = lines.filter(|line| !line.starts_with("\t.reg")).collect();
@@ -24,7 +24,7 @@ fn a_kernel_that_is_proved_safe_keeps_its_code() {
     let body =
         "st.shared.u32 [%m], %t; bar.sync 0; ld.shared.u32 %r1, [%s]; st.global.u32 [%out], %r1;";
     let launch = kernel(2, 64, "", body);
-    let ptx = grace_rs::instrument(&launch, &Options::default()).unwrap();
+    let ptx = grace_engine::instrument(&launch, &Options::default()).unwrap();
     assert_eq!(ptx, *launch.ptx);
 }
 
