@@ -34,7 +34,7 @@ fn findings(launch: &Launch, prune: bool, lockstep_warps: bool) -> BTreeSet<Summ
     summaries.collect()
 }
 
-/// Whether a run may have been cut short: one that traces copies ends at a stray access, and how
+/// Whether a run may have been cut short: one that traces copies ends at an out-of-bounds access, and how
 /// far the other blocks have come by then is a matter of timing.
 fn ends_early(launch: &Launch, findings: &BTreeSet<Summary>) -> bool {
     launch.ptx.contains("cp.async")

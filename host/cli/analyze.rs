@@ -154,7 +154,7 @@ fn summary(analysis: &Analysis) -> String {
 struct AnalysisJson<'a> {
     schema: u32,
     #[serde(flatten)]
-    kernel: json::Kernel,
+    kernel: json::KernelName,
     sites: Vec<SiteJson<'a>>,
     unchecked: Vec<json::Unchecked>,
     stats: json::Stats,

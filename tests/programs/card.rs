@@ -60,7 +60,7 @@ impl H100 {
     }
 
     /// Launches a kernel of `card.cu`, whose blocks all wait for each other.
-    fn meeting(&self, ptx: &str, kernel: &str, blocks: u32, options: &str) -> Run {
+    fn run_grid_barrier(&self, ptx: &str, kernel: &str, blocks: u32, options: &str) -> Run {
         let buffers = "--arg u32[9216]=iota --arg u32[9216] --arg u32[1]";
         let shape = format!("--kernel {kernel} --grid {blocks} --block {THREADS}");
         self.launch(
@@ -133,9 +133,9 @@ fn the_stand_ins_hold_no_more_blocks_than_registers_allow() {
         run.stdout
     );
     assert!(run.report.launches() == 2 && run.report.verdict() > Verdict::Benign);
-    card.meeting(&ptx, "heavy", full, "")
+    card.run_grid_barrier(&ptx, "heavy", full, "")
         .ends(Verdict::Clean, 0);
-    card.meeting(&ptx, "heavy", full + 1, "--timeout 10")
+    card.run_grid_barrier(&ptx, "heavy", full + 1, "--timeout 10")
         .misses("time");
 }
 
@@ -153,7 +153,7 @@ fn a_programs_grid_that_fills_the_card_still_fits() {
 fn a_launch_files_grid_that_fills_the_card_still_fits() {
     let card = H100::new();
     let ptx = ptx(&card);
-    let run = card.meeting(&ptx, "bounded", full_grid(&ptx, "bounded"), "");
+    let run = card.run_grid_barrier(&ptx, "bounded", full_grid(&ptx, "bounded"), "");
     assert!(run.ends(Verdict::Clean, 0).report.stats.sites_instrumented > 0);
 }
 
@@ -170,7 +170,7 @@ fn a_module_that_misses_its_budget_is_compiled_without_one() {
     let (program, card) = (program(), H100::that_meets_no_budget());
     card.program(&[&program, "one", "bounded", "one"])
         .ends(Verdict::Clean, 0);
-    card.meeting(&ptx(&card), "plain", 1, "")
+    card.run_grid_barrier(&ptx(&card), "plain", 1, "")
         .ends(Verdict::Clean, 0);
 }
 
@@ -181,7 +181,7 @@ fn a_grid_that_would_no_longer_fit_runs_unchecked() {
     let ptx = ptx(&card);
     for run in [
         card.program(&[&program, "full"]),
-        card.meeting(&ptx, "plain", full_grid(&ptx, "plain"), ""),
+        card.run_grid_barrier(&ptx, "plain", full_grid(&ptx, "plain"), ""),
     ] {
         run.ends(Verdict::Incomplete, 3)
             .misses("blocks all run at once and may wait for each other");

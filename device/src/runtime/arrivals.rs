@@ -5,14 +5,14 @@
 
 use super::block::OWNER_BITS;
 use super::{machine, violations};
-use crate::tables::{Board, LANES, Meetings};
+use crate::tables::{ArrivalWords, Board, LANES};
 
 /// The addresses of the warp's word and the block's, in this epoch.
 #[inline(always)]
 fn words() -> (u64, u64) {
     let owner = machine::owner();
     let (tag, warp) = (owner >> OWNER_BITS, owner % (1 << OWNER_BITS) / LANES);
-    let first = size_of::<Board>() as u32 + tag % 2 * (size_of::<Meetings>() as u32 / 2);
+    let first = size_of::<Board>() as u32 + tag % 2 * (size_of::<ArrivalWords>() as u32 / 2);
     (
         machine::board() + u64::from(first + 4 + warp * 4),
         machine::board() + u64::from(first),
@@ -44,7 +44,7 @@ extern "C" fn grace_compare_barrier(number: u32, is_for_all: u32, first_record: 
         (other, record) = (machine::board_load(of_block), first_record + 1);
     }
     if other >> OWNER_BITS != number {
-        grace_note_meeting(machine::workspace(), record, entry(number), other);
+        grace_note_arrivals(machine::workspace(), record, entry(number), other);
     }
 }
 
@@ -52,7 +52,7 @@ extern "C" fn grace_compare_barrier(number: u32, is_for_all: u32, first_record: 
 /// different blocks, so each must be a whole witness.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn grace_note_meeting(workspace: u64, record: u32, ours: u32, theirs: u32) {
+extern "C" fn grace_note_arrivals(workspace: u64, record: u32, ours: u32, theirs: u32) {
     let note = |entry: u32, other: u32| {
         violations::note(
             workspace,

@@ -6,7 +6,7 @@
 use super::block::Entries;
 use super::group::{self, ThreadGroup};
 use super::{facts, machine, screen, signature};
-use crate::tables::{Entry, Fact, LANES, Pair, Run, linked};
+use crate::tables::{AccessRun, Entry, Fact, LANES, Pair, linked};
 
 /// Who wrote a cell in one round. 0 is nobody.
 ///
@@ -75,7 +75,7 @@ impl Writers {
 #[inline(always)]
 fn atomic_size(entry: Entry) -> u32 {
     let is_atomic = (linked::first_atomic()..linked::first_read()).contains(&entry.probe());
-    u32::from(is_atomic) * Run(entry.value).size()
+    u32::from(is_atomic) * AccessRun(entry.value).size()
 }
 
 /// Whether the epoch may hold a race that the device has not learnt of. It overwrites the map.

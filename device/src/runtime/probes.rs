@@ -66,7 +66,7 @@ extern "C" fn grace_log_read(probe: u32, offset: u32, run: u32) {
     raise(READ);
 }
 
-/// Logs up to four bytes of a store, or an atomic update with its [`Run`](crate::tables::Run).
+/// Logs up to four bytes of a store, or an atomic update with its [`AccessRun`](crate::tables::AccessRun).
 #[unsafe(no_mangle)]
 extern "C" fn grace_log_write(probe: u32, offset: u32, value: u32) {
     append(Entry::head(probe, offset), value);

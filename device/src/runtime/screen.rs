@@ -12,7 +12,7 @@
 
 use super::block::{Entries, OWNER_BITS};
 use super::{facts, machine};
-use crate::tables::{Entry, FOREIGN, Run, linked};
+use crate::tables::{AccessRun, Entry, FOREIGN, linked};
 
 /// The writer that stands for all atomic updates of `size` bytes, in `owner`'s epoch.
 #[inline(always)]
@@ -42,11 +42,11 @@ pub fn mark(map: u64, offset: u32, owner: u32) -> bool {
 #[inline(always)]
 pub fn each_cell(map: u64, entry: Entry, mut visit: impl FnMut(u32, u64)) {
     let run = match entry.probe() {
-        probe if probe >= linked::first_atomic() => Run(entry.value),
-        probe if probe >= linked::first_word() => Run::new(1, 4, 0),
-        probe if probe >= linked::first_half() => Run::new(1, 2, 0),
+        probe if probe >= linked::first_atomic() => AccessRun(entry.value),
+        probe if probe >= linked::first_word() => AccessRun::new(1, 4, 0),
+        probe if probe >= linked::first_half() => AccessRun::new(1, 2, 0),
         Entry::WARP_SYNC => return,
-        _ => Run::new(1, 1, 0),
+        _ => AccessRun::new(1, 1, 0),
     };
     let (mut member, mut part) = (0, 0);
     while member != run.count() {
@@ -67,7 +67,7 @@ pub fn reads_conflict(map: u64, entries: Entries, tag: u32, workspace: u64) -> b
         if entry.probe() < linked::first_read() {
             return;
         }
-        let (run, mut least, mut part) = (Run(entry.value), u32::MAX, 0);
+        let (run, mut least, mut part) = (AccessRun(entry.value), u32::MAX, 0);
         while part < run.size() {
             let (mut offset, mut remaining) = (entry.offset() + part, run.count());
             while remaining != 0 {

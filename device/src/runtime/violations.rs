@@ -3,13 +3,13 @@
 use core::mem::offset_of;
 
 use super::{block, machine};
-use crate::tables::{Mailbox, Run, Stray, Workspace};
+use crate::tables::{AccessRun, Mailbox, Violation, Workspace};
 
 /// Records each access of a run that is misaligned or not within `start..end`, if it is the first
 /// of its site. The run's sites have consecutive records from `first_record`.
 #[unsafe(no_mangle)]
 #[inline(never)]
-extern "C" fn grace_stray(
+extern "C" fn grace_out_of_bounds(
     workspace: u64,
     first_record: u32,
     first: u32,
@@ -17,7 +17,7 @@ extern "C" fn grace_stray(
     start: u32,
     end: u32,
 ) {
-    let run = Run(run);
+    let run = AccessRun(run);
     for member in 0..run.count() {
         let offset = first.wrapping_add(member * run.stride());
         let is_inside = offset >= start && offset < end && end - offset >= run.size();
@@ -39,10 +39,13 @@ pub fn note(workspace: u64, record: u32, thread: u32, offset: u32) {
     let record = u64::from(record);
     if machine::claim(workspace + size_of::<Workspace>() as u64 + record * 4) == 0 {
         let records = block::mailbox(workspace) + size_of::<Mailbox>() as u64;
-        let at = records + record * size_of::<Stray>() as u64;
-        machine::store(at + offset_of!(Stray, block) as u64, block::block_number());
+        let at = records + record * size_of::<Violation>() as u64;
+        machine::store(
+            at + offset_of!(Violation, block) as u64,
+            block::block_number(),
+        );
         let witness = u64::from(thread + 1) << 32 | u64::from(offset);
-        machine::host_publish(at + offset_of!(Stray, offset) as u64, witness);
+        machine::host_publish(at + offset_of!(Violation, offset) as u64, witness);
         machine::fence_system();
     }
 }

@@ -1,10 +1,10 @@
 //! The layouts that the device runtime writes and the host reads.
 //!
 //! ```text
-//! device memory   Workspace | a flag for each stray record | slot 0 | slot 1 | ...
+//! device memory   Workspace | a flag for each Violation record | slot 0 | slot 1 | ...
 //! one slot        warp 0's table | warp 1's table | ... | Board and map, if not in shared memory
 //! one table       a row of 32 Entry, a row of 32 Entry, ... | a row of 32 Column
-//! host memory     Mailbox | Stray records | a stamp for each row of the ring | the ring's rows
+//! host memory     Mailbox | Violation records | a stamp for each row of the ring | the ring's rows
 //! one message     a row with a Message | for each warp: a row of 32 Column, then its Entry rows
 //! ```
 //!
@@ -46,7 +46,7 @@ pub const FOREIGN: u32 = (1 << OWNER_BITS) - 1;
 pub struct Entry {
     /// Which probe wrote it, and the offset in shared memory.
     pub head: u32,
-    /// A warp barrier's mask, up to four bytes that a store wrote, or any other access's [`Run`].
+    /// A warp barrier's mask, up to four bytes that a store wrote, or any other access's [`AccessRun`].
     pub value: u32,
 }
 
@@ -85,9 +85,9 @@ impl Entry {
 /// |  count  | log2 size |  stride  |
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run(pub u32);
+pub struct AccessRun(pub u32);
 
-impl Run {
+impl AccessRun {
     /// The most accesses in a run.
     pub const MAX_COUNT: u32 = (1 << 11) - 1;
 
@@ -210,7 +210,7 @@ pub struct Board {
 
 /// Follows the board in a kernel whose barriers are in doubt. For even and odd epochs, a word for
 /// the block and one for each warp, with the barrier that some thread of it is at.
-pub type Meetings = [[u32; 1 + LANES as usize]; 2];
+pub type ArrivalWords = [[u32; 1 + LANES as usize]; 2];
 
 /// How many signatures a set holds.
 pub const SIGNATURES: usize = 1 << 14;
@@ -281,7 +281,7 @@ pub struct Mailbox {
 /// The first access of one site that left its bounds, or the first misuse of one barrier.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Stray {
+pub struct Violation {
     /// The block's number in the grid.
     pub block: u64,
     /// The offset in shared memory, wrapping. For threads that met at different barriers, it is the

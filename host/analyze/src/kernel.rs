@@ -5,12 +5,12 @@ use std::ops::Range;
 use grace_ir::Event;
 use grace_ptx::{FunctionId, Module, Place, Shape, SharedLayout};
 
-/// One shared-memory instruction: an index into [`Kernel::sites`].
+/// One shared-memory instruction: an index into [`SurveyedKernel::sites`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SiteId(pub u32);
 
 impl SiteId {
-    /// The position in [`Kernel::sites`].
+    /// The position in [`SurveyedKernel::sites`].
     pub fn index(self) -> usize {
         self.0 as usize
     }
@@ -28,7 +28,7 @@ pub enum Form {
     },
     /// As the destination of a `cp.async`, which is in flight until its thread waits for it.
     Copy,
-    /// As part of one of [`Kernel::events`], in pieces of the site's size.
+    /// As part of one of [`SurveyedKernel::events`], in pieces of the site's size.
     Event,
 }
 
@@ -80,7 +80,7 @@ pub struct Unmodelled {
 
 /// One kernel of a module, surveyed for one launch shape.
 #[derive(Clone, Debug)]
-pub struct Kernel<'m> {
+pub struct SurveyedKernel<'m> {
     /// The module.
     pub module: &'m Module,
     /// The kernel.

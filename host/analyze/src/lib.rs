@@ -5,7 +5,7 @@ mod plan;
 mod prove;
 mod survey;
 
-pub use kernel::{Form, Kernel, Site, SiteId, Unmodelled};
+pub use kernel::{Form, Site, SiteId, SurveyedKernel, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
 pub use prove::{Proofs, plan};
 pub use survey::{

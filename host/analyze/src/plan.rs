@@ -1,6 +1,6 @@
 //! What the static analyser decides for each site.
 
-use crate::{Kernel, SiteId};
+use crate::{SiteId, SurveyedKernel};
 
 /// How much checking a site needs at run time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,7 +42,7 @@ pub struct Plan {
 
 impl Plan {
     /// The plan that logs every site.
-    pub fn log_everything(kernel: &Kernel<'_>) -> Self {
+    pub fn log_everything(kernel: &SurveyedKernel<'_>) -> Self {
         let decision = Decision {
             treatment: Treatment::Logged,
             predicted_race: None,

@@ -56,9 +56,9 @@ pub struct Arrival {
 
 /// Who has come to one barrier so far: a thread for each warp and instruction.
 #[derive(Clone, Debug, Default)]
-pub struct Meeting(Vec<Arrival>);
+pub struct Arrivals(Vec<Arrival>);
 
-impl Meeting {
+impl Arrivals {
     /// Adds an arrival, and what it shows to `misuses`.
     pub fn arrive(&mut self, new: Arrival, block: u64, misuses: &mut Misuses) {
         let same_warp = |other: &Arrival| other.thread / LANES as u32 == new.thread / LANES as u32;

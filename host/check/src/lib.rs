@@ -25,7 +25,7 @@ mod shadow;
 mod sieve;
 mod tables;
 
-pub use arrivals::{Arrival, Meeting, Misuse, Misuses};
+pub use arrivals::{Arrival, Arrivals, Misuse, Misuses};
 pub use block::{Block, Checker, Row};
 pub use known::Known;
 pub use ordered::{

@@ -10,7 +10,7 @@ use grace_ptx::{Operand, Shape};
 use grace_report::Verdict;
 use serde::Serialize;
 
-use super::suite::{self, KERNELS, Kernel, PIPELINED};
+use super::suite::{self, KERNELS, PIPELINED, SuiteKernel};
 use crate::target::Target;
 
 const SUITE_PREFIX: &str = "suite:";
@@ -19,7 +19,10 @@ const RACY_SUFFIX: &str = "-racy";
 /// A kernel with its launch, which is made only when it is needed: the inputs are large.
 #[derive(Clone, Debug)]
 pub enum Subject {
-    Suite { kernel: &'static Kernel, racy: bool },
+    Suite {
+        kernel: &'static SuiteKernel,
+        racy: bool,
+    },
     Example(Example),
     File(PathBuf),
 }

@@ -10,7 +10,7 @@ const PTX: &str = include_str!("../../../tests/bench/kernels.ptx");
 
 /// One race-free kernel of the suite.
 #[derive(Debug)]
-pub struct Kernel {
+pub struct SuiteKernel {
     pub name: &'static str,
     /// Whether its shared-memory addresses depend on its input.
     pub data_dependent: bool,
@@ -24,7 +24,7 @@ pub struct Kernel {
 
 macro_rules! kernel {
     ($name:literal, data_dependent: $dependent:literal, barrier: $barrier:literal) => {
-        Kernel {
+        SuiteKernel {
             name: $name,
             data_dependent: $dependent,
             barrier: $barrier,
@@ -34,7 +34,7 @@ macro_rules! kernel {
     };
 }
 
-pub static KERNELS: [Kernel; 13] = [
+pub static KERNELS: [SuiteKernel; 13] = [
     // In these nine, no address and no loop's bound depends on a value that a race can change.
     kernel!("reduce", data_dependent: false, barrier: 0),
     kernel!("transpose", data_dependent: false, barrier: 0),
@@ -56,7 +56,7 @@ pub static KERNELS: [Kernel; 13] = [
 ];
 
 /// The GEMM on `cp.async`, which has a target of its own. No address in it depends on its data.
-pub static PIPELINED: Kernel = Kernel {
+pub static PIPELINED: SuiteKernel = SuiteKernel {
     name: "gemm_pipelined",
     data_dependent: false,
     barrier: 0,
@@ -65,11 +65,11 @@ pub static PIPELINED: Kernel = Kernel {
 };
 
 /// The thirteen, then the pipelined GEMM.
-pub fn kernels() -> impl Iterator<Item = &'static Kernel> {
+pub fn kernels() -> impl Iterator<Item = &'static SuiteKernel> {
     KERNELS.iter().chain([&PIPELINED])
 }
 
-impl Kernel {
+impl SuiteKernel {
     /// Its launch, or with `racy` its twin's, in a module of its own.
     pub fn launch(&self, racy: bool) -> Result<Launch> {
         let folder = tempfile::tempdir().context("cannot make a temporary folder")?;

@@ -146,7 +146,7 @@ impl Field {
 }
 
 /// Bytes of a box that are in one 16-byte chunk, and all inside or all outside the tensor.
-pub(crate) struct Run {
+pub(crate) struct Chunk {
     /// From the start of the box, before any swizzle.
     pub offset: u32,
     pub len: u32,
@@ -277,7 +277,7 @@ impl TensorMap {
     }
 
     /// The box whose first element is at `origin`. It must fit in shared memory.
-    pub(crate) fn runs(&self, origin: &[i32]) -> Vec<Run> {
+    pub(crate) fn runs(&self, origin: &[i32]) -> Vec<Chunk> {
         let (size, row_bytes) = (i64::from(self.element.bytes()), self.row_bytes());
         let skipped = i64::from(origin[0]) * size;
         let inside = -skipped..self.dims[0] as i64 * size - skipped;
@@ -292,7 +292,7 @@ impl TensorMap {
                 runs.extend(
                     (0..3)
                         .filter(|&part| cuts[part] < cuts[part + 1])
-                        .map(|part| Run {
+                        .map(|part| Chunk {
                             offset: row * row_bytes + cuts[part],
                             len: cuts[part + 1] - cuts[part],
                             address: (start.filter(|_| part == 1))

@@ -58,7 +58,7 @@ impl BackgroundDrain {
     /// Has a thread drain the ring, if it holds anything and none does.
     fn attend(self: &Arc<Self>) {
         let ring = self.buffers.ring();
-        if !ring.has_news() || ring.is_aborted() || self.is_draining.swap(true, Acquire) {
+        if !ring.has_message() || ring.is_aborted() || self.is_draining.swap(true, Acquire) {
             return;
         }
         let drain = self.clone();

@@ -136,7 +136,7 @@ impl LogBuffers {
         let enough = ring.consumed().load(Acquire) + u64::from(ring.settings.ring_rows);
         loop {
             let reported = self.reported.load(Acquire);
-            let is_level = !ring.has_news() && reported == ring.consumed().load(Acquire);
+            let is_level = !ring.has_message() && reported == ring.consumed().load(Acquire);
             if is_level || reported >= enough || ring.is_aborted() {
                 return;
             }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use grace_analyze::SiteId;
 use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
-use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, Stray, flags};
+use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, Violation, flags};
 use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
@@ -66,7 +66,7 @@ impl Decoder {
             announcer: Announcer::new(&subject.survey, instrumented),
             probes: (!method.traces).then(|| probes.collect()),
             records: instrumented
-                .stray_sites
+                .bounds_checked_sites
                 .iter()
                 .copied()
                 .map(Record::OutOfBounds)
@@ -97,9 +97,13 @@ impl Decoder {
     }
 
     /// Adds the mailbox's records to `evidence`. `record` reads one, if it has been written.
-    pub fn read_records(&self, record: impl Fn(usize) -> Option<Stray>, evidence: &mut Evidence) {
+    pub fn read_records(
+        &self,
+        record: impl Fn(usize) -> Option<Violation>,
+        evidence: &mut Evidence,
+    ) {
         for (index, meaning) in self.records.iter().enumerate() {
-            let Some(Stray {
+            let Some(Violation {
                 block,
                 offset,
                 thread,

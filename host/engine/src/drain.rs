@@ -131,11 +131,11 @@ impl<'a> Workers<'a> {
             let start = Instant::now();
             let result = launch();
             let is_late = || self.decoder.deadline.has_passed();
-            while self.ring.has_news() && !self.ring.is_aborted() && !is_late() {
+            while self.ring.has_message() && !self.ring.is_aborted() && !is_late() {
                 wake();
                 thread::yield_now();
             }
-            let (time, is_unread) = (start.elapsed(), self.ring.has_news() && is_late());
+            let (time, is_unread) = (start.elapsed(), self.ring.has_message() && is_late());
             self.ring.abort();
             wake();
             let mut evidence = gather(workers);
@@ -178,21 +178,21 @@ impl<'a> Workers<'a> {
         };
         let (mut told, mut told_at, mut is_resting) = (worker.ticket, Instant::now(), false);
         while !self.ring.is_aborted() {
-            let has_news = self.ring.is_published(worker.ticket);
+            let has_message = self.ring.is_published(worker.ticket);
             if let Some(listener) = self.listener {
                 let is_due = told_at.elapsed() > PATIENCE;
-                if told != worker.ticket && (is_due || !has_news) {
+                if told != worker.ticket && (is_due || !has_message) {
                     worker.tell(listener);
                     (told, told_at) = (worker.ticket, Instant::now());
                     self.told.advance(index, told, listener.reported);
                 }
-                let could_stop = is_due && !has_news && worker.reader.is_complete();
+                let could_stop = is_due && !has_message && worker.reader.is_complete();
                 let was_resting = std::mem::replace(&mut is_resting, could_stop);
                 if (could_stop || was_resting) && self.rest(index, could_stop.then_some(told)) {
                     break;
                 }
             }
-            if has_news {
+            if has_message {
                 worker.take_message();
             } else {
                 thread::park_timeout(NAP);

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use grace_device::tables::{FACTS, Fact, LANES, Mailbox, Settings, Stray, WAYS, bucket};
+use grace_device::tables::{FACTS, Fact, LANES, Mailbox, Settings, Violation, WAYS, bucket};
 
 pub(crate) const WORD: usize = size_of::<u64>();
 pub(crate) const ROW_WORDS: usize = LANES as usize;
@@ -40,21 +40,21 @@ impl Ring<'_> {
     }
 
     /// The record of an out-of-bounds access or a misused barrier, if it has been written.
-    pub fn record(&self, record: usize) -> Option<Stray> {
-        let at = size_of::<Mailbox>() + record * size_of::<Stray>();
+    pub fn record(&self, record: usize) -> Option<Violation> {
+        let at = size_of::<Mailbox>() + record * size_of::<Violation>();
         let witness = self.field(at + WORD).load(Acquire);
-        let record: Stray = bytemuck::cast([self.field(at).load(Relaxed), witness]);
+        let record: Violation = bytemuck::cast([self.field(at).load(Relaxed), witness]);
         (record.thread != 0).then_some(record)
     }
 
     /// Every record, written or not.
-    pub fn records(&self) -> impl Iterator<Item = Option<Stray>> {
+    pub fn records(&self) -> impl Iterator<Item = Option<Violation>> {
         let bytes = self.settings.stamps_offset as usize - size_of::<Mailbox>();
-        (0..bytes / size_of::<Stray>()).map(|record| self.record(record))
+        (0..bytes / size_of::<Violation>()).map(|record| self.record(record))
     }
 
     /// Whether a message waits for the host. A kernel that only checks bounds has no ring.
-    pub fn has_news(&self) -> bool {
+    pub fn has_message(&self) -> bool {
         self.settings.ring_rows != 0 && self.is_published(self.consumed().load(Acquire))
     }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grace_analyze::{Generic, Kernel, Method, Plan, Site, SiteId, Treatment, Unmodelled};
+use grace_analyze::{Generic, Method, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled};
 use grace_check::{Known, Rules};
 use grace_ir::Event;
 use grace_launch::{Argument, Launch};
@@ -15,7 +15,7 @@ use crate::evidence::Evidence;
 use crate::places::Source;
 use crate::{Options, Policy};
 
-/// What [`Kernel::survey`] finds, without its borrow of the module.
+/// What [`SurveyedKernel::survey`] finds, without its borrow of the module.
 #[derive(Clone)]
 pub(crate) struct Survey {
     functions: Vec<FunctionId>,
@@ -34,7 +34,7 @@ impl Survey {
         } else {
             Generic::All
         };
-        let kernel = Kernel::survey(&code.module, code.entry, shape, generic);
+        let kernel = SurveyedKernel::survey(&code.module, code.entry, shape, generic);
         Self {
             functions: kernel.functions,
             layout: kernel.layout,
@@ -47,9 +47,9 @@ impl Survey {
     }
 
     /// The kernel as passes take it. `shape` may have another grid than the one surveyed.
-    pub fn kernel<'m>(&self, code: &'m KernelCode, shape: Shape) -> Kernel<'m> {
+    pub fn kernel<'m>(&self, code: &'m KernelCode, shape: Shape) -> SurveyedKernel<'m> {
         let survey = self.clone();
-        Kernel {
+        SurveyedKernel {
             module: &code.module,
             entry: code.entry,
             shape,

@@ -1,7 +1,7 @@
 //! Does for the emulator what the probes and the tables do on a GPU.
 
 use grace_analyze::{SiteId, Treatment};
-use grace_check::{Arrival, Block, Checker, Meeting, Misuse, Row, lanes};
+use grace_check::{Arrival, Arrivals, Block, Checker, Misuse, Row, lanes};
 use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_ir::Event;
 use grace_ptx::{Place, WARP_SIZE};
@@ -44,7 +44,7 @@ pub(crate) struct Epochs<'a> {
     checker: Checker<'a>,
     block: Block,
     number: u64,
-    arrivals: Meeting,
+    arrivals: Arrivals,
     evidence: Evidence,
 }
 

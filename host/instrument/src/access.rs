@@ -122,7 +122,7 @@ impl Access<'_> {
             out.place(outside);
             let offset = out.distance_from(0, address);
             out.call(
-                "grace_stray",
+                "grace_out_of_bounds",
                 &[
                     out.workspace().into(),
                     record,

@@ -3,7 +3,7 @@
 //! A budget is stated as the blocks that a multiprocessor must hold, and `ptxas` spills to meet it.
 //! It cannot always: one `wgmma` needs all its operands in registers.
 
-use grace_analyze::Kernel;
+use grace_analyze::SurveyedKernel;
 use grace_cuda::Usage;
 use grace_ir::{Description, Hint, describe};
 use grace_ptx::{Directive, Function};
@@ -30,7 +30,7 @@ pub enum Budget {
 /// Gives the kernel's `entry` its launch bounds. It is launched with `shared_bytes`.
 pub(crate) fn bound_registers(
     entry: &mut Function,
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     config: &Config,
     shared_bytes: u32,
 ) {
@@ -56,7 +56,7 @@ pub(crate) fn bound_registers(
 
 /// The blocks that a multiprocessor is to hold. With no count of the original's registers there is
 /// nothing to go by.
-fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> Option<u32> {
+fn resident_blocks(kernel: &SurveyedKernel<'_>, config: &Config, shared_bytes: u32) -> Option<u32> {
     let (card, registers, warps) = (&config.card, config.registers?, kernel.shape.warps());
     let original = Usage {
         registers: Some(registers),
@@ -77,7 +77,7 @@ fn resident_blocks(kernel: &Kernel<'_>, config: &Config, shared_bytes: u32) -> O
 
 /// Whether warps hand registers to each other with `setmaxnreg`. The counts that they name add up
 /// only under the kernel's own bounds; under others, a warp could wait for registers for ever.
-fn trades_registers(kernel: &Kernel<'_>) -> bool {
+fn trades_registers(kernel: &SurveyedKernel<'_>) -> bool {
     let functions = (kernel.functions.iter()).map(|&id| kernel.module.function(id));
     let mut instructions = functions.flat_map(Function::instructions);
     instructions

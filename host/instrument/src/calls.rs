@@ -3,7 +3,7 @@
 //! The kernel keeps a frame in local memory. A function that needs the state takes the frame's
 //! address as one more parameter, and both sides of such a call save and reload their registers.
 
-use grace_analyze::{Kernel, sync};
+use grace_analyze::{SurveyedKernel, sync};
 use grace_ir::{Control, control};
 use grace_ptx::{FunctionId, Instruction, Operand, Place, Reg, Space, Type, Variable};
 use rustc_hash::FxHashSet;
@@ -18,7 +18,7 @@ const FRAME_STRIDE: i64 = 8;
 /// The kernel, and the functions that need the state for themselves or for a callee. Pointers must
 /// all take the same parameters, so once any call is indirect every possible target is among them.
 pub(crate) fn stateful_functions(
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     probes: &Probes<'_>,
 ) -> FxHashSet<FunctionId> {
     let module = kernel.module;
@@ -67,7 +67,7 @@ pub(crate) fn stateful_functions(
 
 /// Whether `instruction` calls a function that takes the frame.
 pub(crate) fn passes_state(
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     stateful: &FxHashSet<FunctionId>,
     instruction: &Instruction,
 ) -> bool {

@@ -1,8 +1,9 @@
 //! Sizes the tables, the pool of slots and the ring, and places the board and the map.
 
-use grace_analyze::{Kernel, Sync, sync};
+use grace_analyze::{SurveyedKernel, Sync, sync};
 use grace_device::tables::{
-    Board, LOCAL_ROWS_LIMIT, MAX_SLOTS, Mailbox, Meetings, ROW_BYTES, Settings, Stray, Workspace,
+    ArrivalWords, Board, LOCAL_ROWS_LIMIT, MAX_SLOTS, Mailbox, ROW_BYTES, Settings, Violation,
+    Workspace,
 };
 use grace_ptx::{Immediate, Operand};
 
@@ -63,7 +64,7 @@ pub struct Geometry {
 impl Geometry {
     /// `peak` gives the most entries that a column of a given capacity can come to hold.
     pub(crate) fn new(
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         probes: &Probes<'_>,
         config: &Config,
         peak: impl Fn(u32) -> u32,
@@ -127,7 +128,7 @@ impl Geometry {
         let records = probes.records();
         let zeroed_bytes = size_of::<Workspace>() + records * size_of::<u32>();
         settings.slots_offset = (zeroed_bytes as u32).next_multiple_of(table_bytes);
-        settings.stamps_offset = (size_of::<Mailbox>() + records * size_of::<Stray>()) as u32;
+        settings.stamps_offset = (size_of::<Mailbox>() + records * size_of::<Violation>()) as u32;
         let stamps_end = settings.stamps_offset + settings.ring_rows * size_of::<u64>() as u32;
         settings.ring_offset = stamps_end.next_multiple_of(ROW_BYTES);
         Self {
@@ -152,7 +153,7 @@ pub(crate) fn capacity(settings: &Settings) -> u32 {
 }
 
 /// log2 of the bytes in a cell of the map: those of the narrowest write that is logged.
-fn grain(kernel: &Kernel<'_>, probes: &Probes<'_>) -> u32 {
+fn grain(kernel: &SurveyedKernel<'_>, probes: &Probes<'_>) -> u32 {
     let sites = (probes.logged()).map(|probe| &kernel.sites[probe.sites[0].index()]);
     let sizes = sites.filter(|site| site.writes).map(|site| site.size);
     sizes.min().unwrap_or(16).ilog2()
@@ -160,7 +161,7 @@ fn grain(kernel: &Kernel<'_>, probes: &Probes<'_>) -> u32 {
 
 /// Whether there is room in shared memory for both the board and the map.
 pub(crate) fn map_fits_in_shared(
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     probes: &Probes<'_>,
     config: &Config,
 ) -> bool {
@@ -175,7 +176,7 @@ pub(crate) fn map_fits_in_shared(
 /// a block then needs, and the bytes that go in its slot instead.
 fn place_board_and_map(
     settings: &mut Settings,
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     probes: &Probes<'_>,
     config: &Config,
 ) -> (u32, u32) {
@@ -194,7 +195,7 @@ fn place_board_and_map(
     };
     let (mut shared, mut in_slot) = (own.max(size_of::<u32>() as u32), 0);
     let board_bytes =
-        size_of::<Board>() + usize::from(probes.compares_barriers()) * size_of::<Meetings>();
+        size_of::<Board>() + usize::from(probes.compares_barriers()) * size_of::<ArrivalWords>();
     let cells = probes
         .logged()
         .next()
@@ -217,7 +218,7 @@ fn place_board_and_map(
 /// Chooses how many slots there are, and the largest tables that the pool then has room for.
 fn size_pool(
     settings: &mut Settings,
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     config: &Config,
     shared: u32,
     in_slot: u32,
@@ -249,7 +250,7 @@ fn size_pool(
 }
 
 /// An id that the kernel's own barriers use, so that the runtime's take up no other.
-fn barrier_id(kernel: &Kernel<'_>) -> u32 {
+fn barrier_id(kernel: &SurveyedKernel<'_>) -> u32 {
     let functions = kernel
         .functions
         .iter()

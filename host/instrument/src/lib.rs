@@ -21,7 +21,7 @@ mod tidy;
 mod trace;
 mod uniform;
 
-use grace_analyze::{Kernel, Method, Plan, SiteId};
+use grace_analyze::{Method, Plan, SiteId, SurveyedKernel};
 use grace_device::tables::Entry;
 use grace_ptx::Module;
 
@@ -64,7 +64,7 @@ pub struct Instrumented {
     pub epochs: Vec<Vec<u32>>,
     /// The site of each record of an access that left its bounds. Unless the kernel is traced, two
     /// records follow for each barrier in doubt: a misuse within a warp, and one between warps.
-    pub stray_sites: Vec<SiteId>,
+    pub bounds_checked_sites: Vec<SiteId>,
 }
 
 /// Why a kernel cannot be instrumented.
@@ -81,7 +81,7 @@ pub enum Error {
 /// Instruments `kernel` as `plan` and `method` say. Gives `None` if no site needs a probe, so that the original
 /// code can run.
 pub fn instrument(
-    kernel: &Kernel<'_>,
+    kernel: &SurveyedKernel<'_>,
     plan: &Plan,
     method: &Method,
     runtime: &Runtime,
@@ -122,7 +122,7 @@ pub fn instrument(
             Some(epochs) => epochs.numbers(kernel, &probes),
             None => vec![probes.logged().filter_map(|probe| probe.number).collect()],
         },
-        stray_sites: probes
+        bounds_checked_sites: probes
             .all()
             .iter()
             .flat_map(|probe| probe.sites.clone())

@@ -1,6 +1,6 @@
 //! Puts the rewritten functions and the runtime's together as a module.
 
-use grace_analyze::Kernel;
+use grace_analyze::SurveyedKernel;
 use grace_ir::{Operation, Operator, Variant, respell};
 use grace_ptx::{
     Address, Base, Function, FunctionId, Initial, Instruction, Module, Name, Operand, Space,
@@ -121,7 +121,7 @@ fn address_table(functions: Vec<Name>) -> Variable {
 
 /// Makes a function fit the new module, without changing what it computes.
 struct Adapter<'a> {
-    kernel: &'a Kernel<'a>,
+    kernel: &'a SurveyedKernel<'a>,
     /// Where each shared variable is in the one array that replaces them.
     offsets: FxHashMap<Name, i64>,
     is_debug: bool,

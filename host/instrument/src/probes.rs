@@ -6,10 +6,10 @@
 use std::collections::BTreeMap;
 
 use grace_analyze::{
-    Kernel, Method, Plan, Site, SiteId, Sync, TracedInstruction, TracedInstructions, Treatment,
-    sync,
+    Method, Plan, Site, SiteId, SurveyedKernel, Sync, TracedInstruction, TracedInstructions,
+    Treatment, sync,
 };
-use grace_device::tables::{Entry, Run};
+use grace_device::tables::{AccessRun, Entry};
 use grace_ir::{Dataflow, describe};
 use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement};
 use rustc_hash::FxHashMap;
@@ -37,8 +37,8 @@ pub struct Probe {
 
 impl Probe {
     /// Its accesses, given its first site.
-    pub(crate) fn run(&self, site: &Site) -> Run {
-        Run::new(self.sites.len() as u32, site.size, self.stride)
+    pub(crate) fn run(&self, site: &Site) -> AccessRun {
+        AccessRun::new(self.sites.len() as u32, site.size, self.stride)
     }
 }
 
@@ -98,7 +98,7 @@ pub(crate) struct Probes<'s> {
 
 impl<'s> Probes<'s> {
     pub fn choose(
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         plan: &Plan,
         method: &'s Method,
         lockstep: bool,
@@ -223,7 +223,12 @@ impl<'s> Probes<'s> {
     }
 
     /// How many entries the instruction at `place` may append.
-    pub fn rows(&self, kernel: &Kernel<'_>, place: Place, instruction: &Instruction) -> u32 {
+    pub fn rows(
+        &self,
+        kernel: &SurveyedKernel<'_>,
+        place: Place,
+        instruction: &Instruction,
+    ) -> u32 {
         if self.traces {
             return self
                 .traced
@@ -265,7 +270,7 @@ struct ReadGroup<'m> {
 }
 
 struct Grouper<'a, 'm> {
-    kernel: &'a Kernel<'m>,
+    kernel: &'a SurveyedKernel<'m>,
     plan: &'a Plan,
     /// The groups that can still grow, by their first site.
     open: BTreeMap<SiteId, ReadGroup<'m>>,
@@ -379,7 +384,7 @@ fn longest_run(reads: &[(i64, SiteId)], site: &Site) -> (usize, u32) {
         .saturating_sub(site.size)
         .checked_div(stride)
         .unwrap_or(u32::MAX);
-    match steps.min(fitting.min(Run::MAX_COUNT - 1) as usize) {
+    match steps.min(fitting.min(AccessRun::MAX_COUNT - 1) as usize) {
         0 => (1, 0),
         steps => (steps + 1, stride),
     }

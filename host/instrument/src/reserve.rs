@@ -2,7 +2,7 @@
 //!
 //! Between two barriers most code can log only a few entries, and then needs no check at all.
 
-use grace_analyze::{Kernel, Sync, sync};
+use grace_analyze::{SurveyedKernel, Sync, sync};
 use grace_ir::{Control, control};
 use grace_ptx::{Function, FunctionId, Instruction, Place, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -31,7 +31,7 @@ enum Step {
 impl Reserves {
     /// Places checks so that no column gets more than `capacity` entries.
     pub fn place(
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         probes: &Probes<'_>,
         stateful: &FxHashSet<FunctionId>,
         capacity: u32,
@@ -103,7 +103,7 @@ impl Reserves {
     }
 }
 
-fn is_sure_barrier(kernel: &Kernel<'_>, instruction: &Instruction) -> bool {
+fn is_sure_barrier(kernel: &SurveyedKernel<'_>, instruction: &Instruction) -> bool {
     instruction.guard.is_none()
         && matches!(sync(instruction, &kernel.shape), Some(Sync::Block { .. }))
 }

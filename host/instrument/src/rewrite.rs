@@ -1,6 +1,6 @@
 //! Rewrites one function: its entry, accesses, barriers, calls and exits.
 
-use grace_analyze::{Kernel, sync};
+use grace_analyze::{SurveyedKernel, sync};
 use grace_device::tables::Settings;
 use grace_ir::{Control, Description, Hint, describe};
 use grace_ptx::{
@@ -23,7 +23,7 @@ use crate::uniform::Keeper;
 
 /// Everything that has been decided about a kernel's instrumentation.
 pub(crate) struct Rewriter<'a> {
-    pub kernel: &'a Kernel<'a>,
+    pub kernel: &'a SurveyedKernel<'a>,
     pub probes: &'a Probes<'a>,
     pub reserves: &'a Reserves,
     pub stateful: &'a FxHashSet<FunctionId>,

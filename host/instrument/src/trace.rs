@@ -1,6 +1,6 @@
 //! The code of one traced instruction: its captures, its record, and when that is sent.
 
-use grace_analyze::{Kernel, Moment, TracedInstruction};
+use grace_analyze::{Moment, SurveyedKernel, TracedInstruction};
 use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Statement, Type};
 
@@ -11,7 +11,7 @@ use crate::polls::{Poll, Polls};
 
 /// One traced instruction, as it is emitted.
 pub(crate) struct Tracer<'a> {
-    pub kernel: &'a Kernel<'a>,
+    pub kernel: &'a SurveyedKernel<'a>,
     pub number: u32,
     pub traced: &'a TracedInstruction,
     pub polls: &'a Polls,

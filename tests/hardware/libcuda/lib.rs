@@ -14,7 +14,7 @@ use std::{env, thread};
 
 use grace_cuda::{Card, Status};
 use grace_emulate::{Hostile, Stop};
-use grace_stand_in_api::{Embedder, Execution, Launch};
+use grace_stand_in_api::{Embedder, Execution, QueuedLaunch};
 
 #[used]
 #[unsafe(link_section = ".init_array")]
@@ -54,7 +54,7 @@ impl Embedder for TestCard {
     }
 
     /// As on a GPU, a kernel that cannot finish runs for ever.
-    fn prepare(&self, launch: &Launch) -> Status<Execution> {
+    fn prepare(&self, launch: &QueuedLaunch) -> Status<Execution> {
         log(&format!("launch {}", launch.kernel.name()));
         let run = launch.plain()?;
         Ok(Box::new(|memory| match run(memory) {

@@ -7,7 +7,7 @@ use rustc_hash::FxHashMap;
 
 use super::domain::{Operation, Origin, Range, Steps, Threads, ValueId, Values, sign_extend};
 use super::program::LANE_GROUPS;
-use crate::{Kernel, Site, SiteId};
+use crate::{Site, SiteId, SurveyedKernel};
 
 /// How many warp barriers each thread has passed, for each of [`LANE_GROUPS`].
 pub type Clocks = [ValueId; LANE_GROUPS.len()];
@@ -80,7 +80,7 @@ pub struct Reach {
 impl Reach {
     /// The reach of `site` at `address + offset`.
     #[inline]
-    pub fn new(kernel: &Kernel<'_>, site: &Site, address: Range, offset: i64) -> Self {
+    pub fn new(kernel: &SurveyedKernel<'_>, site: &Site, address: Range, offset: i64) -> Self {
         if let Origin::Shared {
             symbol, generic, ..
         } = address.origin
@@ -110,7 +110,7 @@ impl Reach {
         )
     }
 
-    fn of_range(kernel: &Kernel<'_>, site: &Site, address: Range) -> Self {
+    fn of_range(kernel: &SurveyedKernel<'_>, site: &Site, address: Range) -> Self {
         let anywhere = Self {
             starts: starts_in_bounds(site, Steps::between(0, site.bounds.end.into())),
             is_safe: false,
@@ -197,7 +197,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    fn new(access: &Access, kernel: &Kernel<'_>, values: &Values) -> Self {
+    fn new(access: &Access, kernel: &SurveyedKernel<'_>, values: &Values) -> Self {
         let site = &kernel.sites[access.site.index()];
         let value = &values[access.address];
         let (sampled, weight) = match value.common() {
@@ -242,7 +242,12 @@ impl Accesses {
         &self.all[id as usize]
     }
 
-    pub fn intern(&mut self, access: Access, kernel: &Kernel<'_>, values: &mut Values) -> AccessId {
+    pub fn intern(
+        &mut self,
+        access: Access,
+        kernel: &SurveyedKernel<'_>,
+        values: &mut Values,
+    ) -> AccessId {
         values.work += 16;
         *self.ids.entry(access).or_insert_with(|| {
             let footprint = Footprint::new(&access, kernel, values);
@@ -257,7 +262,7 @@ impl Accesses {
     pub fn may_collide(
         &self,
         overtaking: &Overtaking,
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         values: &Values,
     ) -> bool {
         let bytes = |id: AccessId, thread| {
@@ -285,7 +290,7 @@ impl Accesses {
     pub fn left_behind(
         &mut self,
         log: &Log,
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         values: &mut Values,
     ) -> BTreeSet<AccessId> {
         let exiting = (log.exits.iter()).fold(Threads::default(), |all, exit| all | exit.threads);

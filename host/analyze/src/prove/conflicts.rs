@@ -11,7 +11,7 @@ use super::domain::{Range, Values};
 use super::findings::{Findings, Gap};
 use super::limits::GaveUp;
 use super::program::LANE_GROUPS;
-use crate::{Kernel, Site};
+use crate::{Site, SurveyedKernel};
 
 /// An access with more starts than this is taken as any thread's, anywhere in its footprint.
 const MAX_STARTS: u64 = 1 << 14;
@@ -39,7 +39,7 @@ struct Mark {
 
 /// The search, with the memory that it keeps between epochs.
 pub struct Conflicts<'k> {
-    kernel: &'k Kernel<'k>,
+    kernel: &'k SurveyedKernel<'k>,
     checked: FxHashSet<Log>,
     /// The latest mark of each cell.
     map: Vec<u32>,
@@ -47,7 +47,7 @@ pub struct Conflicts<'k> {
 }
 
 impl<'k> Conflicts<'k> {
-    pub fn new(kernel: &'k Kernel<'k>) -> Self {
+    pub fn new(kernel: &'k SurveyedKernel<'k>) -> Self {
         Self {
             kernel,
             checked: FxHashSet::default(),
@@ -192,7 +192,7 @@ fn share_a_warp(a: usize, b: usize) -> bool {
 
 /// The search in one epoch.
 struct Search<'a> {
-    kernel: &'a Kernel<'a>,
+    kernel: &'a SurveyedKernel<'a>,
     log: &'a Log,
     items: &'a [Item<'a>],
     values: &'a Values,

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use grace_ptx::Place;
 
-use crate::{Decision, Form, Kernel, SiteId, Treatment};
+use crate::{Decision, Form, SiteId, SurveyedKernel, Treatment};
 
 /// Why two accesses are not ordered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -150,7 +150,7 @@ impl Findings {
     }
 
     /// The decision for one site.
-    pub fn decide(&self, kernel: &Kernel<'_>, id: SiteId) -> Decision {
+    pub fn decide(&self, kernel: &SurveyedKernel<'_>, id: SiteId) -> Decision {
         let own = &self.sites[id.index()];
         let is_certain = |conflict: &Conflict| {
             conflict.is_exact
@@ -191,7 +191,7 @@ impl Findings {
 
     fn danger(
         &self,
-        kernel: &Kernel<'_>,
+        kernel: &SurveyedKernel<'_>,
         id: SiteId,
         conflict: Conflict,
         is_certain: bool,
@@ -237,7 +237,7 @@ impl Findings {
 }
 
 /// Why a site cannot race.
-fn safety(kernel: &Kernel<'_>, id: SiteId, own: &SiteFindings) -> &'static str {
+fn safety(kernel: &SurveyedKernel<'_>, id: SiteId, own: &SiteFindings) -> &'static str {
     let site = &kernel.sites[id.index()];
     match own {
         _ if !own.is_reached => "no thread of this launch reaches it",
@@ -252,7 +252,7 @@ fn safety(kernel: &Kernel<'_>, id: SiteId, own: &SiteFindings) -> &'static str {
     }
 }
 
-fn describe(kernel: &Kernel<'_>, id: SiteId) -> String {
+fn describe(kernel: &SurveyedKernel<'_>, id: SiteId) -> String {
     let site = &kernel.sites[id.index()];
     let kind = match (site.atomic, site.writes) {
         _ if site.form == Form::Copy => "copy",

@@ -20,10 +20,10 @@ use grace_ir::{Event, Ordering};
 
 use super::program::{End, Outline};
 use crate::survey::event_at;
-use crate::{Kernel, Plan, Site, Treatment};
+use crate::{Plan, Site, SurveyedKernel, Treatment};
 
 /// Whether some order that epochs do not see may cover two sites that `plan` logs.
-pub fn is_possible(kernel: &Kernel<'_>, plan: &Plan) -> bool {
+pub fn is_possible(kernel: &SurveyedKernel<'_>, plan: &Plan) -> bool {
     if kernel.may_order.is_none() || plan.count(Treatment::Logged) == 0 {
         return false;
     }
@@ -63,7 +63,7 @@ struct Roles<'k> {
 }
 
 impl<'k> Roles<'k> {
-    fn new(kernel: &'k Kernel<'_>, plan: &Plan, outline: &Outline) -> Self {
+    fn new(kernel: &'k SurveyedKernel<'_>, plan: &Plan, outline: &Outline) -> Self {
         let ends = outline.ends.iter().enumerate();
         let exits = ends.filter(|(_, end)| **end == End::Exit);
         let mut roles = Self {

@@ -9,14 +9,14 @@ use grace_ir::{Dataflow, describe};
 use grace_ptx::{Function, Operand, Reg, Statement};
 use rustc_hash::FxHashSet;
 
-use crate::{Kernel, Site, sync};
+use crate::{Site, SurveyedKernel, sync};
 
 /// The most statements that are looked at for one site.
 const MAX_STEPS: usize = 256;
 
 /// The loops of a kernel's entry function that a thread can go round with no barrier.
 pub struct Cycles<'k> {
-    kernel: &'k Kernel<'k>,
+    kernel: &'k SurveyedKernel<'k>,
     function: &'k Function,
     /// The part that each statement is in, if it is on a cycle.
     parts: Vec<Option<usize>>,
@@ -27,7 +27,7 @@ pub struct Cycles<'k> {
 }
 
 impl<'k> Cycles<'k> {
-    pub fn new(kernel: &'k Kernel<'k>) -> Self {
+    pub fn new(kernel: &'k SurveyedKernel<'k>) -> Self {
         let function = kernel.module.function(kernel.entry);
         let count = function.body.len();
         let mut cycles = Self {

@@ -21,7 +21,7 @@ mod reuse;
 #[cfg(test)]
 mod tests;
 
-use crate::{Decision, Form, Kernel, Plan, SiteId, Treatment, sync};
+use crate::{Decision, Form, Plan, SiteId, SurveyedKernel, Treatment, sync};
 use domain::{MAX_THREADS, Range, Steps};
 use explore::{Subject, explore};
 use findings::Findings;
@@ -38,13 +38,13 @@ const MAX_BLOCK_CLASSES: u32 = 32;
 /// `params` has the bytes of each by-value parameter, and `None` for a buffer's address, which is
 /// not null, or for a struct whose bytes are not all known. The plan holds for no other values and
 /// no other shape; [`Proofs`] finds those that it does hold for.
-pub fn plan(kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Plan {
+pub fn plan(kernel: &SurveyedKernel<'_>, params: &[Option<&[u8]>]) -> Plan {
     let grid = kernel.shape.grid;
     plan_for(kernel, &Inputs::new(Given { grid, params }, &|_| false))
 }
 
 /// The same, for any launch that agrees with what is read of `inputs`.
-fn plan_for(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Plan {
+fn plan_for(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Plan {
     if let Some(unmodelled) = kernel.unmodelled.first() {
         let reason = format!("the kernel has {}, which is not modelled", unmodelled.what);
         return log_everything(kernel, &reason);
@@ -73,13 +73,13 @@ fn plan_for(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Plan {
 }
 
 /// Whether the kernel has only the synchronisation that the analysis follows or can do without.
-fn is_ordered_by_barriers(kernel: &Kernel<'_>) -> bool {
+fn is_ordered_by_barriers(kernel: &SurveyedKernel<'_>) -> bool {
     kernel.cluster_size() <= 1
         && kernel.events.iter().all(|(_, event)| event.is_copy_group())
         && kernel.sites.iter().all(|site| site.form != Form::Event)
 }
 
-fn log_everything(kernel: &Kernel<'_>, reason: &str) -> Plan {
+fn log_everything(kernel: &SurveyedKernel<'_>, reason: &str) -> Plan {
     let mut plan = Plan::log_everything(kernel);
     for decision in &mut plan.decisions {
         reason.clone_into(&mut decision.reason);
@@ -87,7 +87,7 @@ fn log_everything(kernel: &Kernel<'_>, reason: &str) -> Plan {
     plan
 }
 
-fn mark_invariants(kernel: &Kernel<'_>, decisions: &mut [Decision]) {
+fn mark_invariants(kernel: &SurveyedKernel<'_>, decisions: &mut [Decision]) {
     // A copy, a wait, a fence or an acquire between two repeats makes them differ.
     if kernel.may_order.is_some() || kernel.sites.iter().any(|site| site.form != Form::Plain) {
         return;
@@ -99,7 +99,7 @@ fn mark_invariants(kernel: &Kernel<'_>, decisions: &mut [Decision]) {
 }
 
 /// Explores the kernel quickly, and then in more detail where that left doubts.
-fn prove(kernel: &Kernel<'_>, inputs: &Inputs<'_>) -> Result<Findings, GaveUp> {
+fn prove(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Result<Findings, GaveUp> {
     let functions = kernel
         .functions
         .iter()

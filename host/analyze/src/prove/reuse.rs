@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::inputs::{Assumptions, Given, Input, Inputs};
-use crate::{Kernel, Plan};
+use crate::{Plan, SurveyedKernel};
 
 /// How many values of one input get proofs of their own.
 const VALUES_PER_INPUT: usize = 16;
@@ -33,7 +33,7 @@ impl Proofs {
 
     /// Analyses a launch, and keeps the proof. The plan gives no reasons, and is the very same
     /// [`Arc`] as an earlier one that decides the same.
-    pub fn prove(&mut self, kernel: &Kernel<'_>, params: &[Option<&[u8]>]) -> Arc<Plan> {
+    pub fn prove(&mut self, kernel: &SurveyedKernel<'_>, params: &[Option<&[u8]>]) -> Arc<Plan> {
         let grid = kernel.shape.grid;
         let is_withheld = |input| self.keeps_changing(input);
         let inputs = Inputs::new(Given { grid, params }, &is_withheld);

@@ -14,7 +14,7 @@ use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event_at;
-use crate::{Kernel, SiteId};
+use crate::{SiteId, SurveyedKernel};
 
 /// A load whose value an instruction consumes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,7 +27,7 @@ pub struct Consumed {
 
 /// For each instruction that is the first on some path to consume the value of a load, those loads.
 /// It is empty unless a bulk copy or another block can write shared memory after an mbarrier.
-pub(super) fn consumers(kernel: &Kernel<'_>) -> BTreeMap<Place, Vec<Consumed>> {
+pub(super) fn consumers(kernel: &SurveyedKernel<'_>) -> BTreeMap<Place, Vec<Consumed>> {
     let mut consumers = BTreeMap::<Place, Vec<Consumed>>::new();
     let can_overtake = |&(_, event): &(Place, Event)| {
         matches!(event, Event::Bulk(bulk) if bulk.proxy)

@@ -4,7 +4,7 @@ use grace_ir::{Capture, Completion, Dataflow, Event, MbarrierEvent, observe};
 use grace_ptx::{Function, Instruction, Operand, Place};
 
 use super::consumers::{Consumed, consumers};
-use crate::{Form, Kernel, Plan, Site, SiteId, Treatment};
+use crate::{Form, Plan, Site, SiteId, SurveyedKernel, Treatment};
 
 /// When an event must reach the host, so that events arrive in an order that agrees with
 /// happens-before.
@@ -65,7 +65,7 @@ pub struct Method {
 
 impl Method {
     /// The cheapest method that can judge the sites that `plan` leaves.
-    pub fn choose(kernel: &Kernel<'_>, plan: &Plan) -> Self {
+    pub fn choose(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         match () {
             () if !kernel.unmodelled.is_empty() => Self::default(),
             () if TracedInstructions::is_needed(kernel, plan) => Self::tracing(kernel, plan),
@@ -77,7 +77,7 @@ impl Method {
     }
 
     /// The method that traces.
-    pub fn tracing(kernel: &Kernel<'_>, plan: &Plan) -> Self {
+    pub fn tracing(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         Self {
             traces: true,
             traced: TracedInstructions::new(kernel, plan),
@@ -90,7 +90,7 @@ impl TracedInstructions {
     ///
     /// A fence beside atomics that are all in global memory is not enough. Such a kernel is seldom
     /// ordered by them, and needs tracing only if its epochs show a conflict.
-    fn is_needed(kernel: &Kernel<'_>, plan: &Plan) -> bool {
+    fn is_needed(kernel: &SurveyedKernel<'_>, plan: &Plan) -> bool {
         let mut sites = kernel.sites.iter().zip(&plan.decisions);
         let is_flag = |site: &Site| kernel.may_be_flag(site.place, plan);
         let has_flags = plan.fences_may_order && kernel.sites.iter().any(is_flag);
@@ -107,7 +107,7 @@ impl TracedInstructions {
 
     /// Every instruction with an event, but the accesses that `plan` prunes.
     /// An atomic that may synchronise is kept.
-    fn new(kernel: &Kernel<'_>, plan: &Plan) -> Self {
+    fn new(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         let (mut all, mut consumers) = (Vec::new(), consumers(kernel));
         let has_waits = (kernel.events.iter()).any(|(_, event)| event.is_mbarrier_wait());
         for &function in &kernel.functions {
@@ -150,7 +150,7 @@ impl TracedInstructions {
     }
 
     /// Only the barriers whose use `plan` leaves in doubt.
-    fn of_doubtful_barriers(kernel: &Kernel<'_>, plan: &Plan) -> Self {
+    fn of_doubtful_barriers(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         let mut all = Self::new(kernel, plan).all;
         let is_aligned = |traced: &TracedInstruction| {
             matches!(traced.event, Event::Barrier { aligned: true, .. })

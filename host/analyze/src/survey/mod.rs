@@ -13,7 +13,7 @@ use grace_ptx::{
     Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space,
 };
 
-use crate::{Form, Kernel, Plan, Site, SiteId, Treatment, Unmodelled};
+use crate::{Form, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled};
 pub use barriers::{Sync, sync};
 pub use consumers::Consumed;
 pub use method::{Method, Moment, TracedInstruction, TracedInstructions};
@@ -31,7 +31,7 @@ pub enum Generic {
 /// The most bytes that a site accesses at once.
 const MAX_SITE_SIZE: u32 = 16;
 
-impl<'m> Kernel<'m> {
+impl<'m> SurveyedKernel<'m> {
     /// Surveys `entry` and everything that it may call.
     pub fn survey(module: &'m Module, entry: FunctionId, shape: Shape, generic: Generic) -> Self {
         let mut functions = module.reachable(entry);
@@ -245,7 +245,7 @@ impl<'m> Kernel<'m> {
 }
 
 /// What the instruction at `place` means for the order of accesses, if anything.
-pub(crate) fn event_at(kernel: &Kernel<'_>, place: Place) -> Option<Event> {
+pub(crate) fn event_at(kernel: &SurveyedKernel<'_>, place: Place) -> Option<Event> {
     Some(observe(kernel.module.instruction(place)?).ok()??.event)
 }
 

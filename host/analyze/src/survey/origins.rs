@@ -3,7 +3,7 @@
 //! Values flow from every source of an instruction to its destination, through parameters, and
 //! through memory, which is one node. Order of execution is ignored, so the answer errs towards
 //! "several". But a value that only predicates or branches carry, or that the host passes in, is
-//! not seen: see [`Kernel::assumed_elsewhere`](crate::Kernel::assumed_elsewhere).
+//! not seen: see [`SurveyedKernel::assumed_elsewhere`](crate::SurveyedKernel::assumed_elsewhere).
 
 use grace_ir::{Computation, Dataflow, Description, describe};
 use grace_ptx::{

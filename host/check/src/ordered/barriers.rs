@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::clock::View;
 use super::pairing::{Breach, Mark};
 use super::{Cluster, Status};
-use crate::{Arrival, LANES, Meeting, Misuses};
+use crate::{Arrival, Arrivals, LANES, Misuses};
 
 const WARP: u32 = LANES as u32;
 
@@ -19,7 +19,7 @@ pub(super) struct Barrier {
     arrivals: u32,
     /// The threads that are expected, or 0 for all that have not exited.
     expected: u32,
-    meeting: Meeting,
+    instructions: Arrivals,
     /// The arrivals so far.
     arrived: Vec<WarpArrival>,
 }
@@ -137,7 +137,7 @@ impl Cluster<'_> {
         barrier.expected = count;
         // A warp that does not wait may be at another barrier before this one completes.
         if let Some(number) = aligned.filter(|_| waits) {
-            barrier.meeting.arrive(
+            barrier.instructions.arrive(
                 Arrival {
                     barrier: number,
                     thread,

@@ -201,7 +201,7 @@ impl Decoder<'_, '_> {
         }
     }
 
-    /// `a` with no stray bits in its row.
+    /// `a` with the unused bits of its row cleared.
     pub fn widened(&mut self, a: Value, ty: Type) -> Decoded<Value> {
         if ty.bytes() >= 4 {
             return Ok(a);

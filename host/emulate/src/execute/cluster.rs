@@ -3,7 +3,7 @@
 use super::block::Block;
 use super::context::{BlockId, ClusterState, Effects};
 use super::delayed::DelayedStores;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::pace::{Pace, Pacer};
 use super::warp::Warp;
 use super::watch::{Verdict, Watch};
@@ -49,7 +49,7 @@ pub enum Pause {
 
 /// What a cluster's warps need from the worker that runs them.
 pub struct Surroundings<'a> {
-    pub launch: &'a Launch<'a>,
+    pub launch: &'a LaunchState<'a>,
     pub observer: &'a mut dyn Observer,
     pub delayed: Option<&'a mut DelayedStores>,
 }
@@ -85,7 +85,7 @@ impl Cluster {
     }
 
     /// Becomes cluster `number` of the grid. Nothing of the last one can be seen afterwards.
-    pub fn start(&mut self, launch: &Launch, number: u64) {
+    pub fn start(&mut self, launch: &LaunchState, number: u64) {
         let (program, hostile) = (launch.program, launch.config.hostile);
         let fresh = hostile.map_or(0, |_| POISON as u32);
         let mut shared = std::mem::take(&mut self.state.shared);

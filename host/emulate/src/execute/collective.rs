@@ -210,13 +210,13 @@ impl Arrivals {
                 None => (left, left),
             };
             left &= !lanes;
-            let strays = if op.exchange == Exchange::Sync {
+            let outsiders = if op.exchange == Exchange::Sync {
                 lanes & !members
             } else {
                 0
             };
-            to.add(at.pc + 1, strays);
-            let lanes = lanes & !strays;
+            to.add(at.pc + 1, outsiders);
+            let lanes = lanes & !outsiders;
             if lanes == 0 {
                 continue;
             }
@@ -275,7 +275,7 @@ impl Arrivals {
     /// The lanes that wait, and what for.
     pub fn describe(&self, live: u32) -> impl Iterator<Item = (Path, Wait)> {
         self.0.iter().map(move |party| {
-            let wait = Wait::Meeting {
+            let wait = Wait::Collective {
                 name: party.exchange.name(),
                 members: party.members,
                 missing: self.missing(party, live),

@@ -4,7 +4,7 @@ use grace_ptx::{Place, Space};
 
 use super::call::Stack;
 use super::delayed::DelayedStores;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::transfer::{Copies, InFlight};
 use crate::lanes::Row;
 use crate::program::Program;
@@ -21,7 +21,7 @@ pub struct Context<'a> {
     pub warp_in_cluster: u32,
     pub block: BlockId,
     pub cluster: &'a mut ClusterState,
-    pub launch: &'a Launch<'a>,
+    pub launch: &'a LaunchState<'a>,
     pub observer: &'a mut dyn Observer,
     /// Present in a hostile run.
     pub delayed: Option<&'a mut DelayedStores>,

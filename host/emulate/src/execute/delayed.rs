@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::launch::Launch;
+use super::launch::LaunchState;
 use crate::lanes::low_bits;
 use crate::random::mix;
 use crate::space::high_word;
@@ -44,7 +44,14 @@ impl DelayedStores {
     }
 
     /// Holds back an aligned store of up to 8 bytes.
-    pub fn store(&mut self, launch: &Launch, thread: (u32, usize), at: u64, size: u32, bits: u64) {
+    pub fn store(
+        &mut self,
+        launch: &LaunchState,
+        thread: (u32, usize),
+        at: u64,
+        size: u32,
+        bits: u64,
+    ) {
         let (address, shift) = (at & !7, at % 8 * 8);
         let mask = low_bits(size * 8) << shift;
         let bits = bits << shift & mask;
@@ -68,25 +75,25 @@ impl DelayedStores {
     }
 
     /// Lands the stores to the words of an aligned access.
-    pub fn land_range(&mut self, launch: &Launch, address: u64, size: u32) {
+    pub fn land_range(&mut self, launch: &LaunchState, address: u64, size: u32) {
         for word in (address & !7..address + u64::from(size)).step_by(8) {
             self.land_if(launch, self.index(word), |store| store.address == word);
         }
     }
 
     /// Lands the stores of some lanes of a resident warp.
-    pub fn fence(&mut self, launch: &Launch, warp: u32, lanes: u32) {
+    pub fn fence(&mut self, launch: &LaunchState, warp: u32, lanes: u32) {
         self.land_where(launch, |store| {
             store.thread.0 == warp && lanes >> store.thread.1 & 1 != 0
         });
     }
 
-    pub fn land_all(&mut self, launch: &Launch) {
+    pub fn land_all(&mut self, launch: &LaunchState) {
         self.land_where(launch, |_| true);
     }
 
     /// Lands a few stores, so that all do in the end.
-    pub fn sweep(&mut self, launch: &Launch) {
+    pub fn sweep(&mut self, launch: &LaunchState) {
         for _ in 0..SWEEP {
             self.cursor = (self.cursor + 1) % CAPACITY;
             self.land_if(launch, self.cursor, |_| true);
@@ -101,7 +108,7 @@ impl DelayedStores {
         mix(address ^ self.seed) as usize % CAPACITY
     }
 
-    fn land_where(&mut self, launch: &Launch, test: impl Fn(&Store) -> bool) {
+    fn land_where(&mut self, launch: &LaunchState, test: impl Fn(&Store) -> bool) {
         for index in 0..CAPACITY {
             if self.is_empty() {
                 break;
@@ -111,7 +118,7 @@ impl DelayedStores {
     }
 
     #[inline(always)]
-    fn land_if(&mut self, launch: &Launch, index: usize, test: impl Fn(&Store) -> bool) {
+    fn land_if(&mut self, launch: &LaunchState, index: usize, test: impl Fn(&Store) -> bool) {
         if let Some(store) = self.entries[index].take_if(|store| test(store)) {
             self.held -= 1;
             let words = launch.segment(high_word(store.address)).words;

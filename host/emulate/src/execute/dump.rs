@@ -3,7 +3,7 @@
 use grace_ir::Pointer;
 
 use super::cluster::Cluster;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::mbarrier::{Handle, Mbarrier};
 use super::paths::Path;
 use super::warp::Warp;
@@ -22,7 +22,7 @@ pub enum Wait {
     },
     Loop,
     /// Lanes of `members` have not reached an instruction of this name.
-    Meeting {
+    Collective {
         name: &'static str,
         members: u32,
         missing: u32,
@@ -43,10 +43,10 @@ pub enum Wait {
 
 struct Dump<'a> {
     cluster: &'a Cluster,
-    launch: &'a Launch<'a>,
+    launch: &'a LaunchState<'a>,
 }
 
-pub fn hang(cluster: &Cluster, launch: &Launch) -> Stop {
+pub fn hang(cluster: &Cluster, launch: &LaunchState) -> Stop {
     let dump = Dump { cluster, launch };
     let (mut rows, mut waits) = (Vec::<Stuck>::new(), Vec::new());
     for block in &cluster.blocks {
@@ -167,7 +167,7 @@ impl Dump<'_> {
                 None => format!("spins on {}", self.name(at)),
             },
             Wait::Loop => "repeats a loop for ever".to_owned(),
-            Wait::Meeting {
+            Wait::Collective {
                 name,
                 members,
                 missing,
@@ -208,7 +208,7 @@ impl Dump<'_> {
         let unlikeliness = |wait: &&Wait| match **wait {
             Wait::Poll { .. } => 0,
             Wait::Loop => 1,
-            Wait::Meeting { .. } => 2,
+            Wait::Collective { .. } => 2,
             Wait::Warp { .. } => 3,
             Wait::Barrier { id: 1.., .. } => 4,
             Wait::Barrier { .. } | Wait::ClusterBarrier | Wait::Warpgroup => 5,
@@ -237,7 +237,7 @@ impl Dump<'_> {
                 self.name(at)
             ),
             Wait::Loop => "nothing that a loop's exit depends on changes any more".to_owned(),
-            Wait::Meeting { name, missing, .. } => {
+            Wait::Collective { name, missing, .. } => {
                 format!(
                     "the mask of a {name} has {}, which will not reach it",
                     name_lanes(missing)

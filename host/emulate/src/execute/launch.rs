@@ -134,7 +134,7 @@ fn run_workers(
         monitor.done.store(0, Relaxed);
         monitor.total.store(program.shape.blocks(), Relaxed);
     }
-    let launch = &Launch::new(program, memory, &own, config, pools.len());
+    let launch = &LaunchState::new(program, memory, &own, config, pools.len());
     let mut total = Output::default();
     std::thread::scope(|scope| {
         let mut pools = pools.into_iter().enumerate();
@@ -205,7 +205,7 @@ fn instantiate(image: &Image) -> Result<Buffer, MemoryError> {
 }
 
 /// What all blocks of a launch share.
-pub struct Launch<'a> {
+pub struct LaunchState<'a> {
     pub program: &'a Program,
     pub config: &'a Config,
     pub workers: usize,
@@ -221,7 +221,7 @@ pub struct Launch<'a> {
     segments: Vec<Segment<'a>>,
 }
 
-impl<'a> Launch<'a> {
+impl<'a> LaunchState<'a> {
     fn new(
         program: &'a Program,
         memory: &'a Memory,

@@ -6,7 +6,7 @@ use grace_ptx::Space;
 
 use super::access::{Access, Target};
 use super::context::ClusterState;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::{Context, Halt};
 use crate::FaultKind;
 use crate::space::{LOCAL_WINDOW, RANK_SHIFT, SHARED_WINDOW, high_word, shared_base};
@@ -153,7 +153,7 @@ impl Resolved {
         }
     }
 
-    pub fn read(self, cluster: &mut ClusterState, launch: &Launch, bytes: &mut [u8]) {
+    pub fn read(self, cluster: &mut ClusterState, launch: &LaunchState, bytes: &mut [u8]) {
         match self {
             Self::Shared(index) => {
                 bytes.copy_from_slice(
@@ -169,7 +169,7 @@ impl Resolved {
         }
     }
 
-    pub fn write(self, cluster: &mut ClusterState, launch: &Launch, bytes: &[u8]) {
+    pub fn write(self, cluster: &mut ClusterState, launch: &LaunchState, bytes: &[u8]) {
         match self {
             Self::Shared(index) => {
                 bytemuck::cast_slice_mut(&mut cluster.shared)[index..][..bytes.len()]

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use super::Context;
 use super::atomic::{Update, update_buffer};
 use super::context::ClusterState;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::mbarrier::{Change, Handle};
 use super::resolve::Resolved;
 use crate::space::high_word;
@@ -223,12 +223,12 @@ impl Context<'_> {
     }
 }
 
-fn delays_copies(launch: &Launch) -> bool {
+fn delays_copies(launch: &LaunchState) -> bool {
     launch.config.schedule.is_some_and(Schedule::delays_copies)
 }
 
 /// Lands what an mbarrier that is being tested is to be told of, unless the schedule delays that.
-pub fn land_signals(cluster: &mut ClusterState, launch: &Launch, handle: Handle) {
+pub fn land_signals(cluster: &mut ClusterState, launch: &LaunchState, handle: Handle) {
     if !delays_copies(launch) {
         return land_signals_where(cluster, launch, |signal| signal.handle == handle);
     }
@@ -238,18 +238,18 @@ pub fn land_signals(cluster: &mut ClusterState, launch: &Launch, handle: Handle)
 }
 
 /// Lands what the mbarriers that have been tested are to be told of. Returns whether there was any.
-pub fn land_awaited(cluster: &mut ClusterState, launch: &Launch) -> bool {
+pub fn land_awaited(cluster: &mut ClusterState, launch: &LaunchState) -> bool {
     let before = cluster.in_flight.signals.len();
     land_signals_where(cluster, launch, |signal| signal.is_awaited);
     cluster.in_flight.signals.len() != before
 }
 
-pub fn land_all(cluster: &mut ClusterState, launch: &Launch) {
+pub fn land_all(cluster: &mut ClusterState, launch: &LaunchState) {
     land_grouped(cluster, launch, |_| true);
     land_signals_where(cluster, launch, |_| true);
 }
 
-fn land_grouped(cluster: &mut ClusterState, launch: &Launch, test: impl Fn(&Ticket) -> bool) {
+fn land_grouped(cluster: &mut ClusterState, launch: &LaunchState, test: impl Fn(&Ticket) -> bool) {
     let mut grouped = std::mem::take(&mut cluster.in_flight.grouped);
     for (_, transfer) in grouped.extract_if(.., |(ticket, _)| test(ticket)) {
         land(
@@ -262,7 +262,11 @@ fn land_grouped(cluster: &mut ClusterState, launch: &Launch, test: impl Fn(&Tick
     cluster.in_flight.grouped = grouped;
 }
 
-fn land_signals_where(cluster: &mut ClusterState, launch: &Launch, test: impl Fn(&Signal) -> bool) {
+fn land_signals_where(
+    cluster: &mut ClusterState,
+    launch: &LaunchState,
+    test: impl Fn(&Signal) -> bool,
+) {
     let mut signals = std::mem::take(&mut cluster.in_flight.signals);
     for Signal {
         handle,
@@ -292,7 +296,7 @@ fn land_signals_where(cluster: &mut ClusterState, launch: &Launch, test: impl Fn
 /// Moves bytes now.
 pub fn land(
     cluster: &mut ClusterState,
-    launch: &Launch,
+    launch: &LaunchState,
     pieces: &[Piece],
     reduction: Option<&Arc<Reduction>>,
 ) {
@@ -314,7 +318,7 @@ pub fn land(
 }
 
 impl Reduction {
-    fn apply(&self, cluster: &mut ClusterState, launch: &Launch, to: Resolved, operand: u128) {
+    fn apply(&self, cluster: &mut ClusterState, launch: &LaunchState, to: Resolved, operand: u128) {
         let update = |old| (self.update)(old, operand, 0);
         if let Resolved::Global(address) = to {
             cluster.effects.changed_global = true;

@@ -121,7 +121,7 @@ impl Lanes {
                 ("warp-wide instruction", self.live, self.live & !path.lanes);
             (
                 path,
-                Wait::Meeting {
+                Wait::Collective {
                     name,
                     members,
                     missing,

@@ -12,7 +12,7 @@ use super::Context;
 use super::block::Block;
 use super::context::Effects;
 use super::dump::Wait;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use super::paths::Path;
 use super::warp::Trace;
 use crate::lanes::{self, Row};
@@ -121,7 +121,7 @@ impl Watch {
     }
 
     /// Moves on to the next phase if it is time. `effects` are those since the last call.
-    pub fn review(&mut self, launch: &Launch, blocks: &[Block], effects: Effects) -> Verdict {
+    pub fn review(&mut self, launch: &LaunchState, blocks: &[Block], effects: Effects) -> Verdict {
         if let Some(window) = &mut self.window {
             window.effects.add(effects);
         }
@@ -188,7 +188,7 @@ impl Window {
     }
 
     /// Returns a verdict if the window is over.
-    fn end_phase(&mut self, launch: &Launch, blocks: &[Block], age: u64) -> Option<Verdict> {
+    fn end_phase(&mut self, launch: &LaunchState, blocks: &[Block], age: u64) -> Option<Verdict> {
         let Some(steering) = &self.record.steering else {
             self.record.steering = Some(Steering::of(launch.program, &self.record.executed));
             self.version = launch.grid.memory_version();

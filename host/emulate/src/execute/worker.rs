@@ -7,7 +7,7 @@ use super::cluster::{Cluster, Pause, Status, Surroundings};
 use super::context::Effects;
 use super::delayed::DelayedStores;
 use super::dump;
-use super::launch::Launch;
+use super::launch::LaunchState;
 use crate::random::Random;
 use crate::{Observer, Schedule};
 
@@ -40,7 +40,7 @@ pub struct Output {
 }
 
 pub struct Worker<'a> {
-    launch: &'a Launch<'a>,
+    launch: &'a LaunchState<'a>,
     index: usize,
     observers: &'a mut dyn Observers,
     /// By seat.
@@ -56,7 +56,11 @@ pub struct Worker<'a> {
 }
 
 impl<'a> Worker<'a> {
-    pub fn new(launch: &'a Launch<'a>, index: usize, observers: &'a mut dyn Observers) -> Self {
+    pub fn new(
+        launch: &'a LaunchState<'a>,
+        index: usize,
+        observers: &'a mut dyn Observers,
+    ) -> Self {
         let seed = launch.config.hostile.map(|hostile| hostile.seed);
         Self {
             launch,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use grace_analyze::{Kernel, Site, Sync, sync};
+use grace_analyze::{Site, SurveyedKernel, Sync, sync};
 use grace_device::tables::{Entry, FOREIGN, Settings};
 use grace_ir::flow::Node;
 use grace_ir::{Barrier, Description, describe};
@@ -36,7 +36,7 @@ enum Look {
 
 /// Knows where each entry of the kernel's entry function is kept.
 pub(crate) struct Keeper<'a> {
-    kernel: &'a Kernel<'a>,
+    kernel: &'a SurveyedKernel<'a>,
     probes: &'a Probes<'a>,
     epochs: &'a Epochs,
     settings: &'a Settings,
@@ -52,7 +52,7 @@ impl<'a> Keeper<'a> {
     /// those that are held.
     pub fn enter(
         out: &mut Emitter<'_>,
-        kernel: &'a Kernel<'a>,
+        kernel: &'a SurveyedKernel<'a>,
         probes: &'a Probes<'a>,
         epochs: &'a Epochs,
         settings: &'a Settings,

@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use grace_analyze::{Kernel, Sync, sync};
+use grace_analyze::{SurveyedKernel, Sync, sync};
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{Cache, Computation, Control, Dataflow, Description, control, describe};
 use grace_ptx::{Address, Base, Function, Instruction, Operand, Space};
@@ -26,7 +26,7 @@ pub(crate) struct Divergence {
 
 impl Divergence {
     /// Gives `None` unless the barriers are proved uniform.
-    pub fn of(kernel: &Kernel<'_>) -> Option<Self> {
+    pub fn of(kernel: &SurveyedKernel<'_>) -> Option<Self> {
         let callees = kernel.functions.iter().filter(|&&id| id != kernel.entry);
         let mut called = callees.flat_map(|&id| kernel.module.function(id).instructions());
         let is_barrier =

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use grace_analyze::{Kernel, Site, Sync, sync};
+use grace_analyze::{Site, SurveyedKernel, Sync, sync};
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{Control, control, describe};
 use grace_ptx::{Instruction, Place};
@@ -54,7 +54,11 @@ pub(crate) struct Epochs {
 
 impl Epochs {
     /// Gives `None` if the kernel needs the general way after all.
-    pub fn plan(kernel: &Kernel<'_>, probes: &Probes<'_>, flow: &Divergence) -> Option<Self> {
+    pub fn plan(
+        kernel: &SurveyedKernel<'_>,
+        probes: &Probes<'_>,
+        flow: &Divergence,
+    ) -> Option<Self> {
         let planner = Planner::new(kernel, probes, flow)?;
         let mut epochs = Self {
             keeping: BTreeMap::new(),
@@ -101,7 +105,7 @@ impl Epochs {
     }
 
     /// For each place where an epoch closes, the numbers of the probes that can have logged.
-    pub fn numbers(&self, kernel: &Kernel<'_>, probes: &Probes<'_>) -> Vec<Vec<u32>> {
+    pub fn numbers(&self, kernel: &SurveyedKernel<'_>, probes: &Probes<'_>) -> Vec<Vec<u32>> {
         let function = kernel.entry;
         let number = |&statement: &Node| {
             probes
@@ -163,7 +167,7 @@ impl Epochs {
 }
 
 struct Planner<'a> {
-    kernel: &'a Kernel<'a>,
+    kernel: &'a SurveyedKernel<'a>,
     probes: &'a Probes<'a>,
     flow: &'a Divergence,
     /// The control flow of the threads that do not depart, with no edge out of a barrier.
@@ -175,7 +179,11 @@ struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     /// Gives `None` if an event is in a called function.
-    fn new(kernel: &'a Kernel<'a>, probes: &'a Probes<'a>, flow: &'a Divergence) -> Option<Self> {
+    fn new(
+        kernel: &'a SurveyedKernel<'a>,
+        probes: &'a Probes<'a>,
+        flow: &'a Divergence,
+    ) -> Option<Self> {
         let mut is_event = vec![false; flow.graph.nodes().len()];
         for &function in &kernel.functions {
             for (statement, instruction) in kernel.module.function(function).instructions() {

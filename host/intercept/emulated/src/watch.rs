@@ -17,7 +17,7 @@ use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAP
 use grace_hooks::{Live, originals, system};
 use grace_process::threads::with_deep_stack;
 use grace_ptx::{Place, Shape};
-use grace_stand_in_api::{Embedder, Execution, Launch, Refuser, own_stream};
+use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream};
 
 pub struct Watcher;
 
@@ -31,7 +31,7 @@ impl Embedder for Watcher {
     }
 
     /// With no hooks above, this is where a launch is chosen for checking.
-    fn prepare(&self, launch: &Launch) -> Status<Execution> {
+    fn prepare(&self, launch: &QueuedLaunch) -> Status<Execution> {
         let (monitor, name) = (monitor::get(), &state(launch).name);
         let undecoded = |reason: anyhow::Error| {
             monitor.gap(&name.text, format!("{reason:#}"));
@@ -123,7 +123,7 @@ struct WatchedClass {
     program: Program,
 }
 
-fn state(launch: &Launch) -> &KernelState {
+fn state(launch: &QueuedLaunch) -> &KernelState {
     let kernel = &launch.kernel;
     kernel.state(|| {
         let code = KernelCode {
@@ -140,7 +140,7 @@ fn state(launch: &Launch) -> &KernelState {
 }
 
 fn decode(
-    launch: &Launch,
+    launch: &QueuedLaunch,
     code: &KernelCode,
     watch: impl Fn(Place) -> Option<Watch>,
 ) -> Result<Program> {
@@ -152,7 +152,7 @@ fn decode(
     })
 }
 
-fn decode_unwatched(launch: &Launch) -> Result<Arc<Program>> {
+fn decode_unwatched(launch: &QueuedLaunch) -> Result<Arc<Program>> {
     let (state, cluster) = (state(launch), launch.grouping.cluster);
     let work = || decode(launch, &state.watched.code().excerpt(cluster), |_| None);
     let make = |_: &_| with_deep_stack(work)?.map(Arc::new);
@@ -160,7 +160,7 @@ fn decode_unwatched(launch: &Launch) -> Result<Arc<Program>> {
 }
 
 /// The program's own launch, if this is the launch of an instrumented kernel.
-fn original(launch: &Launch) -> Option<Launch> {
+fn original(launch: &QueuedLaunch) -> Option<QueuedLaunch> {
     let original = originals::original(&launch.arguments)?;
     let arguments = launch.arguments.split_last()?.1;
     (launch.of_other(original.function, original.shared_bytes, arguments)).ok()
@@ -171,12 +171,12 @@ type Ending = (Vec<u8>, Option<Stop>);
 
 /// A launch of the program's own code, which the engine watches on the emulator.
 struct Watched {
-    launch: Launch,
+    launch: QueuedLaunch,
     class: Arc<WatchedClass>,
 }
 
 impl Watched {
-    fn new(launch: &Launch) -> Result<Self> {
+    fn new(launch: &QueuedLaunch) -> Result<Self> {
         let values = Vec::from_iter(launch.arguments.iter().map(|bytes| argument_value(bytes)));
         let (cache, options) = (&state(launch).watched, &monitor::get().options);
         let prepared = cache.prepare(launch.shape, launch.grouping.cluster, &values, options)?;
@@ -217,10 +217,10 @@ impl Watched {
 
 /// A launch that the filters leave out, or one that the hooks have made.
 struct Unwatched {
-    launch: Launch,
+    launch: QueuedLaunch,
     program: Arc<Program>,
     /// What the program launched, if this is its instrumented kernel.
-    original: Option<Launch>,
+    original: Option<QueuedLaunch>,
 }
 
 impl Unwatched {

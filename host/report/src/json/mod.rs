@@ -25,7 +25,7 @@ struct Report<F> {
     checked: Vec<Check>,
     arch: Option<String>,
     #[serde(flatten)]
-    kernel: Kernel,
+    kernel: KernelName,
     kernels: Option<Vec<Launches>>,
     findings: F,
     unchecked: Vec<Unchecked>,
@@ -41,7 +41,7 @@ fn first_checks() -> Vec<Check> {
 
 /// A kernel's name in the source and in the PTX, to be flattened into an object.
 #[derive(Serialize, Deserialize)]
-pub struct Kernel {
+pub struct KernelName {
     kernel: Option<String>,
     ptx_kernel: Option<String>,
 }
@@ -49,7 +49,7 @@ pub struct Kernel {
 #[derive(Serialize, Deserialize)]
 struct Launches {
     #[serde(flatten)]
-    kernel: Kernel,
+    kernel: KernelName,
     launches: u64,
 }
 
@@ -58,7 +58,7 @@ struct Finding {
     kind: Kind,
     severity: Severity,
     #[serde(flatten)]
-    kernel: Kernel,
+    kernel: KernelName,
     scopes: Vec<Scope>,
     accesses: Vec<Access>,
     detail: Option<String>,
@@ -157,7 +157,7 @@ pub struct Position {
 #[derive(Serialize, Deserialize)]
 pub struct Unchecked {
     #[serde(flatten)]
-    kernel: Kernel,
+    kernel: KernelName,
     reason: String,
     #[serde(flatten)]
     at: Option<Position>,

@@ -54,7 +54,7 @@ fn each<T, U: From<T>>(items: Vec<T>) -> Vec<U> {
     items.into_iter().map(Into::into).collect()
 }
 
-impl Kernel {
+impl KernelName {
     fn mangled(self) -> String {
         self.ptx_kernel.or(self.kernel).unwrap_or_default()
     }

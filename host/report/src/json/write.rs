@@ -95,7 +95,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
     }
 }
 
-impl From<&str> for Kernel {
+impl From<&str> for KernelName {
     fn from(mangled: &str) -> Self {
         let mangled = Some(mangled).filter(|name| !name.is_empty());
         Self {

@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Stop, TensorMap};
 
-use crate::Launch;
+use crate::QueuedLaunch;
 
 static EMBEDDER: OnceLock<&dyn Embedder> = OnceLock::new();
 
@@ -46,7 +46,7 @@ pub trait Embedder: Sync {
     }
 
     /// Readies a launch that the card accepts, on the thread that made it. An error refuses it.
-    fn prepare(&self, launch: &Launch) -> Status<Execution> {
+    fn prepare(&self, launch: &QueuedLaunch) -> Status<Execution> {
         launch.plain()
     }
 

@@ -30,7 +30,7 @@ mod driver;
 mod embedder;
 mod runtime;
 
-pub use driver::kernel::{Kernel, Launch};
+pub use driver::kernel::{LoadedKernel, QueuedLaunch};
 pub use driver::queue::finish;
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

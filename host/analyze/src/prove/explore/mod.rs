@@ -24,14 +24,14 @@ use super::findings::Findings;
 use super::inputs::Inputs;
 use super::limits::{GaveUp, MAX_GRID, Unrolling, budget};
 use super::program::{BlockId, Constant, Notes, Op, Program, Schedule};
-use crate::{Kernel, SiteId};
+use crate::{SiteId, SurveyedKernel};
 use epoch::{Cases, Epoch, Outcome};
 use history::History;
 use state::{State, World};
 
 /// What is analysed.
 pub struct Subject<'a> {
-    pub kernel: &'a Kernel<'a>,
+    pub kernel: &'a SurveyedKernel<'a>,
     pub inputs: &'a Inputs<'a>,
     /// The blocks along each axis, where that is known and the program asks.
     grid: [Option<u32>; 3],
@@ -43,7 +43,7 @@ pub struct Subject<'a> {
 
 impl<'a> Subject<'a> {
     pub fn new(
-        kernel: &'a Kernel<'a>,
+        kernel: &'a SurveyedKernel<'a>,
         inputs: &'a Inputs<'a>,
         through_shared: bool,
     ) -> Result<Self, GaveUp> {

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::builder::Builder;
 use super::memory::Passed;
 use super::{BlockId, Constant, Slot};
-use crate::Kernel;
+use crate::SurveyedKernel;
 use crate::prove::domain::{Operation, Origin, Range};
 
 /// What a name stands for.
@@ -31,7 +31,7 @@ pub struct Frame<'m> {
 
 /// Turns the instructions of a kernel into a program.
 pub struct Translator<'k, 'm> {
-    pub kernel: &'k Kernel<'m>,
+    pub kernel: &'k SurveyedKernel<'m>,
     pub code: Builder,
     pub frame: Frame<'m>,
     /// The functions that are being inlined, outermost first.

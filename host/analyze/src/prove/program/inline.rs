@@ -12,10 +12,10 @@ use super::frame::{Binding, Frame, Translator, width};
 use super::{BlockId, End, LANE_GROUPS, Op, Program};
 use crate::prove::domain::{Operation, Origin, Relation};
 use crate::prove::limits::{GaveUp, MAX_INLINED_SIZE, MAX_NESTING, MAX_PROGRAM_SIZE};
-use crate::{Form, Kernel, SiteId, Sync, sync};
+use crate::{Form, SiteId, SurveyedKernel, Sync, sync};
 
 /// The kernel as one graph, with its calls inlined.
-pub fn translate(kernel: &Kernel<'_>) -> Result<Program, GaveUp> {
+pub fn translate(kernel: &SurveyedKernel<'_>) -> Result<Program, GaveUp> {
     let mut translator = Translator::new(kernel);
     translator.code.reset_clocks();
     let entry = kernel.module.function(kernel.entry);
@@ -38,7 +38,7 @@ pub struct Outline {
 
 impl Outline {
     /// Gives `None` if some call cannot be inlined, or the kernel is too large.
-    pub fn new(kernel: &Kernel<'_>) -> Option<Self> {
+    pub fn new(kernel: &SurveyedKernel<'_>) -> Option<Self> {
         let mut translator = Translator::new(kernel);
         translator.places = Some(Vec::new());
         translator.body().ok()?;
@@ -72,7 +72,7 @@ fn branch_targets(function: &Function) -> FxHashSet<Label> {
 }
 
 /// Where the shared variables lie, and how they are aligned wherever the hardware puts them.
-fn shared_origins<'m>(kernel: &Kernel<'m>) -> FxHashMap<&'m str, Origin> {
+fn shared_origins<'m>(kernel: &SurveyedKernel<'m>) -> FxHashMap<&'m str, Origin> {
     let module = kernel.module;
     let symbols: FxHashMap<&str, u16> = (kernel.layout.symbols.iter().map(|s| &*s.name))
         .zip(0..u16::MAX)
@@ -91,7 +91,7 @@ fn shared_origins<'m>(kernel: &Kernel<'m>) -> FxHashMap<&'m str, Origin> {
 }
 
 impl<'k, 'm> Translator<'k, 'm> {
-    fn new(kernel: &'k Kernel<'m>) -> Self {
+    fn new(kernel: &'k SurveyedKernel<'m>) -> Self {
         let module = kernel.module;
         let functions = || kernel.functions.iter().map(|&id| module.function(id));
         let mut code = Builder::default();

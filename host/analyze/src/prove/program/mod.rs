@@ -17,7 +17,7 @@ use grace_ptx::Place;
 
 use super::domain::{Operation, Range, Relation};
 use super::limits::GaveUp;
-use crate::{Kernel, SiteId};
+use crate::{SiteId, SurveyedKernel};
 
 pub use inline::Outline;
 pub use schedule::{Loop, Notes, Schedule};
@@ -227,7 +227,10 @@ pub struct Program {
 impl Program {
     /// Translates and slices a kernel. Values are followed through shared memory only if
     /// `through_shared` is set, since that keeps all the code that computes them.
-    pub fn new(kernel: &Kernel<'_>, through_shared: bool) -> Result<(Self, Schedule), GaveUp> {
+    pub fn new(
+        kernel: &SurveyedKernel<'_>,
+        through_shared: bool,
+    ) -> Result<(Self, Schedule), GaveUp> {
         let mut program = inline::translate(kernel)?;
         program.straighten();
         idioms::simplify(&mut program);

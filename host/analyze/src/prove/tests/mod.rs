@@ -12,7 +12,7 @@ mod warps;
 
 use grace_ptx::Shape;
 
-use crate::{Generic, Kernel, Plan, Treatment, plan};
+use crate::{Generic, Plan, SurveyedKernel, Treatment, plan};
 
 /// A kernel with 1,024 bytes in each of `s` and `other`.
 ///
@@ -65,7 +65,7 @@ impl Case {
         })
     }
 
-    fn survey<T>(self, body: &str, then: impl FnOnce(&Kernel<'_>) -> T) -> T {
+    fn survey<T>(self, body: &str, then: impl FnOnce(&SurveyedKernel<'_>) -> T) -> T {
         let body: Vec<String> = body.split(';').map(expand).collect();
         let text = format!(
             ".version 7.8\n.target sm_80\n.address_size 64
@@ -87,7 +87,7 @@ impl Case {
             block: [self.threads, 1, 1],
             shared_bytes: 0,
         };
-        let kernel = Kernel::survey(
+        let kernel = SurveyedKernel::survey(
             &module,
             module.find_function("k").unwrap(),
             shape,

@@ -11,7 +11,7 @@ use grace_process::threads::lock;
 
 use super::context::ready;
 use super::copy::{Fill, Transfer};
-use super::kernel::Launch;
+use super::kernel::QueuedLaunch;
 use super::launch::note_refusal;
 use super::queue::{self, Work};
 use super::stream;
@@ -21,7 +21,7 @@ use crate::embedder::{Refuser, embedder, enter};
 /// Something that a stream or a graph does.
 #[derive(Clone)]
 pub enum Step {
-    Kernel(Launch),
+    Kernel(QueuedLaunch),
     Copy(Transfer),
     Fill(Fill),
     Host(Arc<dyn Fn() + Send + Sync>),
@@ -83,10 +83,10 @@ impl Step {
 
 /// # Safety
 /// The node's arguments must have been given for its kernel.
-unsafe fn read_launch(params: KernelNode<'_>, grouping: Grouping) -> Status<Launch> {
+unsafe fn read_launch(params: KernelNode<'_>, grouping: Grouping) -> Status<QueuedLaunch> {
     let node = params.launch;
     // SAFETY: the caller answers for the arguments.
-    unsafe { Launch::read(params.callee(), node.dimensions, grouping, node.arguments) }
+    unsafe { QueuedLaunch::read(params.callee(), node.dimensions, grouping, node.arguments) }
 }
 
 struct Node {
@@ -344,7 +344,7 @@ export! { "driver", enter;
     }
 
     fn cuGraphKernelNodeGetAttribute(node: NodeHandle, id: c_int, value: Out<AttributeValue>) {
-        let Step::Kernel(Launch { grouping, .. }) = with_node(node, |node| Ok(node.step.clone()))?
+        let Step::Kernel(QueuedLaunch { grouping, .. }) = with_node(node, |node| Ok(node.step.clone()))?
         else {
             return Err(Error::INVALID_VALUE);
         };

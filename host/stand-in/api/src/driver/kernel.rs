@@ -18,7 +18,7 @@ use super::module::Resident;
 use crate::embedder::{Execution, embedder};
 
 /// A kernel that the program has looked up in a module.
-pub struct Kernel {
+pub struct LoadedKernel {
     pub(super) c_name: CString,
     pub(super) resident: Arc<Resident>,
     pub(super) entry: FunctionId,
@@ -31,7 +31,7 @@ pub struct Kernel {
     pub(super) state: OnceLock<Box<dyn Any + Send + Sync>>,
 }
 
-impl Kernel {
+impl LoadedKernel {
     /// Its code.
     pub fn ptx(&self) -> &Function {
         self.resident.module.function(self.entry)
@@ -78,9 +78,9 @@ impl Kernel {
 
 /// A launch that the card has accepted, with a copy of its arguments.
 #[derive(Clone)]
-pub struct Launch {
+pub struct QueuedLaunch {
     /// What it runs.
-    pub kernel: Arc<Kernel>,
+    pub kernel: Arc<LoadedKernel>,
     /// Its grid, its blocks and their dynamic shared memory.
     pub shape: Shape,
     /// How its blocks work together. The cluster may be the kernel's own.
@@ -90,7 +90,7 @@ pub struct Launch {
     occupancy: u32,
 }
 
-impl Launch {
+impl QueuedLaunch {
     /// # Safety
     /// The arguments must have been given for this function.
     pub(super) unsafe fn read(
@@ -107,7 +107,7 @@ impl Launch {
     }
 
     fn new(
-        kernel: Arc<Kernel>,
+        kernel: Arc<LoadedKernel>,
         shape: Shape,
         grouping: Grouping,
         arguments: Arc<[Vec<u8>]>,

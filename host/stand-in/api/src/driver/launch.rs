@@ -8,13 +8,13 @@ use grace_cuda::{Card, Error, Grouping, Status, export, parameter_ranges};
 use super::card::GPU;
 use super::context::{initialised, ready, strictly_ready};
 use super::graph::Step;
-use super::kernel::{Kernel, Launch};
+use super::kernel::{LoadedKernel, QueuedLaunch};
 use super::module::{FUNCTIONS, KERNELS};
 use super::stream;
 use crate::embedder::{Refuser, embedder, enter};
 
 /// The kernel of a `CUfunction`, or of a `CUkernel` that is given in the place of one.
-pub fn callee(handle: FunctionHandle) -> Status<Arc<Kernel>> {
+pub fn callee(handle: FunctionHandle) -> Status<Arc<LoadedKernel>> {
     FUNCTIONS
         .get(handle)
         .or_else(|_| KERNELS.get(KernelHandle(handle.0)))
@@ -30,9 +30,9 @@ unsafe fn launch(
     arguments: Arguments<'_>,
 ) -> Status {
     // SAFETY: the caller answers for the arguments.
-    let launch =
-        ready().and_then(|()| unsafe { Launch::read(function, dimensions, grouping, arguments) });
-    let give = |launch: Launch| {
+    let launch = ready()
+        .and_then(|()| unsafe { QueuedLaunch::read(function, dimensions, grouping, arguments) });
+    let give = |launch: QueuedLaunch| {
         embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())))
     };
     (launch.and_then(give)).inspect_err(|&error| note_refusal(function, error, Refuser::LaunchCall))
@@ -42,15 +42,15 @@ unsafe fn launch(
 pub fn note_refusal(function: FunctionHandle, error: Error, by: Refuser) {
     // A forked child must not wait for a lock that it inherited.
     let kernel = initialised().and_then(|()| callee(function)).ok();
-    embedder().refused(kernel.as_deref().map(Kernel::name), error, by);
+    embedder().refused(kernel.as_deref().map(LoadedKernel::name), error, by);
 }
 
-fn give_name(kernel: &Kernel, name: Out<'_, Text<'static>>) -> Status {
+fn give_name(kernel: &LoadedKernel, name: Out<'_, Text<'static>>) -> Status {
     // SAFETY: CUDA says that the name lasts only until its module is unloaded, and it does.
     name.set(unsafe { &*std::ptr::from_ref(kernel.c_name.as_c_str()) }.into())
 }
 
-fn occupancy(kernel: &Kernel, threads: c_int, shared: usize) -> c_int {
+fn occupancy(kernel: &LoadedKernel, threads: c_int, shared: usize) -> c_int {
     let shared = shared.try_into().unwrap_or(u32::MAX);
     kernel
         .compiled

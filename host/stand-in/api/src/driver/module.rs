@@ -18,7 +18,7 @@ use grace_stand_in::{CompiledKernel, Refusal};
 use super::card::GPU;
 use super::context::{initialised, ready, strictly_ready};
 use super::copy::cuMemcpyDtoD_v2;
-use super::kernel::Kernel;
+use super::kernel::LoadedKernel;
 use super::lookup::uncovered;
 use super::memory::{self, Kind};
 use super::queue;
@@ -96,13 +96,13 @@ struct Loaded {
     library: Option<LibraryHandle>,
     code: Code,
     residents: Vec<Arc<Resident>>,
-    kernels: Mutex<BTreeMap<String, Arc<Kernel>>>,
+    kernels: Mutex<BTreeMap<String, Arc<LoadedKernel>>>,
 }
 
 static MODULES: Table<ModuleHandle, Loaded> = Table::new();
 static LIBRARIES: Table<LibraryHandle, Loaded> = Table::new();
-pub(super) static FUNCTIONS: Table<FunctionHandle, Kernel> = Table::new();
-pub(super) static KERNELS: Table<KernelHandle, Kernel> = Table::new();
+pub(super) static FUNCTIONS: Table<FunctionHandle, LoadedKernel> = Table::new();
+pub(super) static KERNELS: Table<KernelHandle, LoadedKernel> = Table::new();
 /// The inputs of each link.
 static LINKS: Table<LinkHandle, Mutex<Vec<Vec<u8>>>> = Table::new();
 
@@ -169,7 +169,7 @@ fn from_file(path: Text<'_>) -> Status<Image> {
 }
 
 impl Loaded {
-    fn kernel(&self, name: Text<'_>) -> Status<Arc<Kernel>> {
+    fn kernel(&self, name: Text<'_>) -> Status<Arc<LoadedKernel>> {
         let text = name.to_string()?;
         if let Some(kernel) = lock(&self.kernels).get(&text) {
             return Ok(kernel.clone());
@@ -183,7 +183,7 @@ impl Loaded {
         Ok(kernel.clone())
     }
 
-    fn compile(&self, text: &str, name: Text<'_>) -> Status<Kernel> {
+    fn compile(&self, text: &str, name: Text<'_>) -> Status<LoadedKernel> {
         let (unit, entry) = self.code.find(text).map_err(|reason| {
             if self.code.trouble.is_none() {
                 return Error::NOT_FOUND;
@@ -213,7 +213,7 @@ impl Loaded {
         let refused = |refusal: &Refusal| {
             embedder().not_covered(text, &format!("no driver compiles it: {refusal}"))
         };
-        Ok(Kernel {
+        Ok(LoadedKernel {
             c_name: name.get()?.into(),
             compiled: compiled.inspect_err(refused)?,
             resident,
