@@ -116,6 +116,11 @@ impl Format {
         if is_tiny { bits & self.sign() } else { bits }
     }
 
+    #[inline]
+    pub fn flush_if(self, flushes: bool, bits: u64) -> u64 {
+        if flushes { self.flush(bits) } else { bits }
+    }
+
     /// The exact value.
     pub fn value(self, bits: u64) -> f64 {
         match self {

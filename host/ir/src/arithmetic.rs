@@ -2,6 +2,8 @@
 
 use grace_ptx::{Instruction, Type};
 
+use crate::named::named;
+
 /// One instruction of a kind that an [`Operator`] names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Operation {
@@ -44,16 +46,16 @@ pub enum Operator {
     Setp(Option<Relation>),
 }
 
-/// The relation that a `setp` tests.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the manual's operator of that name")]
-pub enum Relation {
-    Eq,
-    Ne,
-    Lt,
-    Ge,
-    Gt,
-    Le,
+named! {
+    /// The relation that a `setp` tests.
+    pub enum Relation {
+        Eq = "eq",
+        Ne = "ne",
+        Lt = "lt",
+        Ge = "ge",
+        Gt = "gt",
+        Le = "le",
+    }
 }
 
 /// How the modifiers of an [`Operation`] change its result. The last that applies is given.
@@ -80,18 +82,6 @@ impl Relation {
             Self::Gt => Self::Le,
             Self::Le => Self::Gt,
         }
-    }
-
-    fn from_name(name: &str) -> Option<Self> {
-        Some(match name {
-            "eq" => Self::Eq,
-            "ne" => Self::Ne,
-            "lt" => Self::Lt,
-            "ge" => Self::Ge,
-            "gt" => Self::Gt,
-            "le" => Self::Le,
-            _ => return None,
-        })
     }
 }
 

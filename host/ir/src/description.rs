@@ -4,6 +4,7 @@
 
 use grace_ptx::Type;
 
+use crate::named::named;
 use crate::{Ordering, Queue, Scope, Space};
 
 /// What an instruction does. It depends on the opcode alone, never on the operands or the guard.
@@ -102,20 +103,20 @@ pub enum AccessKind {
     Red(Update),
 }
 
-/// How an atomic or a reducing copy makes the new value from the old.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[expect(missing_docs, reason = "each is the manual's operation of that name")]
-pub enum Update {
-    And,
-    Or,
-    Xor,
-    Add,
-    Min,
-    Max,
-    Increment,
-    Decrement,
-    Exchange,
-    CompareAndSwap,
+named! {
+    /// How an atomic or a reducing copy makes the new value from the old.
+    pub enum Update {
+        And = "and",
+        Or = "or",
+        Xor = "xor",
+        Add = "add",
+        Min = "min",
+        Max = "max",
+        Increment = "inc",
+        Decrement = "dec",
+        Exchange = "exch",
+        CompareAndSwap = "cas",
+    }
 }
 
 /// How an [`Access`] takes part in the memory model.
@@ -171,15 +172,15 @@ pub enum Barrier {
     ClusterWait,
 }
 
-/// What a thread does at one of its block's barriers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Arrival {
-    /// It waits.
-    Sync,
-    /// It goes on without waiting.
-    Arrive,
-    /// It waits, and gets a reduction of every thread's predicate.
-    Reduce,
+named! {
+    /// What a thread does at one of its block's barriers.
+    pub enum Arrival {
+        Sync = "sync",
+        /// It goes on without waiting.
+        Arrive = "arrive",
+        /// It waits, and gets a reduction of every thread's predicate.
+        Reduce = "red",
+    }
 }
 
 /// An operation on an mbarrier.
@@ -271,24 +272,23 @@ pub struct BulkCopy {
     pub is_multicast: bool,
 }
 
-/// How a bulk copy is known to be done.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Completion {
-    /// By its group.
-    Group,
-    /// By the bytes that it counts on an mbarrier.
-    Mbarrier,
+named! {
+    /// How a bulk copy is known to be done.
+    pub enum Completion {
+        Group = "bulk_group",
+        Mbarrier = "mbarrier::complete_tx::bytes",
+    }
 }
 
-/// An operation on the groups of a [`Queue`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Group {
-    /// `commit_group`
-    Commit,
-    /// `wait_group`, whose operand says how many of the latest groups may stay in flight.
-    Wait,
-    /// `wait_all`, which commits and then waits for every group.
-    WaitAll,
+named! {
+    /// An operation on the groups of a [`Queue`].
+    pub enum Group {
+        Commit = "commit_group",
+        /// Its operand says how many of the latest groups may stay in flight.
+        Wait = "wait_group",
+        /// It commits, and then waits for every group.
+        WaitAll = "wait_all",
+    }
 }
 
 /// An instruction on matrices that a warp or a warpgroup holds together.
@@ -363,58 +363,50 @@ impl Fragment {
     }
 }
 
-/// An operand of a matrix product.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Role {
-    /// The left factor, of M by K elements.
-    A,
-    /// The right factor, of K by N elements.
-    B,
-    /// The addend or the result, of M by N elements.
-    Accumulator,
+named! {
+    /// An operand of a matrix product.
+    pub enum Role {
+        /// The left factor, of M by K elements.
+        A = "a",
+        /// The right factor, of K by N elements.
+        B = "b",
+        /// The addend or the result, of M by N elements.
+        Accumulator = "c" | "d",
+    }
 }
 
-/// An exchange among the lanes of a warp.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Collective {
-    /// `shfl`
-    Shuffle,
-    /// `vote`
-    Vote,
-    /// `match`
-    Match,
-    /// `redux`
-    Reduce,
-    /// `elect`
-    Elect,
-    /// `activemask`, which waits for no lane.
-    ActiveMask,
+named! {
+    /// An exchange among the lanes of a warp.
+    pub enum Collective {
+        Shuffle = "shfl",
+        Vote = "vote",
+        Match = "match",
+        Reduce = "redux",
+        Elect = "elect",
+        /// It waits for no lane.
+        ActiveMask = "activemask",
+    }
 }
 
-/// Where control goes if the instruction's guard holds.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Control {
-    /// `bra`
-    Branch,
-    /// `brx.idx`
-    Switch,
-    /// `ret`
-    Return,
-    /// `exit`
-    Exit,
-    /// `trap`, which stops the whole kernel.
-    Trap,
+named! {
+    /// Where control goes if the instruction's guard holds.
+    pub enum Control {
+        Branch = "bra",
+        Switch = "brx",
+        Return = "ret",
+        Exit = "exit",
+        /// It stops the whole kernel.
+        Trap = "trap",
+    }
 }
 
-/// An operation on the stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stack {
-    /// `alloca`
-    Allocate,
-    /// `stacksave`
-    Save,
-    /// `stackrestore`
-    Restore,
+named! {
+    /// An operation on the stack pointer.
+    pub enum Stack {
+        Allocate = "alloca",
+        Save = "stacksave",
+        Restore = "stackrestore",
+    }
 }
 
 /// A kernel's change to a tensor map.
@@ -426,25 +418,20 @@ pub enum TensorMapEdit {
     Publish,
 }
 
-/// An instruction for the caches, the scheduler or a tool.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Hint {
-    /// Any prefetch, and `applypriority`.
-    Prefetch,
-    /// `discard`
-    Discard,
-    /// `createpolicy`
-    CreatePolicy,
-    /// `nanosleep`
-    Sleep,
-    /// `setmaxnreg`, by which warps hand registers to each other.
-    SetRegisterCount,
-    /// `griddepcontrol`
-    GridDependency,
-    /// `pmevent`
-    Profile,
-    /// `brkpt`
-    Breakpoint,
+named! {
+    /// An instruction for the caches, the scheduler or a tool.
+    pub enum Hint {
+        /// A bulk prefetch is one too.
+        Prefetch = "prefetch" | "prefetchu" | "applypriority",
+        Discard = "discard",
+        CreatePolicy = "createpolicy",
+        Sleep = "nanosleep",
+        /// Warps hand registers to each other.
+        SetRegisterCount = "setmaxnreg",
+        GridDependency = "griddepcontrol",
+        Profile = "pmevent",
+        Breakpoint = "brkpt",
+    }
 }
 
 /// Why an instruction has no other description.

@@ -48,12 +48,8 @@ impl Display for Observation<'_> {
             write!(f, "\n#{word} = ")?;
             match capture {
                 Capture::Address(address, space) => {
-                    write!(
-                        f,
-                        "{} {}",
-                        space_name(*space),
-                        Operand::Address(address.clone())
-                    )
+                    let operand = Operand::Address(address.clone());
+                    write!(f, "{} {operand}", space_name(*space))
                 }
                 Capture::Before(operand) => write!(f, "{operand}"),
                 Capture::After(operand) => write!(f, "{operand} afterwards"),

@@ -16,6 +16,7 @@ mod description;
 mod dump;
 mod event;
 pub mod flow;
+mod named;
 mod predicates;
 mod registers;
 pub mod respell;

@@ -19,8 +19,7 @@ pub struct Footprint {
 }
 
 impl Footprint {
-    /// Whether the address may be in shared memory.
-    pub fn may_be_shared(self) -> bool {
+    fn may_be_shared(self) -> bool {
         matches!(
             self.space,
             None | Some(Space::Shared | Space::SharedCluster)
@@ -47,6 +46,13 @@ impl Access {
     /// Its size, if its type is known.
     pub fn bytes(self) -> Option<u32> {
         Some(self.ty?.bytes() * self.vector)
+    }
+}
+
+impl MbarrierAction {
+    /// Whether it is `test_wait` or `try_wait`, which only read the mbarrier.
+    pub fn is_wait(self) -> bool {
+        matches!(self, Self::Wait { .. })
     }
 }
 
@@ -89,11 +95,6 @@ impl Description<'_> {
         self.access().is_some_and(|a| a.kind == AccessKind::Store)
     }
 
-    /// Whether it is a load or a store that is neither volatile nor atomic.
-    pub fn is_weak_access(self) -> bool {
-        (self.access()).is_some_and(|access| access.semantics == Semantics::Weak)
-    }
-
     /// Whether it does nothing but compute its destination from its own thread's operands. One of
     /// those may still be a special register that changes, such as `%clock`.
     pub fn is_pure(self) -> bool {
@@ -133,20 +134,11 @@ impl Description<'_> {
         let copy = |to, from, updates| [at(to, updates, true), at(from, true, false)];
         let (shared, global) = (Some(Space::Shared), Some(Space::Global));
         let footprints = match self {
-            Self::Access(access) => one(
-                access.space,
-                access.kind != AccessKind::Store,
-                access.writes(),
-            ),
-            Self::Mbarrier(mbarrier) => match mbarrier.action {
-                MbarrierAction::PendingCount => [None; 2],
-                MbarrierAction::Wait { .. } => one(mbarrier.space, true, false),
-                MbarrierAction::Init
-                | MbarrierAction::Invalidate
-                | MbarrierAction::Arrive { .. }
-                | MbarrierAction::ExpectBytes
-                | MbarrierAction::CompleteBytes => one(mbarrier.space, true, true),
-            },
+            Self::Access(at) => one(at.space, at.kind != AccessKind::Store, at.writes()),
+            Self::Mbarrier(mbarrier) if mbarrier.action == MbarrierAction::PendingCount => {
+                [None; 2]
+            }
+            Self::Mbarrier(mbarrier) => one(mbarrier.space, true, !mbarrier.action.is_wait()),
             Self::Copy(AsyncCopy::Small { to, from, .. }) => copy(to, from, false),
             Self::Copy(AsyncCopy::Bulk(bulk)) => {
                 copy(Some(bulk.to), Some(bulk.from), bulk.update.is_some())
@@ -181,11 +173,6 @@ impl Description<'_> {
         footprints.into_iter().flatten()
     }
 
-    /// Whether it may read or write shared memory.
-    pub fn may_access_shared(self) -> bool {
-        self.footprints().any(Footprint::may_be_shared)
-    }
-
     /// Whether it may write shared memory.
     pub fn may_write_shared(self) -> bool {
         self.footprints().any(|at| at.writes && at.may_be_shared())
@@ -210,7 +197,7 @@ impl Description<'_> {
             | Self::TensorMap(_)
             | Self::Hint(_)
             | Self::Texture
-            | Self::Unknown(_) => self.may_access_shared(),
+            | Self::Unknown(_) => self.footprints().any(Footprint::may_be_shared),
         }
     }
 

@@ -38,8 +38,26 @@ impl Module {
 
     /// The instruction at `place`, if that statement is one.
     pub fn instruction(&self, place: Place) -> Option<&Instruction> {
-        let body = &self.function(place.function).body;
-        body.get(place.statement as usize)?.instruction()
+        self.function(place.function).instruction(place.statement)
+    }
+
+    /// The instructions of these functions, each with its place.
+    pub fn instructions(
+        &self,
+        functions: &[FunctionId],
+    ) -> impl Iterator<Item = (Place, &Instruction)> {
+        functions.iter().flat_map(|&function| {
+            let all = self.function(function).instructions();
+            all.map(move |(statement, instruction)| {
+                (
+                    Place {
+                        function,
+                        statement,
+                    },
+                    instruction,
+                )
+            })
+        })
     }
 
     /// The number in the `sm_NN` of `.target`.
@@ -111,6 +129,11 @@ impl Function {
             .filter_map(|(i, s)| Some((i, s.instruction()?)))
     }
 
+    /// The statement at this index in the body, if there is one and it is an instruction.
+    pub fn instruction(&self, statement: u32) -> Option<&Instruction> {
+        self.body.get(statement as usize)?.instruction()
+    }
+
     /// The variables declared in the body.
     pub fn variables(&self) -> impl Iterator<Item = &Variable> {
         self.body.iter().filter_map(|statement| match statement {
@@ -145,10 +168,7 @@ impl Statement {
 impl Instruction {
     /// The first memory operand.
     pub fn address(&self) -> Option<&Address> {
-        self.operands.iter().find_map(|operand| match operand {
-            Operand::Address(address) => Some(address),
-            _ => None,
-        })
+        self.operands.iter().find_map(Operand::address)
     }
 
     /// The parts of this instruction, if it is a `call`.
@@ -205,6 +225,14 @@ impl Operand {
     /// An integer literal.
     pub fn int(value: impl Into<i64>) -> Self {
         Self::Immediate(Immediate::Int(value.into()))
+    }
+
+    /// The address, if this is a memory operand.
+    pub fn address(&self) -> Option<&Address> {
+        match self {
+            Self::Address(address) => Some(address),
+            _ => None,
+        }
     }
 
     /// The elements of a vector, or this operand alone.

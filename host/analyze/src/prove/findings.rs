@@ -46,10 +46,8 @@ pub struct SiteFindings {
 impl SiteFindings {
     /// Keeps the more telling conflict.
     fn note(&mut self, conflict: Conflict) {
-        if self
-            .conflict
-            .is_none_or(|old| conflict.is_exact && !old.is_exact)
-        {
+        let improves = |old: Conflict| conflict.is_exact && !old.is_exact;
+        if self.conflict.is_none_or(improves) {
             self.conflict = Some(conflict);
         }
     }
@@ -142,10 +140,9 @@ impl Findings {
             own.is_conditional |= other.is_conditional;
             own.has_neighbours |= other.has_neighbours;
             own.needs_warp_barrier |= other.needs_warp_barrier;
-            other
-                .conflict
-                .into_iter()
-                .for_each(|conflict| own.note(conflict));
+            if let Some(conflict) = other.conflict {
+                own.note(conflict);
+            }
         }
     }
 
@@ -180,10 +177,7 @@ impl Findings {
         };
         Decision {
             treatment,
-            predicted_race: own
-                .conflict
-                .filter(is_certain)
-                .map(|conflict| conflict.site),
+            predicted_race: own.conflict.filter(is_certain).map(|c| c.site),
             invariant: false,
             reason,
         }

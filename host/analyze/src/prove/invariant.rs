@@ -6,7 +6,7 @@
 
 use grace_ir::flow::{self, Graph, Node};
 use grace_ir::{Dataflow, describe};
-use grace_ptx::{Function, Operand, Reg, Statement};
+use grace_ptx::{Function, Operand, Reg};
 use rustc_hash::FxHashSet;
 
 use crate::{Site, SurveyedKernel, sync};
@@ -37,38 +37,32 @@ impl<'k> Cycles<'k> {
             written: FxHashSet::default(),
             is_target: vec![false; count],
         };
-        let callees = kernel.functions.iter().filter(|&&id| id != kernel.entry);
-        let mut called = callees.flat_map(|&id| kernel.module.function(id).instructions());
-        let calls_may_wait =
-            called.any(|(_, instruction)| sync(instruction, &kernel.shape).is_some());
+        let mut called = kernel
+            .instructions()
+            .filter(|(at, _)| at.function != kernel.entry);
+        let calls_may_wait = called.any(|(_, i)| sync(i, &kernel.shape).is_some());
         // Where a callee may hold the loop's barrier, the site may not repeat at all.
         let may_wait = |&node: &Node| {
-            let instruction = function
-                .body
-                .get(node as usize)
-                .and_then(Statement::instruction);
-            calls_may_wait && instruction.is_some_and(|instruction| instruction.call().is_some())
+            calls_may_wait
+                && function
+                    .instruction(node)
+                    .is_some_and(|i| i.call().is_some())
         };
         let labels = flow::labels(function);
         for label in function.instructions().flat_map(|(_, i)| i.targets()) {
             cycles.is_target[labels[label.index()] as usize] = true;
         }
         let is_barrier = |node: Node| {
-            let instruction = function.body[node as usize].instruction();
+            let instruction = function.instruction(node);
             instruction.is_some_and(|i| i.guard.is_none() && sync(i, &kernel.shape).is_some())
         };
         let parts = (Graph::new(function).filter(|from, _| !is_barrier(from))).components();
-        for (part, nodes) in parts
-            .iter()
-            .enumerate()
-            .filter(|(_, nodes)| nodes.len() > 1 && !nodes.iter().any(may_wait))
-        {
-            for statement in nodes.iter().map(|&node| node as usize) {
-                cycles.parts[statement] = Some(part);
-                if let Some(instruction) = function.body[statement].instruction() {
-                    instruction.visit_written(&mut |reg| {
-                        cycles.written.insert((part, reg));
-                    });
+        let repeats = |nodes: &&Vec<Node>| nodes.len() > 1 && !nodes.iter().any(may_wait);
+        for (part, nodes) in parts.iter().filter(repeats).enumerate() {
+            for &node in nodes {
+                cycles.parts[node as usize] = Some(part);
+                if let Some(instruction) = function.instruction(node) {
+                    instruction.visit_written(&mut |reg| _ = cycles.written.insert((part, reg)));
                 }
             }
         }

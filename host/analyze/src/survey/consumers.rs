@@ -9,8 +9,9 @@ use std::collections::BTreeMap;
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{
     AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, describe, inputs,
+    written,
 };
-use grace_ptx::{Function, Instruction, Place, Reg, Space, Statement};
+use grace_ptx::{Function, Instruction, Place, Reg, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::event_at;
@@ -74,12 +75,11 @@ struct Path {
 
 /// Follows the value of `load` along every path, to the first instruction that consumes it.
 fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
-    let instruction = |node: Node| function.body.get(node as usize)?.instruction();
-    let mut holders = FxHashSet::default();
-    instruction(load).inspect(|load| load.visit_written(&mut |reg| _ = holders.insert(reg)));
+    let loaded = function.instruction(load).map(written);
+
     let mut open = vec![Path {
         at: (load + 1, true),
-        holders,
+        holders: loaded.into_iter().flatten().collect(),
         latest: Some((load, true)),
     }];
     // The registers that have been followed from each place where paths join.
@@ -100,7 +100,7 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
         let onward = successors
             .iter()
             .map(|&next| (next, is_latest && node != load));
-        if let Some(instruction) = instruction(node) {
+        if let Some(instruction) = function.instruction(node) {
             let description = describe(instruction);
             let is_decided = instruction
                 .guard
@@ -153,12 +153,9 @@ fn leading_to(mut goals: Vec<Point>, edges: &mut [(Point, Point)]) -> FxHashSet<
     let mut leading = FxHashSet::default();
     while let Some(point) = goals.pop() {
         if leading.insert(point) {
-            let into = &edges[edges.partition_point(|edge| edge.0 < point)..];
-            goals.extend(
-                into.iter()
-                    .take_while(|edge| edge.0 == point)
-                    .map(|edge| edge.1),
-            );
+            let first = edges.partition_point(|edge| edge.0 < point);
+            let into = edges[first..].iter().take_while(|edge| edge.0 == point);
+            goals.extend(into.map(|edge| edge.1));
         }
     }
     leading
@@ -176,11 +173,7 @@ fn first_traceable(
         if needed.contains(&point) || !seen.insert(point) {
             continue;
         }
-        let instruction = function
-            .body
-            .get(node as usize)
-            .and_then(Statement::instruction);
-        let traced = instruction.filter(|instruction| can_be_traced(instruction));
+        let traced = function.instruction(node).filter(|i| can_be_traced(i));
         found.extend(traced.map(|_| point));
         if traced.is_none_or(|traced| traced.guard.is_some()) {
             starts.extend(graph.successors(node).iter().map(|&next| (next, is_latest)));

@@ -66,13 +66,16 @@ pub struct Method {
 impl Method {
     /// The cheapest method that can judge the sites that `plan` leaves.
     pub fn choose(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
-        match () {
-            () if !kernel.unmodelled.is_empty() => Self::default(),
-            () if TracedInstructions::is_needed(kernel, plan) => Self::tracing(kernel, plan),
-            () => Self {
+        if !kernel.unmodelled.is_empty() {
+            Self::default()
+        } else if TracedInstructions::is_needed(kernel, plan) {
+            Self::tracing(kernel, plan)
+        } else {
+            let traced = TracedInstructions::of_doubtful_barriers(kernel, plan);
+            Self {
                 traces: false,
-                traced: TracedInstructions::of_doubtful_barriers(kernel, plan),
-            },
+                traced,
+            }
         }
     }
 
@@ -94,11 +97,9 @@ impl TracedInstructions {
         let mut sites = kernel.sites.iter().zip(&plan.decisions);
         let is_flag = |site: &Site| kernel.may_be_flag(site.place, plan);
         let has_flags = plan.fences_may_order && kernel.sites.iter().any(is_flag);
+        let mut events = kernel.events.iter();
         kernel.cluster_size() > 1
-            || kernel
-                .events
-                .iter()
-                .any(|(_, event)| !event.is_copy_group())
+            || events.any(|(_, event)| !event.is_copy_group())
             || (has_flags && plan.count(Treatment::Logged) > 0)
             || sites.any(|(site, decision)| {
                 site.form != Form::Plain && decision.treatment != Treatment::Pruned
@@ -110,41 +111,35 @@ impl TracedInstructions {
     fn new(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         let (mut all, mut consumers) = (Vec::new(), consumers(kernel));
         let has_waits = (kernel.events.iter()).any(|(_, event)| event.is_mbarrier_wait());
-        for &function in &kernel.functions {
-            for (statement, instruction) in kernel.module.function(function).instructions() {
-                let place = Place {
-                    function,
-                    statement,
+        for (place, instruction) in kernel.instructions() {
+            let consumes = consumers.remove(&place).unwrap_or_default();
+            let site = kernel
+                .site_at(place)
+                .filter(|&id| plan.treatment(id) != Treatment::Pruned);
+            let recorded = observe(instruction).ok().flatten().and_then(|mut seen| {
+                let moment = if kernel.may_order.is_some() && kernel.may_be_flag(place, plan) {
+                    Moment::Together
+                } else {
+                    seen.forget_comparison();
+                    moment(seen.event, site.is_some(), has_waits)?
                 };
-                let consumes = consumers.remove(&place).unwrap_or_default();
-                let site = kernel
-                    .site_at(place)
-                    .filter(|&id| plan.treatment(id) != Treatment::Pruned);
-                let recorded = observe(instruction).ok().flatten().and_then(|mut seen| {
-                    let moment = if kernel.may_order.is_some() && kernel.may_be_flag(place, plan) {
-                        Moment::Together
-                    } else {
-                        seen.forget_comparison();
-                        moment(seen.event, site.is_some(), has_waits)?
-                    };
-                    Some((seen.event, seen.captures, moment))
-                });
-                let only_consumes =
-                    || (!consumes.is_empty()).then(|| (Event::Use, Vec::new(), Moment::Whenever));
-                let Some((event, captures, moment)) = recorded.or_else(only_consumes) else {
-                    continue;
-                };
-                all.push(TracedInstruction {
-                    place,
-                    event,
-                    captures,
-                    site,
-                    moment,
-                    consumes,
-                    keeps_token: event.is_mbarrier_update()
-                        && is_result_used(kernel.module.function(function), instruction),
-                });
-            }
+                Some((seen.event, seen.captures, moment))
+            });
+            let only_consumes =
+                || (!consumes.is_empty()).then(|| (Event::Use, Vec::new(), Moment::Whenever));
+            let Some((event, captures, moment)) = recorded.or_else(only_consumes) else {
+                continue;
+            };
+            all.push(TracedInstruction {
+                place,
+                event,
+                captures,
+                site,
+                moment,
+                consumes,
+                keeps_token: event.is_mbarrier_update()
+                    && is_result_used(kernel.module.function(place.function), instruction),
+            });
         }
         Self { all }
     }

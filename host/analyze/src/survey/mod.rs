@@ -8,7 +8,7 @@ mod method;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
 
-use grace_ir::{Access, Event, Observation, Reach, describe, observe};
+use grace_ir::{Access, Event, Observation, describe, observe};
 use grace_ptx::{
     Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space,
 };
@@ -57,35 +57,33 @@ impl<'m> SurveyedKernel<'m> {
             may_order: None,
         };
         let (mut has_atomic, mut has_volatile, mut reserved) = (false, false, None);
-        for function in functions {
-            for (statement, instruction) in module.function(function).instructions() {
-                let place = Place {
-                    function,
-                    statement,
-                };
-                let access = describe(instruction).access();
-                has_atomic |= access.is_some_and(Access::is_atomic);
-                has_volatile |= access.is_some_and(Access::is_volatile);
-                let is_reserved = |o: &Operand| matches!(o, Operand::Special(name) if name.starts_with("%reserved_smem"));
-                reserved = reserved.or(instruction
-                    .operands
-                    .iter()
-                    .any(is_reserved)
-                    .then_some(place));
-                if !grace_trim::is_fetch(instruction) {
-                    kernel.note(place, instruction, &origins, generic);
-                }
+        let is_reserved =
+            |o: &Operand| matches!(o, Operand::Special(name) if name.starts_with("%reserved_smem"));
+        for (place, instruction) in module.instructions(&functions) {
+            let access = describe(instruction).access();
+            has_atomic |= access.is_some_and(Access::is_atomic);
+            has_volatile |= access.is_some_and(Access::is_volatile);
+            if instruction.operands.iter().any(is_reserved) {
+                reserved.get_or_insert(place);
+            }
+            if !grace_trim::is_fetch(instruction) {
+                kernel.note(place, instruction, &origins, generic);
             }
         }
         kernel.may_order.take_if(|_| !has_atomic && !has_volatile);
         // Cooperative groups keep the flags of tiles wider than a warp there.
         let what = "a sign of cooperative-groups tiles wider than a warp (or of `this_thread_block()` in a -G build)";
-        kernel.unmodelled.extend(
-            reserved
-                .filter(|_| has_atomic)
-                .map(|place| Unmodelled { place, what }),
-        );
+        if let Some(place) = reserved
+            && has_atomic
+        {
+            kernel.unmodelled.push(Unmodelled { place, what });
+        }
         kernel
+    }
+
+    /// The instructions of the kernel and of all that it may call, in order of place.
+    pub(crate) fn instructions(&self) -> impl Iterator<Item = (Place, &Instruction)> {
+        self.module.instructions(&self.functions)
     }
 
     /// The first site at `place`, if there is one.
@@ -97,12 +95,10 @@ impl<'m> SurveyedKernel<'m> {
     /// The `bar.warp.sync` instructions whose mask is not written as every lane.
     pub fn partial_warp_barriers(&self) -> Vec<Place> {
         let is_full = |mask: &Operand| [Operand::int(-1), Operand::int(u32::MAX)].contains(mask);
-        let places = self.functions.iter().flat_map(|&function| {
-            let instructions = self.module.function(function).instructions();
-            let partial = instructions.filter(|(_, i)| matches!(sync(i, &self.shape), Some(Sync::Warp { mask }) if !is_full(&mask)));
-            partial.map(move |(statement, _)| Place { function, statement })
-        });
-        places.collect()
+        let is_partial =
+            |i| matches!(sync(i, &self.shape), Some(Sync::Warp { mask }) if !is_full(&mask));
+        let partial = self.instructions().filter(|&(_, i)| is_partial(i));
+        partial.map(|(place, _)| place).collect()
     }
 
     /// Whether the instruction at `place` can be a flag that a fence orders by: an atomic, or a
@@ -121,9 +117,7 @@ impl<'m> SurveyedKernel<'m> {
     /// Blocks in a cluster.
     pub fn cluster_size(&self) -> u32 {
         let extents = self.module.function(self.entry).cluster();
-        extents
-            .iter()
-            .fold(1, |blocks, &extent| blocks.saturating_mul(extent))
+        extents.into_iter().fold(1, u32::saturating_mul)
     }
 
     fn note(
@@ -136,7 +130,10 @@ impl<'m> SurveyedKernel<'m> {
         let mut unmodelled = |what| self.unmodelled.push(Unmodelled { place, what });
         let Observation { event, reaches, .. } = match observe(instruction) {
             Ok(Some(observation)) => observation,
-            Ok(None) => return self.note_call(place, instruction),
+            Ok(None) if calls_unknown(self.module, instruction) => {
+                return unmodelled("a call to a function that is not in this module");
+            }
+            Ok(None) => return,
             Err(what) => return unmodelled(what),
         };
         let earlier = self.sites.len();
@@ -164,8 +161,20 @@ impl<'m> SurveyedKernel<'m> {
             if reach.size > MAX_SITE_SIZE {
                 return unmodelled("a shared-memory access of more than 16 bytes");
             }
-            let site = Self::site(&self.layout, place, form(event), reach, origin);
-            self.sites.push(site);
+            let (symbol, bounds) = match origin {
+                Origin::Symbol(index) => (Some(index), self.layout.symbols[index].bytes.clone()),
+                Origin::Elsewhere | Origin::Several => (None, 0..self.layout.size),
+            };
+            self.sites.push(Site {
+                place,
+                form: form(event),
+                writes: reach.writes,
+                atomic: reach.atomic,
+                size: reach.size,
+                generic: reach.space.is_none(),
+                symbol,
+                bounds,
+            });
         }
         let is_remote = (reaches.iter()).any(|reach| reach.space == Some(Space::SharedCluster));
         let is_event = match event {
@@ -199,59 +208,21 @@ impl<'m> SurveyedKernel<'m> {
     fn note_ordering(&mut self, place: Place, what: &'static str) {
         self.may_order.get_or_insert(Unmodelled { place, what });
     }
+}
 
-    fn note_call(&mut self, place: Place, instruction: &Instruction) {
-        if self.calls_unknown(instruction) {
-            self.unmodelled.push(Unmodelled {
-                place,
-                what: "a call to a function that is not in this module",
-            });
-        }
-    }
-
-    fn calls_unknown(&self, instruction: &Instruction) -> bool {
-        let Some(Operand::Symbol(name, _)) = instruction.call().map(|call| call.callee) else {
-            return false;
-        };
-        let callee = self
-            .module
-            .find_function(name)
-            .map(|id| self.module.function(id));
-        !callee.is_some_and(|callee| callee.is_defined) && !is_system_call(name)
-    }
-
-    fn site(
-        layout: &SharedLayout,
-        place: Place,
-        form: Form,
-        reach: &Reach<'_>,
-        origin: Origin,
-    ) -> Site {
-        let symbol = match origin {
-            Origin::Symbol(index) => Some(index),
-            Origin::Elsewhere | Origin::Several => None,
-        };
-        Site {
-            place,
-            form,
-            writes: reach.writes,
-            atomic: reach.atomic,
-            size: reach.size,
-            generic: reach.space.is_none(),
-            symbol,
-            bounds: symbol.map_or(0..layout.size, |index| layout.symbols[index].bytes.clone()),
-        }
-    }
+/// Whether it calls an external function other than the driver's, which touch no shared memory.
+fn calls_unknown(module: &Module, instruction: &Instruction) -> bool {
+    let Some(Operand::Symbol(name, _)) = instruction.call().map(|call| call.callee) else {
+        return false;
+    };
+    let is_defined = |id| module.function(id).is_defined;
+    !module.find_function(name).is_some_and(is_defined)
+        && !matches!(&**name, "vprintf" | "malloc" | "free" | "__assertfail")
 }
 
 /// What the instruction at `place` means for the order of accesses, if anything.
 pub(crate) fn event_at(kernel: &SurveyedKernel<'_>, place: Place) -> Option<Event> {
     Some(observe(kernel.module.instruction(place)?).ok()??.event)
-}
-
-/// Whether an external function is one of the driver's, which touch no shared memory themselves.
-fn is_system_call(name: &str) -> bool {
-    matches!(name, "vprintf" | "malloc" | "free" | "__assertfail")
 }
 
 /// The form of an event's sites.

@@ -75,11 +75,8 @@ impl<'m> Origins<'m> {
                 this.open_to_any_caller(id);
             }
         }
-        for &id in functions {
-            module
-                .function(id)
-                .instructions()
-                .for_each(|(_, i)| this.connect(id, i));
+        for (place, instruction) in module.instructions(functions) {
+            this.connect(place.function, instruction);
         }
         this.propagate();
         this
@@ -204,19 +201,16 @@ impl<'m> Origins<'m> {
             } else {
                 &callee.params
             };
-            list.get(index)
-                .map_or(MEMORY, |variable| this.formal(id, variable))
+            list.get(index).map_or(MEMORY, |v| this.formal(id, v))
         };
         for (index, argument) in call.arguments.iter().enumerate() {
             self.flow(function, argument, &[formal(self, index, false)]);
         }
         for (index, result) in call.results.iter().enumerate() {
             let source = formal(self, index, true);
-            self.edges.extend(
-                self.nodes(function, result)
-                    .into_iter()
-                    .map(|node| (source, node)),
-            );
+            for node in self.nodes(function, result) {
+                self.edges.push((source, node));
+            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! `atom` and `red`.
 
-use grace_ir::{self as ir, Update as Operation};
+use grace_ir::{self as ir, AccessKind, Update as Operation};
 use grace_ptx::{Operand, Type};
 
 use super::emit::{extend, number};
@@ -13,14 +13,10 @@ use crate::execute::atomic::{Atomic, Update};
 use crate::float::{self, Format, Rounding, sum_to_odd};
 
 impl Decoder<'_, '_> {
-    pub fn atomic(
-        &mut self,
-        described: ir::Access,
-        operation: Operation,
-        has_result: bool,
-    ) -> Decoded {
+    pub fn atomic(&mut self, described: ir::Access, operation: Operation) -> Decoded {
         self.ignore(&["noftz"]);
         let (ty, count) = self.element_type()?;
+        let has_result = described.kind == AccessKind::Atom(operation);
         let results = if has_result {
             self.elements(count)?
         } else {
@@ -39,7 +35,7 @@ impl Decoder<'_, '_> {
         let result = match results {
             [only] => self.written_rows(only, ty, Fit::Exact)?,
             [] => Vec::new(),
-            _ => (operands[0].iter().map(|_| self.scratch_row())).collect::<Decoded<_>>()?,
+            _ => self.scratch_words(operands[0].len())?,
         };
         let commutes = ty.is_integer()
             && !matches!(operation, Operation::Exchange | Operation::CompareAndSwap);

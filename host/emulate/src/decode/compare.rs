@@ -167,8 +167,7 @@ impl Decoder<'_, '_> {
             Some((format, _)) => {
                 let single = self.scratch(Type::F32)?;
                 let widen = move |[a, ..]: [u64; 4]| {
-                    let bits = format.element(a, index);
-                    let value = format.value(if ftz { format.flush(bits) } else { bits });
+                    let value = format.value(format.flush_if(ftz, format.element(a, index)));
                     (value as f32).to_bits().into()
                 };
                 self.each_lane(single, vec![(a, ty)], Box::new(widen));

@@ -77,15 +77,11 @@ impl Decoder<'_, '_> {
                 (d, top, bytes, alignment)
             }
         };
-        self.step(move |cx, lanes| {
-            for lane in lanes::each(lanes) {
-                let start = u64::from(cx.regs.row(from.low)[lane]).next_multiple_of(alignment);
-                let end = cx
-                    .stack
-                    .grow(lane, start.saturating_add(cx.regs.get(bytes, lane)))?;
-                cx.regs.set(top, lane, end.into());
-                cx.regs.set(d, lane, start);
-            }
+        self.lane_step(move |cx, lane| {
+            let start = u64::from(cx.regs.row(from.low)[lane]).next_multiple_of(alignment);
+            let end = start.saturating_add(cx.regs.get(bytes, lane));
+            cx.regs.set(top, lane, cx.stack.grow(lane, end)?.into());
+            cx.regs.set(d, lane, start);
             Ok(())
         });
         Ok(())
@@ -175,12 +171,10 @@ impl Decoder<'_, '_> {
         let arguments = given.iter().map(|parcel| self.transfer(parcel, None));
         let arguments: Vec<_> = arguments.collect::<Decoded<_>>()?;
         let scratch = self.scratch(Type::B64)?;
-        self.step(move |cx, lanes| {
-            for lane in lanes::each(lanes) {
-                let arguments: Vec<_> = arguments.iter().map(|&a| cx.regs.get(a, lane)).collect();
-                let returned = SystemCall { cx, lane, scratch }.call(builtin, &arguments)?;
-                cx.regs.set(scratch, lane, returned);
-            }
+        self.lane_step(move |cx, lane| {
+            let arguments: Vec<_> = arguments.iter().map(|&a| cx.regs.get(a, lane)).collect();
+            let returned = SystemCall { cx, lane, scratch }.call(builtin, &arguments)?;
+            cx.regs.set(scratch, lane, returned);
             Ok(())
         });
         result.map_or(Ok(()), |result| {
@@ -198,10 +192,9 @@ impl Decoder<'_, '_> {
                 return value(rows);
             }
         };
-        let ty = if words.len() == 1 {
-            Type::B32
-        } else {
-            Type::B64
+        let ty = match words.len() {
+            1 => Type::B32,
+            _ => Type::B64,
         };
         let rows = new.map_or_else(|| self.scratch(ty), Ok)?;
         let base = Value::narrow(self.scope.frame.base);

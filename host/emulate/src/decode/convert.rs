@@ -34,7 +34,7 @@ impl Conversion {
     /// The value of one element of the source. `.ftz` is for `f32` only.
     fn input(&self, format: Format, bits: u64) -> f64 {
         let flushes = self.finish.flushes && format == Format::F32;
-        let x = format.value(if flushes { format.flush(bits) } else { bits });
+        let x = format.value(format.flush_if(flushes, bits));
         self.to_integer.map_or(x, |rounding| rounding.to_integer(x))
     }
 

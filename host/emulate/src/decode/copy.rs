@@ -65,15 +65,13 @@ impl Decoder<'_, '_> {
     }
 
     fn small_copy(&mut self, [to, from]: [Option<Space>; 2], has_policy: bool) -> Decoded {
-        let (to, from) = (self.access(to, 1)?, self.access(from, 1)?);
+        let (mut to, from) = (self.access(to, 1)?, self.access(from, 1)?);
         let size @ (4 | 8 | 16) = self.number()? else {
             return Err(malformed("copies 4, 8 or 16 bytes"));
         };
+        to.size = size as u32;
         let mut copy = SmallCopy {
-            to: Access {
-                size: size as u32,
-                ..to
-            },
+            to,
             from,
             read: self.constant(size as u64).low,
             ignores_source: Predicate::FALSE,
@@ -94,20 +92,12 @@ impl Decoder<'_, '_> {
     fn arrive_after_copies(&mut self, space: Option<Space>, adds_arrival: bool) -> Decoded {
         self.ignore(&["b64"]);
         let access = self.access(space, 1)?;
-        self.step(move |cx, lanes| {
-            for lane in lanes::each(lanes) {
-                let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
-                if adds_arrival {
-                    handle.apply(
-                        &mut cx.cluster.shared,
-                        Change {
-                            arrivals: -1,
-                            ..Change::default()
-                        },
-                    );
-                }
-                cx.arrive_after_copies(lane, handle);
+        self.lane_step(move |cx, lane| {
+            let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
+            if adds_arrival {
+                handle.apply(&mut cx.cluster.shared, Change::arrivals(-1));
             }
+            cx.arrive_after_copies(lane, handle);
             Ok(())
         });
         Ok(())
@@ -191,9 +181,8 @@ impl Decoder<'_, '_> {
         };
         if let Some(space) = mbarrier {
             let space = space.map(|_| Space::SharedCluster);
-            let Operand::Address(address) = self.operand()? else {
-                return Err(malformed("needs the address of an mbarrier"));
-            };
+            let address = self.operand()?.address();
+            let address = address.ok_or_else(|| malformed("needs the address of an mbarrier"))?;
             copy.mbarrier = Some(self.place_of(address, space, 8)?);
         }
         if is_multicast {
@@ -242,26 +231,19 @@ impl Decoder<'_, '_> {
         let field = field.ok_or_else(|| self.unsupported())?;
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() as usize == field.size)?;
         let mut access = self.access(space, ty.bytes())?;
-        let entry = if field.entries > 1 {
-            self.number()? as usize
-        } else {
-            0
+        let entry = match field.entries {
+            ..=1 => 0,
+            _ => self.number()? as usize,
         };
         if entry >= field.entries {
             return Err(malformed("names a dimension that no tensor has"));
         }
-        access.offset = access
-            .offset
-            .wrapping_add((field.offset + entry * field.size) as u64);
+        let offset = field.offset + entry * field.size;
+        access.offset = access.offset.wrapping_add(offset as u64);
+        access.site = None;
         let operand = self.operand()?;
         let words = self.read_rows(operand, ty, Fit::Exact)?;
-        self.store_words(
-            Access {
-                site: None,
-                ..access
-            },
-            words,
-        );
+        self.store_words(access, words);
         Ok(())
     }
 }

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use grace_ir::{
     Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Dataflow,
-    Description, Matrix, MbarrierAction, Queue, Semantics, Stack, Update, describe, inputs,
+    Description, Matrix, Queue, Semantics, Stack, Update, describe, inputs,
 };
 use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
@@ -131,18 +131,18 @@ pub fn of(
                 AccessKind::Atom(_) | AccessKind::Red(_) => touches(memory, memory),
             }
             origin.signals = access.writes() && is_ordered(access);
-            origin.takes_ticket = memory == [SHARED]
-                && matches!(
-                    access.kind,
-                    AccessKind::Atom(Update::Add | Update::Increment)
-                )
-                && instruction.operands.last() != Some(&Operand::int(0));
+            let counts = matches!(
+                access.kind,
+                AccessKind::Atom(Update::Add | Update::Increment)
+            );
+            let is_by_zero = instruction.operands.last() == Some(&Operand::int(0));
+            origin.takes_ticket = counts && !is_by_zero && memory == [SHARED];
         }
         // A wait lets copies land, so it writes too.
         Description::Mbarrier(mbarrier) => {
             touches(memory, memory);
             origin.synchronises = true;
-            origin.signals = !matches!(mbarrier.action, MbarrierAction::Wait { .. });
+            origin.signals = !mbarrier.action.is_wait();
         }
         Description::Copy(AsyncCopy::Store { .. }) => {
             touches(memory, memory);

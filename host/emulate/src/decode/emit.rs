@@ -23,6 +23,14 @@ impl Decoder<'_, '_> {
         self.actions.push(Action::Step(Box::new(body)));
     }
 
+    /// A step that the active lanes take in turn.
+    pub fn lane_step(
+        &mut self,
+        body: impl Fn(&mut Context, usize) -> Flow + Send + Sync + 'static,
+    ) {
+        self.step(move |cx, lanes| lanes::each(lanes).try_for_each(|lane| body(cx, lane)));
+    }
+
     /// Like [`Decoder::step`], for an `#[inline(always)]` body that works on whole rows.
     pub fn vector_step(
         &mut self,

@@ -39,11 +39,7 @@ impl Finish {
 
     /// The value of an operand.
     pub fn input(self, format: Format, bits: u64) -> f64 {
-        format.value(if self.flushes {
-            format.flush(bits)
-        } else {
-            bits
-        })
+        format.value(format.flush_if(self.flushes, bits))
     }
 
     /// The bits of a result.
@@ -54,12 +50,7 @@ impl Finish {
             x
         };
         let x = if self.rectifies && x <= 0.0 { 0.0 } else { x };
-        let bits = format.round(x, self.rounding);
-        if self.flushes {
-            format.flush(bits)
-        } else {
-            bits
-        }
+        format.flush_if(self.flushes, format.round(x, self.rounding))
     }
 }
 
@@ -123,18 +114,19 @@ impl Decoder<'_, '_> {
         }
     }
 
-    /// Takes a destination and as many sources as the basic operation `name` has.
-    fn basic_signature(&mut self, name: &str, ty: Type) -> Decoded<(Value, Vec<Value>)> {
-        let d = self.destination(ty)?;
-        let sources = (0..arity(name)).map(|_| self.source(ty));
-        Ok((d, sources.collect::<Decoded<_>>()?))
+    /// Takes a destination and as many sources as the basic operation `name` has. The rest are zero.
+    fn basic_signature(&mut self, name: &str, ty: Type) -> Decoded<(Value, [Value; 3])> {
+        let (d, mut sources) = (self.destination(ty)?, [Value::ZERO; 3]);
+        for source in &mut sources[..arity(name)] {
+            *source = self.source(ty)?;
+        }
+        Ok((d, sources))
     }
 
     fn single(&mut self, name: &str, finish: Finish) -> Decoded {
-        let (d, sources) = self.basic_signature(name, Type::F32)?;
-        let mut all = [Value::ZERO; 3];
-        for (flushed, source) in all.iter_mut().zip(sources) {
-            *flushed = self.flushed(source, finish.flushes)?;
+        let (d, mut all) = self.basic_signature(name, Type::F32)?;
+        for source in &mut all[..arity(name)] {
+            *source = self.flushed(*source, finish.flushes)?;
         }
         let [a, b, _] = all;
         match name {
@@ -178,16 +170,15 @@ impl Decoder<'_, '_> {
     }
 
     fn double(&mut self, name: &str) -> Decoded {
-        let (d, sources) = self.basic_signature(name, Type::F64)?;
-        match (name, &sources[..]) {
-            ("add", &[a, b]) => self.map2(d, [a, b], |a: f64, b: f64| a + b),
-            ("sub", &[a, b]) => self.map2(d, [a, b], |a: f64, b: f64| a - b),
-            ("mul", &[a, b]) => self.map2(d, [a, b], |a: f64, b: f64| a * b),
-            (_, &[a, b]) => self.map2(d, [a, b], |a: f64, b: f64| a / b),
-            ("rcp", &[a]) => self.map1(d, a, f64::recip),
-            (_, &[a]) => self.map1(d, a, f64::sqrt),
-            (_, &[a, b, c]) => self.map3(d, [a, b, c], f64::mul_add),
-            _ => return Err(self.unsupported()),
+        let (d, [a, b, c]) = self.basic_signature(name, Type::F64)?;
+        match name {
+            "add" => self.map2(d, [a, b], |a: f64, b: f64| a + b),
+            "sub" => self.map2(d, [a, b], |a: f64, b: f64| a - b),
+            "mul" => self.map2(d, [a, b], |a: f64, b: f64| a * b),
+            "div" => self.map2(d, [a, b], |a: f64, b: f64| a / b),
+            "rcp" => self.map1(d, a, f64::recip),
+            "sqrt" => self.map1(d, a, f64::sqrt),
+            _ => self.map3(d, [a, b, c], f64::mul_add),
         }
         Ok(())
     }

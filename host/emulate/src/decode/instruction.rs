@@ -1,7 +1,7 @@
 //! Decodes one instruction: hands it to the decoder of its family, and keeps track of its modifiers.
 
 use grace_ir::{Computation, Description, Hint, Unknown, describe_with_rest};
-use grace_ptx::{Instruction, Operand, Place, Type};
+use grace_ptx::{Guard, Instruction, Operand, Place, Type};
 
 use super::order::BasicBlock;
 use super::routine::Scope;
@@ -102,11 +102,10 @@ impl<'a, 'm> Decoder<'a, 'm> {
     }
 
     fn guard(&self) -> Decoded<Predicate> {
-        self.instruction.guard.map_or(Ok(Predicate::TRUE), |guard| {
-            Ok(self
-                .predicate_register(guard.reg)?
-                .negated_if(guard.negated))
-        })
+        match self.instruction.guard {
+            Some(Guard { reg, negated }) => Ok(self.predicate_register(reg)?.negated_if(negated)),
+            None => Ok(Predicate::TRUE),
+        }
     }
 
     #[warn(clippy::wildcard_enum_match_arm)]
@@ -116,7 +115,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
                 Computation::Arithmetic { name, .. } => self.arithmetic(name),
                 Computation::Move => self.mov(),
                 Computation::ConvertAddress { space, to_generic } => {
-                    self.convert_address(space, !to_generic)
+                    self.convert_address(space, to_generic)
                 }
                 Computation::IsInSpace(space) => self.is_in_space(space),
                 Computation::MapAddress => self.map_address(),

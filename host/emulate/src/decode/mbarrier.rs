@@ -5,9 +5,9 @@ use grace_ptx::{Operand, Type};
 
 use super::operands::Fit;
 use super::{Decoded, Decoder};
-use crate::execute::Halt;
+
 use crate::execute::mbarrier::{Mbarrier, Operation};
-use crate::lanes::{self, low_bits};
+use crate::lanes::low_bits;
 use crate::registers::Value;
 use crate::space::RANK_SHIFT;
 
@@ -69,18 +69,11 @@ impl Decoder<'_, '_> {
     pub fn map_address(&mut self) -> Decoded {
         let ty = self.ty(|ty| ty.is_integer() && ty.bytes() >= 4)?;
         let (d, [a, rank]) = self.signature(ty, [ty, Type::U32])?;
-        self.step(move |cx, lanes| {
-            for lane in lanes::each(lanes) {
-                let rank = cx.regs.row(rank.low)[lane];
-                if rank >= cx.launch.program.cluster_size() {
-                    return Err(Halt::trap(
-                        lane,
-                        format!("the cluster has no block of rank {rank}"),
-                    ));
-                }
-                let others = cx.regs.get(a, lane) & !(low_bits(32 - RANK_SHIFT) << RANK_SHIFT);
-                cx.regs.set(d, lane, others | u64::from(rank) << RANK_SHIFT);
-            }
+        self.lane_step(move |cx, lane| {
+            let rank = cx.regs.row(rank.low)[lane];
+            cx.check_rank(lane, rank)?;
+            let others = cx.regs.get(a, lane) & !(low_bits(32 - RANK_SHIFT) << RANK_SHIFT);
+            cx.regs.set(d, lane, others | u64::from(rank) << RANK_SHIFT);
             Ok(())
         });
         Ok(())

@@ -26,8 +26,7 @@ impl<'a> Decoder<'a, '_> {
         match described.kind {
             AccessKind::Load => self.load(described),
             AccessKind::Store => self.store(described),
-            AccessKind::Atom(operation) => self.atomic(described, operation, true),
-            AccessKind::Red(operation) => self.atomic(described, operation, false),
+            AccessKind::Atom(update) | AccessKind::Red(update) => self.atomic(described, update),
         }
     }
 
@@ -45,8 +44,7 @@ impl<'a> Decoder<'a, '_> {
             self.load_words(access, rows);
             return Ok(());
         }
-        let words = (0..access.size.div_ceil(4)).map(|_| self.scratch_row());
-        let words: Vec<_> = words.collect::<Decoded<_>>()?;
+        let words = self.scratch_words(access.size.div_ceil(4) as usize)?;
         self.load_words(access, words.clone());
         self.scatter(elements, ty, Fit::AtLeast, &words)
     }
@@ -103,9 +101,9 @@ impl<'a> Decoder<'a, '_> {
     pub fn elements(&mut self, count: usize) -> Decoded<&'a [Operand]> {
         match self.operand()?.elements() {
             elements if elements.len() == count => Ok(elements),
-            elements => Err(malformed(format!(
+            other => Err(malformed(format!(
                 "has {} values, not {count}",
-                elements.len()
+                other.len()
             ))),
         }
     }
@@ -162,11 +160,6 @@ impl<'a> Decoder<'a, '_> {
         space: Option<Space>,
         size: u32,
     ) -> Decoded<Access> {
-        let (target, base, offset) = self.locate(address, space)?;
-        Ok(Access::plain(target, base, offset, size))
-    }
-
-    fn locate(&mut self, address: &Address, space: Option<Space>) -> Decoded<(Target, Value, u64)> {
         let offset = address.offset as u64;
         let (space, base, offset) = match &address.base {
             Base::Absolute => (space, Value::ZERO, offset),
@@ -183,17 +176,14 @@ impl<'a> Decoder<'a, '_> {
                 Symbol::Fixed(own, start) => {
                     let offset = offset.wrapping_add(start);
                     if own == Space::Param {
-                        return Ok((
-                            Target::Generic,
-                            Value::ZERO,
-                            offset.wrapping_add(self.builder.program.window(own)),
-                        ));
+                        let generic = offset.wrapping_add(self.builder.program.window(own));
+                        return Ok(Access::plain(Target::Generic, Value::ZERO, generic, size));
                     }
                     (Some(own), self.origin_of(own), offset)
                 }
             },
         };
-        Ok(match space {
+        let (target, base, offset) = match space {
             None => (Target::Generic, base, offset),
             Some(Space::Global) => (Target::Global, base, offset),
             Some(Space::Shared) => (Target::Shared, base, offset),
@@ -212,6 +202,7 @@ impl<'a> Decoder<'a, '_> {
                 (Target::Generic, generic, 0)
             }
             Some(Space::Reg) => return Err(malformed("cannot address registers")),
-        })
+        };
+        Ok(Access::plain(target, base, offset, size))
     }
 }

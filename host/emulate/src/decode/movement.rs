@@ -6,7 +6,7 @@ use super::compare::Connective;
 use super::instruction::{malformed, width};
 use super::operands::{Fit, value};
 use super::{Decoded, Decoder};
-use crate::lanes::{self, low_bits};
+use crate::lanes::low_bits;
 use crate::memory::{FIRST_BUFFER_SLOT, SLOT_BITS};
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::{
@@ -64,7 +64,7 @@ impl Decoder<'_, '_> {
             return Err(malformed(format!("needs vectors of {count} elements")));
         }
         let words = self.gather(from, ty, Fit::Exact)?;
-        let saved: Vec<_> = (words.iter().map(|_| self.scratch_row())).collect::<Decoded<_>>()?;
+        let saved = self.scratch_words(words.len())?;
         self.copy_rows(&saved, &words);
         self.scatter(to, ty, Fit::Exact, &saved)
     }
@@ -105,39 +105,33 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    pub fn convert_address(&mut self, space: Space, to_space: bool) -> Decoded {
-        let (ty, window) = (
-            self.ty(Type::is_integer)?,
-            self.builder.program.window(space),
-        );
+    pub fn convert_address(&mut self, space: Space, to_generic: bool) -> Decoded {
+        let ty = self.ty(Type::is_integer)?;
+        let window = self.builder.program.window(space);
         if ty.bytes() != 8 {
             return Err(self.unsupported());
         }
         let (d, [a]) = self.signature(ty, [ty])?;
-        match (space, to_space) {
+        match (space, to_generic) {
             (Space::Global, _) => self.copy(d, a),
-            (Space::Shared, false) if self.scope.names_reserved_shared => {
-                self.step(move |cx, lanes| {
-                    for lane in lanes::each(lanes) {
-                        let generic = match cx.regs.get(a, lane) {
-                            shared if shared == RESERVED_SHARED.into() => {
-                                block_workspace(cx.block_seat())
-                            }
-                            shared => shared.wrapping_add(window),
-                        };
-                        cx.regs.set(d, lane, generic);
-                    }
+            (Space::Shared, true) if self.scope.names_reserved_shared => {
+                self.lane_step(move |cx, lane| {
+                    let generic = match cx.regs.get(a, lane) {
+                        shared if shared == RESERVED_SHARED.into() => {
+                            block_workspace(cx.block_seat())
+                        }
+                        shared => shared.wrapping_add(window),
+                    };
+                    cx.regs.set(d, lane, generic);
                     Ok(())
                 })
             }
-            (Space::Param, false) => self.map1(d, a, param_to_generic),
+            (Space::Param, true) => self.map1(d, a, param_to_generic),
             _ => {
-                let distance = if to_space {
-                    window.wrapping_neg()
-                } else {
-                    window
-                };
-                let distance = self.constant(distance);
+                let distance = self.constant(match to_generic {
+                    true => window,
+                    false => window.wrapping_neg(),
+                });
                 self.add(d, a, distance);
             }
         }

@@ -118,9 +118,7 @@ impl<'a> Decoder<'a, '_> {
     pub fn written_rows(&mut self, operand: &Operand, ty: Type, fit: Fit) -> Decoded<Vec<Slot>> {
         match operand.elements() {
             [Operand::Reg(reg)] => self.register(*reg, ty, fit),
-            [Operand::Sink] => (0..ty.bytes().div_ceil(4))
-                .map(|_| self.scratch_row())
-                .collect(),
+            [Operand::Sink] => self.scratch_words(ty.bytes().div_ceil(4) as usize),
             _ => Err(malformed("needs a register for its result")),
         }
     }
@@ -154,12 +152,14 @@ impl<'a> Decoder<'a, '_> {
         }
     }
 
-    pub fn scratch_row(&mut self) -> Decoded<Slot> {
-        if self.scratch_rows == SCRATCH_ROWS {
-            return Err(self.unsupported());
+    /// Rows that last until the end of this instruction.
+    pub fn scratch_words(&mut self, count: usize) -> Decoded<Vec<Slot>> {
+        let first = self.scratch_rows + 1;
+        self.scratch_rows += count as u32;
+        match self.scratch_rows <= SCRATCH_ROWS {
+            true => Ok((first..=self.scratch_rows).map(Slot::own).collect()),
+            false => Err(self.unsupported()),
         }
-        self.scratch_rows += 1;
-        Ok(Slot::own(self.scratch_rows))
     }
 
     /// Rows for a `ty` that last until the end of this instruction.

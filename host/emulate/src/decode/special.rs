@@ -50,6 +50,14 @@ fn seat(cx: &Context) -> (u64, u64) {
     (seat % multiprocessors, seat / multiprocessors)
 }
 
+fn cluster_index(cx: &Context) -> [u32; 3] {
+    (cx.launch.program.cluster_shape()).block_index(cx.cluster.number)
+}
+
+fn index_in_cluster(cx: &Context) -> [u32; 3] {
+    (cx.launch.program.cluster_shape()).thread_index(cx.block.rank)
+}
+
 fn warp_slot(cx: &mut Context) -> u64 {
     let first = seat(cx)
         .1
@@ -129,25 +137,9 @@ impl Decoder<'_, '_> {
             "%ntid" => Source::Constant(shape.block[axis?]),
             "%ctaid" => Source::ByBlock(|cx| cx.block.index, axis?),
             "%nctaid" => Source::Constant(shape.grid[axis?]),
-            "%clusterid" => Source::ByBlock(
-                |cx| {
-                    cx.launch
-                        .program
-                        .cluster_shape()
-                        .block_index(cx.cluster.number)
-                },
-                axis?,
-            ),
+            "%clusterid" => Source::ByBlock(cluster_index, axis?),
             "%nclusterid" => Source::Constant(clusters.grid[axis?]),
-            "%cluster_ctaid" => Source::ByBlock(
-                |cx| {
-                    cx.launch
-                        .program
-                        .cluster_shape()
-                        .thread_index(cx.block.rank)
-                },
-                axis?,
-            ),
+            "%cluster_ctaid" => Source::ByBlock(index_in_cluster, axis?),
             "%cluster_nctaid" => Source::Constant(clusters.block[axis?]),
             "%cluster_ctarank" => Source::Uniform(|cx| cx.block.rank.into()),
             "%cluster_nctarank" => Source::Constant(clusters.threads()),

@@ -114,12 +114,9 @@ impl Decoder<'_, '_> {
         let probes = probes.collect::<Decoded<_>>()?;
         let last = actions.pop_if(|action| !matches!(action, Action::Step(_)));
         let steps = |actions: Vec<Action>| {
-            let step = |action| {
-                if let Action::Step(step) = action {
-                    Some(step)
-                } else {
-                    None
-                }
+            let step = |action| match action {
+                Action::Step(step) => Some(step),
+                _ => None,
             };
             actions.into_iter().filter_map(step).collect()
         };
@@ -196,9 +193,7 @@ impl Decoder<'_, '_> {
             Operand::Immediate(_) | Operand::Symbol(..) | Operand::Special(_) => Type::B64,
             _ => return Err(malformed("has an operand that is not one value")),
         };
-        Ok(Probe::Value(
-            self.read(operand, ty, Fit::AtLeast)?,
-            low_bits(width(ty)),
-        ))
+        let value = self.read(operand, ty, Fit::AtLeast)?;
+        Ok(Probe::Value(value, low_bits(width(ty))))
     }
 }

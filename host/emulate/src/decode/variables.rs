@@ -34,6 +34,10 @@ pub fn defined(module: &Module) -> impl Iterator<Item = (Option<&Function>, &Var
     })
 }
 
+fn key(owner: Option<&Function>, name: &Name) -> (Option<Name>, Name) {
+    (owner.map(|function| function.name.clone()), name.clone())
+}
+
 impl Variables {
     /// The global address and the size of a variable that is declared outside any function.
     pub fn find(&self, name: &str) -> Option<(u64, u64)> {
@@ -42,9 +46,7 @@ impl Variables {
     }
 
     pub(super) fn get(&self, owner: Option<&Function>, name: &Name) -> Option<Placed> {
-        self.placed
-            .get(&(owner.map(|function| function.name.clone()), name.clone()))
-            .copied()
+        self.placed.get(&key(owner, name)).copied()
     }
 
     fn generic(&self, placed: Placed) -> u64 {
@@ -70,18 +72,12 @@ impl Variables {
             };
             let offset = append(&mut images[image].size, variable, 1);
             let address = start.wrapping_add(offset);
-            let key = (
-                owner.map(|function| function.name.clone()),
-                variable.name.clone(),
-            );
-            self.placed.insert(
-                key,
-                Placed {
-                    space,
-                    address,
-                    size,
-                },
-            );
+            let placed = Placed {
+                space,
+                address,
+                size,
+            };
+            self.placed.insert(key(owner, &variable.name), placed);
             added.push((owner, variable, image, offset));
         }
         for (owner, variable, image, offset) in added {

@@ -37,26 +37,13 @@ impl SmallCopy {
             };
             let from = match read {
                 0 => Source::Pattern(0),
-                _ => Source::Memory(cx.resolve(
-                    lane,
-                    self.from.pointer(cx, lane),
-                    (read, size),
-                    Use::Read,
-                )?),
+                _ => {
+                    let from = self.from.pointer(cx, lane);
+                    Source::Memory(cx.resolve(lane, from, (read, size), Use::Read)?)
+                }
             };
-            let zeros = Piece {
-                to: to.plus(read as usize),
-                from: Source::Pattern(0),
-                len: size - read,
-            };
-            let pieces = [
-                Piece {
-                    to,
-                    from,
-                    len: read,
-                },
-                zeros,
-            ];
+            let zeros = (to.plus(read as usize), Source::Pattern(0), size - read);
+            let pieces = [(to, from, read), zeros].map(|(to, from, len)| Piece { to, from, len });
             cx.issue(lane, &pieces, None, Completion::Group(Family::Plain));
         }
         Ok(())
@@ -106,12 +93,7 @@ impl BulkCopy {
                 continue;
             };
             for rank in lanes::each(cx.regs.get(mask, lane) as u16 as u32) {
-                if rank as u32 >= cx.launch.program.cluster_size() {
-                    return Err(Halt::trap(
-                        lane,
-                        format!("the cluster has no block of rank {rank}"),
-                    ));
-                }
+                cx.check_rank(lane, rank as u32)?;
                 self.issue(cx, lane, Some(rank as u32))?;
             }
         }
@@ -129,18 +111,12 @@ impl BulkCopy {
             Payload::Bytes { to, from, size } => {
                 let len = cx.regs.row(*size)[lane];
                 if !len.is_multiple_of(16) {
-                    return Err(Halt::trap(
-                        lane,
-                        format!("a bulk copy of {len} bytes, not a multiple of 16"),
-                    ));
+                    let cause = format!("a bulk copy of {len} bytes, not a multiple of 16");
+                    return Err(Halt::trap(lane, cause));
                 }
                 let to = cx.resolve(lane, redirected(cx, to), (len, 16), Use::Write)?;
-                let from = Source::Memory(cx.resolve(
-                    lane,
-                    from.pointer(cx, lane),
-                    (len, 16),
-                    Use::Read,
-                )?);
+                let from = cx.resolve(lane, from.pointer(cx, lane), (len, 16), Use::Read)?;
+                let from = Source::Memory(from);
                 vec![Piece { to, from, len }]
             }
             Payload::Words { to, words } => vec![Piece {
@@ -157,16 +133,9 @@ impl BulkCopy {
         let completion = match &self.mbarrier {
             None => Completion::Group(Family::Bulk),
             Some(mbarrier) => {
-                let bytes =
-                    (pieces.iter().map(|piece| piece.len).sum::<u32>() as i32).wrapping_neg();
+                let bytes: u32 = pieces.iter().map(|piece| piece.len).sum();
                 let handle = Handle::at(cx, lane, redirected(cx, mbarrier))?;
-                Completion::Signal(
-                    handle,
-                    Change {
-                        bytes,
-                        ..Change::default()
-                    },
-                )
+                Completion::Signal(handle, Change::bytes((bytes as i32).wrapping_neg()))
             }
         };
         if reduction.is_some() && self.mbarrier.is_none() {
@@ -229,14 +198,8 @@ impl Tile {
             let address = swizzle(SHARED_BASE + start + run.offset, map.swizzle.span(), 0);
             let shared = advance(image, address.wrapping_sub(SHARED_BASE + start).into());
             let shared = cx.resolve(lane, shared, (run.len, 1), of_image)?;
-            let global = (run.address).map(|at| {
-                cx.resolve(
-                    lane,
-                    cx.pointer(Target::Global, at),
-                    (run.len, 1),
-                    of_tensor,
-                )
-            });
+            let global = run.address.map(|at| cx.pointer(Target::Global, at));
+            let global = global.map(|at| cx.resolve(lane, at, (run.len, 1), of_tensor));
             let (to, from) = match (global.transpose()?, self.is_load) {
                 (Some(global), true) => (shared, Source::Memory(global)),
                 (Some(global), false) => (global, Source::Memory(shared)),

@@ -128,11 +128,8 @@ impl Fragment {
             let (value, shift) = self.locate(element);
             for lane in lanes::each(lanes) {
                 let below = regs.get(value, lane) & low_bits(shift);
-                regs.set(
-                    value,
-                    lane,
-                    matrix[positions[lane] as usize] << shift | below,
-                );
+                let bits = matrix[positions[lane] as usize] << shift;
+                regs.set(value, lane, bits | below);
             }
         }
     }
@@ -165,10 +162,8 @@ impl Operand {
                 descriptor,
             } => (layout, scalar, cx.regs.get(descriptor, lane)),
         };
-        let (mut matrix, bits) = (
-            vec![0.0; (layout.lines * layout.depth) as usize],
-            scalar.bits(),
-        );
+        let mut matrix = vec![0.0; (layout.lines * layout.depth) as usize];
+        let bits = scalar.bits();
         for chunk in layout.chunks(descriptor, cx.warp % 4) {
             let (rank, offset) = (cx.block.rank, chunk.address.wrapping_sub(SHARED_BASE));
             let packed =
@@ -260,20 +255,14 @@ impl FragmentAccess {
                 .step_by(step as usize);
             let elements = (0..length as usize).map(|index| index * bits).zip(elements);
             if self.usage == Use::Read {
-                resolved.read(
-                    cx.cluster,
-                    cx.launch,
-                    &mut bytemuck::cast_slice_mut(&mut words)[..size as usize],
-                );
+                let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..size as usize];
+                resolved.read(cx.cluster, cx.launch, bytes);
                 elements.for_each(|(at, element)| *element = words[at / 64] >> (at % 64));
             } else {
                 words.fill(0);
                 elements.for_each(|(at, element)| words[at / 64] |= *element << (at % 64));
-                resolved.write(
-                    cx.cluster,
-                    cx.launch,
-                    &bytemuck::cast_slice(&words)[..size as usize],
-                );
+                let bytes = &bytemuck::cast_slice(&words)[..size as usize];
+                resolved.write(cx.cluster, cx.launch, bytes);
             }
         }
         if self.usage == Use::Read {

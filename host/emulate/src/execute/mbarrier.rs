@@ -52,6 +52,22 @@ pub struct Change {
     pub bytes: i32,
 }
 
+impl Change {
+    pub fn arrivals(arrivals: i32) -> Self {
+        Self {
+            arrivals,
+            ..Self::default()
+        }
+    }
+
+    pub fn bytes(bytes: i32) -> Self {
+        Self {
+            bytes,
+            ..Self::default()
+        }
+    }
+}
+
 /// An mbarrier, by the index of its first word among the cluster's shared words.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Handle(pub usize);
@@ -123,23 +139,19 @@ impl Operation {
         }
         for lane in lanes::each(lanes) {
             let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
-            let (shared, none) = (&mut cx.cluster.shared, Change::default());
+            let shared = &mut cx.cluster.shared;
             let get = |value: Value| cx.regs.row(value.low)[lane] as i32;
             match self {
                 Self::Init { count } => {
-                    let (pending, expected) = (get(count) as u32, get(count) as u32);
-                    handle.set(
-                        shared,
-                        Mbarrier {
-                            pending,
-                            expected,
-                            ..Mbarrier::default()
-                        },
-                    );
+                    let state = Mbarrier {
+                        pending: get(count) as u32,
+                        expected: get(count) as u32,
+                        ..Mbarrier::default()
+                    };
+                    handle.set(shared, state);
                 }
                 Self::Expect { bytes, sign } => {
-                    let bytes = get(bytes).wrapping_mul(sign);
-                    handle.apply(shared, Change { bytes, ..none });
+                    handle.apply(shared, Change::bytes(get(bytes).wrapping_mul(sign)));
                 }
                 Self::Arrive {
                     token,
@@ -169,10 +181,8 @@ fn test(cx: &mut Context, access: &Access, lanes: u32, done: Predicate, phase: V
         let lane = lanes::first(lanes);
         let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
         transfer::land_signals(cx.cluster, cx.launch, handle);
-        let (parity, phases) = (
-            handle.get(&cx.cluster.shared).parity,
-            cx.regs.row(phase.low),
-        );
+        let parity = handle.get(&cx.cluster.shared).parity;
+        let phases = cx.regs.row(phase.low);
         complete |= lanes & lanes::mask_where(|lane| (phases[lane] & 1 != 0) != parity);
     }
     cx.regs.write_predicate(done, lanes, complete);

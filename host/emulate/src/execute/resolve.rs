@@ -78,6 +78,15 @@ impl Context<'_> {
         }
     }
 
+    /// Fails unless the cluster has a block of this rank.
+    pub fn check_rank(&self, lane: usize, rank: u32) -> Flow {
+        if rank >= self.launch.program.cluster_size() {
+            let cause = format!("the cluster has no block of rank {rank}");
+            return Err(Halt::trap(lane, cause));
+        }
+        Ok(())
+    }
+
     /// Checks `size` bytes of shared or global memory.
     pub fn resolve(
         &self,
@@ -90,23 +99,13 @@ impl Context<'_> {
         let (resolved, space, address, offset, limit) = match at {
             Pointer::Shared { rank, offset } => {
                 let resolved = Resolved::Shared(program.shared_start(rank) * 4 + offset as usize);
-                (
-                    resolved,
-                    Space::Shared,
-                    offset as i32 as u64,
-                    offset,
-                    program.shared_bytes.into(),
-                )
+                let limit = program.shared_bytes.into();
+                (resolved, Space::Shared, offset as i32 as u64, offset, limit)
             }
             Pointer::Other(address) => {
                 let (segment, offset) = (self.launch.segment(high_word(address)), address as u32);
-                (
-                    Resolved::Global(address),
-                    segment.space,
-                    segment.locate(offset),
-                    offset,
-                    segment.len,
-                )
+                let (resolved, located) = (Resolved::Global(address), segment.locate(offset));
+                (resolved, segment.space, located, offset, segment.len)
             }
         };
         let write = usage == Use::Write;

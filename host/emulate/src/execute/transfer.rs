@@ -65,6 +65,7 @@ struct Ticket {
     number: u64,
 }
 
+#[derive(Default)]
 struct Transfer {
     pieces: Vec<Piece>,
     reduction: Option<Arc<Reduction>>,
@@ -153,15 +154,12 @@ impl Context<'_> {
     pub fn arrive_after_copies(&mut self, lane: usize, handle: Handle) {
         let ticket = self.next_ticket(lane, Family::Plain);
         self.activity.copies.of(lane, Family::Plain).awaited = ticket.number;
-        let change = Change {
-            arrivals: 1,
-            ..Change::default()
-        };
-        let nothing = Transfer {
-            pieces: Vec::new(),
-            reduction: None,
-        };
-        self.signal(handle, change, nothing, Some(ticket));
+        self.signal(
+            handle,
+            Change::arrivals(1),
+            Transfer::default(),
+            Some(ticket),
+        );
     }
 
     pub fn commit_group(&mut self, lanes: u32, family: Family) {
@@ -252,12 +250,7 @@ pub fn land_all(cluster: &mut ClusterState, launch: &LaunchState) {
 fn land_grouped(cluster: &mut ClusterState, launch: &LaunchState, test: impl Fn(&Ticket) -> bool) {
     let mut grouped = std::mem::take(&mut cluster.in_flight.grouped);
     for (_, transfer) in grouped.extract_if(.., |(ticket, _)| test(ticket)) {
-        land(
-            cluster,
-            launch,
-            &transfer.pieces,
-            transfer.reduction.as_ref(),
-        );
+        transfer.land(cluster, launch);
     }
     cluster.in_flight.grouped = grouped;
 }
@@ -268,29 +261,23 @@ fn land_signals_where(
     test: impl Fn(&Signal) -> bool,
 ) {
     let mut signals = std::mem::take(&mut cluster.in_flight.signals);
-    for Signal {
-        handle,
-        change,
-        transfer,
-        after,
-        ..
-    } in signals.extract_if(.., |signal| test(signal))
-    {
-        if let Some(next) = after {
+    for signal in signals.extract_if(.., |signal| test(signal)) {
+        if let Some(next) = signal.after {
             land_grouped(cluster, launch, |ticket| {
                 (ticket.family, ticket.warp, ticket.lane) == (next.family, next.warp, next.lane)
                     && ticket.number < next.number
             });
         }
-        land(
-            cluster,
-            launch,
-            &transfer.pieces,
-            transfer.reduction.as_ref(),
-        );
-        handle.apply(&mut cluster.shared, change);
+        signal.transfer.land(cluster, launch);
+        signal.handle.apply(&mut cluster.shared, signal.change);
     }
     cluster.in_flight.signals = signals;
+}
+
+impl Transfer {
+    fn land(&self, cluster: &mut ClusterState, launch: &LaunchState) {
+        land(cluster, launch, &self.pieces, self.reduction.as_ref());
+    }
 }
 
 /// Moves bytes now.
@@ -327,11 +314,8 @@ impl Reduction {
         } else {
             let (mut old, size) = ([0; 16], self.size as usize);
             to.read(cluster, launch, &mut old[..size]);
-            to.write(
-                cluster,
-                launch,
-                &update(u128::from_le_bytes(old)).to_le_bytes()[..size],
-            );
+            let new = update(u128::from_le_bytes(old)).to_le_bytes();
+            to.write(cluster, launch, &new[..size]);
         }
     }
 }

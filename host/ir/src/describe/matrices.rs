@@ -1,6 +1,5 @@
 //! `ldmatrix`, `stmatrix`, `wmma` and `wgmma`.
 
-use super::memory::group;
 use super::modifiers::{Modifiers, Read};
 use crate::{Description, Fragment, Group, Matrix, Queue, Role, Tiles, Unknown};
 
@@ -12,10 +11,6 @@ pub fn matrix_shape(modifier: &str) -> Option<[u32; 3]> {
     Some([size(m)?, size(n)?, size(k)?])
 }
 
-fn shape(modifiers: &mut Modifiers<'_>) -> Read<[u32; 3]> {
-    (modifiers.take_with(matrix_shape)).ok_or(Unknown::Malformed("lacks a shape"))
-}
-
 pub(super) fn tiles(writes: bool, modifiers: &mut Modifiers<'_>) -> Read<Matrix> {
     if !modifiers.take("m8n8") || !modifiers.take("b16") {
         return Err(Unknown::FORM);
@@ -24,7 +19,7 @@ pub(super) fn tiles(writes: bool, modifiers: &mut Modifiers<'_>) -> Read<Matrix>
     Ok(Matrix::Tiles(Tiles {
         writes,
         space: modifiers.space(),
-        count: modifiers.require(&counts, "needs one of .x1, .x2, .x4")?,
+        count: modifiers.one_of(&counts, "needs one of .x1, .x2, .x4")?,
         transposes: modifiers.take("trans"),
     }))
 }
@@ -34,20 +29,15 @@ pub(super) fn wmma(modifiers: &mut Modifiers<'_>) -> Read<Matrix> {
         return Ok(Matrix::MultiplyFragments);
     }
     let directions = [("load", false), ("store", true)];
-    let roles = [
-        ("a", Role::A),
-        ("b", Role::B),
-        ("c", Role::Accumulator),
-        ("d", Role::Accumulator),
-    ];
+
     let layouts = [("row", true), ("col", false)];
     let ty = modifiers.types().next_back();
     Ok(Matrix::Fragment(Fragment {
-        writes: modifiers.require(&directions, "needs one of .load, .store")?,
+        writes: modifiers.one_of(&directions, "needs one of .load, .store")?,
         space: modifiers.space(),
-        role: modifiers.require(&roles, "needs one of .a, .b, .c, .d")?,
-        by_rows: modifiers.require(&layouts, "needs one of .row, .col")?,
-        shape: shape(modifiers)?,
+        role: modifiers.require(Role::from_name, "needs one of .a, .b, .c, .d")?,
+        by_rows: modifiers.one_of(&layouts, "needs one of .row, .col")?,
+        shape: modifiers.require(matrix_shape, "lacks a shape")?,
         ty,
         bits: match ty {
             Some(ty) => ty.bytes() * 8,
@@ -64,14 +54,16 @@ pub(super) fn wgmma(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>>
     }
     if modifiers.take("mma_async") {
         return Ok(Description::Matrix(Matrix::Product {
-            shape: shape(modifiers)?,
+            shape: modifiers.require(matrix_shape, "lacks a shape")?,
             factor: modifiers.types().nth(1),
         }));
     }
     if modifiers.take("fence") {
         return Ok(Description::Matrix(Matrix::ProductFence));
     }
-    let group = group(modifiers).filter(|&group| group != Group::WaitAll);
+    let group = modifiers
+        .take_with(Group::from_name)
+        .filter(|&g| g != Group::WaitAll);
     let group = group.ok_or(Unknown::Malformed("needs one of .fence, .wait_group"))?;
     Ok(Description::Group(Queue::Products, group))
 }

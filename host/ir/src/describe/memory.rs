@@ -8,22 +8,15 @@ use crate::{
     Queue, Scope, Semantics, Unknown,
 };
 
-const COMPLETES_BYTES: &str = "mbarrier::complete_tx::bytes";
-
 pub(super) fn access(name: &str, opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Access> {
-    let (kind, implied) = match name {
+    let kind = match name {
         "st" if modifiers.has("bulk") => return Err(Unknown::Unmodelled("a bulk store")),
-        "st" => (AccessKind::Store, None),
-        "atom" => (
-            AccessKind::Atom(modifiers.update()?),
-            Some(Ordering::Relaxed),
-        ),
-        "red" => (
-            AccessKind::Red(modifiers.update()?),
-            Some(Ordering::Relaxed),
-        ),
-        _ => (AccessKind::Load, None),
+        "st" => AccessKind::Store,
+        "atom" => AccessKind::Atom(modifiers.update()?),
+        "red" => AccessKind::Red(modifiers.update()?),
+        _ => AccessKind::Load,
     };
+    let implied = matches!(name, "atom" | "red").then_some(Ordering::Relaxed);
     let space = modifiers.space();
     let is_volatile = modifiers.choose(&[("weak", false), ("volatile", true), ("mmio", true)]);
     let semantics = match modifiers.ordering().or(implied) {
@@ -47,7 +40,7 @@ pub(super) fn async_store(
     opcode: &Opcode,
     modifiers: &mut Modifiers<'_>,
 ) -> Read<AsyncCopy> {
-    if !modifiers.take(COMPLETES_BYTES) {
+    if modifiers.take_with(Completion::from_name) != Some(Completion::Mbarrier) {
         return Err(Unknown::FORM);
     }
     // With an mbarrier these have one possible value each, so they say nothing.
@@ -60,19 +53,11 @@ pub(super) fn async_store(
     })
 }
 
-pub(super) fn group(modifiers: &mut Modifiers<'_>) -> Option<Group> {
-    modifiers.choose(&[
-        ("commit_group", Group::Commit),
-        ("wait_group", Group::Wait),
-        ("wait_all", Group::WaitAll),
-    ])
-}
-
 /// `cp`
 pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
     modifiers.take("async");
     let is_bulk = modifiers.take("bulk");
-    if let Some(group) = group(modifiers) {
+    if let Some(group) = modifiers.take_with(Group::from_name) {
         let queue = if is_bulk { Queue::Bulk } else { Queue::Copies };
         return Ok(Description::Group(queue, group));
     }
@@ -105,10 +90,7 @@ fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
             "a tensor copy that is not of a plain tile",
         ));
     }
-    let completion = modifiers.choose(&[
-        ("bulk_group", Completion::Group),
-        (COMPLETES_BYTES, Completion::Mbarrier),
-    ]);
+    let completion = modifiers.take_with(Completion::from_name);
     let reduces = modifiers.take("reduce");
     Ok(BulkCopy {
         update: reduces.then(|| modifiers.update()).transpose()?,

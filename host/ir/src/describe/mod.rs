@@ -23,7 +23,7 @@ pub fn describe(instruction: &Instruction) -> Description<'_> {
 
 /// The [`Description::control`] of `instruction`. This is quicker, since it reads no modifiers.
 pub fn control(instruction: &Instruction) -> Option<Control> {
-    by_name(&instruction.opcode)?.control()
+    Control::from_name(instruction.opcode.name())
 }
 
 /// The description, and the modifiers that it does not account for: types, rounding, cache hints
@@ -55,35 +55,16 @@ fn by_name(opcode: &Opcode) -> Option<Description<'_>> {
         "add" | "sub" | "mad" => arithmetic(false, opcode.has("cc")),
         "addc" | "subc" | "madc" => arithmetic(true, opcode.has("cc")),
         _ if is_arithmetic(name) => arithmetic(false, false),
-        "bra" => Description::Control(Control::Branch),
-        "brx" => Description::Control(Control::Switch),
-        "ret" => Description::Control(Control::Return),
-        "exit" => Description::Control(Control::Exit),
-        "trap" => Description::Control(Control::Trap),
         "call" => Description::Call,
-        "shfl" => Description::Collective(Collective::Shuffle),
-        "vote" => Description::Collective(Collective::Vote),
-        "match" => Description::Collective(Collective::Match),
-        "redux" => Description::Collective(Collective::Reduce),
-        "elect" => Description::Collective(Collective::Elect),
-        "activemask" => Description::Collective(Collective::ActiveMask),
         "mma" => Description::Matrix(crate::Matrix::Multiply),
         "movmatrix" => Description::Matrix(crate::Matrix::Transpose),
-        "alloca" => Description::Stack(Stack::Allocate),
-        "stacksave" => Description::Stack(Stack::Save),
-        "stackrestore" => Description::Stack(Stack::Restore),
-        "prefetch" | "prefetchu" | "applypriority" => Description::Hint(Hint::Prefetch),
-        "discard" => Description::Hint(Hint::Discard),
-        "createpolicy" => Description::Hint(Hint::CreatePolicy),
-        "nanosleep" => Description::Hint(Hint::Sleep),
-        "setmaxnreg" => Description::Hint(Hint::SetRegisterCount),
-        "griddepcontrol" => Description::Hint(Hint::GridDependency),
-        "pmevent" => Description::Hint(Hint::Profile),
-        "brkpt" => Description::Hint(Hint::Breakpoint),
         "istypep" | "suld" | "suq" | "sured" | "sust" | "tex" | "tld4" | "txq" => {
             Description::Texture
         }
-        _ => return None,
+        _ => (Control::from_name(name).map(Description::Control))
+            .or_else(|| Collective::from_name(name).map(Description::Collective))
+            .or_else(|| Stack::from_name(name).map(Description::Stack))
+            .or_else(|| Hint::from_name(name).map(Description::Hint))?,
     })
 }
 

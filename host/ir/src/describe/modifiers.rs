@@ -51,8 +51,13 @@ impl<'a> Modifiers<'a> {
         self.take_with(|part| Some(choices.iter().find(|(name, _)| *name == part)?.1))
     }
 
+    /// Like [`Modifiers::take_with`], where the instruction is malformed without one.
+    pub fn require<T>(&mut self, parse: fn(&str) -> Option<T>, cause: &'static str) -> Read<T> {
+        self.take_with(parse).ok_or(Unknown::Malformed(cause))
+    }
+
     /// Like [`Modifiers::choose`], where the instruction is malformed without one.
-    pub fn require<T: Copy>(&mut self, choices: &[(&str, T)], cause: &'static str) -> Read<T> {
+    pub fn one_of<T: Copy>(&mut self, choices: &[(&str, T)], cause: &'static str) -> Read<T> {
         self.choose(choices).ok_or(Unknown::Malformed(cause))
     }
 
@@ -79,21 +84,8 @@ impl<'a> Modifiers<'a> {
     }
 
     pub fn update(&mut self) -> Read<Update> {
-        self.require(
-            &[
-                ("and", Update::And),
-                ("or", Update::Or),
-                ("xor", Update::Xor),
-                ("add", Update::Add),
-                ("min", Update::Min),
-                ("max", Update::Max),
-                ("inc", Update::Increment),
-                ("dec", Update::Decrement),
-                ("exch", Update::Exchange),
-                ("cas", Update::CompareAndSwap),
-            ],
-            "needs one of .and, .or, .xor, .add, .min, .max, .inc, .dec, .exch, .cas",
-        )
+        let cause = "needs one of .and, .or, .xor, .add, .min, .max, .inc, .dec, .exch, .cas";
+        self.require(Update::from_name, cause)
     }
 
     /// The types are left for those who compute with them.

@@ -32,15 +32,11 @@ pub(super) fn barrier(name: &str, modifiers: &mut Modifiers<'_>) -> Read<Barrier
     if modifiers.take("cluster") {
         let arrive = Barrier::ClusterArrive(modifiers.ordering().unwrap_or(Ordering::Release));
         let choices = [("arrive", arrive), ("wait", Barrier::ClusterWait)];
-        return modifiers.require(&choices, "needs one of .arrive, .wait");
+        return modifiers.one_of(&choices, "needs one of .arrive, .wait");
     }
     modifiers.take("cta");
-    let arrivals = [
-        ("sync", Arrival::Sync),
-        ("arrive", Arrival::Arrive),
-        ("red", Arrival::Reduce),
-    ];
-    let arrival = modifiers.require(&arrivals, "needs one of .sync, .arrive, .red")?;
+
+    let arrival = modifiers.require(Arrival::from_name, "needs one of .sync, .arrive, .red")?;
     Ok(Barrier::Block { arrival, aligned })
 }
 

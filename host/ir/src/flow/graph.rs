@@ -1,5 +1,8 @@
 //! The graph's storage, and its searches.
 
+use std::iter::{Copied, Rev};
+use std::ops::Range;
+
 use fixedbitset::FixedBitSet;
 use petgraph::Direction;
 use petgraph::unionfind::UnionFind;
@@ -7,8 +10,6 @@ use petgraph::visit::{
     GraphBase, IntoNeighbors, IntoNeighborsDirected, IntoNodeIdentifiers, Visitable,
 };
 use rustc_hash::FxHashSet;
-use std::iter::{Copied, Rev};
-use std::ops::Range;
 
 /// A node of a [`Graph`]. In a function's graph it is an index into the body.
 pub type Node = u32;

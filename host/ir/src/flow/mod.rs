@@ -41,11 +41,8 @@ impl Graph {
             let mut jumps = Vec::new();
             if let Some(instruction) = statement.and_then(Statement::instruction) {
                 jumps.extend(instruction.targets().iter().map(|to| labels[to.index()]));
-                jumps.extend(
-                    control(instruction)
-                        .is_some_and(Control::is_end)
-                        .then_some(end),
-                );
+                let ends = control(instruction).is_some_and(Control::is_end);
+                jumps.extend(ends.then_some(end));
             }
             // Most statements do not jump, and those allocate nothing.
             let only = next.filter(|_| jumps.is_empty());

@@ -282,10 +282,8 @@ impl<'a> Explorer<'a> {
         let undecided = (graph.nodes()).filter(|&node| self.branching[node as usize].is_undecided);
         let is_decided = graph.before(undecided.flat_map(|n| graph.predecessors(n)).copied());
         let blocks = self.subject.program.blocks.iter().zip(is_decided);
-        for op in blocks
-            .filter(|&(_, is)| is)
-            .flat_map(|(block, _)| &block.ops)
-        {
+        let decided = blocks.filter_map(|(block, is)| is.then_some(block));
+        for op in decided.flat_map(|block| &block.ops) {
             if let Op::Access { site, .. } = op {
                 self.findings.sites[site.index()].is_conditional = true;
             }

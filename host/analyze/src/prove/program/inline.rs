@@ -1,6 +1,6 @@
 //! Translates control flow: branches, guards, barriers and calls.
 
-use grace_ir::{Collective, Control, Dataflow, Description, describe};
+use grace_ir::{Collective, Control, Dataflow, Description, control, describe};
 use grace_ptx::{
     Call, Function, FunctionId, Instruction, Label, Operand, Place, Space, Statement, Type,
     Variable,
@@ -66,11 +66,6 @@ fn new_frame<'m>(code: &mut Builder, id: FunctionId, function: &Function) -> Fra
     }
 }
 
-fn branch_targets(function: &Function) -> FxHashSet<Label> {
-    let targets = function.instructions().flat_map(|(_, i)| i.targets());
-    targets.copied().collect()
-}
-
 /// Where the shared variables lie, and how they are aligned wherever the hardware puts them.
 fn shared_origins<'m>(kernel: &SurveyedKernel<'m>) -> FxHashMap<&'m str, Origin> {
     let module = kernel.module;
@@ -97,7 +92,7 @@ impl<'k, 'm> Translator<'k, 'm> {
         let mut code = Builder::default();
         code.block();
         code.has_copies = kernel.sites.iter().any(|site| site.form == Form::Copy);
-        let mut instructions = functions().flat_map(Function::instructions);
+        let mut instructions = kernel.instructions();
         if instructions.any(|(_, i)| matches!(sync(i, &kernel.shape), Some(Sync::Warp { .. }))) {
             code.program.clocks = LANE_GROUPS.map(|_| code.slot(64)).into();
         }
@@ -121,7 +116,8 @@ impl<'k, 'm> Translator<'k, 'm> {
     /// Translates the current frame's function, and goes on after it.
     fn body(&mut self) -> Result<(), GaveUp> {
         let function = self.kernel.module.function(self.frame.function);
-        let targets = branch_targets(function);
+        let targets = function.instructions().flat_map(|(_, i)| i.targets());
+        let targets: FxHashSet<&Label> = targets.collect();
         for (index, statement) in (0..).zip(&function.body) {
             match statement {
                 Statement::Instruction(instruction) => self.guarded(index, instruction)?,
@@ -256,11 +252,9 @@ impl<'k, 'm> Translator<'k, 'm> {
             Some(id) if !module.function(id).is_defined => {}
             Some(id) => self.anything_in(&module.reachable(id)),
             None => {
-                let all = self.kernel.functions.iter().copied();
-                self.anything_in(
-                    &all.filter(|&id| id != self.kernel.entry)
-                        .collect::<Vec<_>>(),
-                );
+                let mut all = self.kernel.functions.clone();
+                all.retain(|&id| id != self.kernel.entry);
+                self.anything_in(&all);
             }
         }
         self.code.push(Op::Forget(None));
@@ -326,25 +320,14 @@ impl<'k, 'm> Translator<'k, 'm> {
         code.finish(End::Jump(again), again);
         let (maybe, mask, address) = (code.unknown(1), code.unknown(32), code.unknown(64));
         let (mut barriers, mut exits) = (0, false);
-        for &function in functions {
-            for (statement, instruction) in kernel.module.function(function).instructions() {
-                exits |= matches!(
-                    describe(instruction).control(),
-                    Some(Control::Exit | Control::Trap)
-                );
-                match sync(instruction, &kernel.shape) {
-                    Some(Sync::Block { .. }) => barriers += 1,
-                    Some(Sync::Warp { .. }) => code.warp_barrier(
-                        Place {
-                            function,
-                            statement,
-                        },
-                        mask,
-                    ),
-                    None => {}
-                }
-                code.size += 1;
+        for (place, instruction) in kernel.module.instructions(functions) {
+            exits |= matches!(control(instruction), Some(Control::Exit | Control::Trap));
+            match sync(instruction, &kernel.shape) {
+                Some(Sync::Block { .. }) => barriers += 1,
+                Some(Sync::Warp { .. }) => code.warp_barrier(place, mask),
+                None => {}
             }
+            code.size += 1;
         }
         for (id, site) in (0..).map(SiteId).zip(&kernel.sites) {
             if functions.contains(&site.place.function) {

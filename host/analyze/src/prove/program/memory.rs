@@ -173,12 +173,8 @@ impl<'m> Translator<'_, 'm> {
                     }
                 }
             }
-            (
-                AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_),
-                _,
-            ) => {
-                return None;
-            }
+            (AccessKind::Load | AccessKind::Store, _) => return None,
+            (AccessKind::Atom(_) | AccessKind::Red(_), _) => return None,
         }
         Some(())
     }

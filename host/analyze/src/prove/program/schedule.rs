@@ -131,12 +131,8 @@ impl Schedule {
     fn find_exits(&mut self, program: &Program, graph: &Graph) {
         let block = |node: Node| &program.blocks[node as usize];
         let exits = || graph.nodes().filter(|&node| block(node).end == End::Exit);
-        let last_barrier = |block: &Block| {
-            block
-                .ops
-                .iter()
-                .rposition(|op| program.syncs_whole_warp(op))
-        };
+        let syncs = |op: &Op| program.syncs_whole_warp(op);
+        let last_barrier = |block: &Block| block.ops.iter().rposition(syncs);
         let warp_barriers: Vec<_> = program.blocks.iter().map(last_barrier).collect();
         let within = graph.filter(|from, _| !matches!(block(from).end, End::Barrier(_)));
         let reaches_exit = within.before(exits());

@@ -2,7 +2,7 @@
 
 use grace_ptx::Operand;
 
-use super::{Reach, Reader, address, literal};
+use super::{Reach, Reader, literal};
 use crate::{
     AsyncCopy, Bulk, BulkCopy, Capture, Completion, Event, Group, Length, MbarrierEvent, Queue,
     Space,
@@ -27,7 +27,7 @@ impl Reader<'_> {
         Some(match (copy, self.operands) {
             (AsyncCopy::Bulk(bulk), _) => Event::Bulk(self.bulk(bulk)?),
             (AsyncCopy::Arrive { space, counts }, [at]) => Event::Mbarrier {
-                address: self.reach(Reach::new(address(at)?, space, true, 8).atomic_if(true))?,
+                address: self.reach(Reach::new(at.address()?, space, true, 8).atomic_if(true))?,
                 action: MbarrierEvent::CopyArrive { counts },
             },
             (AsyncCopy::Small { to, has_policy, .. }, [destination, source, size, rest @ ..]) => {
@@ -36,7 +36,7 @@ impl Reader<'_> {
                     .first()
                     .filter(|_| rest.len() > usize::from(has_policy));
                 Event::Copy {
-                    to: self.reach(Reach::new(address(destination)?, to, true, size))?,
+                    to: self.reach(Reach::new(destination.address()?, to, true, size))?,
                     from: self.pointer(source, Some(Space::Global))?,
                     limit: self.value_or(limit, size)?,
                 }
@@ -49,7 +49,7 @@ impl Reader<'_> {
                 },
                 [to, _, mbarrier],
             ) => {
-                let reach = Reach::new(address(to)?, space, true, bytes?);
+                let reach = Reach::new(to.address()?, space, true, bytes?);
                 self.reaches.push(reach.atomic_if(update.is_some()));
                 Event::Bulk(Bulk {
                     length: Length::Bytes(self.number(reach.size)),
@@ -73,12 +73,12 @@ impl Reader<'_> {
         let mut map = None;
         for (end, space, writes) in [(to, copy.to, true), (from, copy.from, false)] {
             if space != Space::Global {
-                let reach = Reach::new(address(end)?, Some(space), writes, 16);
+                let reach = Reach::new(end.address()?, Some(space), writes, 16);
                 (self.reaches).push(reach.atomic_if(writes && copy.update.is_some()));
             } else if let Operand::Indexed(parts) = end {
                 map = Some(Capture::TensorMap(parts.first()?.clone()));
             } else {
-                address(end)?;
+                end.address()?;
             }
         }
         let mut rest = rest.iter();

@@ -86,13 +86,6 @@ fn before(operand: &Operand) -> Option<Capture> {
     is_simple.then(|| Capture::Before(operand.clone()))
 }
 
-fn address(operand: &Operand) -> Option<&Address> {
-    let Operand::Address(address) = operand else {
-        return None;
-    };
-    Some(address)
-}
-
 fn literal(operand: &Operand) -> Option<u32> {
     let Operand::Immediate(Immediate::Int(value)) = operand else {
         return None;
@@ -145,7 +138,7 @@ impl<'i> Reader<'i> {
 
     /// Captures an address that is not a [`Reach`].
     fn pointer(&mut self, operand: &Operand, space: Option<Space>) -> Option<Word> {
-        let address = address(operand)?.clone();
+        let address = operand.address()?.clone();
         Some(self.captures.one(Capture::Address(address, space)))
     }
 
@@ -158,7 +151,7 @@ impl<'i> Reader<'i> {
     /// The position of the first memory operand, and the operand.
     fn first_address(&self) -> Option<(usize, &'i Address)> {
         let mut operands = self.operands.iter().enumerate();
-        operands.find_map(|(index, operand)| Some((index, address(operand)?)))
+        operands.find_map(|(index, operand)| Some((index, operand.address()?)))
     }
 
     fn access(&mut self, access: Access) -> Option<Event> {

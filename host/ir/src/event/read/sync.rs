@@ -24,17 +24,13 @@ impl Reader<'_> {
     }
 
     pub(super) fn mbarrier(&mut self, mbarrier: Mbarrier) -> Option<Event> {
-        let Mbarrier {
-            action,
-            space,
-            ordering,
-            scope,
-        } = mbarrier;
+        let (action, ordering, scope) = (mbarrier.action, mbarrier.ordering, mbarrier.scope);
         let (position, at) = self.first_address()?;
         let operand = self.operands.get(position + 1);
-        let writes = !matches!(action, MbarrierAction::Wait { .. });
+
         let atomic = !matches!(action, MbarrierAction::Init | MbarrierAction::Invalidate);
-        let address = self.reach(Reach::new(at, space, writes, 8).atomic_if(atomic))?;
+        let reach = Reach::new(at, mbarrier.space, !action.is_wait(), 8);
+        let address = self.reach(reach.atomic_if(atomic))?;
         let update = |arrivals, bytes| MbarrierEvent::Update {
             arrivals,
             bytes,
