@@ -269,13 +269,9 @@ impl Memory {
     /// the same address.
     pub fn free(&mut self, address: u64) -> Result<(), MemoryError> {
         let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
-        let buffer = self
-            .buffers
-            .get_mut(index)
-            .filter(|_| slot_offset(address) == 0);
-        buffer
-            .and_then(Option::take)
-            .ok_or(MemoryError::NotAllocated(address))?;
+        let buffer = self.buffers.get_mut(index);
+        let freed = buffer.and_then(|buffer| buffer.take_if(|_| slot_offset(address) == 0));
+        freed.ok_or(MemoryError::NotAllocated(address))?;
         self.vacant.push_back(index);
         Ok(())
     }

@@ -289,16 +289,14 @@ impl TensorMap {
             for chunk in (0..i64::from(row_bytes)).step_by(16) {
                 let cuts = [chunk, inside.start, inside.end, chunk + 16];
                 let cuts = cuts.map(|cut| cut.clamp(chunk, chunk + 16) as u32);
-                runs.extend(
-                    (0..3)
-                        .filter(|&part| cuts[part] < cuts[part + 1])
-                        .map(|part| Chunk {
-                            offset: row * row_bytes + cuts[part],
-                            len: cuts[part + 1] - cuts[part],
-                            address: (start.filter(|_| part == 1))
-                                .map(|at| at.wrapping_add(cuts[part].into())),
-                        }),
-                );
+                for part in (0..3).filter(|&part| cuts[part] < cuts[part + 1]) {
+                    let start = start.filter(|_| part == 1);
+                    runs.push(Chunk {
+                        offset: row * row_bytes + cuts[part],
+                        len: cuts[part + 1] - cuts[part],
+                        address: start.map(|at| at.wrapping_add(cuts[part].into())),
+                    });
+                }
             }
         }
         runs

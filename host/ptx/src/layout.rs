@@ -35,17 +35,15 @@ impl SharedLayout {
     /// Lays out what `entry` and its callees name, with `dynamic_bytes` of dynamic shared memory.
     pub fn new(module: &Module, entry: FunctionId, dynamic_bytes: u32) -> Self {
         let reachable = module.reachable(entry);
-        let functions = || reachable.iter().map(|&id| module.function(id));
+
         let mut named = FxHashSet::default();
-        for (_, instruction) in functions().flat_map(|f| f.instructions()) {
-            instruction.visit_symbols(&mut |name| {
-                named.insert(name);
-            });
+        for (_, instruction) in module.instructions(&reachable) {
+            instruction.visit_symbols(&mut |name| _ = named.insert(name));
         }
-        let declared = module
-            .variables
+        let inner = reachable
             .iter()
-            .chain(functions().flat_map(|f| f.variables()));
+            .flat_map(|&id| module.function(id).variables());
+        let declared = module.variables.iter().chain(inner);
         let (dynamic, fixed): (Vec<&Variable>, Vec<&Variable>) = declared
             .filter(|v| v.space == Space::Shared && named.contains(&v.name))
             .partition(|v| v.size() == 0);
@@ -99,14 +97,8 @@ impl SharedLayout {
 
     /// The variable that holds the byte at `offset`, or else the last one before it.
     pub fn symbol_at(&self, offset: u32) -> Option<&SharedSymbol> {
-        let holds = self
-            .symbols
-            .iter()
-            .find(|symbol| symbol.bytes.contains(&offset));
-        holds.or_else(|| {
-            self.symbols
-                .iter()
-                .rfind(|symbol| symbol.bytes.start <= offset)
-        })
+        let symbols = || self.symbols.iter();
+        let holds = symbols().find(|symbol| symbol.bytes.contains(&offset));
+        holds.or_else(|| symbols().rfind(|symbol| symbol.bytes.start <= offset))
     }
 }

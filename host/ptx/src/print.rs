@@ -89,20 +89,11 @@ impl Module {
                         writeln!(f, "\t.loc {} {} {}", at.file, at.line, at.column)?;
                         current = Some(id);
                     }
-                    if let [selector, Operand::Targets(targets)] = instruction.operands.as_slice() {
+                    if let [_, Operand::Targets(targets)] = instruction.operands.as_slice() {
                         writeln!(f, "$T{index}: .branchtargets {};", Commas(targets))?;
-                        let operands = vec![
-                            selector.clone(),
-                            Operand::Symbol(format!("$T{index}").into(), 0),
-                        ];
-                        writeln!(
-                            f,
-                            "\t{}",
-                            Instruction {
-                                operands,
-                                ..instruction.clone()
-                            }
-                        )
+                        let mut named = instruction.clone();
+                        named.operands[1] = Operand::Symbol(format!("$T{index}").into(), 0);
+                        writeln!(f, "\t{named}")
                     } else {
                         writeln!(f, "\t{instruction}")
                     }
@@ -155,11 +146,8 @@ fn signature(f: &mut Formatter<'_>, function: &Function) -> fmt::Result {
     if let Some(linkage) = &function.linkage {
         write!(f, ".{linkage} ")?;
     }
-    f.write_str(if function.is_entry {
-        ".entry "
-    } else {
-        ".func "
-    })?;
+    let keyword = if function.is_entry { "entry" } else { "func" };
+    write!(f, ".{keyword} ")?;
     heading(
         f,
         &function.returns,

@@ -76,7 +76,6 @@ struct Path {
 /// Follows the value of `load` along every path, to the first instruction that consumes it.
 fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
     let loaded = function.instruction(load).map(written);
-
     let mut open = vec![Path {
         at: (load + 1, true),
         holders: loaded.into_iter().flatten().collect(),

@@ -157,13 +157,12 @@ impl Cluster {
             false => self.watch.review(launch, &self.blocks, effects),
         };
         self.state.compares_stores |= self.watch.is_active();
-        let status = match verdict {
+        Ok(match verdict {
             Verdict::Running => Status::Running,
             Verdict::Waiting => Status::Waiting,
             Verdict::Stalled(version) => Status::Stalled(version),
             Verdict::Hung => return Err(Box::new(dump::hang(self, launch))),
-        };
-        Ok(status)
+        })
     }
 
     /// Takes the warps in order. Slices vary, so that no warp always finds a lock taken.
@@ -204,12 +203,8 @@ impl Cluster {
                 return Ok(());
             };
             let mut pace = pacer.pace(warp);
-            self.run_warp(
-                around,
-                warp / per_block,
-                warp % per_block,
-                (SLICE, Some(&mut pace)),
-            )?;
+            let (rank, index) = (warp / per_block, warp % per_block);
+            self.run_warp(around, rank, index, (SLICE, Some(&mut pace)))?;
             if pace.has_signalled && pacer.signalled(warp) && self.state.effects.changed_global {
                 self.pause = Some(Pause::GivesWay);
                 return Ok(());
@@ -268,10 +263,8 @@ impl Cluster {
 
     /// Completes a phase of `barrier.cluster` if every live thread has arrived.
     fn settle_barrier(&mut self) {
-        if self
-            .warps()
-            .any(|warp| warp.lanes.live & !warp.lanes.cluster_barrier.arrived != 0)
-        {
+        let is_late = |warp: &Warp| warp.lanes.live & !warp.lanes.cluster_barrier.arrived != 0;
+        if self.warps().any(is_late) {
             return;
         }
         self.state.barrier_in_use = false;

@@ -61,11 +61,8 @@ pub fn hang(cluster: &Cluster, launch: &LaunchState) -> Stop {
                 .chain(block.barriers.describe(warp));
             let (mut unlisted, mut states) = (warp.lanes.live, Vec::new());
             for (Path { pc, lanes }, wait) in found {
-                states.push((
-                    lanes & unlisted,
-                    Some(launch.program.place(pc)),
-                    dump.state(wait),
-                ));
+                let place = launch.program.place(pc);
+                states.push((lanes & unlisted, Some(place), dump.state(wait)));
                 waits.extend((lanes & unlisted != 0).then_some(wait));
                 unlisted &= !lanes;
             }
@@ -78,10 +75,8 @@ pub fn hang(cluster: &Cluster, launch: &LaunchState) -> Stop {
                     lanes,
                     place,
                     state,
-                    atomics: most(warp, lanes, |warp, lane| warp.activity.atomics[lane].into()),
-                    pending_copies: most(warp, lanes, |warp, lane| {
-                        warp.activity.copies.pending(lane)
-                    }) as u32,
+                    atomics: most(lanes, |lane| warp.activity.atomics[lane].into()),
+                    pending_copies: most(lanes, |lane| warp.activity.copies.pending(lane)) as u32,
                 };
                 fold(&mut rows, row);
             }
@@ -102,21 +97,16 @@ pub fn hang(cluster: &Cluster, launch: &LaunchState) -> Stop {
     })
 }
 
-fn most(warp: &Warp, lanes: u32, count: impl Fn(&Warp, usize) -> u64) -> u64 {
-    lanes::each(lanes)
-        .map(|lane| count(warp, lane))
-        .max()
-        .unwrap_or(0)
+fn most(lanes: u32, count: impl Fn(usize) -> u64) -> u64 {
+    lanes::each(lanes).map(count).max().unwrap_or(0)
 }
 
 /// Joins the masks of equal states, and orders them by their first lanes.
 fn merged<P: PartialEq>(states: Vec<(u32, P, String)>) -> Vec<(u32, P, String)> {
     let mut merged: Vec<(u32, P, String)> = Vec::new();
     for state in states.into_iter().filter(|state| state.0 != 0) {
-        match merged
-            .iter_mut()
-            .find(|other| other.1 == state.1 && other.2 == state.2)
-        {
+        let mut known = merged.iter_mut();
+        match known.find(|other| other.1 == state.1 && other.2 == state.2) {
             Some(other) => other.0 |= state.0,
             None => merged.push(state),
         }
@@ -127,10 +117,8 @@ fn merged<P: PartialEq>(states: Vec<(u32, P, String)>) -> Vec<(u32, P, String)> 
 
 fn fold(rows: &mut Vec<Stuck>, new: Stuck) {
     let key = |row: &Stuck| (row.block, row.lanes, row.place);
-    match rows
-        .iter_mut()
-        .find(|row| key(row) == key(&new) && row.state == new.state)
-    {
+    let is_same = |row: &&mut Stuck| key(row) == key(&new) && row.state == new.state;
+    match rows.iter_mut().find(is_same) {
         Some(row) => {
             row.warps.extend(new.warps);
             row.atomics = row.atomics.max(new.atomics);
@@ -214,12 +202,8 @@ impl Dump<'_> {
             Wait::Barrier { .. } | Wait::ClusterBarrier | Wait::Warpgroup => 5,
         };
         let threads = self.launch.program.shape.warps() * 32;
-        match waits
-            .iter()
-            .min_by_key(unlikeliness)
-            .copied()
-            .unwrap_or(Wait::Loop)
-        {
+        let likeliest = waits.iter().min_by_key(unlikeliness);
+        match *likeliest.unwrap_or(&Wait::Loop) {
             Wait::Poll {
                 at,
                 is_mbarrier: true,
@@ -285,10 +269,8 @@ impl Dump<'_> {
         let Pointer::Shared { rank, offset } = at else {
             return None;
         };
-        let (word, shared) = (
-            self.launch.program.shared_start(rank) + offset as usize / 4,
-            &self.cluster.state.shared,
-        );
+        let word = self.launch.program.shared_start(rank) + offset as usize / 4;
+        let shared = &self.cluster.state.shared;
         (word + 1 < shared.len()).then(|| Handle(word).get(shared))
     }
 
@@ -303,10 +285,8 @@ impl Dump<'_> {
                 bytes[..size].copy_from_slice(found);
             }
             Pointer::Other(address) => {
-                let (segment, offset) = (
-                    self.launch.segment(high_word(address)),
-                    address as u32 as usize,
-                );
+                let segment = self.launch.segment(high_word(address));
+                let offset = address as u32 as usize;
                 (offset + size <= segment.len as usize)
                     .then(|| segment.read(offset, &mut bytes[..size]))?;
             }
@@ -315,15 +295,8 @@ impl Dump<'_> {
     }
 }
 
-fn mbarrier_cause(
-    at: &str,
-    Mbarrier {
-        pending,
-        expected,
-        bytes,
-        ..
-    }: Mbarrier,
-) -> String {
+fn mbarrier_cause(at: &str, state: Mbarrier) -> String {
+    let (pending, expected, bytes) = (state.pending, state.expected, state.bytes);
     let problem = match bytes {
         _ if expected == 0 => "was never initialised".to_owned(),
         _ if pending > expected => format!("got more arrivals than the {expected} that it expects"),

@@ -67,6 +67,7 @@ pub fn run<O: Observer + Send>(
     let lent = pools.iter_mut().map(|pool| pool as _).collect();
     let (stop, mut output) = run_workers(program, memory, params, config, lent);
     output.printed.sort_unstable();
+    let printed = output.printed.into_iter().flat_map(|(_, text)| text);
     Outcome {
         observers: pools.into_iter().flat_map(|pool| pool.made).collect(),
         stop,
@@ -76,11 +77,7 @@ pub fn run<O: Observer + Send>(
         polled_host: output.polled_host,
         needed_room: output.needed_room,
         reached_shared: output.reached_shared,
-        printed: output
-            .printed
-            .into_iter()
-            .flat_map(|(_, text)| text)
-            .collect(),
+        printed: printed.collect(),
     }
 }
 

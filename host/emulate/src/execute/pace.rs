@@ -134,10 +134,7 @@ impl Pace<'_> {
             warp.repeats += 1;
             *clock += REPEAT_TIME;
         }
-        let most = patience
-            .later
-            .get(&pc)
-            .map_or(patience.at_first, |&most| most);
+        let most = *patience.later.get(&pc).unwrap_or(&patience.at_first);
         if warp.repeats >= most || *clock - warp.since > LONGEST_WAIT {
             patience.later.insert(pc, FEWEST_REPEATS.max(most / 4));
             (warp.is_parked, warp.repeats) = (true, 0);

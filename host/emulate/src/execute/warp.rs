@@ -116,27 +116,19 @@ impl Lanes {
 
     /// The lanes that wait at anything but a block's barrier, and what for.
     pub fn describe(&self) -> impl Iterator<Item = (Path, Wait)> {
-        let gathering = self.gathering.iter().map(|path| {
-            let (name, members, missing) =
-                ("warp-wide instruction", self.live, self.live & !path.lanes);
-            (
-                path,
-                Wait::Collective {
-                    name,
-                    members,
-                    missing,
-                },
+        let for_rest = |path: Path| Wait::Collective {
+            name: "warp-wide instruction",
+            members: self.live,
+            missing: self.live & !path.lanes,
+        };
+        let at_cluster = self.cluster_barrier.waiting.iter();
+        (self.arrivals.describe(self.live))
+            .chain(
+                self.gathering
+                    .iter()
+                    .map(move |path| (path, for_rest(path))),
             )
-        });
-        let at_cluster = self
-            .cluster_barrier
-            .waiting
-            .iter()
-            .map(|path| (path, Wait::ClusterBarrier));
-        self.arrivals
-            .describe(self.live)
-            .chain(gathering)
-            .chain(at_cluster)
+            .chain(at_cluster.map(|path| (path, Wait::ClusterBarrier)))
     }
 
     fn step_if_gathered(&mut self, cx: &mut Context) -> Flow {

@@ -130,10 +130,8 @@ impl Watch {
         }
         self.due = self.age + self.age / 64;
         let Some(window) = &mut self.window else {
-            self.window = Some(Box::new(Window::new(
-                launch.program,
-                blocks.len() * blocks[0].warps.len(),
-            )));
+            let warps = blocks.len() * blocks[0].warps.len();
+            self.window = Some(Box::new(Window::new(launch.program, warps)));
             return Verdict::Running;
         };
         let Some(verdict) = window.end_phase(launch, blocks, self.age) else {
@@ -335,10 +333,8 @@ impl Trace for WarpWatch<'_> {
         if steering.matters(state::SHARED) {
             cx.budget -= cx.cluster.shared.len() as i32 / 4;
             shared = hash_words(shared, &cx.cluster.shared);
-            record.shared_varies |= record
-                .last_shared
-                .replace(shared)
-                .is_some_and(|h| h != shared);
+            let last = record.last_shared.replace(shared);
+            record.shared_varies |= last.is_some_and(|last| last != shared);
         }
         let hashes = steering.hash_lanes(cx, shared);
         for lane in lanes::each(new) {

@@ -141,12 +141,8 @@ impl<'a> Worker<'a> {
         if effects.polled_host && !effects.changed_global {
             self.host_ops += ops;
         }
-        if launch
-            .config
-            .budget
-            .is_some_and(|budget| output.ops > budget)
-            || launch.is_on_scratch && self.host_ops > HOST_PATIENCE
-        {
+        let is_spent = launch.config.budget.is_some_and(|most| output.ops > most);
+        if is_spent || launch.is_on_scratch && self.host_ops > HOST_PATIENCE {
             output.is_abandoned = true;
             launch.grid.abandon();
         }
@@ -310,10 +306,8 @@ impl<'a> Worker<'a> {
         }
         self.residents[position].1 = None;
         let may_go_on = self.turns_after_stop.is_none();
-        match may_go_on
-            .then(|| self.launch.grid.claim(self.index))
-            .flatten()
-        {
+        let next = may_go_on.then(|| self.launch.grid.claim(self.index));
+        match next.flatten() {
             Some(number) => self.start(seat, number),
             None => _ = self.residents.swap_remove(position),
         }

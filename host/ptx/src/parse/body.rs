@@ -36,10 +36,7 @@ pub(super) fn parse(parser: &mut Parser<'_>, function: &mut Function) -> Result<
     body.block()?;
     if let Some(jump) = body.scopes.unsettled() {
         let message = format!("the label `{}` is not defined", jump.label);
-        return Err(ParseError {
-            line: jump.line,
-            message,
-        });
+        return Err(ParseError::new(jump.line, message));
     }
     function.is_defined = true;
     function.registers = body.scopes.registers;
@@ -82,7 +79,7 @@ impl<'a> Body<'_, 'a> {
         }
         self.taken.insert(unique.clone());
         if module_wide {
-            names.reserve(unique.clone());
+            names.reserved.insert(unique.clone());
         }
         self.scopes
             .bind(name, Binding::Symbol(unique.clone(), element));
@@ -117,10 +114,8 @@ impl<'a> Body<'_, 'a> {
         } else if next.kind == Kind::Word || next.text == "@" {
             self.instruction()
         } else if self.tokens().eat(".loc") {
-            let Parser {
-                locations, tokens, ..
-            } = self.parser;
-            self.location = locations.loc(tokens)?.or(self.location);
+            let named = self.parser.locations.loc(&mut self.parser.tokens)?;
+            self.location = named.or(self.location);
             Ok(())
         } else if self.tokens().at_declaration() {
             self.declaration()
@@ -201,24 +196,18 @@ impl<'a> Body<'_, 'a> {
                 dwarf.label(name, line);
             }
         } else {
-            return Err(self
-                .tokens()
-                .reject(format!("the label `{name}` is defined twice")));
+            let message = format!("the label `{name}` is defined twice");
+            return Err(self.tokens().reject(message));
         }
         Ok(())
     }
 
     fn instruction(&mut self) -> Result<()> {
-        let Parser {
-            tokens,
-            names,
-            opcodes,
-            ..
-        } = self.parser;
+        let tokens = &mut self.parser.tokens;
         let line = tokens.peek().line;
         let mut reader = Operands {
             scopes: &mut self.scopes,
-            names,
+            names: &mut self.parser.names,
             instruction: "",
         };
         let mut guard = None;
@@ -230,10 +219,8 @@ impl<'a> Body<'_, 'a> {
             });
         }
         let word = tokens.expect_kind(Kind::Word, "an instruction")?.text;
-        let mut opcode = opcodes
-            .entry(word)
-            .or_insert_with(|| Opcode::new(word))
-            .clone();
+        let known = self.parser.opcodes.entry(word);
+        let mut opcode = known.or_insert_with(|| Opcode::new(word)).clone();
         let mut detached = String::new();
         while tokens.peek().kind == Kind::Directive && tokens.peek().line == line {
             detached += tokens.take().text;
@@ -277,9 +264,8 @@ impl<'a> Body<'_, 'a> {
             _ if !is_table => vec![word.text],
             Some(Binding::Targets(labels)) => labels.clone(),
             _ => {
-                return Err(self
-                    .tokens()
-                    .reject(format!("`{}` lists no targets", word.text)));
+                let message = format!("`{}` lists no targets", word.text);
+                return Err(self.tokens().reject(message));
             }
         };
         self.tokens()

@@ -26,18 +26,16 @@ struct Value {
 }
 
 impl Value {
+    fn new(number: Immediate, unsigned: bool) -> Self {
+        Self { number, unsigned }
+    }
+
     fn signed(n: impl Into<i64>) -> Self {
-        Self {
-            number: Immediate::Int(n.into()),
-            unsigned: false,
-        }
+        Self::new(Immediate::Int(n.into()), false)
     }
 
     fn float(x: f64) -> Self {
-        Self {
-            number: Immediate::F64(x.to_bits()),
-            unsigned: false,
-        }
+        Self::new(Immediate::F64(x.to_bits()), false)
     }
 }
 
@@ -93,10 +91,7 @@ impl Tokens<'_> {
             if matches!(operator, "," | ";" | "]") {
                 return Ok(left);
             }
-            match PRECEDENCE
-                .iter()
-                .position(|level| level.contains(&operator))
-            {
+            match PRECEDENCE.iter().position(|all| all.contains(&operator)) {
                 Some(level) if level >= loosest => {
                     self.take();
                     let right = self.binary(level + 1)?;
@@ -143,27 +138,22 @@ impl Tokens<'_> {
             let value = self.conditional()?;
             return self.expect(")").map(|()| value);
         }
-        let value = match token.kind {
-            Kind::Integer => integer_literal(token.text).map(|n| Value {
-                number: Immediate::Int(n as i64),
-                unsigned: token.text.ends_with('U') || i64::try_from(n).is_err(),
-            }),
-            Kind::FloatBits => u64::from_str_radix(&token.text[2..], 16).ok().map(|bits| {
-                let single = token.text[1..].starts_with(['f', 'F']);
-                let number = if single {
-                    Immediate::F32(bits as u32)
-                } else {
-                    Immediate::F64(bits)
-                };
-                Value {
-                    number,
-                    unsigned: false,
-                }
-            }),
-            Kind::Decimal => token.text.parse().ok().map(Value::float),
-            _ if token.text == "WARP_SZ" => Some(Value::signed(WARP_SIZE)),
-            _ => return Err(self.expected("an operand")),
-        };
+        let value =
+            match token.kind {
+                Kind::Integer => integer_literal(token.text).map(|n| Value {
+                    number: Immediate::Int(n as i64),
+                    unsigned: token.text.ends_with('U') || i64::try_from(n).is_err(),
+                }),
+                Kind::FloatBits => u64::from_str_radix(&token.text[2..], 16).ok().map(|bits| {
+                    match token.text[1..].starts_with(['f', 'F']) {
+                        true => Value::new(Immediate::F32(bits as u32), false),
+                        false => Value::new(Immediate::F64(bits), false),
+                    }
+                }),
+                Kind::Decimal => token.text.parse().ok().map(Value::float),
+                _ if token.text == "WARP_SZ" => Some(Value::signed(WARP_SIZE)),
+                _ => return Err(self.expected("an operand")),
+            };
         self.take();
         value.ok_or_else(|| self.reject(format!("`{}` is not a 64-bit number", token.text)))
     }
@@ -185,14 +175,10 @@ fn apply(operator: &str, left: Value, right: Value) -> Option<Value> {
         (Immediate::Int(a), Immediate::Int(b)) => {
             let is_shift = matches!(operator, "<<" | ">>");
             let unsigned = left.unsigned || (right.unsigned && !is_shift) || operator == "%";
-            let widen = |n: i64| {
-                if unsigned {
-                    i128::from(n as u64)
-                } else {
-                    i128::from(n)
-                }
-            };
-            let (a, b) = (widen(a), widen(b));
+            let [a, b] = [a, b].map(|n| match unsigned {
+                true => i128::from(n as u64),
+                false => i128::from(n),
+            });
             let n = match operator {
                 "+" => a + b,
                 "-" => a - b,
@@ -208,10 +194,7 @@ fn apply(operator: &str, left: Value, right: Value) -> Option<Value> {
                 "||" => return Some(Value::signed(a != 0 || b != 0)),
                 _ => return compare(operator, a, b),
             };
-            Some(Value {
-                number: Immediate::Int(n as i64),
-                unsigned,
-            })
+            Some(Value::new(Immediate::Int(n as i64), unsigned))
         }
         (Immediate::F64(a), Immediate::F64(b)) => {
             let (a, b) = (f64::from_bits(a), f64::from_bits(b));

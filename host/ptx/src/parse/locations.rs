@@ -107,8 +107,7 @@ impl<'a> Locations<'a> {
             let outer = call.outer.map(|outer| sites[outer]);
             let site = self.intern((call.file, call.line, column), outer);
             if self.depths[site.index()] >= MAX_INLINING {
-                let (line, message) = (call.code.start.max(1), too_deep());
-                return Err(ParseError { line, message });
+                return Err(ParseError::new(call.code.start.max(1), too_deep()));
             }
             sites.push(site);
         }
@@ -118,10 +117,7 @@ impl<'a> Locations<'a> {
         let (mut ahead, mut open) = (ahead.into_iter().peekable(), Vec::new());
         let mut functions: Vec<_> = functions.iter_mut().collect();
         functions.sort_by_key(|function| function.line);
-        for statement in functions
-            .into_iter()
-            .flat_map(|function| &mut function.body)
-        {
+        for statement in functions.into_iter().flat_map(|f| &mut f.body) {
             let Statement::Instruction(instruction) = statement else {
                 continue;
             };

@@ -41,6 +41,10 @@ pub fn parse(text: &str) -> Result<Module> {
 }
 
 impl ParseError {
+    fn new(line: u32, message: String) -> Self {
+        Self { line, message }
+    }
+
     /// Cuts the middle out of a message that quotes a very long name.
     fn abridged(mut self) -> Self {
         let length = self.message.len();
@@ -106,10 +110,6 @@ impl<'a> Names<'a> {
 
     fn is_taken(&self, name: &str) -> bool {
         self.is_declared(name) || self.reserved.contains(name) || is_printer_name(name)
-    }
-
-    fn reserve(&mut self, name: Name) {
-        self.reserved.insert(name);
     }
 
     /// Notes a use, and returns the name with the size of its element.
@@ -191,10 +191,8 @@ impl Parser<'_> {
     fn variables(&mut self, linkage: Option<String>) -> Result<()> {
         let mut head = self.tokens.variable_head()?;
         if matches!(head.space, Space::Reg | Space::Param) {
-            let space = head.space.name();
-            return Err(self
-                .tokens
-                .reject(format!("a `.{space}` must be inside a function")));
+            let message = format!("a `.{}` must be inside a function", head.space.name());
+            return Err(self.tokens.reject(message));
         }
         head.linkage = linkage;
         loop {
@@ -250,20 +248,15 @@ impl Parser<'_> {
         }
 
         let functions = &mut self.module.functions;
-        let position = *self
-            .positions
-            .entry(name.clone())
-            .or_insert(functions.len());
+        let entry = self.positions.entry(name.clone());
+        let position = *entry.or_insert(functions.len());
         match functions.get_mut(position) {
             None => functions.push(function),
             Some(earlier) if !earlier.is_defined => *earlier = function,
             Some(_) if !function.is_defined => {}
             Some(_) => {
                 let message = format!("`{name}` is defined twice");
-                return Err(ParseError {
-                    line: keyword.line,
-                    message,
-                });
+                return Err(ParseError::new(keyword.line, message));
             }
         }
         Ok(())
@@ -278,10 +271,7 @@ impl Parser<'_> {
         });
         let mut uses = self.names.forward.iter().copied().chain(initialised);
         if let Some((name, line)) = uses.find(|(name, _)| !self.names.is_declared(name)) {
-            return Err(ParseError {
-                line,
-                message: format!("`{name}` is not declared"),
-            });
+            return Err(ParseError::new(line, format!("`{name}` is not declared")));
         }
         resolve_aliases(&mut self.module);
         if let Some(dwarf) = &self.dwarf {
@@ -315,20 +305,12 @@ fn resolve_aliases(module: &mut Module) {
         return;
     }
     let resolve = |name: &mut Name| *name = aliases.get(name).unwrap_or(name).clone();
-    for initial in module
-        .variables
-        .iter_mut()
-        .flat_map(|variable| &mut variable.init)
-    {
+    for initial in module.variables.iter_mut().flat_map(|v| &mut v.init) {
         if let Initial::Address { symbol, .. } = initial {
             resolve(symbol);
         }
     }
-    for statement in module
-        .functions
-        .iter_mut()
-        .flat_map(|function| &mut function.body)
-    {
+    for statement in module.functions.iter_mut().flat_map(|f| &mut f.body) {
         if let Statement::Instruction(instruction) = statement {
             for operand in &mut instruction.operands {
                 if let Operand::Symbol(name, _) = operand {

@@ -162,43 +162,33 @@ impl<'a> Tokens<'a> {
 
     /// Takes the `;` that ends a statement. A missing one is blamed on the statement's own line.
     pub fn end_statement(&mut self) -> Result<()> {
-        let is_unexpected = self.next.kind == Kind::Unexpected;
-        let line = if is_unexpected {
-            self.next
-        } else {
-            self.previous
-        }
-        .line;
+        let line = match self.next.kind {
+            Kind::Unexpected => self.next.line,
+            _ => self.previous.line,
+        };
         self.expect(";")
             .map_err(|error| ParseError { line, ..error })
     }
 
     pub fn expected(&self, what: &str) -> ParseError {
-        match self.peek() {
-            Token {
-                kind: Kind::End, ..
-            } => self.error(format!("expected {what}, but the file ends here")),
-            Token { text, .. } => self.error(format!("expected {what}, found `{text}`")),
-        }
+        self.error(match self.next.kind {
+            Kind::End => format!("expected {what}, but the file ends here"),
+            _ => format!("expected {what}, found `{}`", self.next.text),
+        })
     }
 
     /// An error at the next token. If that is no token at all, the error says so instead.
     pub fn error(&self, message: String) -> ParseError {
-        ParseError {
-            line: self.next.line,
-            message: match self.next.kind {
-                Kind::Unexpected => describe_unexpected(&self.source()[self.next.start..]),
-                _ => message,
-            },
-        }
+        let message = match self.next.kind {
+            Kind::Unexpected => describe_unexpected(&self.source()[self.next.start..]),
+            _ => message,
+        };
+        ParseError::new(self.next.line, message)
     }
 
     /// An error at the token just taken.
     pub fn reject(&self, message: String) -> ParseError {
-        ParseError {
-            line: self.previous.line,
-            message,
-        }
+        ParseError::new(self.previous.line, message)
     }
 
     /// The text from `first` to the token just taken.
