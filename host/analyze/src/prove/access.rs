@@ -103,11 +103,8 @@ impl Reach {
             }
         }
         let offset = Range::exact(offset as u64, address.bits);
-        Self::of_range(
-            kernel,
-            site,
-            Operation::Add.apply([address, offset, offset]),
-        )
+        let address = Operation::Add.apply([address, offset, offset]);
+        Self::of_range(kernel, site, address)
     }
 
     fn of_range(kernel: &SurveyedKernel<'_>, site: &Site, address: Range) -> Self {
@@ -268,21 +265,12 @@ impl Accesses {
         let bytes = |id: AccessId, thread| {
             let (access, _) = self.get(id);
             let site = &kernel.sites[access.site.index()];
-            let starts = Reach::new(
-                kernel,
-                site,
-                values[access.address].of(thread),
-                access.offset,
-            )
-            .starts;
+            let address = values[access.address].of(thread);
+            let starts = Reach::new(kernel, site, address, access.offset).starts;
             starts.map_or(0..0, |at| at.first..at.last + site.size)
         };
-        overtaking.threads.iter().any(|thread| {
-            overlap(
-                &bytes(overtaking.copy, thread),
-                &bytes(overtaking.access, thread),
-            )
-        })
+        let mut threads = overtaking.threads.iter();
+        threads.any(|t| overlap(&bytes(overtaking.copy, t), &bytes(overtaking.access, t)))
     }
 
     /// The accesses of an epoch that its closing barrier may not order, since their threads may

@@ -100,11 +100,7 @@ fn mark_invariants(kernel: &SurveyedKernel<'_>, decisions: &mut [Decision]) {
 
 /// Explores the kernel quickly, and then in more detail where that left doubts.
 fn prove(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Result<Findings, GaveUp> {
-    let functions = kernel
-        .functions
-        .iter()
-        .map(|&id| kernel.module.function(id));
-    let mut instructions = functions.flat_map(|function| function.instructions());
+    let mut instructions = kernel.instructions();
     if kernel.sites.is_empty() && instructions.all(|(_, i)| sync(i, &kernel.shape).is_none()) {
         return Ok(Findings::new(0));
     }

@@ -164,13 +164,7 @@ impl<'a> Explorer<'a> {
     fn run(&mut self, to_beat: Option<&Findings>) -> Result<(), GaveUp> {
         let kernel = self.subject.kernel;
         let everyone = Threads::matching(kernel.shape.threads() as usize, |_| true);
-        let start = self.capture(
-            0,
-            State {
-                threads: everyone,
-                ..State::default()
-            },
-        );
+        let start = self.capture(0, State::default().of(everyone));
         let mut worlds = vec![World {
             states: BTreeMap::from([(0, start)]),
             ..World::default()

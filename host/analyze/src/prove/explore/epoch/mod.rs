@@ -144,11 +144,8 @@ impl<'e, 'a> Epoch<'e, 'a> {
 
     fn run_block(&mut self, id: BlockId, mut state: State) -> Result<(), GaveUp> {
         let subject = self.explorer.subject;
-        let (block, live) = (
-            &subject.program.blocks[id],
-            &subject.schedule.notes[id].live,
-        );
-        for (slot, &value) in live.iter().zip(&state.live) {
+        let (block, notes) = (&subject.program.blocks[id], &subject.schedule.notes[id]);
+        for (slot, &value) in notes.live.iter().zip(&state.live) {
             self.explorer.slots[slot.index()] = value;
         }
         let threads = state.threads;
@@ -169,11 +166,7 @@ impl<'e, 'a> Epoch<'e, 'a> {
                 let sides = self.sides(id, self.value(condition), threads);
                 for (side, threads) in sides.iter().enumerate().filter(|(_, t)| !t.is_empty()) {
                     let mut state = self.explorer.capture(targets[side], state.of(*threads));
-                    self.learn(
-                        &subject.schedule.notes[id].facts[side],
-                        targets[side],
-                        &mut state,
-                    );
+                    self.learn(&notes.facts[side], targets[side], &mut state);
                     self.arrive(targets[side], state, false);
                 }
             }
@@ -220,11 +213,8 @@ impl<'e, 'a> Epoch<'e, 'a> {
 
     /// The threads that may find a condition false, and those that may find it true.
     fn sides(&mut self, block: BlockId, condition: ValueId, threads: Threads) -> [Threads; 2] {
-        let mut sides = self
-            .explorer
-            .values
-            .truth(condition)
-            .map(|side| side & threads);
+        let sides = self.explorer.values.truth(condition);
+        let mut sides = sides.map(|side| side & threads);
         if (sides[0] & sides[1]).is_empty() {
             return sides;
         }

@@ -82,11 +82,8 @@ impl Epoch<'_, '_> {
             Op::CheckMask { place, holds_lane } => {
                 let [lacking, _] = self.explorer.values.truth(self.value(holds_lane));
                 let is_doubtful = !(lacking & *threads).is_empty();
-                return self
-                    .explorer
-                    .findings
-                    .doubtful_masks
-                    .extend(is_doubtful.then_some(place));
+                let doubtful = &mut self.explorer.findings.doubtful_masks;
+                return doubtful.extend(is_doubtful.then_some(place));
             }
         };
         self.explorer.slots[to.index()] = result;
