@@ -164,13 +164,7 @@ impl<'a> Explorer<'a> {
     fn run(&mut self, to_beat: Option<&Findings>) -> Result<(), GaveUp> {
         let kernel = self.subject.kernel;
         let everyone = Threads::matching(kernel.shape.threads() as usize, |_| true);
-        let start = self.capture(
-            0,
-            State {
-                threads: everyone,
-                ..State::default()
-            },
-        );
+        let start = self.capture(0, State::default().of(everyone));
         let mut worlds = vec![World {
             states: BTreeMap::from([(0, start)]),
             ..World::default()
@@ -282,10 +276,8 @@ impl<'a> Explorer<'a> {
         let undecided = (graph.nodes()).filter(|&node| self.branching[node as usize].is_undecided);
         let is_decided = graph.before(undecided.flat_map(|n| graph.predecessors(n)).copied());
         let blocks = self.subject.program.blocks.iter().zip(is_decided);
-        for op in blocks
-            .filter(|&(_, is)| is)
-            .flat_map(|(block, _)| &block.ops)
-        {
+        let decided = blocks.filter_map(|(block, is)| is.then_some(block));
+        for op in decided.flat_map(|block| &block.ops) {
             if let Op::Access { site, .. } = op {
                 self.findings.sites[site.index()].is_conditional = true;
             }
