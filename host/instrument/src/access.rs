@@ -1,5 +1,7 @@
 //! The code of one probe: the bounds check, the entries, and the marks on the map.
 
+use std::ops::Range;
+
 use grace_analyze::Site;
 use grace_ir::flow::Node;
 use grace_ir::{Dataflow, describe};
@@ -45,12 +47,7 @@ impl Access<'_> {
     /// would leave its bounds, they are all pointed at the start of those instead.
     pub fn guard_run(&self, out: &mut Emitter<'_>) -> Reg {
         let (ahead, own) = (out.label(), self.base(out));
-        let ty = if out.type_of(own).bytes() == 8 {
-            Type::B64
-        } else {
-            Type::B32
-        };
-        let base = out.compute(ty, &format!("mov.{}", ty.name()), [own.into()]);
+        let base = out.copy_address(own);
         self.check_and_log(out, base, ahead, |out| {
             let width = out.type_of(base).bytes() * 8;
             let opcode = if self.site.generic {
@@ -58,15 +55,9 @@ impl Access<'_> {
             } else {
                 "mov"
             };
-            out.emit(
-                &format!("{opcode}.u{width}"),
-                [base.into(), Emitter::shared(0)],
-            );
+            out.emit(&format!("{opcode}.u{width}"), (base, Emitter::shared(0)));
             let distance = i64::from(self.positions().0).wrapping_sub(self.address.offset);
-            out.emit(
-                &format!("add.s{width}"),
-                [base.into(), base.into(), Operand::int(distance)],
-            );
+            out.emit(&format!("add.s{width}"), (base, base, distance));
             out.branch(None, ahead);
         });
         base
@@ -86,19 +77,17 @@ impl Access<'_> {
     fn base(&self, out: &mut Emitter<'_>) -> Reg {
         match &self.address.base {
             Base::Reg(reg) if out.type_of(*reg).bytes() == 8 => *reg,
-            Base::Reg(reg) if self.site.generic => {
-                out.compute(Type::B64, "cvt.u64.u32", [(*reg).into()])
-            }
+            Base::Reg(reg) if self.site.generic => out.compute(Type::B64, "cvt.u64.u32", *reg),
             Base::Reg(reg) => word(out, *reg),
             Base::Symbol(name) if self.site.generic => out.compute(
                 Type::B64,
                 "cvta.shared.u64",
-                [Operand::Symbol(name.clone(), 0)],
+                Operand::Symbol(name.clone(), 0),
             ),
             Base::Symbol(name) => {
-                out.compute(Type::B32, "mov.u32", [Operand::Symbol(name.clone(), 0)])
+                out.compute(Type::B32, "mov.u32", Operand::Symbol(name.clone(), 0))
             }
-            Base::Absolute => out.compute(Type::B64, "mov.b64", [Operand::int(0)]),
+            Base::Absolute => out.compute(Type::B64, "mov.b64", 0),
         }
     }
 
@@ -116,38 +105,19 @@ impl Access<'_> {
         let distance = out.distance_from(self.site.first_position(), address);
         self.check_bounds(out, distance, outside);
         out.rarely(|out| {
-            let bounds = &self.site.bounds;
-            let [record, start, end] =
-                [self.probe.first_record, bounds.start, bounds.end].map(Operand::int);
+            let (record, Range { start, end }) = (self.probe.first_record, &self.site.bounds);
             out.place(outside);
             let offset = out.distance_from(0, address);
-            out.call(
-                "grace_out_of_bounds",
-                &[
-                    out.workspace().into(),
-                    record,
-                    offset.into(),
-                    self.run(),
-                    start,
-                    end,
-                ],
-            );
+            let arguments = (out.workspace(), record, offset, self.run(), *start, *end);
+            out.call("grace_out_of_bounds", arguments);
             suppress(out);
         });
         let is_kept = self.keeper.is_none_or(|(keeper, at)| keeper.keeps(at));
         if let Some(bit) = self.probe.once.filter(|_| is_kept) {
-            let earlier = out.compute(
-                Type::B32,
-                "and.b32",
-                [self.logged.into(), Operand::int(bit)],
-            );
-            let is_repeat =
-                out.compute(Type::Pred, "setp.ne.u32", [earlier.into(), Operand::int(0)]);
+            let earlier = out.compute(Type::B32, "and.b32", (self.logged, bit));
+            let is_repeat = out.predicate("setp.ne.u32", (earlier, 0));
             out.branch_if(is_repeat, true, ahead);
-            out.emit(
-                "or.b32",
-                [self.logged.into(), self.logged.into(), Operand::int(bit)],
-            );
+            out.emit("or.b32", (self.logged, self.logged, bit));
         }
         match (self.probe.number.filter(|_| is_kept), self.keeper) {
             (None, _) => {}
@@ -158,7 +128,7 @@ impl Access<'_> {
             }
             (Some(number), None) => {
                 let offset = out.plus(distance, self.site.first_position());
-                self.log(out, Operand::int(number), offset);
+                self.log(out, number, offset);
             }
         }
         out.place(ahead);
@@ -168,14 +138,10 @@ impl Access<'_> {
     fn address(&self, out: &mut Emitter<'_>, base: Reg, elsewhere: Label) -> Reg {
         let displacement = self.address.offset;
         if self.site.generic {
-            let generic = out.compute(
-                Type::B64,
-                "add.s64",
-                [base.into(), Operand::int(displacement)],
-            );
-            let is_shared = out.compute(Type::Pred, "isspacep.shared", [generic.into()]);
+            let generic = out.compute(Type::B64, "add.s64", (base, displacement));
+            let is_shared = out.predicate("isspacep.shared", generic);
             out.branch_if(is_shared, false, elsewhere);
-            let shared = out.compute(Type::B64, "cvta.to.shared.u64", [generic.into()]);
+            let shared = out.compute(Type::B64, "cvta.to.shared.u64", generic);
             word(out, shared)
         } else {
             let base = word(out, base);
@@ -187,24 +153,23 @@ impl Access<'_> {
     /// the top lets one comparison test both.
     fn check_bounds(&self, out: &mut Emitter<'_>, distance: Reg, outside: Label) {
         let ((_, positions), size) = (self.positions(), self.site.size);
-        let rotation = [distance.into(), distance.into(), Operand::int(size.ilog2())];
-        let position = out.compute(Type::B32, "shf.r.wrap.b32", rotation);
-        let is_outside = out.compute(
-            Type::Pred,
-            "setp.ge.u32",
-            [position.into(), Operand::int(positions)],
+        let position = out.compute(
+            Type::B32,
+            "shf.r.wrap.b32",
+            (distance, distance, size.ilog2()),
         );
+        let is_outside = out.predicate("setp.ge.u32", (position, positions));
         out.branch_if(is_outside, true, outside);
     }
 
     /// Logs in the block's slot.
-    fn log(&self, out: &mut Emitter<'_>, number: Operand, offset: Reg) {
+    fn log(&self, out: &mut Emitter<'_>, number: u32, offset: Reg) {
         let class = Class::of(self.site);
         if class == Class::Read {
-            return out.inline("grace_log_read", &[number, offset.into(), self.run()]);
+            return out.inline("grace_log_read", (number, offset, self.run()));
         }
         if self.lockstep {
-            out.inline("grace_log_step", &[]);
+            out.inline("grace_log_step", ());
         }
         let values = if class == Class::Atomic {
             vec![self.run()]
@@ -212,16 +177,14 @@ impl Access<'_> {
             self.stored_words(out)
         };
         for (value, bytes) in values.into_iter().zip((0..).step_by(4)) {
-            let offset = out.plus(offset, bytes).into();
-            out.inline("grace_log_write", &[number.clone(), offset, value]);
+            let offset = out.plus(offset, bytes);
+            out.inline("grace_log_write", (number, offset, value));
         }
         for bytes in (0..self.site.size).step_by(1 << self.grain) {
-            let offset = out.plus(offset, bytes).into();
+            let offset = out.plus(offset, bytes);
             match class {
-                Class::Atomic => {
-                    out.inline("grace_mark_atomic", &[offset, Operand::int(self.site.size)])
-                }
-                _ => out.inline("grace_mark_store", &[offset]),
+                Class::Atomic => out.inline("grace_mark_atomic", (offset, self.site.size)),
+                _ => out.inline("grace_mark_store", offset),
             }
         }
     }
@@ -246,13 +209,8 @@ impl Access<'_> {
                 .iter()
                 .zip(0..)
                 .fold(Operand::int(0), |packed, (part, position)| {
-                    let field = [
-                        part.clone(),
-                        packed,
-                        Operand::int(position * bits),
-                        Operand::int(bits),
-                    ];
-                    out.compute(Type::B32, "bfi.b32", field).into()
+                    out.compute(Type::B32, "bfi.b32", (part, packed, position * bits, bits))
+                        .into()
                 })
         };
         words.chunks((32 / bits) as usize).map(pack).collect()
@@ -263,11 +221,11 @@ impl Access<'_> {
 pub(crate) fn word(out: &mut Emitter<'_>, reg: Reg) -> Reg {
     match out.type_of(reg).bytes() {
         4 => reg,
-        1 => out.compute(Type::B32, "cvt.u32.u8", [reg.into()]),
+        1 => out.compute(Type::B32, "cvt.u32.u8", reg),
         bytes => {
             let (ty, bits) = (if bytes == 2 { Type::B16 } else { Type::B64 }, bytes * 8);
-            let untyped = out.compute(ty, &format!("mov.b{bits}"), [reg.into()]);
-            out.compute(Type::B32, &format!("cvt.u32.u{bits}"), [untyped.into()])
+            let untyped = out.compute(ty, &format!("mov.b{bits}"), reg);
+            out.compute(Type::B32, &format!("cvt.u32.u{bits}"), untyped)
         }
     }
 }
@@ -279,7 +237,7 @@ fn split(out: &mut Emitter<'_>, element: &Operand, ty: Type) -> Vec<Operand> {
         let pair = [out.register(half), out.register(half)].map(Operand::from);
         out.emit(
             &format!("mov.b{}", half.bytes() * 16),
-            [Operand::Vector(pair.to_vec()), whole],
+            (Operand::Vector(pair.to_vec()), whole),
         );
         pair
     };
@@ -289,9 +247,9 @@ fn split(out: &mut Emitter<'_>, element: &Operand, ty: Type) -> Vec<Operand> {
             (0..count).map(|index| Operand::int(word(index))).collect()
         }
         Operand::Reg(reg) if count == 1 => vec![word(out, *reg).into()],
-        _ if count == 1 => vec![out.compute(Type::B32, "mov.b32", [element.clone()]).into()],
+        _ if count == 1 => vec![out.compute(Type::B32, "mov.b32", element).into()],
         _ if count == 2 => {
-            let whole = out.compute(Type::B64, "mov.b64", [element.clone()]);
+            let whole = out.compute(Type::B64, "mov.b64", element);
             halves(out, whole.into(), Type::B32).into()
         }
         _ => {
@@ -305,17 +263,14 @@ fn split(out: &mut Emitter<'_>, element: &Operand, ty: Type) -> Vec<Operand> {
 
 fn zero(out: &mut Emitter<'_>, reg: Reg) {
     match out.type_of(reg).bytes() {
-        1 => out.emit("cvt.u8.u32", [reg.into(), Operand::int(0)]),
+        1 => out.emit("cvt.u8.u32", (reg, 0)),
         16 => {
-            let half = out.compute(Type::B64, "mov.b64", [Operand::int(0)]);
+            let half = out.compute(Type::B64, "mov.b64", 0);
             out.emit(
                 "mov.b128",
-                [reg.into(), Operand::Vector(vec![half.into(), half.into()])],
+                (reg, Operand::Vector(vec![half.into(), half.into()])),
             );
         }
-        bytes => out.emit(
-            &format!("mov.b{}", bytes * 8),
-            [reg.into(), Operand::int(0)],
-        ),
+        bytes => out.emit(&format!("mov.b{}", bytes * 8), (reg, 0)),
     }
 }

@@ -21,14 +21,10 @@ pub(crate) fn unaligned(barrier: &Instruction) -> Statement {
 
 /// A guard that holds if `mask` has the calling lane.
 pub(crate) fn holds_own_lane(out: &mut Emitter<'_>, mask: Operand) -> Guard {
-    let own = out.compute(
-        Type::B32,
-        "mov.u32",
-        [Operand::Special("%lanemask_eq".into())],
-    );
-    let common = out.compute(Type::B32, "and.b32", [own.into(), mask]);
+    let own = out.special("%lanemask_eq");
+    let common = out.compute(Type::B32, "and.b32", (own, mask));
     Guard {
-        reg: out.compute(Type::Pred, "setp.ne.u32", [common.into(), Operand::int(0)]),
+        reg: out.predicate("setp.ne.u32", (common, 0)),
         negated: false,
     }
 }
@@ -50,38 +46,34 @@ pub(crate) fn emit(
                 let (guard, lacking) = (holds_own_lane(out, mask.clone()), out.label());
                 out.branch_unless(Some(guard), lacking);
                 out.rarely(|out| {
-                    let record = Operand::int(probes.first_misuse_record() + 2 * number);
+                    let record = probes.first_misuse_record() + 2 * number;
                     out.place(lacking);
-                    out.call("grace_note_mask", &[out.workspace().into(), record]);
+                    out.call("grace_note_mask", (out.workspace(), record));
                     out.branch(None, after);
                 });
             }
             if let Some((keeper, at)) = keeper {
                 keeper.log_sync(out, at, mask);
             } else if probes.logs_warp_barriers() {
-                out.inline("grace_log_sync", &[mask]);
+                out.inline("grace_log_sync", mask);
             }
-            out.push(barrier.clone().under(None).into());
+            out.push(barrier.clone().under(None));
             out.place(after);
         }
         Sync::Block { .. } if let Some((keeper, at)) = keeper => keeper.barrier(out, at, barrier),
         Sync::Block { .. } if probes.has_tables() => {
             let doubt = doubt.filter(|_| probes.compares_barriers());
-            let naming = doubt.map(|(number, traced)| {
-                [
-                    Operand::int(number),
-                    Operand::int(traced.is_for_all()),
-                    Operand::int(probes.first_misuse_record()),
-                ]
-            });
-            naming
-                .as_ref()
-                .inspect(|naming| out.inline("grace_name_barrier", &naming[..2]));
-            out.inline("grace_arrive", &[]);
+            if let Some((number, traced)) = doubt {
+                out.inline("grace_name_barrier", (number, traced.is_for_all()));
+            }
+            out.inline("grace_arrive", ());
             out.push(unaligned(barrier));
-            naming.inspect(|naming| out.inline("grace_compare_barrier", naming));
-            out.inline("grace_depart", &[]);
+            if let Some((number, traced)) = doubt {
+                let arguments = (number, traced.is_for_all(), probes.first_misuse_record());
+                out.inline("grace_compare_barrier", arguments);
+            }
+            out.inline("grace_depart", ());
         }
-        Sync::Block { .. } => out.push(barrier.clone().under(None).into()),
+        Sync::Block { .. } => out.push(barrier.clone().under(None)),
     });
 }

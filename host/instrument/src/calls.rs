@@ -97,7 +97,7 @@ impl Frame {
             dims,
             ..Variable::new("", Space::Local, Type::B64)
         });
-        Self(out.compute(Type::B64, "mov.u64", [Operand::Symbol(name, 0)]))
+        Self(out.compute(Type::B64, "mov.u64", Operand::Symbol(name, 0)))
     }
 
     /// Adds the parameter to a device function, and loads the state.
@@ -106,7 +106,7 @@ impl Frame {
         let frame = Self(out.compute(
             Type::B64,
             "ld.param.b64",
-            [at_symbol(parameter.name.clone(), 0)],
+            at_symbol(parameter.name.clone(), 0),
         ));
         out.function.params.push(parameter);
         frame.load(out);
@@ -129,13 +129,13 @@ impl Frame {
 
     pub fn save(self, out: &mut Emitter<'_>) {
         for (ty, reg, address) in self.slots(out) {
-            out.emit(&format!("st.local.{ty}"), [address, reg]);
+            out.emit(&format!("st.local.{ty}"), (address, reg));
         }
     }
 
     pub fn load(self, out: &mut Emitter<'_>) {
         for (ty, reg, address) in self.slots(out) {
-            out.emit(&format!("ld.local.{ty}"), [reg, address]);
+            out.emit(&format!("ld.local.{ty}"), (reg, address));
         }
     }
 

@@ -7,6 +7,7 @@ use grace_ptx::{
 };
 use rustc_hash::FxHashMap;
 
+use crate::operands::Operands;
 use crate::runtime::{Linked, SHARED, STATE};
 use crate::tidy::Inlined;
 
@@ -83,8 +84,8 @@ impl<'r> Emitter<'r> {
         name
     }
 
-    pub fn push(&mut self, statement: Statement) {
-        self.function.body.push(statement);
+    pub fn push(&mut self, statement: impl Into<Statement>) {
+        self.function.body.push(statement.into());
     }
 
     pub fn place(&mut self, label: Label) {
@@ -94,27 +95,37 @@ impl<'r> Emitter<'r> {
     pub fn guarded(&mut self, guard: Option<Guard>, opcode: &str, operands: Vec<Operand>) {
         let mut instruction = Instruction::new(opcode, operands).under(guard);
         (instruction.line, instruction.location) = self.origin;
-        self.push(instruction.into());
+        self.push(instruction);
     }
 
-    pub fn emit<const N: usize>(&mut self, opcode: &str, operands: [Operand; N]) {
-        self.guarded(None, opcode, operands.into());
+    pub fn emit(&mut self, opcode: &str, operands: impl Operands) {
+        self.guarded(None, opcode, operands.list());
     }
 
     /// Emits an instruction whose result goes in a new register.
-    pub fn compute<const N: usize>(
-        &mut self,
-        ty: Type,
-        opcode: &str,
-        sources: [Operand; N],
-    ) -> Reg {
-        let result = self.register(ty);
-        self.guarded(
-            None,
-            opcode,
-            std::iter::once(result.into()).chain(sources).collect(),
-        );
+    pub fn compute(&mut self, ty: Type, opcode: &str, sources: impl Operands) -> Reg {
+        let (result, mut operands) = (self.register(ty), sources.list());
+        operands.insert(0, result.into());
+        self.guarded(None, opcode, operands);
         result
+    }
+
+    /// The same for a result that is a predicate.
+    pub fn predicate(&mut self, opcode: &str, sources: impl Operands) -> Reg {
+        self.compute(Type::Pred, opcode, sources)
+    }
+
+    /// A new register with the value of a special one, such as `%laneid`.
+    pub fn special(&mut self, name: &str) -> Reg {
+        self.compute(Type::B32, "mov.u32", Operand::Special(name.into()))
+    }
+
+    /// A new register with the bits of an address register, of 32 or 64 bits.
+    pub fn copy_address(&mut self, reg: Reg) -> Reg {
+        match self.type_of(reg).bytes() {
+            8 => self.compute(Type::B64, "mov.b64", reg),
+            _ => self.compute(Type::B32, "mov.b32", reg),
+        }
     }
 
     pub fn branch(&mut self, guard: Option<Guard>, target: Label) {
@@ -123,13 +134,8 @@ impl<'r> Emitter<'r> {
 
     /// Branches to `target` if `predicate` has the value `when`.
     pub fn branch_if(&mut self, predicate: Reg, when: bool, target: Label) {
-        self.branch(
-            Some(Guard {
-                reg: predicate,
-                negated: !when,
-            }),
-            target,
-        );
+        let (reg, negated) = (predicate, !when);
+        self.branch(Some(Guard { reg, negated }), target);
     }
 
     /// Branches to `target` if `guard` would skip its instruction.
@@ -159,21 +165,22 @@ impl<'r> Emitter<'r> {
         Operand::Symbol(SHARED.into(), offset)
     }
 
+    /// A new register with that address.
+    pub fn shared_address(&mut self, offset: u32) -> Reg {
+        self.compute(Type::B32, "mov.u32", Self::shared(offset.into()))
+    }
+
     /// How far `address`, which is in the shared window, lies beyond the byte at `offset`.
     pub fn distance_from(&mut self, offset: u32, address: Reg) -> Reg {
-        let origin = self.compute(Type::B32, "mov.u32", [Self::shared(offset.into())]);
-        self.compute(Type::B32, "sub.s32", [address.into(), origin.into()])
+        let origin = self.shared_address(offset);
+        self.compute(Type::B32, "sub.s32", (address, origin))
     }
 
     /// `reg` plus a number, in 32 bits.
     pub fn plus(&mut self, reg: Reg, number: u32) -> Reg {
         match number {
             0 => reg,
-            _ => self.compute(
-                Type::B32,
-                "add.s32",
-                [reg.into(), Operand::int(number as i32)],
-            ),
+            _ => self.compute(Type::B32, "add.s32", (reg, number as i32)),
         }
     }
 
@@ -182,33 +189,33 @@ impl<'r> Emitter<'r> {
         let name = self.variable(&Variable::new("", Space::Param, ty));
         self.emit(
             &format!("st.param.{}", ty.name()),
-            [at_symbol(name.clone(), 0), value],
+            (at_symbol(name.clone(), 0), value),
         );
         Operand::Symbol(name, 0)
     }
 
     /// Calls one of the runtime's functions.
-    pub fn call(&mut self, name: &str, values: &[Operand]) {
+    pub fn call(&mut self, name: &str, values: impl Operands) {
         let params = &self.runtime.function(name).params;
         self.push(Statement::Open);
         let arguments = params
             .iter()
-            .zip(values)
-            .map(|(p, value)| self.argument(p.ty, value.clone()));
+            .zip(values.list())
+            .map(|(p, value)| self.argument(p.ty, value));
         let arguments = Operand::List(arguments.collect());
-        self.emit("call", [Operand::Symbol(name.into(), 0), arguments]);
+        self.emit("call", (Operand::Symbol(name.into(), 0), arguments));
         self.push(Statement::Close);
     }
 
     /// Inlines one of the runtime's functions. Its parameters are scalars, and it returns nothing.
-    pub fn inline(&mut self, name: &str, arguments: &[Operand]) {
-        self.inline_into(None, name, arguments);
+    pub fn inline(&mut self, name: &str, arguments: impl Operands) {
+        self.inline_into(None, name, &arguments.list());
     }
 
     /// The same for one that returns a word.
-    pub fn inline_for_result(&mut self, name: &str, arguments: &[Operand]) -> Reg {
+    pub fn inline_for_result(&mut self, name: &str, arguments: impl Operands) -> Reg {
         let result = self.register(Type::B32);
-        self.inline_into(Some(result), name, arguments);
+        self.inline_into(Some(result), name, &arguments.list());
         result
     }
 
@@ -246,7 +253,7 @@ impl<'r> Emitter<'r> {
                         instruction.operands[0] = result.into();
                     }
                     if control(&instruction) != Some(Control::Return) {
-                        self.push(Statement::Instruction(instruction));
+                        self.push(instruction);
                     } else if index + 1 < callee.body.len() {
                         self.branch(instruction.guard, end);
                     }

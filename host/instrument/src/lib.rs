@@ -12,6 +12,7 @@ mod emit;
 mod exits;
 mod geometry;
 mod module;
+mod operands;
 mod polls;
 mod probes;
 mod reserve;

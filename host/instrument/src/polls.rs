@@ -1,9 +1,8 @@
 //! Keeps a thread that polls a flag from locking and sending every attempt.
 
 use grace_analyze::{Moment, TracedInstruction, TracedInstructions};
-use grace_ir::Event;
-use grace_ir::{Access, AccessKind, Update, describe, respell};
-use grace_ptx::{Base, Instruction, Label, Operand, Reg, Statement, Type};
+use grace_ir::{Access, AccessKind, Event, Update, describe, respell};
+use grace_ptx::{Base, Instruction, Label, Operand, Reg, Type};
 use rustc_hash::FxHashMap;
 
 use crate::emit::Emitter;
@@ -25,17 +24,14 @@ impl Polls {
                 || traced.event.is_mbarrier_wait()
                 || matches!(traced.event, Event::Fence(..))
         };
-        let numbers = (0..)
+        let repeating = (0..)
             .zip(&traced.all)
-            .filter(|(_, traced)| may_repeat(traced))
-            .map(|(number, _)| number);
-        let bits: FxHashMap<u32, u32> = numbers.zip((0..u32::BITS).map(|bit| 1 << bit)).collect();
-        let is_fence = |number: u32| matches!(traced.all[number as usize].event, Event::Fence(..));
-        let fences = bits
-            .iter()
-            .filter(|&(&number, _)| is_fence(number))
-            .map(|(_, bit)| bit)
-            .sum();
+            .filter(|(_, traced)| may_repeat(traced));
+        let (mut bits, mut fences) = (FxHashMap::default(), 0);
+        for ((number, traced), bit) in repeating.zip(0..u32::BITS) {
+            bits.insert(number, 1 << bit);
+            fences |= u32::from(matches!(traced.event, Event::Fence(..))) << bit;
+        }
         Self { bits, fences }
     }
 }
@@ -75,12 +71,7 @@ impl Poll {
         // The atomic may overwrite its own address register.
         let mut address = address.clone();
         if let Base::Reg(reg) = &mut address.base {
-            let like = if out.type_of(*reg).bytes() == 8 {
-                Type::B64
-            } else {
-                Type::B32
-            };
-            *reg = out.compute(like, &format!("mov.{}", like.name()), [(*reg).into()]);
+            *reg = out.copy_address(*reg);
         }
         let found = out.register(ty);
         let peek = Instruction {
@@ -117,23 +108,13 @@ impl Poll {
     pub fn try_repeat(&self, out: &mut Emitter<'_>, is_repeat: Reg, done: Label) {
         let (ty, fresh) = (self.ty(out), out.label());
         for &(now, last) in &self.inputs {
-            out.emit(
-                "setp.eq.and.b64",
-                [is_repeat.into(), now.into(), last.into(), is_repeat.into()],
-            );
+            out.emit("setp.eq.and.b64", (is_repeat, now, last, is_repeat));
         }
         out.branch_if(is_repeat, false, fresh);
-        out.push(Statement::Instruction(self.peek.clone()));
-        let is_same = out.compute(
-            Type::Pred,
-            &format!("setp.eq.{ty}"),
-            [self.found.into(), self.last_result.into()],
-        );
+        out.push(self.peek.clone());
+        let is_same = out.predicate(&format!("setp.eq.{ty}"), (self.found, self.last_result));
         out.branch_if(is_same, false, fresh);
-        out.emit(
-            &format!("mov.{ty}"),
-            [self.result.into(), self.found.into()],
-        );
+        out.emit(&format!("mov.{ty}"), (self.result, self.found));
         out.branch(None, done);
         out.place(fresh);
     }
@@ -141,29 +122,19 @@ impl Poll {
     /// Remembers the execution that has just been made. Gives a predicate: whether it may have
     /// changed the value. Memory cannot tell, since another block may have changed it back.
     pub fn conclude(&self, out: &mut Emitter<'_>) -> Reg {
-        let (ty, old) = (self.ty(out), Operand::from(self.last_result));
+        let (ty, old) = (self.ty(out), self.last_result);
         self.inputs
             .iter()
-            .for_each(|&(now, last)| out.emit("mov.b64", [last.into(), now.into()]));
-        out.emit(&format!("mov.{ty}"), [old.clone(), self.result.into()]);
+            .for_each(|&(now, last)| out.emit("mov.b64", (last, now)));
+        out.emit(&format!("mov.{ty}"), (old, self.result));
         let differs = format!("setp.ne.{ty}");
         match self.effect {
-            Effect::Fixed(changes) => out.compute(
-                Type::Pred,
-                "setp.ne.b32",
-                [Operand::int(changes), Operand::int(0)],
-            ),
-            Effect::UnlessZero(operand) => {
-                out.compute(Type::Pred, &differs, [operand.into(), Operand::int(0)])
-            }
-            Effect::Exchange(new) => out.compute(Type::Pred, &differs, [new.into(), old]),
+            Effect::Fixed(changes) => out.predicate("setp.ne.b32", (changes, 0)),
+            Effect::UnlessZero(operand) => out.predicate(&differs, (operand, 0)),
+            Effect::Exchange(new) => out.predicate(&differs, (new, old)),
             Effect::Compare(expected, new) => {
-                let is_new = out.compute(Type::Pred, &differs, [new.into(), old.clone()]);
-                out.compute(
-                    Type::Pred,
-                    &format!("setp.eq.and.{ty}"),
-                    [expected.into(), old, is_new.into()],
-                )
+                let is_new = out.predicate(&differs, (new, old));
+                out.predicate(&format!("setp.eq.and.{ty}"), (expected, old, is_new))
             }
         }
     }
@@ -184,8 +155,7 @@ impl Effect {
         let AccessKind::Atom(update) = access.kind else {
             return Self::Fixed(false);
         };
-        let mut copy =
-            |operand: &Operand| out.compute(ty, &format!("mov.{}", ty.name()), [operand.clone()]);
+        let mut copy = |operand: &Operand| out.compute(ty, &format!("mov.{}", ty.name()), operand);
         match (update, operands) {
             _ if !access.ty.is_some_and(Type::is_integer) => Self::Fixed(true),
             (Update::CompareAndSwap, [expected, new, ..]) => {

@@ -49,7 +49,7 @@ impl Rewriter<'_> {
             keeper: epochs.map(|epochs| {
                 Keeper::enter(&mut out, kernel, probes, epochs, self.settings, capacity)
             }),
-            logged: out.compute(Type::B32, "mov.b32", [Operand::int(0)]),
+            logged: out.compute(Type::B32, "mov.b32", 0),
             returning: out.label(),
             exits: match epochs {
                 Some(epochs) => epochs.exits.clone(),
@@ -97,17 +97,14 @@ impl Rewriter<'_> {
         let generic = out.compute(
             Type::B64,
             "ld.param.u64",
-            [at_symbol(parameter.name.clone(), 0)],
+            at_symbol(parameter.name.clone(), 0),
         );
         out.function.params.push(parameter);
-        out.emit(
-            "cvta.to.global.u64",
-            [out.workspace().into(), generic.into()],
-        );
+        out.emit("cvta.to.global.u64", (out.workspace(), generic));
         if self.probes.has_slots() {
-            out.inline("grace_enter", &[]);
+            out.inline("grace_enter", ());
             if !self.reserves.rows.is_empty() && !self.probes.traces {
-                out.inline("grace_prepare_spills", &[]);
+                out.inline("grace_prepare_spills", ());
             }
         }
         let function = self.kernel.module.function(self.kernel.entry);
@@ -150,7 +147,7 @@ impl Body<'_> {
         if let Some(&rows) = reserves.rows.get(&place) {
             match &self.keeper {
                 Some(keeper) => keeper.reserve(&mut self.out, rows),
-                None => self.out.inline("grace_reserve", &[Operand::int(rows)]),
+                None => self.out.inline("grace_reserve", rows),
             }
         }
         if let Some((number, traced)) = probes.traced.at(place).filter(|_| probes.traces) {
@@ -202,7 +199,7 @@ impl Body<'_> {
         {
             address.base = Base::Reg(base);
         }
-        self.out.push(Statement::Instruction(instruction));
+        self.out.push(instruction);
     }
 
     fn probe(&mut self, place: Place, probe: &Probe, original: &Instruction) {
@@ -227,9 +224,7 @@ impl Body<'_> {
             keeper: self.keeper.as_ref().map(|keeper| (keeper, place.statement)),
         };
         if probe.sites.len() == 1 {
-            access.guard_one(&mut self.out, |out| {
-                out.push(Statement::Instruction(original.clone()))
-            });
+            access.guard_one(&mut self.out, |out| out.push(original.clone()));
         } else {
             let base = access.guard_run(&mut self.out);
             let members = probe
@@ -245,7 +240,7 @@ impl Body<'_> {
         frame.save(&mut self.out);
         let mut call = original.clone();
         frame.pass(&mut call);
-        self.out.push(Statement::Instruction(call));
+        self.out.push(call);
         frame.load(&mut self.out);
         self.forget_logged();
     }
@@ -253,8 +248,7 @@ impl Body<'_> {
     fn forget_logged(&mut self) {
         let probes = self.rewriter.probes;
         if probes.traces || probes.all().iter().any(|probe| probe.once.is_some()) {
-            self.out
-                .emit("mov.b32", [self.logged.into(), Operand::int(0)]);
+            self.out.emit("mov.b32", (self.logged, 0));
         }
     }
 
@@ -262,10 +256,11 @@ impl Body<'_> {
         if self.keeper.is_some() {
             return self.out.guarded(guard, "exit", Vec::new());
         }
-        let (is_new, traces) = (
-            !self.exit_labels.contains_key(&group),
-            self.rewriter.probes.traces,
-        );
+        let is_new = !self.exit_labels.contains_key(&group);
+        let exit = match self.rewriter.probes.traces {
+            true => "grace_trace_exit",
+            false => "grace_exit_early",
+        };
         let target = *self
             .exit_labels
             .entry(group)
@@ -276,15 +271,8 @@ impl Body<'_> {
         }
         self.out.rarely(|out| {
             out.place(target);
-            out.inline(
-                if traces {
-                    "grace_trace_exit"
-                } else {
-                    "grace_exit_early"
-                },
-                &[],
-            );
-            out.emit("exit", []);
+            out.inline(exit, ());
+            out.emit("exit", ());
         });
     }
 
@@ -292,12 +280,12 @@ impl Body<'_> {
         self.out.place(self.returning);
         match self.frame {
             Some(frame) if !self.out.function.is_entry => frame.save(&mut self.out),
-            _ if self.rewriter.probes.traces => self.out.inline("grace_trace_exit", &[]),
+            _ if self.rewriter.probes.traces => self.out.inline("grace_trace_exit", ()),
             _ if let Some(keeper) = &self.keeper => keeper.exit(&mut self.out),
-            _ if self.rewriter.probes.has_tables() => self.out.inline("grace_exit", &[]),
+            _ if self.rewriter.probes.has_tables() => self.out.inline("grace_exit", ()),
             _ => {}
         }
-        self.out.emit("ret", []);
+        self.out.emit("ret", ());
         self.out.finish()
     }
 }

@@ -2,7 +2,7 @@
 
 use grace_analyze::{Moment, SurveyedKernel, TracedInstruction};
 use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
-use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Statement, Type};
+use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Type};
 
 use crate::access::word;
 use crate::barriers;
@@ -48,48 +48,29 @@ impl Tracer<'_> {
         let bit = out.compute(
             Type::B32,
             "and.b32",
-            [self.polling.into(), Operand::int(self.bit().unwrap_or(0))],
+            (self.polling, self.bit().unwrap_or(0)),
         );
-        out.compute(Type::Pred, "setp.ne.u32", [bit.into(), Operand::int(0)])
+        out.predicate("setp.ne.u32", (bit, 0))
     }
 
     /// After a poll is recorded: sets its bit if it `changed` nothing, and else clears them all.
     fn note_poll(&self, out: &mut Emitter<'_>, changed: Reg) {
-        let kept = out.compute(
-            Type::B32,
-            "and.b32",
-            [self.polling.into(), Operand::int(!self.polls.fences)],
-        );
-        let idle = out.compute(
-            Type::B32,
-            "or.b32",
-            [kept.into(), Operand::int(self.bit().unwrap_or(0))],
-        );
-        out.emit(
-            "selp.b32",
-            [
-                self.polling.into(),
-                Operand::int(0),
-                idle.into(),
-                changed.into(),
-            ],
-        );
+        let kept = out.compute(Type::B32, "and.b32", (self.polling, !self.polls.fences));
+        let idle = out.compute(Type::B32, "or.b32", (kept, self.bit().unwrap_or(0)));
+        out.emit("selp.b32", (self.polling, 0, idle, changed));
     }
 
     fn record(&self, out: &mut Emitter<'_>, words: &[Option<Reg>]) {
-        out.inline("grace_trace", &[Operand::int(self.number)]);
+        out.inline("grace_trace", self.number);
         for (word, capture) in words.iter().zip(&self.traced.captures) {
             let word = match (word, capture) {
                 (None, Capture::After(operand)) => Some(widen(out, operand)),
                 _ => *word,
             };
-            out.inline(
-                "grace_trace",
-                &[word.map_or(Operand::int(0), Operand::from)],
-            );
+            out.inline("grace_trace", word.map_or(Operand::int(0), Operand::from));
         }
         if self.traced.moment != Moment::Whenever || self.lockstep {
-            out.inline("grace_flush", &[]);
+            out.inline("grace_flush", ());
         }
     }
 
@@ -99,21 +80,18 @@ impl Tracer<'_> {
         if let Some(bit) = self.bit() {
             let is_repeat = self.is_repeat(out);
             out.branch_if(is_repeat, true, recorded);
-            out.emit(
-                "or.b32",
-                [self.polling.into(), self.polling.into(), Operand::int(bit)],
-            );
+            out.emit("or.b32", (self.polling, self.polling, bit));
         } else {
-            out.emit("mov.b32", [self.polling.into(), Operand::int(0)]);
+            out.emit("mov.b32", (self.polling, 0));
         }
         self.record(out, words);
         out.place(recorded);
         let Description::Barrier(barrier) = describe(&instruction) else {
-            return out.push(instruction.into());
+            return out.push(instruction);
         };
         if let (Barrier::Warp, Some(mask)) = (barrier, instruction.operands.first()) {
             let guard = barriers::holds_own_lane(out, mask.clone());
-            out.push(instruction.under(Some(guard)).into());
+            out.push(instruction.under(Some(guard)));
         } else {
             out.push(barriers::unaligned(&instruction));
         }
@@ -122,15 +100,11 @@ impl Tracer<'_> {
     /// A wait on an mbarrier. Of a row of failures only the first is recorded.
     fn wait(&self, out: &mut Emitter<'_>, words: &[Option<Reg>], instruction: Instruction) {
         let result = instruction.operands[0].clone();
-        out.push(Statement::Instruction(instruction));
+        out.push(instruction);
         let (done, result) = (out.label(), widen(out, &result));
-        let succeeded = out.compute(Type::Pred, "setp.ne.u64", [result.into(), Operand::int(0)]);
+        let succeeded = out.predicate("setp.ne.u64", (result, 0));
         let is_repeat = self.is_repeat(out);
-        let is_known = out.compute(
-            Type::Pred,
-            "setp.eq.and.u64",
-            [result.into(), Operand::int(0), is_repeat.into()],
-        );
+        let is_known = out.predicate("setp.eq.and.u64", (result, 0, is_repeat));
         out.branch_if(is_known, true, done);
         self.record(out, words);
         self.note_poll(out, succeeded);
@@ -145,10 +119,10 @@ impl Tracer<'_> {
             .event
             .flag_address()
             .and_then(|address| words[address]);
-        let lock = [
-            out.workspace().into(),
-            address.map_or(Operand::int(0), Operand::from),
-        ];
+        let lock = (
+            out.workspace(),
+            &address.map_or(Operand::int(0), Operand::from),
+        );
         let poll = self
             .bit()
             .and_then(|_| Poll::new(out, &instruction, address?));
@@ -157,17 +131,17 @@ impl Tracer<'_> {
             let is_repeat = self.is_repeat(out);
             poll.try_repeat(out, is_repeat, done);
         }
-        out.inline("grace_lock", &lock);
-        out.push(Statement::Instruction(instruction));
+        out.inline("grace_lock", lock);
+        out.push(instruction);
         match &poll {
             Some(poll) => {
                 let changed = poll.conclude(out);
                 self.note_poll(out, changed);
             }
-            None => out.emit("mov.b32", [self.polling.into(), Operand::int(0)]),
+            None => out.emit("mov.b32", (self.polling, 0)),
         }
         self.record(out, words);
-        out.inline("grace_unlock", &lock);
+        out.inline("grace_unlock", lock);
         out.place(done);
     }
 
@@ -178,7 +152,7 @@ impl Tracer<'_> {
             Capture::Before(operand) => widen(out, operand),
             Capture::After(_) => return None,
             Capture::SharedBase => {
-                let start = out.compute(Type::B32, "mov.u32", [Emitter::shared(0)]);
+                let start = out.shared_address(0);
                 widen(out, &start.into())
             }
             Capture::TensorMap(operand) => digest(out, operand),
@@ -208,15 +182,11 @@ impl Tracer<'_> {
                 } else {
                     Some(Space::Global)
                 };
-                out.compute(Type::B64, "mov.u64", [Operand::Symbol(name.clone(), 0)])
+                out.compute(Type::B64, "mov.u64", Operand::Symbol(name.clone(), 0))
             }
             Base::Absolute => widen(out, &Operand::int(0)),
         };
-        let result = out.compute(
-            Type::B64,
-            "add.s64",
-            [base.into(), Operand::int(address.offset)],
-        );
+        let result = out.compute(Type::B64, "add.s64", (base, address.offset));
         let is_cluster = self.kernel.cluster_size() > 1;
         let window = if is_cluster {
             "shared::cluster"
@@ -228,44 +198,27 @@ impl Tracer<'_> {
             Some(Space::Shared | Space::SharedCluster) => {}
             Some(_) => return result,
             None => {
-                let is_shared =
-                    out.compute(Type::Pred, &format!("isspacep.{window}"), [result.into()]);
+                let is_shared = out.predicate(&format!("isspacep.{window}"), result);
                 out.branch_if(is_shared, false, elsewhere);
-                out.emit(
-                    &format!("cvta.to.{window}.u64"),
-                    [result.into(), result.into()],
-                );
+                out.emit(&format!("cvta.to.{window}.u64"), (result, result));
             }
         }
         let (mut local, mut upper) = (word(out, result), Operand::int(Pointer::SHARED));
         if is_cluster {
-            let own = out.compute(
-                Type::B32,
-                "mov.u32",
-                [Operand::Special("%cluster_ctarank".into())],
-            );
+            let own = out.special("%cluster_ctarank");
             let mut rank = own;
             if space != Some(Space::Shared) {
-                rank = out.compute(Type::B32, "getctarank.shared::cluster.u32", [local.into()]);
-                local = out.compute(
-                    Type::B32,
-                    "mapa.shared::cluster.u32",
-                    [local.into(), own.into()],
-                );
+                rank = out.compute(Type::B32, "getctarank.shared::cluster.u32", local);
+                local = out.compute(Type::B32, "mapa.shared::cluster.u32", (local, own));
             }
-            upper = out
-                .compute(Type::B32, "or.b32", [rank.into(), upper])
-                .into();
+            upper = out.compute(Type::B32, "or.b32", (rank, upper)).into();
         }
-        let upper = out.compute(Type::B32, "mov.b32", [upper]);
-        let start = out.compute(Type::B32, "mov.u32", [Emitter::shared(0)]);
-        let offset = out.compute(Type::B32, "sub.s32", [local.into(), start.into()]);
+        let upper = out.compute(Type::B32, "mov.b32", upper);
+        let start = out.shared_address(0);
+        let offset = out.compute(Type::B32, "sub.s32", (local, start));
         out.emit(
             "mov.b64",
-            [
-                result.into(),
-                Operand::Vector(vec![offset.into(), upper.into()]),
-            ],
+            (result, Operand::Vector(vec![offset.into(), upper.into()])),
         );
         out.place(elsewhere);
         result
@@ -275,18 +228,16 @@ impl Tracer<'_> {
 /// A new 64-bit register with an operand's bits, zero-extended.
 pub(crate) fn widen(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
     match *operand {
-        Operand::Reg(reg) if out.type_of(reg) == Type::Pred => out.compute(
-            Type::B64,
-            "selp.b64",
-            [Operand::int(1), Operand::int(0), reg.into()],
-        ),
+        Operand::Reg(reg) if out.type_of(reg) == Type::Pred => {
+            out.compute(Type::B64, "selp.b64", (1, 0, reg))
+        }
         Operand::Reg(reg) if out.type_of(reg).bytes() < 8 => {
             let low = word(out, reg);
-            let low = out.compute(Type::B32, "mov.b32", [low.into()]);
-            out.compute(Type::B64, "cvt.u64.u32", [low.into()])
+            let low = out.compute(Type::B32, "mov.b32", low);
+            out.compute(Type::B64, "cvt.u64.u32", low)
         }
         Operand::Reg(reg) if out.type_of(reg).bytes() > 8 => widen(out, &Operand::int(0)),
-        _ => out.compute(Type::B64, "mov.b64", [operand.clone()]),
+        _ => out.compute(Type::B64, "mov.b64", operand),
     }
 }
 
@@ -298,13 +249,11 @@ fn digest(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
     };
     let hash = widen(out, &Operand::int(0));
     for offset in (0..128).step_by(8).map(|offset| start.wrapping_add(offset)) {
+        let base = base.clone();
         let word = out.compute(
             Type::B64,
             "ld.u64",
-            [Operand::Address(Address {
-                base: base.clone(),
-                offset,
-            })],
+            Operand::Address(Address { base, offset }),
         );
         mix(out, hash, word);
     }
@@ -313,42 +262,27 @@ fn digest(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
 
 /// Adds one word to a digest.
 fn mix(out: &mut Emitter<'_>, hash: Reg, word: Reg) {
-    let factor = Operand::int(DIGEST_FACTOR as i64);
-    out.emit(
-        "mad.lo.u64",
-        [hash.into(), hash.into(), factor, word.into()],
-    );
+    let factor = DIGEST_FACTOR as i64;
+    out.emit("mad.lo.u64", (hash, hash, factor, word));
 }
 
 /// Fetches one word of the row of a `stmatrix` whose address this lane gives. Lane `8m + r` gives
 /// that of row `r` of matrix `m`, whose words are in lanes `4r` to `4r + 3`.
 fn row_word(out: &mut Emitter<'_>, matrices: &[Operand], transposes: bool, word: u32) -> Reg {
-    let int = |value: u32| Operand::int(value);
-    let lane = out.compute(Type::B32, "mov.u32", [Operand::Special("%laneid".into())]);
-    let row = out.compute(Type::B32, "and.b32", [lane.into(), int(7)]);
-    let holder = out.compute(Type::B32, "mad.lo.u32", [row.into(), int(4), int(word)]);
-    let own = out.compute(Type::B32, "shr.u32", [lane.into(), int(3)]);
-    let result = out.compute(Type::B32, "mov.b32", [int(0)]);
+    let lane = out.special("%laneid");
+    let row = out.compute(Type::B32, "and.b32", (lane, 7));
+    let holder = out.compute(Type::B32, "mad.lo.u32", (row, 4, word));
+    let own = out.compute(Type::B32, "shr.u32", (lane, 3));
+    let result = out.compute(Type::B32, "mov.b32", 0);
     for (index, matrix) in (0..).zip(matrices) {
-        let mut value = out.compute(Type::B32, "mov.b32", [matrix.clone()]);
+        let mut value = out.compute(Type::B32, "mov.b32", matrix);
         if transposes {
-            out.emit("bar.warp.sync", [Operand::int(-1)]);
-            value = out.compute(
-                Type::B32,
-                "movmatrix.sync.aligned.m8n8.trans.b16",
-                [value.into()],
-            );
+            out.emit("bar.warp.sync", -1);
+            value = out.compute(Type::B32, "movmatrix.sync.aligned.m8n8.trans.b16", value);
         }
-        let fetched = out.compute(
-            Type::B32,
-            "shfl.sync.idx.b32",
-            [value.into(), holder.into(), int(31), Operand::int(-1)],
-        );
-        let is_own = out.compute(Type::Pred, "setp.eq.u32", [own.into(), int(index)]);
-        out.emit(
-            "selp.b32",
-            [result.into(), fetched.into(), result.into(), is_own.into()],
-        );
+        let fetched = out.compute(Type::B32, "shfl.sync.idx.b32", (value, holder, 31, -1));
+        let is_own = out.predicate("setp.eq.u32", (own, index));
+        out.emit("selp.b32", (result, fetched, result, is_own));
     }
     widen(out, &result.into())
 }

@@ -6,7 +6,7 @@ use grace_analyze::{Site, SurveyedKernel, Sync, sync};
 use grace_device::tables::{Entry, FOREIGN, Settings};
 use grace_ir::flow::Node;
 use grace_ir::{Barrier, Description, describe};
-use grace_ptx::{Instruction, Operand, Place, Reg, Space, Statement, Type, Variable};
+use grace_ptx::{Instruction, Operand, Place, Reg, Space, Type, Variable};
 
 use super::epochs::Close;
 use super::{Epochs, Keeping};
@@ -67,7 +67,7 @@ impl<'a> Keeper<'a> {
             probes,
             epochs,
             settings,
-            column: out.compute(Type::B32, "mov.u32", [Operand::Symbol(name, 0)]),
+            column: out.compute(Type::B32, "mov.u32", Operand::Symbol(name, 0)),
             capacity,
             held: BTreeMap::new(),
         };
@@ -84,7 +84,7 @@ impl<'a> Keeper<'a> {
             };
             keeper.held.insert(event, logged);
         }
-        out.inline("grace_uniform_enter", &[]);
+        out.inline("grace_uniform_enter", ());
         keeper.start(out, 0);
         keeper
     }
@@ -109,10 +109,10 @@ impl<'a> Keeper<'a> {
             return;
         };
         for held in events.iter().filter_map(|event| self.held.get(event)) {
-            out.emit("mov.b32", [held.address.into(), Operand::int(NO_ADDRESS)]);
+            out.emit("mov.b32", (held.address, NO_ADDRESS));
             // Unless it is written here, `ptxas` keeps a value alive from the epoch before.
             for value in &held.values {
-                out.emit("mov.b32", [value.clone(), Operand::int(0)]);
+                out.emit("mov.b32", (value, 0));
             }
         }
         if self.epochs.uses_column(events) {
@@ -121,22 +121,21 @@ impl<'a> Keeper<'a> {
     }
 
     fn empty_column(&self, out: &mut Emitter<'_>) {
-        out.emit("mov.b32", [out.top().into(), self.column.into()]);
+        out.emit("mov.b32", (out.top(), self.column));
     }
 
     /// Makes room in the column for `rows` more entries.
     pub fn reserve(&self, out: &mut Emitter<'_>, rows: u32) {
         let limit = self.capacity - rows;
         let end = out.plus(self.column, limit * ENTRY_BYTES);
-        let arguments = [self.column.into(), Operand::int(limit), end.into()];
-        out.inline("grace_uniform_reserve", &arguments);
+        out.inline("grace_uniform_reserve", (self.column, limit, end));
     }
 
     /// Logs the warp barrier at this statement.
     pub fn log_sync(&self, out: &mut Emitter<'_>, event: Node, mask: Operand) {
         if self.keeps(event) {
             let head = Operand::int(Entry::head(Entry::WARP_SYNC, 0));
-            out.inline("grace_uniform_append", &[head, mask]);
+            out.inline("grace_uniform_append", (head, mask));
         }
     }
 
@@ -160,9 +159,9 @@ impl<'a> Keeper<'a> {
         };
         match self.held.get(&event) {
             Some(held) => {
-                out.emit("mov.b32", [held.address.into(), address.into()]);
+                out.emit("mov.b32", (held.address, address));
                 for (kept, value) in held.values.iter().zip(&logged.values) {
-                    out.emit("mov.b32", [kept.clone(), value.clone()]);
+                    out.emit("mov.b32", (kept, value));
                 }
             }
             None => append(out, &logged, distance),
@@ -170,13 +169,10 @@ impl<'a> Keeper<'a> {
         match Class::of(site) {
             Class::Read => {}
             Class::Atomic => self.each_cell(out, &logged, |out, cell| {
-                out.inline(
-                    "grace_uniform_mark_atomic",
-                    &[cell, Operand::int(site.size)],
-                );
+                out.inline("grace_uniform_mark_atomic", (cell, site.size));
             }),
             _ => self.each_cell(out, &logged, |out, cell| {
-                out.inline("grace_uniform_mark_store", &[cell]);
+                out.inline("grace_uniform_mark_store", cell);
             }),
         }
     }
@@ -194,7 +190,7 @@ impl<'a> Keeper<'a> {
         &self,
         out: &mut Emitter<'_>,
         logged: &Logged<'_>,
-        mut visit: impl FnMut(&mut Emitter<'_>, Operand),
+        mut visit: impl FnMut(&mut Emitter<'_>, Reg),
     ) {
         let (grain, map) = (self.settings.grain, self.settings.map_offset);
         for distance in self.distances(logged) {
@@ -202,13 +198,12 @@ impl<'a> Keeper<'a> {
                 out.plus(logged.address, map + distance)
             } else {
                 let first = out.distance_from(0, logged.address);
-                let operands = [out.plus(first, distance).into(), Operand::int(grain)];
-                let index = out.compute(Type::B32, "shr.u32", operands);
-                let start = out.compute(Type::B32, "mov.u32", [Emitter::shared(map.into())]);
-                let operands = [index.into(), Operand::int(4), start.into()];
-                out.compute(Type::B32, "mad.lo.u32", operands)
+                let offset = out.plus(first, distance);
+                let index = out.compute(Type::B32, "shr.u32", (offset, grain));
+                let start = out.shared_address(map);
+                out.compute(Type::B32, "mad.lo.u32", (index, 4, start))
             };
-            visit(out, cell.into());
+            visit(out, cell);
         }
     }
 
@@ -220,7 +215,7 @@ impl<'a> Keeper<'a> {
             && barrier.operands.len() == 1
             && !self.screens_reads(close);
         if !is_replaced {
-            out.push(Statement::Instruction(barrier.clone()));
+            out.push(barrier.clone());
         }
         if let Some(Sync::Block { id }) = sync(barrier, &self.kernel.shape) {
             let is_aligned = matches!(
@@ -230,7 +225,7 @@ impl<'a> Keeper<'a> {
             self.close(out, close, if is_aligned { "bar" } else { "barrier" }, id);
         }
         if close.writes {
-            out.inline("grace_uniform_next", &[]);
+            out.inline("grace_uniform_next", ());
         }
         self.start(out, at + 1);
     }
@@ -242,7 +237,7 @@ impl<'a> Keeper<'a> {
         };
         let id = Operand::int(self.settings.barrier);
         if self.screens_reads(close) {
-            out.emit("barrier.sync", [id.clone()]);
+            out.emit("barrier.sync", &id);
         }
         self.close(out, close, "barrier", id);
     }
@@ -257,14 +252,13 @@ impl<'a> Keeper<'a> {
         if !self.epochs.needs_barrier(close) {
             return;
         }
-        let marked = out.compute(Type::B32, "mov.b32", [out.nearest().into()]);
+        let marked = out.compute(Type::B32, "mov.b32", out.nearest());
         let screens = self.screens_reads(close);
         let has_left_out_known = screens && self.screen(out, close, Look::First);
         let any_suspects = |out: &mut Emitter<'_>| {
-            let operands = [out.nearest().into(), Operand::int(FOREIGN)];
-            let suspects = out.compute(Type::Pred, "setp.lt.u32", operands);
+            let suspects = out.predicate("setp.lt.u32", (out.nearest(), FOREIGN));
             let reduction = format!("{opcode}.red.or.pred");
-            out.compute(Type::Pred, &reduction, [id.clone(), suspects.into()])
+            out.predicate(&reduction, (&id, suspects))
         };
         let (is_suspect, suspect, closed) = (any_suspects(out), out.label(), out.label());
         out.branch_if(is_suspect, true, suspect);
@@ -279,14 +273,13 @@ impl<'a> Keeper<'a> {
                     out.branch(None, queue);
                 }
                 out.place(again);
-                out.emit("mov.b32", [out.nearest().into(), marked.into()]);
+                out.emit("mov.b32", (out.nearest(), marked));
                 self.screen(out, close, Look::Again);
                 let is_still_suspect = any_suspects(out);
                 out.branch_if(is_still_suspect, false, closed);
                 out.place(queue);
-                let waited = out.inline_for_result("grace_uniform_queue", &[]);
-                let operands = [waited.into(), Operand::int(0)];
-                let has_waited = out.compute(Type::Pred, "setp.ne.u32", operands);
+                let waited = out.inline_for_result("grace_uniform_queue", ());
+                let has_waited = out.predicate("setp.ne.u32", (waited, 0));
                 out.branch_if(has_waited, true, again);
             }
             if !self.epochs.uses_column(&close.events) {
@@ -298,10 +291,7 @@ impl<'a> Keeper<'a> {
                     append(out, held, distance);
                 });
             }
-            out.inline(
-                "grace_uniform_suspect",
-                &[self.column.into(), marked.into()],
-            );
+            out.inline("grace_uniform_suspect", (self.column, marked));
             out.branch(None, closed);
         });
     }
@@ -317,10 +307,10 @@ impl<'a> Keeper<'a> {
         };
         for read in held_reads() {
             if_it_ran(out, read, |out| {
-                let probe = Operand::int(read.probe.number.unwrap_or(0));
+                let probe = read.probe.number.unwrap_or(0);
                 self.each_cell(out, read, |out, cell| match look {
-                    Look::First => out.inline("grace_uniform_screen", &[cell]),
-                    Look::Again => out.inline("grace_uniform_screen_again", &[cell, probe.clone()]),
+                    Look::First => out.inline("grace_uniform_screen", cell),
+                    Look::Again => out.inline("grace_uniform_screen_again", (cell, probe)),
                 });
             });
         }
@@ -335,15 +325,11 @@ impl<'a> Keeper<'a> {
             return look == Look::Again;
         }
         if look == Look::First && probes().all(|probe| probe.is_some_and(is_one_word)) {
-            let map = Emitter::shared(self.settings.map_offset.into());
-            let map = out.compute(Type::B32, "mov.u32", [map]);
-            out.inline(
-                "grace_uniform_screen_words",
-                &[self.column.into(), map.into()],
-            );
+            let map = out.shared_address(self.settings.map_offset);
+            out.inline("grace_uniform_screen_words", (self.column, map));
             false
         } else {
-            out.inline("grace_uniform_screen_column", &[self.column.into()]);
+            out.inline("grace_uniform_screen_column", self.column);
             look == Look::Again || held_reads().next().is_none()
         }
     }
@@ -355,9 +341,8 @@ fn has_word_cells(settings: &Settings, site: &Site) -> bool {
 }
 
 fn if_it_ran(out: &mut Emitter<'_>, held: &Logged<'_>, emit: impl FnOnce(&mut Emitter<'_>)) {
-    let operands = [held.address.into(), Operand::int(NO_ADDRESS)];
     let (is_empty, after) = (
-        out.compute(Type::Pred, "setp.eq.u32", operands),
+        out.predicate("setp.eq.u32", (held.address, NO_ADDRESS)),
         out.label(),
     );
     out.branch_if(is_empty, true, after);
@@ -379,6 +364,6 @@ fn append(out: &mut Emitter<'_>, logged: &Logged<'_>, distance: Reg) {
     };
     for (value, bytes) in values.iter().zip((0..).step_by(4)) {
         let head = out.plus(distance, first + bytes);
-        out.inline("grace_uniform_append", &[head.into(), value.clone()]);
+        out.inline("grace_uniform_append", (head, value));
     }
 }
