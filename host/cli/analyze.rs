@@ -7,7 +7,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 use grace_engine::{Analysis, SiteSummary, Treatment};
 use grace_examples::Size;
-use grace_report::{Position, json, plural, printable};
+use grace_report::{Position, Stats, json, plural, printable};
 use serde::Serialize;
 
 use crate::options::LaunchArgs;
@@ -157,7 +157,7 @@ struct AnalysisJson<'a> {
     kernel: json::KernelName,
     sites: Vec<SiteJson<'a>>,
     unchecked: Vec<json::Unchecked>,
-    stats: json::Stats,
+    stats: Stats,
 }
 
 #[derive(Serialize)]
@@ -165,7 +165,7 @@ struct SiteJson<'a> {
     op: &'static str,
     atomic: bool,
     #[serde(flatten)]
-    at: json::Position,
+    at: &'a Position,
     ptx_line: u32,
     symbol: Option<String>,
     size: u32,
@@ -181,7 +181,7 @@ impl<'a> From<&'a Analysis> for AnalysisJson<'a> {
             kernel: analysis.kernel.as_str().into(),
             sites: analysis.sites.iter().map(Into::into).collect(),
             unchecked: analysis.unchecked.iter().map(Into::into).collect(),
-            stats: analysis.stats.into(),
+            stats: analysis.stats,
         }
     }
 }
@@ -191,7 +191,7 @@ impl<'a> From<&'a SiteSummary> for SiteJson<'a> {
         Self {
             op: site.op.name(),
             atomic: site.atomic,
-            at: (&site.at).into(),
+            at: &site.at,
             ptx_line: site.ptx_line,
             symbol: site.symbol.as_deref().map(grace_demangle::variable),
             size: site.size,

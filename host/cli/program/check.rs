@@ -83,25 +83,17 @@ fn refuse_launch_options(args: &RunArgs, flags: &Flags) -> Result<()> {
             target.display()
         );
     }
-    let Flags {
-        kernel,
-        grid,
-        block,
-        cluster,
-        shared_bytes,
+    let arch = flags.arch.clone();
+    let only_arch = Flags {
         arch,
-        args: values,
-        card: _,
-    } = flags;
-    let describes_launch = [kernel, grid, block, cluster, shared_bytes]
-        .iter()
-        .any(|flag| flag.is_some());
+        ..Flags::default()
+    };
     ensure!(
-        !describes_launch && values.is_empty() && args.dump_args.is_none(),
+        *flags == only_arch && args.dump_args.is_none(),
         "a program makes its own launches; choose among them with --kernel-name, and save them with --capture"
     );
     ensure!(
-        arch.is_none() || args.target.is_some(),
+        flags.arch.is_none() || args.target.is_some(),
         "--arch is for compiling a .cu file"
     );
     Ok(())

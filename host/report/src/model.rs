@@ -1,4 +1,9 @@
 //! What a check found.
+//!
+//! A type that derives `Serialize` is also its own [JSON form](crate::json), so its fields keep
+//! their names.
+
+use serde::{Deserialize, Serialize};
 
 use crate::Epoch;
 
@@ -181,11 +186,12 @@ pub enum Fix {
 }
 
 /// A barrier to add.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Insertion {
     /// Whom it synchronises.
     pub barrier: Barrier,
     /// It goes on a line of its own, before this line.
+    #[serde(flatten)]
     pub before: Position,
     /// The statement in the kernel's own language, such as `__syncwarp();`.
     pub text: String,
@@ -203,7 +209,7 @@ pub enum Barrier {
 }
 
 /// Warps of one block that are all in the same state. A warp whose lanes differ is in several.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct WarpState {
     /// The block's index.
     pub block: [u32; 3],
@@ -212,6 +218,7 @@ pub struct WarpState {
     /// The lanes of each that are in this state.
     pub lanes: u32,
     /// Where they are; `None` if they have exited, or if that is not known.
+    #[serde(flatten)]
     pub at: Option<Position>,
     /// What they do, as a phrase: "waits at barrier 1, where 64 of 96 threads have arrived".
     pub state: String,
@@ -260,13 +267,14 @@ pub struct Access {
 }
 
 /// A place in a source file.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Position {
     /// The path, as the PTX gives it.
     pub file: String,
     /// The line, from 1.
     pub line: u32,
     /// The column as the compiler wrote it, or 0.
+    #[serde(default)]
     pub column: u32,
 }
 
@@ -282,7 +290,7 @@ pub struct Unchecked {
 }
 
 /// How much work a check did.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stats {
     /// Instructions that may access shared memory.
     pub sites: u64,

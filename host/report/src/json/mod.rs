@@ -6,7 +6,7 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Barrier, Check, Kind, Op, Scope, Severity, Verdict};
+use crate::{Check, Insertion, Kind, Op, Position, Scope, Severity, Stats, Verdict, WarpState};
 
 pub use read::ReadError;
 pub use write::{to_string, write};
@@ -98,31 +98,11 @@ struct Symbol {
 }
 
 #[derive(Serialize, Deserialize)]
-struct WarpState {
-    block: [u32; 3],
-    warps: Vec<u32>,
-    lanes: u32,
-    #[serde(flatten)]
-    at: Option<Position>,
-    state: String,
-    atomics: Option<u64>,
-    pending_copies: u32,
-}
-
-#[derive(Serialize, Deserialize)]
 #[serde(tag = "status", rename_all = "kebab-case")]
 enum Fix {
     Verified { insert: Vec<Insertion> },
     NoBarrier { reason: String },
     NotFound { reason: String },
-}
-
-#[derive(Serialize, Deserialize)]
-struct Insertion {
-    barrier: Barrier,
-    #[serde(flatten)]
-    before: Position,
-    text: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -144,15 +124,6 @@ struct EpochSite {
     size: u32,
 }
 
-/// A place in a source file.
-#[derive(Serialize, Deserialize)]
-pub struct Position {
-    file: String,
-    line: u32,
-    #[serde(default)]
-    column: u32,
-}
-
 /// Something that was not checked.
 #[derive(Serialize, Deserialize)]
 pub struct Unchecked {
@@ -161,13 +132,4 @@ pub struct Unchecked {
     reason: String,
     #[serde(flatten)]
     at: Option<Position>,
-}
-
-/// How much work was done.
-#[derive(Serialize, Deserialize)]
-pub struct Stats {
-    sites: u64,
-    sites_instrumented: u64,
-    thread_instructions: u64,
-    bytes_copied_back: u64,
 }

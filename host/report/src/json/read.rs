@@ -92,12 +92,7 @@ impl From<Stored> for model::Report {
             findings: each(report.findings),
             unchecked: each(report.unchecked),
             warnings: report.warnings,
-            stats: model::Stats {
-                sites: report.stats.sites,
-                sites_instrumented: report.stats.sites_instrumented,
-                thread_instructions: report.stats.thread_instructions,
-                bytes_copied_back: report.stats.bytes_copied_back,
-            },
+            stats: report.stats,
         }
     }
 }
@@ -111,7 +106,7 @@ impl From<Finding> for model::Finding {
             scopes: finding.scopes,
             accesses: each(finding.accesses),
             detail: finding.detail,
-            warps: each(finding.warps),
+            warps: finding.warps,
             launches: finding.launches.unwrap_or(1),
             fix: finding.fix.map(Into::into),
             epoch: finding.epoch.map(Into::into),
@@ -126,8 +121,8 @@ impl From<Access> for model::Access {
         Self {
             op: access.op,
             atomic: access.atomic,
-            at: access.at.into(),
-            stack: each(access.stack),
+            at: access.at,
+            stack: access.stack,
             ptx_line: access.ptx_line,
             block: access.block,
             thread: access.thread,
@@ -138,29 +133,10 @@ impl From<Access> for model::Access {
     }
 }
 
-impl From<WarpState> for model::WarpState {
-    fn from(row: WarpState) -> Self {
-        Self {
-            block: row.block,
-            warps: row.warps,
-            lanes: row.lanes,
-            at: row.at.map(Into::into),
-            state: row.state,
-            atomics: row.atomics,
-            pending_copies: row.pending_copies,
-        }
-    }
-}
-
 impl From<Fix> for model::Fix {
     fn from(fix: Fix) -> Self {
-        let insertion = |insertion: Insertion| model::Insertion {
-            barrier: insertion.barrier,
-            before: insertion.before.into(),
-            text: insertion.text,
-        };
         match fix {
-            Fix::Verified { insert } => Self::Verified(insert.into_iter().map(insertion).collect()),
+            Fix::Verified { insert } => Self::Verified(insert),
             Fix::NoBarrier { reason } => Self::NoBarrier(reason),
             Fix::NotFound { reason } => Self::NotFound(reason),
         }
@@ -170,7 +146,7 @@ impl From<Fix> for model::Fix {
 impl From<Epoch> for model::Epoch {
     fn from(epoch: Epoch) -> Self {
         let site = |site: EpochSite| model::EpochSite {
-            at: site.at.into(),
+            at: site.at,
             op: site.op,
             symbol: site.symbol.mangled(),
             size: site.size,
@@ -190,18 +166,12 @@ impl From<Epoch> for model::Epoch {
     }
 }
 
-impl From<Position> for model::Position {
-    fn from(Position { file, line, column }: Position) -> Self {
-        Self { file, line, column }
-    }
-}
-
 impl From<Unchecked> for model::Unchecked {
     fn from(unchecked: Unchecked) -> Self {
         Self {
             kernel: unchecked.kernel.mangled(),
             reason: unchecked.reason,
-            at: unchecked.at.map(Into::into),
+            at: unchecked.at,
         }
     }
 }

@@ -90,7 +90,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
             findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
             warnings: report.warnings.clone(),
-            stats: report.stats.into(),
+            stats: report.stats,
         }
     }
 }
@@ -124,7 +124,7 @@ impl From<&model::Finding> for Finding {
             accesses: each(&finding.accesses),
             detail: finding.detail.clone(),
             launches: Some(finding.launches),
-            warps: each(&finding.warps),
+            warps: finding.warps.clone(),
             fix: finding.fix.as_ref().map(Into::into),
             replay: finding.replay.clone(),
             suppressed: finding.suppressed.clone(),
@@ -138,8 +138,8 @@ impl From<&model::Access> for Access {
         Self {
             op: access.op,
             atomic: access.atomic,
-            at: (&access.at).into(),
-            stack: each(&access.stack),
+            at: access.at.clone(),
+            stack: access.stack.clone(),
             ptx_line: access.ptx_line,
             block: access.block,
             thread: access.thread,
@@ -150,31 +150,10 @@ impl From<&model::Access> for Access {
     }
 }
 
-impl From<&model::WarpState> for WarpState {
-    fn from(row: &model::WarpState) -> Self {
-        Self {
-            block: row.block,
-            warps: row.warps.clone(),
-            lanes: row.lanes,
-            at: row.at.as_ref().map(Into::into),
-            state: row.state.clone(),
-            atomics: row.atomics,
-            pending_copies: row.pending_copies,
-        }
-    }
-}
-
 impl From<&model::Fix> for Fix {
     fn from(fix: &model::Fix) -> Self {
-        let insertion = |insertion: model::Insertion| Insertion {
-            barrier: insertion.barrier,
-            before: (&insertion.before).into(),
-            text: insertion.text,
-        };
         match fix.clone() {
-            model::Fix::Verified(barriers) => Self::Verified {
-                insert: barriers.into_iter().map(insertion).collect(),
-            },
+            model::Fix::Verified(insert) => Self::Verified { insert },
             model::Fix::NoBarrier(reason) => Self::NoBarrier { reason },
             model::Fix::NotFound(reason) => Self::NotFound { reason },
         }
@@ -185,7 +164,7 @@ impl From<&model::Epoch> for Epoch {
     fn from(epoch: &model::Epoch) -> Self {
         let site = |site: &model::EpochSite| EpochSite {
             op: site.op,
-            at: (&site.at).into(),
+            at: site.at.clone(),
             symbol: (&site.symbol).into(),
             size: site.size,
         };
@@ -199,33 +178,12 @@ impl From<&model::Epoch> for Epoch {
     }
 }
 
-impl From<&model::Position> for Position {
-    fn from(position: &model::Position) -> Self {
-        Self {
-            file: position.file.clone(),
-            line: position.line,
-            column: position.column,
-        }
-    }
-}
-
 impl From<&model::Unchecked> for Unchecked {
     fn from(unchecked: &model::Unchecked) -> Self {
         Self {
             kernel: unchecked.kernel.as_str().into(),
             reason: unchecked.reason.clone(),
-            at: unchecked.at.as_ref().map(Into::into),
-        }
-    }
-}
-
-impl From<model::Stats> for Stats {
-    fn from(stats: model::Stats) -> Self {
-        Self {
-            sites: stats.sites,
-            sites_instrumented: stats.sites_instrumented,
-            thread_instructions: stats.thread_instructions,
-            bytes_copied_back: stats.bytes_copied_back,
+            at: unchecked.at.clone(),
         }
     }
 }
