@@ -190,3 +190,16 @@ fn a_last_bool_may_be_read_as_two_bytes_if_one_is_used() {
         }
     }
 }
+
+/// An instrumented kernel would have its workspace's address there.
+#[test]
+fn a_read_past_the_last_parameter_is_a_fault_in_a_kernel_that_needs_probes() {
+    for (offset, verdict) in [
+        (4, Verdict::Clean),
+        (8, Verdict::Fault),
+        (12, Verdict::Fault),
+    ] {
+        let body = format!("ld.param.u32 a, [out+{offset}]; st.global.u32 [o], a;");
+        assert_eq!(verdict_of(&body), verdict, "{body}");
+    }
+}

@@ -13,6 +13,7 @@ mod exits;
 mod geometry;
 mod module;
 mod operands;
+mod parameter;
 mod polls;
 mod probes;
 mod reserve;
@@ -77,6 +78,9 @@ pub enum Error {
     /// An entry has no room for the offset.
     #[error("it has {0} bytes of shared memory, which is more than the tables can address")]
     TooMuchShared(u32),
+    /// The load at this line would find the workspace's address, where it finds nothing now.
+    #[error("line {0} of its PTX reads past its last parameter")]
+    ReadsPastParameters(u32),
 }
 
 /// Instruments `kernel` as `plan` and `method` say. Gives `None` if no site needs a probe, so that the original
@@ -94,6 +98,9 @@ pub fn instrument(
     let mut probes = Probes::choose(kernel, plan, method, config.lockstep)?;
     if probes.is_empty() {
         return Ok(None);
+    }
+    if let Some(line) = parameter::read_past_last(kernel.module.function(kernel.entry)) {
+        return Err(Error::ReadsPastParameters(line));
     }
     if let Some(flow) = (!probes.traces).then(|| Divergence::of(kernel)).flatten() {
         probes.has_uniform_barriers = true;
