@@ -74,16 +74,15 @@ impl Argument {
 
     /// Checks what bytes alone can show: the size, and that a pointer goes where one can.
     pub(crate) fn check(&self, param: &Variable) -> Result<()> {
+        let fits = param.size() == POINTER_BYTES as u64 && !is_float(param.ty);
         let size = match self {
             Self::Value(bytes) => bytes.len(),
             Self::Buffer(_) => {
-                let fits = param.size() == POINTER_BYTES as u64 && !is_float(param.ty);
                 ensure!(fits, "a buffer is passed as a 64-bit pointer");
                 POINTER_BYTES
             }
             Self::Tensor(tensor) if tensor.by_value => TENSOR_MAP_BYTES,
             Self::Tensor(_) => {
-                let fits = param.size() == POINTER_BYTES as u64 && !is_float(param.ty);
                 ensure!(
                     fits,
                     "a tensor map is passed as its 128 bytes, or a pointer"

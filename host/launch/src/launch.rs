@@ -140,12 +140,7 @@ fn read_launch_file(path: &Path) -> Result<Request> {
 }
 
 /// Reads a `.ptx` file or compiles a `.cu` file. Returns the name that messages give the PTX, and
-/// its text.
-pub fn read_kernels(path: impl AsRef<Path>) -> Result<(PathBuf, String)> {
-    read_kernels_for(path, None)
-}
-
-/// Like [`read_kernels`], for a `card` as in [`Flags`].
+/// its text. `card` is as in [`Flags`].
 pub fn read_kernels_for(path: impl AsRef<Path>, card: Option<u32>) -> Result<(PathBuf, String)> {
     let source = read_source(path.as_ref(), &Request::default(), card)?;
     Ok((source.path, source.text))

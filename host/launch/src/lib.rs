@@ -23,8 +23,8 @@ mod tensor;
 pub use architecture::Architecture;
 pub use argument::Argument;
 pub use flags::Flags;
-pub use launch::{Launch, read_kernels, read_kernels_for};
-pub use source::{SourceError, read_text};
+pub use launch::{Launch, read_kernels_for};
+pub use source::{SourceError, nvcc, read_text};
 pub use tensor::{TENSOR_MAP_BYTES, Tensor};
 
 #[cfg(test)]

@@ -85,6 +85,24 @@ pub fn has_extension(path: &Path, extension: &str) -> bool {
 
 /// Compiles CUDA C++ to PTX with line information.
 pub fn compile(path: &Path, arch: Option<Architecture>) -> Result<String> {
+    let folder = tempfile::tempdir().context("cannot make a folder for nvcc's output")?;
+    let ptx = folder.path().join("kernel.ptx");
+    let options = ["-ptx".into()]
+        .into_iter()
+        .chain(arch.map(|arch| arch.ptx_option()));
+    let otherwise = ", or give the output of `nvcc -ptx -lineinfo`";
+    nvcc(path, options, &ptx, otherwise)?;
+    read_text(&ptx)
+}
+
+/// Compiles the CUDA C++ at `path` to `output`, with line information. If there is no nvcc,
+/// `otherwise` follows the advice to install it.
+pub fn nvcc(
+    path: &Path,
+    options: impl IntoIterator<Item = String>,
+    output: &Path,
+    otherwise: &str,
+) -> Result<()> {
     let name = path.display();
     let real = path
         .canonicalize()
@@ -100,26 +118,23 @@ pub fn compile(path: &Path, arch: Option<Architecture>) -> Result<String> {
             path.display()
         );
     }
-    let folder = tempfile::tempdir().context("cannot make a folder for nvcc's output")?;
-    let ptx = folder.path().join("kernel.ptx");
     let output = Command::new("nvcc")
-        .args(["-ptx", "-lineinfo", "-x", "cu"])
-        .args(arch.map(|arch| arch.ptx_option()))
+        .args(["-lineinfo", "-x", "cu"])
         .arg(absolute)
         .arg("-o")
-        .arg(&ptx)
+        .arg(output)
+        .args(options)
         .stdin(Stdio::null())
         .output();
     let cause = match output {
-        Ok(output) if output.status.success() => return read_text(&ptx),
+        Ok(output) if output.status.success() => return Ok(()),
         Ok(output) => format!(
             "nvcc cannot compile {name}:\n{}",
             String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).trim_end()
         ),
-        Err(error) if error.kind() == ErrorKind::NotFound => format!(
-            "{name} needs nvcc, which is not on PATH; install the CUDA toolkit, \
-             or give the output of `nvcc -ptx -lineinfo`"
-        ),
+        Err(error) if error.kind() == ErrorKind::NotFound => {
+            format!("{name} needs nvcc, which is not on PATH; install the CUDA toolkit{otherwise}")
+        }
         Err(error) => format!("cannot run nvcc: {error}"),
     };
     bail!(SourceError::Compile(cause))

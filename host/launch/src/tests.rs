@@ -479,6 +479,6 @@ fn a_default_ptx_yields_to_the_launch_files_own() {
             Launch::load_with_ptx(folder.0.path().join("l.toml"), &other, &Flags::default());
         assert_eq!(&*launch.unwrap().kernel().name, kernel);
     }
-    let (name, text) = crate::read_kernels(&other).unwrap();
+    let (name, text) = crate::read_kernels_for(&other, None).unwrap();
     assert!(name == other && text.contains(".entry other"));
 }

@@ -95,11 +95,8 @@ impl Code<'_> {
         operands: Vec<Operand>,
     ) {
         let inserted = self.edits.inserted.entry(self.node).or_default();
-        inserted.push(
-            Instruction::new(opcode, operands)
-                .under(guard)
-                .at(self.origin),
-        );
+        let instruction = Instruction::new(opcode, operands).under(guard);
+        inserted.push(instruction.at(self.origin));
     }
 
     /// Computes a value into a new register.

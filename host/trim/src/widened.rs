@@ -85,9 +85,8 @@ pub fn narrow(module: &Module, function: &Function, narrowest_write: u32) -> Edi
     let alignments = LazyCell::new(|| Alignments::new(&values));
     let mut edits = Edits::new(function);
     for (node, instruction) in function.instructions() {
-        let Some((load, renamed)) =
-            Load::new(instruction).and_then(|load| Some((load, Load::new(values.at(node))?)))
-        else {
+        let both = |load| Some((load, Load::new(values.at(node))?));
+        let Some((load, renamed)) = Load::new(instruction).and_then(both) else {
             continue;
         };
         let declared = node

@@ -121,6 +121,7 @@ impl View<'_> {
         let mut highest = 0;
         for (node, statement) in (0..).zip(&self.function.body) {
             let description = statement.instruction().map(describe);
+            // A label, a `bra`, a call or a barrier starts a new stretch of straight code.
             if description.is_none_or(|what| {
                 what.ends_run() && what.control().is_none_or(|to| to == Control::Branch)
             }) {

@@ -45,11 +45,8 @@ impl<'a> Body<'a> {
         while let Some(reg) = open.pop() {
             if !std::mem::replace(&mut is_loaded[reg.index()], true) {
                 let readers = registers.readers(reg).iter().map(|&at| registers.at(at));
-                open.extend(
-                    readers
-                        .filter(|reader| describe(reader).is_pure())
-                        .flat_map(written),
-                );
+                let pure = readers.filter(|reader| describe(reader).is_pure());
+                open.extend(pure.flat_map(written));
             }
         }
         Self {
