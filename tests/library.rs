@@ -37,7 +37,7 @@ fn a_launch_file_gives_its_race_with_source_lines_and_a_fix() {
         let fix = &run.report().findings[0].fix;
         assert!(matches!(fix, Some(Fix::Verified(_))), "{run}");
         assert!(run.to_string().contains("help: add `__syncthreads();`"));
-        assert!(run.report().to_html(&launch).contains("threadIdx"));
+        assert!(run.report().to_html(&launch).contains("run[t - d]"));
     }
 }
 
