@@ -104,7 +104,7 @@ fn computes(device: &mut impl ExclusiveDevice) {
     let address = device.allocate(8).unwrap();
     assert_eq!(address % 256, 0);
     device.write(address, &[40, 0, 0, 0, 9, 9, 9, 9]).unwrap();
-    device.zero(address + 4, 3).unwrap();
+    device.write(address + 4, &[0; 3]).unwrap();
     finish(device, large, &params(address, most - 4), None);
     finish(device, small, &params(address, 0), LONG);
     let mut bytes = [0; 8];

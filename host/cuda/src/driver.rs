@@ -4,8 +4,9 @@ use std::ffi::CStr;
 use std::sync::OnceLock;
 
 use crate::abi::*;
+use crate::constants::jit_option::{ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES};
 use crate::error::c_text;
-use crate::{Error, Status, status};
+use crate::{Error, Status, fetch, status};
 
 macro_rules! driver {
     ($($name:ident($($argument:ident: $ty:ty),* $(,)?);)*) => {
@@ -51,3 +52,23 @@ macro_rules! driver {
 }
 
 functions!(driver);
+
+impl Driver {
+    /// Loads a module in the current context. Also gives the errors that the compiler wrote.
+    ///
+    /// # Safety
+    /// `image` must be one that `cuModuleLoadDataEx` takes.
+    pub unsafe fn load_with_log(&self, image: HostAddress) -> (Status<ModuleHandle>, String) {
+        const LOG_BYTES: usize = 16 << 10;
+        let mut log = vec![0; LOG_BYTES];
+        let options = InArray::new(&[ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES]);
+        // An option that is a number is passed in place of the pointer.
+        let mut values = [HostAddress::of_mut(&mut log), HostAddress(LOG_BYTES - 1)];
+        let values = OutArray::new(&mut values);
+        // SAFETY: each option has a value, and the log has room for the size that is given.
+        let module =
+            fetch(|new| unsafe { self.cuModuleLoadDataEx(new, image, 2, options, values) });
+        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
+        (module, log.to_string_lossy().into_owned())
+    }
+}

@@ -7,6 +7,7 @@
 //! | Generate something for every function | [`functions!`] |
 //! | Add a function | a row in `functions.rs` |
 //! | Know a card's limits and occupancy | [`Card`] |
+//! | Lock, or recurse, on a CUDA program's thread | [`threads`] |
 //!
 //! A test holds every signature, structure, constant and error against the toolkit's headers.
 
@@ -25,6 +26,7 @@ mod pointer;
 mod structures;
 #[cfg(test)]
 mod tests;
+pub mod threads;
 
 pub use abi::*;
 pub use card::Card;

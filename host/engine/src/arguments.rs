@@ -94,6 +94,11 @@ impl<'l> Bound<'l> {
         Ok(pointer.to_le_bytes().into())
     }
 
+    /// How many arguments the launch has.
+    pub fn argument_count(&self) -> usize {
+        self.buffers.len()
+    }
+
     /// What each argument that is a buffer now holds.
     pub fn read_back(
         &self,

@@ -7,9 +7,10 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 use std::{io, thread};
 
+use grace_cuda::threads::lock;
+
 use crate::buffers::LogBuffers;
 use crate::evidence::Evidence;
-use crate::threads::lock;
 
 /// How often idle rings are looked at. A kernel waits for this only if its ring is full.
 const POLL: Duration = Duration::from_micros(500);

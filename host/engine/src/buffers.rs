@@ -12,6 +12,7 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
+use grace_cuda::threads::lock;
 use grace_device::tables::{ROW_BYTES, Workspace};
 use grace_gpu::{Device, Mapped};
 use grace_instrument::Geometry;
@@ -24,7 +25,6 @@ use crate::drain::{Listener, Workers};
 use crate::evidence::Evidence;
 use crate::ring::Ring;
 use crate::subject::Subject;
-use crate::threads::lock;
 use crate::trace::TensorMaps;
 
 /// The log buffers of one instrumented kernel, with what is needed to check what it sends.
@@ -146,9 +146,7 @@ impl LogBuffers {
 
     /// Adds the mailbox's records of out-of-bounds accesses and misused barriers to `evidence`.
     pub(crate) fn read_records(&self, evidence: &mut Evidence) {
-        let ring = self.ring();
-        self.decoder
-            .read_records(|record| ring.record(record), evidence);
+        self.decoder.read_records(self.ring(), evidence);
     }
 
     /// Notes a gap in `evidence` if the kernel sent more rows than were read, or only some of a

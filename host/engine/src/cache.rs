@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
 use grace_analyze::{Plan, Proofs};
+use grace_cuda::threads::lock;
 use grace_instrument::Config;
 use grace_ptx::Shape;
 
@@ -15,7 +16,6 @@ use crate::compile::Rewritten;
 use crate::recent::Recent;
 use crate::schedules::FIRST_CREDIT;
 use crate::subject::{Subject, Survey};
-use crate::threads::lock;
 use crate::{Options, Policy};
 
 /// The blocks of a cluster, where the launch or the driver sets them and not the PTX.

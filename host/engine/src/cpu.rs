@@ -15,15 +15,8 @@ use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::subject::Subject;
 use crate::trace::{Meaning, TensorMaps};
-use crate::watch::{Epochs, Events, Watcher, watched};
+use crate::watch::{Epochs, Events, Watcher};
 use crate::{Backend, Options};
-
-impl Subject {
-    /// What to give the emulator's decoder, so that an [`Emulation`] can check the kernel.
-    pub fn watch(&self, place: grace_ptx::Place) -> Option<grace_emulate::Watch> {
-        watched(self, place)
-    }
-}
 
 /// One launch of the original kernel, on the emulator.
 #[derive(Clone, Copy)]

@@ -4,14 +4,15 @@ use std::sync::Arc;
 
 use grace_analyze::SiteId;
 use grace_check::{Misuse, Probe, Races, TableError, TableReader, columns};
-use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, Violation, flags};
+use grace_device::tables::{Entry, LANES, Message, OWNER_BITS, flags};
 use grace_instrument::Instrumented;
 use rustc_hash::FxHashMap;
 
 use crate::Options;
 use crate::announcer::Announcer;
 use crate::deadline::Deadline;
-use crate::evidence::{self, Evidence};
+use crate::evidence::{Evidence, ThreadAccess};
+use crate::ring::Ring;
 use crate::subject::Subject;
 use crate::trace::{Follower, Meaning, TensorMaps};
 
@@ -96,40 +97,30 @@ impl Decoder {
         first.wrapping_mul(grace_ir::DIGEST_FACTOR) >> 32
     }
 
-    /// Adds the mailbox's records to `evidence`. `record` reads one, if it has been written.
-    pub fn read_records(
-        &self,
-        record: impl Fn(usize) -> Option<Violation>,
-        evidence: &mut Evidence,
-    ) {
+    /// Adds the mailbox's records to `evidence`.
+    pub fn read_records(&self, ring: Ring<'_>, evidence: &mut Evidence) {
         for (index, meaning) in self.records.iter().enumerate() {
-            let Some(Violation {
-                block,
-                offset,
-                thread,
-            }) = record(index)
-            else {
+            let Some(record) = ring.record(index) else {
                 continue;
             };
+            // Threads count from 1 there, so that 0 means no record.
+            let (block, offset, thread) = (record.block, record.offset, record.thread - 1);
             match *meaning {
-                Record::OutOfBounds(site) => evidence.add_out_of_bounds(
-                    site,
-                    evidence::ThreadAccess {
+                Record::OutOfBounds(site) => {
+                    let access = ThreadAccess {
                         block,
-                        thread: thread - 1,
+                        thread,
                         offset,
-                    },
-                ),
+                    };
+                    evidence.add_out_of_bounds(site, access);
+                }
                 Record::Misuse(Misuse::Mask, number) => {
-                    evidence
-                        .misuses
-                        .add(Misuse::Mask, number, block, thread - 1)
+                    evidence.misuses.add(Misuse::Mask, number, block, thread)
                 }
                 Record::Misuse(misuse, number) => {
                     let other = (offset >> OWNER_BITS, offset % (1 << OWNER_BITS));
-                    evidence
-                        .misuses
-                        .add_pair(misuse, block, [(number, thread - 1), other])
+                    let pair = [(number, thread), other];
+                    evidence.misuses.add_pair(misuse, block, pair)
                 }
             }
         }

@@ -168,16 +168,10 @@ impl Runner for DeviceRunner<'_> {
     }
 
     fn buffers(&mut self) -> Result<Vec<Option<Vec<u8>>>> {
-        let buffers = self.bound.read_back(|at, bytes| {
-            if self.is_usable {
-                self.device.read(at, bytes)
-            } else {
-                Ok(())
-            }
-        })?;
-        Ok(buffers
-            .into_iter()
-            .map(|buffer| buffer.filter(|_| self.is_usable))
-            .collect())
+        if !self.is_usable {
+            return Ok(vec![None; self.bound.argument_count()]);
+        }
+        self.bound
+            .read_back(|at, bytes| self.device.read(at, bytes))
     }
 }

@@ -10,13 +10,13 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use grace_check::TableError;
+use grace_cuda::threads::lock;
 use grace_device::tables::Message;
 
 use crate::announcer::Announced;
 use crate::decoder::{Decoder, Reader};
 use crate::evidence::Evidence;
 use crate::ring::{ROW_WORDS, Ring, WORD};
-use crate::threads::lock;
 
 /// More threads than this cannot be fed by the link to the GPU.
 const MAX_WORKERS: usize = 12;
@@ -219,14 +219,12 @@ impl Worker<'_> {
     fn tell(&mut self, listener: Listener<'_>) {
         (listener.listen)(self.reader.so_far());
         let is_waiting = !self.reader.is_complete();
-        match (
-            std::mem::replace(&mut self.is_waiting, is_waiting),
-            is_waiting,
-        ) {
+        match (self.is_waiting, is_waiting) {
             (false, true) => _ = listener.waiting.fetch_add(1, SeqCst),
             (true, false) => _ = listener.waiting.fetch_sub(1, SeqCst),
             _ => {}
         }
+        self.is_waiting = is_waiting;
     }
 
     fn take_message(&mut self) {

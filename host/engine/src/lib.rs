@@ -37,7 +37,6 @@ mod ring;
 mod schedules;
 mod session;
 mod subject;
-mod threads;
 mod trace;
 mod variables;
 mod watch;

@@ -1,8 +1,7 @@
 //! Everything in which the check of a launch file differs from that of a program's launch.
 
 use anyhow::Result;
-
-use crate::threads::with_deep_stack;
+use grace_cuda::threads::with_deep_stack;
 
 /// Who launches a kernel.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -3,9 +3,8 @@
 use std::hash::Hash;
 use std::sync::Mutex;
 
+use grace_cuda::threads::lock;
 use rustc_hash::FxHashMap;
-
-use crate::threads::lock;
 
 /// Forgets what was not used while `CAPACITY` other keys were, and so holds at most twice as many.
 /// Its lock is held only to look up and to insert.

@@ -11,19 +11,18 @@ use crate::evidence::{Evidence, Interruption, ThreadAccess};
 use crate::subject::Subject;
 use crate::trace::{Follower, Meaning};
 
-/// What the emulator is to show of the instruction at `place`.
-pub(crate) fn watched(subject: &Subject, place: Place) -> Option<Watch> {
-    if let Some((id, traced)) = subject.method.traced.at(place) {
-        return Some(Watch::Trace {
-            id,
-            captures: traced.captures.clone(),
-        });
+impl Subject {
+    /// What the emulator is to show of the instruction at `place`, for an
+    /// [`Emulation`](crate::Emulation) to check the kernel.
+    pub fn watch(&self, place: Place) -> Option<Watch> {
+        if let Some((id, traced)) = self.method.traced.at(place) {
+            let captures = traced.captures.clone();
+            return Some(Watch::Trace { id, captures });
+        }
+        let by_epoch = self.is_checkable() && !self.method.traces;
+        let site = self.survey.site_at(place).filter(|_| by_epoch)?;
+        (self.plan.treatment(site) != Treatment::Pruned).then_some(Watch::Access(site.0))
     }
-    let site = subject
-        .survey
-        .site_at(place)
-        .filter(|_| subject.is_checkable() && !subject.method.traces)?;
-    (subject.plan.treatment(site) != Treatment::Pruned).then_some(Watch::Access(site.0))
 }
 
 /// An observer that gathers evidence.
@@ -221,7 +220,7 @@ impl Observer for Events<'_> {
         follower.end_instruction(warp * WARP_SIZE);
     }
 
-    // Barriers are traced, so the emulator's own word on them is not needed.
+    // Barriers are traced, so these two calls add nothing.
     fn warp_sync(&mut self, _warp: u32, _lanes: u32) {}
 
     fn block_barrier(&mut self) {}

@@ -88,9 +88,6 @@ pub trait ExclusiveDevice: Device {
     /// The bytes of static shared memory that the compiler gave it. A simulated device does not say.
     fn static_shared(&self, kernel: KernelId) -> Result<Option<u32>>;
 
-    /// Zeroes device memory. It is done when this returns.
-    fn zero(&mut self, address: u64, bytes: usize) -> Result<()>;
-
     /// The 128 bytes that this device's kernels take as `map`.
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]>;
 

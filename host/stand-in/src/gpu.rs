@@ -3,6 +3,7 @@
 use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Duration;
 
+use grace_cuda::threads::lock;
 use grace_cuda::{Card, Error};
 use grace_emulate::{Config, Hostile, Memory, MemoryError, Monitor, Outcome, Program, Variables};
 use grace_ptx::Module;
@@ -70,8 +71,7 @@ impl Gpu {
     /// caller must hold no lock.
     pub fn memory_mut(&self) -> RwLockWriteGuard<'_, Memory> {
         let mut memory = self.memory.write().unwrap_or_else(PoisonError::into_inner);
-        let mut unloaded = self.unloaded.lock().unwrap_or_else(PoisonError::into_inner);
-        for variables in unloaded.drain(..) {
+        for variables in lock(&self.unloaded).drain(..) {
             // It fails only for variables that are not loaded.
             let _ = memory.unload(variables);
         }
@@ -88,8 +88,7 @@ impl Gpu {
 
     /// Gives up a module's variables. It does not wait, so a `Drop` may call it.
     pub fn unload(&self, variables: Variables) {
-        let mut unloaded = self.unloaded.lock().unwrap_or_else(PoisonError::into_inner);
-        unloaded.push(variables);
+        lock(&self.unloaded).push(variables);
     }
 
     /// Refuses a module that is for a newer card.

@@ -12,11 +12,8 @@ use anyhow::{Context, Result, anyhow};
 use cust::error::CudaResult;
 use cust::sys::CUresult;
 use grace_cuda::abi::*;
-use grace_cuda::constants::jit_option::{ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES};
 use grace_cuda::{Driver, Error, Status, fetch, signature};
 use libloading::Library;
-
-const LOG_BYTES: usize = 16 << 10;
 
 /// The driver's library, or why there is none. It is never closed.
 static LIBRARY: LazyLock<Result<Library, String>> =
@@ -61,7 +58,7 @@ forwards! {
     cuStreamCreateWithPriority, cuStreamSynchronize, cuStreamDestroy_v2,
     cuModuleLoadDataEx => load_with_log, cuModuleGetFunction, cuModuleUnload,
     cuFuncGetAttribute, cuLaunchKernel,
-    cuMemAlloc_v2, cuMemFree_v2, cuMemcpyHtoD_v2, cuMemcpyDtoH_v2, cuMemsetD8_v2,
+    cuMemAlloc_v2, cuMemFree_v2, cuMemcpyHtoD_v2, cuMemcpyDtoH_v2,
 }
 
 /// `CUresult` is a Rust enum of CUDA 11's codes, and a newer driver's code in it would be undefined
@@ -92,16 +89,10 @@ unsafe fn load_with_log(
         // SAFETY: the arguments are the caller's.
         return unsafe { driver.cuModuleLoadDataEx(module, image, count, options, values) };
     }
-    let mut log = vec![0; LOG_BYTES];
-    let options = InArray::new(&[ERROR_LOG_BUFFER, ERROR_LOG_BUFFER_SIZE_BYTES]);
-    // An option that is a number is passed in place of the pointer.
-    let values = &mut [HostAddress::of_mut(&mut log), HostAddress(LOG_BYTES - 1)];
-    // SAFETY: each option has a value, and the log has room for the size that is given.
-    let result =
-        unsafe { driver.cuModuleLoadDataEx(module, image, 2, options, OutArray::new(values)) };
-    let log = CStr::from_bytes_until_nul(&log).unwrap_or_default();
-    LAST_LOG.set(log.to_string_lossy().into_owned());
-    result
+    // SAFETY: the image is the caller's.
+    let (loaded, log) = unsafe { driver.load_with_log(image) };
+    LAST_LOG.set(log);
+    module.set(loaded?)
 }
 
 /// The errors that the compiler gave for the module that this thread has just tried to load.

@@ -217,17 +217,6 @@ impl ExclusiveDevice for Cuda {
         self.kernel(kernel)?.static_shared().map(Some)
     }
 
-    fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
-        self.enter()?;
-        if bytes == 0 {
-            return Ok(());
-        }
-        (device_bytes(address, bytes)?.set_8(0))
-            .and_then(|()| CurrentContext::synchronize())
-            .checked()
-            .context("cannot clear the GPU's memory")
-    }
-
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {
         self.enter()?;
         tensor_map::encode(map)

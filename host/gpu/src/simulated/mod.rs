@@ -161,11 +161,6 @@ impl ExclusiveDevice for Simulated {
         self.kernel(kernel).map(|_| None)
     }
 
-    fn zero(&mut self, address: u64, bytes: usize) -> Result<()> {
-        self.ensure_not_lost()?;
-        Ok(self.gpu.memory().zero(address, bytes)?)
-    }
-
     fn encode_tensor_map(&self, map: &TensorMap) -> Result<[u8; 128]> {
         map.encode().context("the tensor map is not valid")
     }

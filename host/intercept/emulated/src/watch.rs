@@ -7,6 +7,7 @@ use std::ffi::CStr;
 use std::sync::Arc;
 
 use anyhow::{Result, anyhow};
+use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
@@ -15,7 +16,6 @@ use grace_engine::{
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
 use grace_hooks::{Live, originals, system};
-use grace_process::threads::with_deep_stack;
 use grace_ptx::{Place, Shape};
 use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream};
 
@@ -153,7 +153,7 @@ fn decode(
 }
 
 fn decode_unwatched(launch: &QueuedLaunch) -> Result<Arc<Program>> {
-    let (state, cluster) = (state(launch), launch.grouping.cluster);
+    let (state, cluster) = (state(launch), launch.accepted.grouping.cluster);
     let work = || decode(launch, &state.watched.code().excerpt(cluster), |_| None);
     let make = |_: &_| with_deep_stack(work)?.map(Arc::new);
     state.unwatched.get_or_make((launch.shape, cluster), make)
@@ -179,7 +179,12 @@ impl Watched {
     fn new(launch: &QueuedLaunch) -> Result<Self> {
         let values = Vec::from_iter(launch.arguments.iter().map(|bytes| argument_value(bytes)));
         let (cache, options) = (&state(launch).watched, &monitor::get().options);
-        let prepared = cache.prepare(launch.shape, launch.grouping.cluster, &values, options)?;
+        let prepared = cache.prepare(
+            launch.shape,
+            launch.accepted.grouping.cluster,
+            &values,
+            options,
+        )?;
         let subject = &prepared.subject;
         let make = || {
             let work = || decode(launch, &subject.code, |place| subject.watch(place));

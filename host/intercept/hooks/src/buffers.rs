@@ -11,9 +11,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result};
 use grace_cuda::constants::event_flag;
+use grace_cuda::threads::lock;
 use grace_cuda::{Dimensions, Error, EventHandle, InArray, Status, StreamHandle, fetch};
 use grace_engine::{BackgroundDrain, Evidence, LogBuffers, Spawn};
-use grace_process::threads::{lock, spawn};
+use grace_process::threads::spawn;
 
 use crate::device::{ContextDevice, LoadedKernel};
 use crate::driver_context::DriverContext;

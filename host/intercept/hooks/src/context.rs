@@ -3,9 +3,9 @@
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result};
+use grace_cuda::threads::lock;
 use grace_cuda::{ContextHandle, Error, Status};
 use grace_engine::Recent;
-use grace_process::threads::lock;
 use grace_report::Report;
 
 use crate::buffers::Pool;

@@ -3,19 +3,19 @@
 //! `cust` cannot serve here. Its modules and buffers wait for the device as they are dropped, its
 //! copies wait for the program's streams, and its calls would come back through the hooks.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CString;
 use std::mem::{ManuallyDrop, take};
 use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex};
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use grace_cuda::constants::{function_attribute, host_register, jit_option};
+use grace_cuda::constants::{function_attribute, host_register};
+use grace_cuda::threads::lock;
 use grace_cuda::{Card, abi::*, fetch};
 use grace_gpu::{Device, KernelId, Mapped, opt_in};
 use grace_process::image::digest;
 use grace_process::pages::Pages;
-use grace_process::threads::lock;
 use grace_ptx::Shape;
 use rustc_hash::FxHashMap;
 
@@ -109,21 +109,9 @@ impl ContextDevice {
 fn compile(key: u64, ptx: &str) -> Result<ModuleHandle, String> {
     keep(key, ptx);
     let text = CString::new(ptx).map_err(|error| error.to_string())?;
-    let image = HostAddress::of(text.as_bytes_with_nul());
-    let mut log = [0_u8; 1024];
-    let options = InArray::new(&[
-        jit_option::ERROR_LOG_BUFFER,
-        jit_option::ERROR_LOG_BUFFER_SIZE_BYTES,
-    ]);
-    // An option that is a number is passed as the pointer itself.
-    let mut values = [HostAddress::of_mut(&mut log), HostAddress(log.len() - 1)];
-    let values = OutArray::new(&mut values);
-    // SAFETY: the text ends in a NUL, both options have a value, and the log has that much room.
-    let module = fetch(|new| unsafe { DRIVER.cuModuleLoadDataEx(new, image, 2, options, values) });
+    // SAFETY: the text ends in a NUL.
+    let (module, log) = unsafe { DRIVER.load_with_log(HostAddress::of(text.as_bytes_with_nul())) };
     module.map_err(|error| {
-        let log = CStr::from_bytes_until_nul(&log)
-            .unwrap_or_default()
-            .to_string_lossy();
         let first = log.lines().next().unwrap_or("no log");
         format!("the driver cannot compile its instrumented PTX ({first}): {error}")
     })

@@ -5,10 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
 use grace_cuda::constants::{capture_mode, limit, stream_flag};
+use grace_cuda::threads::lock;
 use grace_cuda::{Card, ContextHandle, DeviceHandle, Error, Status, StreamHandle, fetch};
 use grace_engine::{Evidence, Interruption};
 use grace_journal::Mode;
-use grace_process::threads::lock;
 
 use crate::device::Modules;
 use crate::handles::Live;

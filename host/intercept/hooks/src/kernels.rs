@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use grace_cuda::constants::function_attribute::*;
+use grace_cuda::threads::lock;
 use grace_cuda::{Arguments, Card, Error, FunctionHandle, Grouping, Status};
 use grace_engine::{
     Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject,
@@ -15,7 +16,6 @@ use grace_engine::{
 use grace_image::Target;
 use grace_process::image::Unit;
 use grace_process::order;
-use grace_process::threads::lock;
 use grace_ptx::{Call, Function, Operand, Shape};
 
 use crate::device::{ContextDevice, LoadedKernel};

@@ -3,10 +3,10 @@
 use std::sync::{Arc, LazyLock, Mutex};
 
 use grace_cuda::constants::{jit_input, tensor_map};
+use grace_cuda::threads::lock;
 use grace_cuda::{Status, abi::*};
 use grace_engine::Recent;
 use grace_process::image::{Image, digest};
-use grace_process::threads::lock;
 use rustc_hash::FxHashMap;
 
 use crate::export::is_active;

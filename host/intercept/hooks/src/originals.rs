@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Mutex;
 
 use grace_cuda::FunctionHandle;
-use grace_process::threads::lock;
+use grace_cuda::threads::lock;
 
 /// What an instrumented kernel's launch has in place of the program's.
 #[derive(Clone, Copy)]

@@ -5,9 +5,9 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, abi::*};
 use grace_process::image::Image;
-use grace_process::threads::lock;
 use rustc_hash::FxHashMap;
 
 use crate::handles::Live;

@@ -11,11 +11,11 @@ use std::os::unix::fs::FileExt;
 use std::sync::{Arc, Mutex};
 
 use grace_cuda::Text;
+use grace_cuda::threads::{lock, with_deep_stack};
 use grace_image::{Error, Format, HEADER_BYTES, MAX_IMAGE_BYTES, Target};
 use grace_ptx::{FunctionId, Module};
 
 use crate::pages::PAGE;
-use crate::threads::{lock, with_deep_stack};
 
 const UNREADABLE: Error = Error::Damaged("it claims memory that the program does not have");
 /// The most fatbins that one wrapper may list.

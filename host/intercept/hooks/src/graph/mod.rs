@@ -5,8 +5,8 @@ mod executable;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use grace_cuda::constants::{instantiate_flag, node_type};
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, abi::*};
-use grace_process::threads::lock;
 use rustc_hash::FxHashMap;
 
 use self::executable::{Executable, GraphPlan};

@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
 use anyhow::{Context, Result, bail, ensure};
+use grace_cuda::threads::lock;
 use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
 use grace_instrument::alias;
 use grace_ir::{AsyncCopy, Description, describe};
-use grace_process::threads::lock;
 use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
 
 use super::Analysed;

@@ -13,11 +13,11 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Arc, LazyLock, Mutex};
 
 use grace_cuda::constants::device_attribute::MULTIPROCESSOR_COUNT;
+use grace_cuda::threads::lock;
 use grace_cuda::{DeviceHandle, Error, Status, fetch};
 use grace_engine::{CopyBack, Options};
 use grace_journal::{Mode, Settings};
 use grace_process::image::Unit;
-use grace_process::threads::lock;
 use grace_report::{Kind, Report, Stats, Unchecked};
 
 pub use self::analysed::{Analysed, TENSOR_MAPS};

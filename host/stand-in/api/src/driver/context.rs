@@ -7,8 +7,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use grace_cuda::abi::*;
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export};
-use grace_process::threads::lock;
 
 use super::card::check_device;
 use super::table::{Table, new_handle};

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::{graph_update, launch_attribute, node_type};
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Grouping, Status, export, fetch};
 use grace_process::order;
-use grace_process::threads::lock;
 
 use super::context::ready;
 use super::copy::{Fill, Transfer};
@@ -33,17 +33,11 @@ pub enum Step {
 impl Step {
     pub fn start(&self) -> Status {
         queue::give(match self {
-            Self::Kernel(launch) => {
-                Work::Kernel(launch.shape, embedder().prepare(&launch.accepted_again()?)?)
-            }
+            Self::Kernel(launch) => Work::Kernel(launch.shape, embedder().prepare(launch)?),
             Self::Copy(copy) => Work::Copy(*copy),
             Self::Fill(fill) => Work::Fill(*fill),
             Self::Host(function) => Work::Host(function.clone()),
-            Self::Child(graph) => {
-                return flatten(*graph)?
-                    .iter()
-                    .try_for_each(|(_, step)| step.start());
-            }
+            Self::Child(graph) => return replay(&flatten(*graph)?),
             Self::Nothing => return Ok(()),
         })
     }
@@ -76,7 +70,7 @@ impl Step {
             return Err(Error::INVALID_VALUE);
         };
         // SAFETY: the caller answers for the arguments.
-        *launch = unsafe { read_launch(params, launch.grouping) }?;
+        *launch = unsafe { read_launch(params, launch.accepted.grouping) }?;
         Ok(())
     }
 }
@@ -94,6 +88,14 @@ struct Node {
     after: Vec<NodeHandle>,
     /// The addresses of a kernel's arguments, as they were last handed out.
     pointers: Vec<usize>,
+}
+
+/// Starts a graph's steps. The card may refuse a launch that it took when its node was made.
+fn replay(steps: &[(NodeHandle, Step)]) -> Status {
+    steps.iter().try_for_each(|(_, step)| match step {
+        Step::Kernel(launch) => Step::Kernel(launch.accepted_again()?).start(),
+        step => step.start(),
+    })
 }
 
 impl Node {
@@ -344,11 +346,11 @@ export! { "driver", enter;
     }
 
     fn cuGraphKernelNodeGetAttribute(node: NodeHandle, id: c_int, value: Out<AttributeValue>) {
-        let Step::Kernel(QueuedLaunch { grouping, .. }) = with_node(node, |node| Ok(node.step.clone()))?
+        let Step::Kernel(launch) = with_node(node, |node| Ok(node.step.clone()))?
         else {
             return Err(Error::INVALID_VALUE);
         };
-        let mut result = AttributeValue::default();
+        let (grouping, mut result) = (launch.accepted.grouping, AttributeValue::default());
         match id {
             launch_attribute::COOPERATIVE => result.words[0] = grouping.is_cooperative.into(),
             launch_attribute::CLUSTER_DIMENSION => {
@@ -414,7 +416,7 @@ export! { "driver", enter;
             let steps = lock(&executable.steps).clone();
             embedder().launching(&mut || {
                 let _turn = lock(&executable.turn);
-                steps.iter().try_for_each(|(_, step)| step.start())
+                replay(&steps)
             })
         };
         launch().inspect_err(|&error| embedder().refused(None, error, Refuser::Graph))

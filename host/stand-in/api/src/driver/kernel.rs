@@ -83,11 +83,10 @@ pub struct QueuedLaunch {
     pub kernel: Arc<LoadedKernel>,
     /// Its grid, its blocks and their dynamic shared memory.
     pub shape: Shape,
-    /// How its blocks work together. The cluster may be the kernel's own.
-    pub grouping: Grouping,
+    /// How the card runs it.
+    pub accepted: AcceptedLaunch,
     /// The bytes of each argument.
     pub arguments: Arc<[Vec<u8>]>,
-    occupancy: u32,
 }
 
 impl QueuedLaunch {
@@ -112,27 +111,21 @@ impl QueuedLaunch {
         grouping: Grouping,
         arguments: Arc<[Vec<u8>]>,
     ) -> Status<Self> {
-        let AcceptedLaunch {
-            grouping,
-            occupancy,
-        } = kernel.compiled.accept(&shape, grouping)?;
         Ok(Self {
+            accepted: kernel.compiled.accept(&shape, grouping)?,
             kernel,
             shape,
-            grouping,
             arguments,
-            occupancy,
         })
     }
 
     /// Asks the card again, since a kernel's attributes may change while a graph holds its launch.
     pub(super) fn accepted_again(&self) -> Status<Self> {
-        Self::new(
-            self.kernel.clone(),
-            self.shape,
-            self.grouping,
-            self.arguments.clone(),
-        )
+        let accepted = (self.kernel.compiled).accept(&self.shape, self.accepted.grouping)?;
+        Ok(Self {
+            accepted,
+            ..self.clone()
+        })
     }
 
     /// The same grid and blocks for another kernel, if the card would take that.
@@ -146,7 +139,12 @@ impl QueuedLaunch {
             shared_bytes,
             ..self.shape
         };
-        Self::new(callee(function)?, shape, self.grouping, arguments.into())
+        Self::new(
+            callee(function)?,
+            shape,
+            self.accepted.grouping,
+            arguments.into(),
+        )
     }
 
     /// Runs `program`, which is this kernel decoded for this shape, as the card would.
@@ -156,15 +154,11 @@ impl QueuedLaunch {
         memory: &Memory,
         timeout: Option<Duration>,
     ) -> Outcome<()> {
-        let accepted = AcceptedLaunch {
-            grouping: self.grouping,
-            occupancy: self.occupancy,
-        };
         let limits = RunLimits {
             timeout,
             monitor: None,
         };
-        GPU.run(memory, &accepted, program, &self.arguments, limits)
+        GPU.run(memory, &self.accepted, program, &self.arguments, limits)
     }
 
     /// Readies it to run unwatched.
@@ -172,10 +166,8 @@ impl QueuedLaunch {
         let (launch, kernel) = (self.clone(), &self.kernel);
         let mut module = kernel.module().clone();
         // The emulator takes the cluster from the PTX.
-        if let Some(cluster) = self
-            .grouping
-            .cluster
-            .filter(|&cluster| cluster != kernel.ptx().cluster())
+        if let Some(cluster) = self.accepted.grouping.cluster
+            && cluster != kernel.ptx().cluster()
         {
             let (name, values) = ("reqnctapercluster".into(), cluster.into());
             let function = &mut Arc::make_mut(&mut module).functions[kernel.entry.index()];

@@ -6,10 +6,10 @@ use std::sync::{Arc, LazyLock, Mutex};
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::{host_alloc, memory_type, pointer_attribute};
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export};
 use grace_emulate::Memory;
 use grace_process::pages::{PAGE, Pages};
-use grace_process::threads::lock;
 
 use super::card::GPU;
 use super::context::{current, ready};

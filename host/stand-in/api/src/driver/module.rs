@@ -5,12 +5,12 @@ use std::sync::{Arc, Mutex, OnceLock};
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::{jit_option, module_loading};
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export};
 use grace_emulate::Variables;
 use grace_image::Target;
 use grace_instrument::alias::{self, Addresses};
 use grace_process::image::{Code, Image, Unit};
-use grace_process::threads::lock;
 use grace_ptx::{Module, Variable};
 use grace_ptxas::Registers;
 use grace_stand_in::{CompiledKernel, Refusal};

@@ -4,9 +4,10 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status};
 use grace_emulate::{FaultKind, Stop};
-use grace_process::threads::{contain, lock, spawn};
+use grace_process::threads::{contain, spawn};
 use grace_ptx::Shape;
 
 use super::card::GPU;

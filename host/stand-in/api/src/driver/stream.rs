@@ -6,8 +6,8 @@ use std::time::Instant;
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::{event_flag, stream_flag};
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export, fetch};
-use grace_process::threads::lock;
 
 use super::context::{current, ready, strictly_ready};
 use super::graph::{self, Step};

@@ -5,8 +5,8 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status};
-use grace_process::threads::lock;
 
 /// A handle that nothing has had, and that is none of the special streams.
 pub fn new_handle<H: From<usize>>() -> H {

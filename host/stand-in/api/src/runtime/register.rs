@@ -7,8 +7,8 @@ use std::ffi::CStr;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use grace_cuda::abi::*;
+use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export, fetch};
-use grace_process::threads::lock;
 
 use super::DRIVER;
 use crate::driver::memory::{self, Kind};
