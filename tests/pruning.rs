@@ -272,6 +272,19 @@ fn a_generic_access_is_checked_though_its_address_is_hidden() {
 }
 
 #[test]
+fn a_hidden_access_at_the_end_of_a_long_launch_is_checked() {
+    let mut launch = with_hidden_address(
+        "mov.u32 %r1, 0;
+        again: add.u32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 12000000; @%p bra again;
+        st.shared.u32 [%own], %t; st.u32 [%next], %r1;",
+    );
+    (launch.shape.grid, launch.shape.block) = ([1; 3], [32, 1, 1]);
+    let mut session = Session::open(Backend::GpuSim).unwrap();
+    let report = session.check(&launch, &Options::default()).unwrap().report;
+    assert_eq!(report.verdict(), Verdict::Race, "{report:?}");
+}
+
+#[test]
 fn a_hidden_access_that_cannot_be_a_site_is_named() {
     let launch = with_hidden_address("st.v4.u64 [%tile], {%x, %x, %x, %x};");
     for (_, report) in emulated_reports(&launch) {

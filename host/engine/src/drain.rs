@@ -25,11 +25,9 @@ const NAP: Duration = Duration::from_micros(100);
 /// How long a busy worker keeps its findings from the listener, and an idle one waits for more.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-static WORKERS: LazyLock<usize> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    // Two at least, so that a small machine tests what a large one does.
-    (cores - 1).clamp(2, MAX_WORKERS)
-});
+/// Asking for it reads several files, which is too slow for each launch.
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Someone who wants findings before the draining ends.
 #[derive(Clone, Copy)]
@@ -94,10 +92,10 @@ impl<'a> Workers<'a> {
         announced: &'a Mutex<Announced>,
         listener: Option<Listener<'a>>,
     ) -> Self {
-        let workers = if ring.settings.ring_rows == 0 {
-            0
-        } else {
-            *WORKERS
+        let workers = match ring.settings.ring_rows {
+            0 => 0,
+            // Two at least, so that a small machine tests what a large one does.
+            _ => (*CORES - 1).clamp(2, MAX_WORKERS),
         };
         let first_ticket = ring.consumed().load(Acquire);
         let tickets = || Tickets((0..workers).map(|_| first_ticket.into()).collect());

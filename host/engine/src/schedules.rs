@@ -3,7 +3,6 @@
 //! Each trial runs the original kernel on a scratch copy of memory, and what it prints is dropped.
 //! So neither the program nor the real run can tell that there were any.
 
-use std::num::NonZeroUsize;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread;
@@ -15,6 +14,7 @@ use grace_report::{Kind, Report};
 
 use crate::cpu::{EmulatedRun, Emulation};
 use crate::deadline::Deadline;
+use crate::drain::CORES;
 use crate::evidence::{Evidence, Interruption};
 use crate::subject::Subject;
 use crate::{Backend, Options, findings};
@@ -90,6 +90,14 @@ impl Emulation<'_> {
         self.default_count() > 0
     }
 
+    /// Whether an access with no probe may reach shared memory. On `gpu-sim` only the trial of the
+    /// ordinary schedule shows that, so it is then neither cut short nor left out to save time.
+    fn may_miss(&self) -> bool {
+        self.subject.is_some_and(|Subject { survey, .. }| {
+            survey.layout.size > 0 && !survey.assumed_elsewhere.is_empty()
+        })
+    }
+
     /// The schedules to try beside a run on `backend`.
     pub(crate) fn schedules(&self, backend: Backend) -> Vec<u32> {
         let (count, is_simulated) = (self.default_count(), backend == Backend::GpuSim);
@@ -102,28 +110,23 @@ impl Emulation<'_> {
         // A thread that waits in vain keeps sending what its probes log, which looks like progress.
         // So the ordinary schedule is run too, just to see how the kernel ends.
         let is_probed = self.subject.is_some_and(Subject::needs_watching);
-        // That run also shows whether an access with no probe reaches shared memory.
-        let may_miss = self.subject.is_some_and(|Subject { survey, .. }| {
-            survey.layout.size > 0 && !survey.assumed_elsewhere.is_empty()
-        });
-        let ordinary = (is_simulated && (is_probed || may_miss || count > 0)).then_some(0);
+        let ordinary = (is_simulated && (is_probed || self.may_miss() || count > 0)).then_some(0);
         ordinary.into_iter().chain(others).collect()
     }
 
     /// Tries the schedules that come before a run on `backend`. `memory` stays as it is.
     pub fn try_schedules(&self, memory: &Memory, backend: Backend) -> Trials {
-        let (schedules, next) = (self.schedules(backend), AtomicUsize::new(0));
-        if schedules.is_empty() {
-            return Trials::default();
-        }
+        let (mut schedules, next) = (self.schedules(backend), AtomicUsize::new(0));
+        let mut trials = Trials::default();
         let credit = self.pooled().map(|subject| &subject.shared.credit);
         let is_spent = credit.is_some_and(|credit| credit.load(Relaxed) <= 0);
         if is_spent && self.options.schedule.is_none() {
+            schedules.retain(|&number| number == 0 && self.may_miss());
             let matters = self.depends_on_schedule() && !self.has_only_tickets();
-            return Trials {
-                shortfall: matters.then(|| "it is launched very often".into()),
-                ..Trials::default()
-            };
+            trials.shortfall = matters.then(|| "it is launched very often".into());
+        }
+        if schedules.is_empty() {
+            return trials;
         }
         let deadline = Deadline::new(&Options {
             timeout: self.options.timeout.map(|limit| limit / 2),
@@ -133,10 +136,9 @@ impl Emulation<'_> {
             let mine = std::iter::from_fn(|| schedules.get(next.fetch_add(1, Relaxed)));
             Vec::from_iter(mine.map(|&number| (number, self.trial(memory, number, &deadline))))
         };
-        let cores = thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let mut results = thread::scope(|scope| {
             let helpers =
-                Vec::from_iter((1..cores.min(schedules.len())).map(|_| scope.spawn(work)));
+                Vec::from_iter((1..(*CORES).min(schedules.len())).map(|_| scope.spawn(work)));
             let mut results = work();
             for helper in helpers {
                 results.extend(
@@ -146,7 +148,6 @@ impl Emulation<'_> {
             results
         });
         results.sort_by_key(|&(number, _)| number);
-        let mut trials = Trials::default();
         (results.into_iter()).for_each(|(number, result)| trials.add(number, result));
         credit.inspect(|credit| _ = credit.fetch_sub(trials.ops.cast_signed(), Relaxed));
         trials
@@ -163,6 +164,7 @@ impl Emulation<'_> {
             workers: 1,
             timeout: deadline.left(),
             budget: match number {
+                0 if self.may_miss() => None,
                 0 => Some(ORDINARY_BUDGET),
                 _ if self.options.schedule.is_some() => None,
                 _ if self.has_only_tickets() => Some(TICKETS_BUDGET),
