@@ -94,7 +94,7 @@ impl Card {
 
     /// Whether a block can have these dimensions.
     pub fn takes_block(block: [u32; 3]) -> bool {
-        is_within(block, Self::MAX_BLOCK) && block.iter().product::<u32>() <= Self::MAX_THREADS
+        is_within(block, Self::MAX_BLOCK) && block[0] * block[1] * block[2] <= Self::MAX_THREADS
     }
 
     /// Whether a grid can have these dimensions.
@@ -190,6 +190,6 @@ impl Card {
     }
 }
 
-fn is_within(size: [u32; 3], most: [u32; 3]) -> bool {
-    (0..3).all(|axis| 1 <= size[axis] && size[axis] <= most[axis])
+fn is_within([x, y, z]: [u32; 3], most: [u32; 3]) -> bool {
+    x != 0 && y != 0 && z != 0 && x <= most[0] && y <= most[1] && z <= most[2]
 }

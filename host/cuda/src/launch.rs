@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use grace_ptx::{Function, Shape};
+use grace_ptx::{Function, Shape, Variable};
 
 use crate::abi::*;
 use crate::constants::{launch_attribute, launch_parameter};
@@ -103,16 +103,16 @@ impl<'a> Arguments<'a> {
     /// # Safety
     /// They must have been given for `kernel`, in one of the forms that `cuLaunchKernel` takes.
     pub unsafe fn split(self, kernel: &Function) -> Status<Vec<&'a [u8]>> {
-        let ranges = parameter_ranges(kernel);
         if self.extra.is_null() || kernel.params.is_empty() {
+            let mut arguments = Vec::with_capacity(kernel.params.len());
             // SAFETY: there is a pointer for each parameter, to as many bytes as it has.
-            return unsafe {
-                let pointers = self.pointers.items(kernel.params.len())?.iter();
-                pointers
-                    .zip(ranges)
-                    .map(|(p, range)| p.items(range.len()))
-                    .collect()
-            };
+            unsafe {
+                let pointers = self.pointers.items(kernel.params.len())?;
+                for (pointer, param) in pointers.iter().zip(&kernel.params) {
+                    arguments.push(pointer.items(parameter_bytes(param))?);
+                }
+            }
+            return Ok(arguments);
         }
         Error::INVALID_VALUE.unless(self.pointers.is_null())?;
         let (mut start, mut size) = (InArray::NULL, 0);
@@ -134,17 +134,21 @@ impl<'a> Arguments<'a> {
             }
             start.items(size)?
         };
-        ranges
+        parameter_ranges(kernel)
             .map(|range| buffer.get(range).ok_or(Error::INVALID_VALUE))
             .collect()
     }
+}
+
+fn parameter_bytes(param: &Variable) -> usize {
+    param.size().min(u32::MAX.into()) as usize
 }
 
 /// Where each of a kernel's parameters lies among them all.
 pub fn parameter_ranges(kernel: &Function) -> impl Iterator<Item = Range<usize>> {
     kernel.params.iter().scan(0_usize, |end, param| {
         let start = end.next_multiple_of(param.alignment().max(1) as usize);
-        *end = start + param.size().min(u32::MAX.into()) as usize;
+        *end = start + parameter_bytes(param);
         Some(start..*end)
     })
 }

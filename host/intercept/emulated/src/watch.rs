@@ -41,7 +41,6 @@ impl Embedder for Watcher {
             let run = Unwatched {
                 program: decode_unwatched(launch).map_err(undecoded)?,
                 launch: launch.clone(),
-                original: monitor.has_hooks().then(|| original(launch)).flatten(),
             };
             return Ok(Box::new(move |memory| run.execute(memory)));
         }
@@ -159,7 +158,8 @@ fn decode_unwatched(launch: &QueuedLaunch) -> Result<Arc<Program>> {
     state.unwatched.get_or_make((launch.shape, cluster), make)
 }
 
-/// The program's own launch, if this is the launch of an instrumented kernel.
+/// The program's own launch, if this is the launch of an instrumented kernel. That is known until
+/// it has run, since freeing its buffers and unloading the original both wait for it.
 fn original(launch: &QueuedLaunch) -> Option<QueuedLaunch> {
     let original = originals::original(&launch.arguments)?;
     let arguments = launch.arguments.split_last()?.1;
@@ -224,13 +224,12 @@ impl Watched {
 struct Unwatched {
     launch: QueuedLaunch,
     program: Arc<Program>,
-    /// What the program launched, if this is its instrumented kernel.
-    original: Option<QueuedLaunch>,
 }
 
 impl Unwatched {
     fn execute(&self, memory: &Memory) -> Ending {
-        let Some(watched) = self.checked_by_hooks() else {
+        let original = original(&self.launch);
+        let Some(watched) = self.checked_by_hooks(original.as_ref()) else {
             return self.run(memory, None);
         };
         let trials = watched.emulation().try_schedules(memory, Backend::GpuSim);
@@ -240,7 +239,7 @@ impl Unwatched {
         let (printed, mut stop) = self.run(memory, Some(&watched));
         let mut evidence = Evidence::default();
         if let Some(Stop::Hang(hang)) = &mut stop {
-            if self.original.is_some() {
+            if original.is_some() {
                 // These are places in the instrumented kernel, which the hooks do not keep.
                 hang.rows.iter_mut().for_each(|row| row.place = None);
             }
@@ -253,15 +252,12 @@ impl Unwatched {
     }
 
     /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
-    fn checked_by_hooks(&self) -> Option<Watched> {
-        let (monitor, launch) = (
-            monitor::get(),
-            self.original.as_ref().unwrap_or(&self.launch),
-        );
+    fn checked_by_hooks(&self, original: Option<&QueuedLaunch>) -> Option<Watched> {
+        let (monitor, launch) = (monitor::get(), original.unwrap_or(&self.launch));
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
         let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
         let is_proved = !watched.class.analysed.subject.needs_watching();
-        (self.original.is_some() || is_proved).then_some(watched)
+        (original.is_some() || is_proved).then_some(watched)
     }
 
     /// A hang is the caller's to record, if it has the kernel as `watched`.

@@ -219,6 +219,9 @@ impl Pool {
                 && !buffers.event.is_awaited.load(Relaxed)
         };
         let mut all = lock(&self.all);
+        if let Some(latest) = all.last().filter(|latest| is_usable(latest)) {
+            return Ok(latest.clone());
+        }
         if let Some(position) = all.iter().rposition(is_usable) {
             let buffers = all[position].clone();
             all[position..].rotate_left(1);

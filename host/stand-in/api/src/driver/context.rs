@@ -45,10 +45,9 @@ pub fn initialised() -> Status {
 
 pub fn current() -> Status<ContextHandle> {
     initialised()?;
-    CONTEXTS
-        .get(CURRENT.get())
-        .or(Err(Error::INVALID_CONTEXT))?;
-    Ok(CURRENT.get())
+    let context = CURRENT.get();
+    Error::INVALID_CONTEXT.unless(CONTEXTS.has(context))?;
+    Ok(context)
 }
 
 /// Checks that there is a current context, which no kernel has ruined.
@@ -72,7 +71,7 @@ fn start(handle: ContextHandle) {
 /// The primary context's handle can be made current even while that context is not active.
 fn check_handle(context: ContextHandle) -> Status {
     initialised()?;
-    Error::INVALID_CONTEXT.unless(context == PRIMARY || CONTEXTS.get(context).is_ok())
+    Error::INVALID_CONTEXT.unless(context == PRIMARY || CONTEXTS.has(context))
 }
 
 /// Waits for the work of a context that was removed, and clears the card if it was the last.
@@ -113,7 +112,7 @@ export! { "driver", enter;
         check_device(device)?;
         let mut users = lock(&PRIMARY_USERS);
         *users += 1;
-        if CONTEXTS.get(PRIMARY).is_err() {
+        if !CONTEXTS.has(PRIMARY) {
             start(PRIMARY);
         }
         context.set(PRIMARY)
@@ -143,7 +142,7 @@ export! { "driver", enter;
         check_device(device)?;
         flags
             .set(0)
-            .and(is_active.set(CONTEXTS.get(PRIMARY).is_ok().into()))
+            .and(is_active.set(CONTEXTS.has(PRIMARY).into()))
     }
 
     /// The flags say how to wait, which changes no result.

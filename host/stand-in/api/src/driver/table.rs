@@ -38,6 +38,10 @@ impl<H: Copy + Ord + From<usize>, T> Table<H, T> {
             .ok_or(Error::INVALID_HANDLE)
     }
 
+    pub fn has(&self, handle: H) -> bool {
+        lock(&self.0).contains_key(&handle)
+    }
+
     pub fn remove(&self, handle: H) -> Status<Arc<T>> {
         lock(&self.0).remove(&handle).ok_or(Error::INVALID_HANDLE)
     }
