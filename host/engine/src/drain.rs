@@ -10,13 +10,13 @@ use std::thread::{self, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
 use grace_check::TableError;
+use grace_cuda::threads::lock;
 use grace_device::tables::Message;
 
 use crate::announcer::Announced;
 use crate::decoder::{Decoder, Reader};
 use crate::evidence::Evidence;
 use crate::ring::{ROW_WORDS, Ring, WORD};
-use crate::threads::lock;
 
 /// More threads than this cannot be fed by the link to the GPU.
 const MAX_WORKERS: usize = 12;
@@ -25,11 +25,9 @@ const NAP: Duration = Duration::from_micros(100);
 /// How long a busy worker keeps its findings from the listener, and an idle one waits for more.
 const PATIENCE: Duration = Duration::from_millis(20);
 
-static WORKERS: LazyLock<usize> = LazyLock::new(|| {
-    let cores = thread::available_parallelism().map_or(1, usize::from);
-    // Two at least, so that a small machine tests what a large one does.
-    (cores - 1).clamp(2, MAX_WORKERS)
-});
+/// Asking for it reads several files, which is too slow for each launch.
+pub(crate) static CORES: LazyLock<usize> =
+    LazyLock::new(|| thread::available_parallelism().map_or(1, usize::from));
 
 /// Someone who wants findings before the draining ends.
 #[derive(Clone, Copy)]
@@ -94,10 +92,10 @@ impl<'a> Workers<'a> {
         announced: &'a Mutex<Announced>,
         listener: Option<Listener<'a>>,
     ) -> Self {
-        let workers = if ring.settings.ring_rows == 0 {
-            0
-        } else {
-            *WORKERS
+        let workers = match ring.settings.ring_rows {
+            0 => 0,
+            // Two at least, so that a small machine tests what a large one does.
+            _ => (*CORES - 1).clamp(2, MAX_WORKERS),
         };
         let first_ticket = ring.consumed().load(Acquire);
         let tickets = || Tickets((0..workers).map(|_| first_ticket.into()).collect());
@@ -219,14 +217,12 @@ impl Worker<'_> {
     fn tell(&mut self, listener: Listener<'_>) {
         (listener.listen)(self.reader.so_far());
         let is_waiting = !self.reader.is_complete();
-        match (
-            std::mem::replace(&mut self.is_waiting, is_waiting),
-            is_waiting,
-        ) {
+        match (self.is_waiting, is_waiting) {
             (false, true) => _ = listener.waiting.fetch_add(1, SeqCst),
             (true, false) => _ = listener.waiting.fetch_sub(1, SeqCst),
             _ => {}
         }
+        self.is_waiting = is_waiting;
     }
 
     fn take_message(&mut self) {
