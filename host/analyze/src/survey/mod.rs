@@ -38,12 +38,6 @@ impl<'m> SurveyedKernel<'m> {
         functions.sort_unstable();
         let layout = SharedLayout::new(module, entry, shape.shared_bytes);
         let origins = Origins::new(module, &functions, &layout);
-        // With no shared memory nothing can race, so the kernel keeps its own code and parameters.
-        let generic = if layout.size == 0 {
-            Generic::FromShared
-        } else {
-            generic
-        };
         let mut kernel = Self {
             module,
             entry,
