@@ -3,6 +3,7 @@
 use std::fs;
 
 use anyhow::{Context, Result};
+use grace_ir::{Arrival, Barrier, Description, describe};
 use grace_launch::{Flags, Launch};
 use grace_ptx::Statement;
 
@@ -91,8 +92,14 @@ impl SuiteKernel {
         let kernel = module.functions.first_mut().context("no such kernel")?;
         if racy {
             let is_barrier = |s: &Statement| {
-                s.instruction()
-                    .is_some_and(|i| i.opcode.as_str() == "bar.sync")
+                let description = s.instruction().map(describe);
+                matches!(
+                    description,
+                    Some(Description::Barrier(Barrier::Block {
+                        arrival: Arrival::Sync,
+                        ..
+                    }))
+                )
             };
             let mut barriers = (0..kernel.body.len()).filter(|&i| is_barrier(&kernel.body[i]));
             let place = barriers.nth(self.barrier).context("no such barrier")?;
