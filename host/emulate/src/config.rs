@@ -1,11 +1,15 @@
 //! How a launch is run.
 
 use std::num::NonZeroUsize;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use crate::Schedule;
+
+/// Asking reads several files, which would be too slow for each launch.
+static CORES: LazyLock<usize> =
+    LazyLock::new(|| std::thread::available_parallelism().map_or(1, NonZeroUsize::get));
 
 /// The machine that is emulated, and how its threads are scheduled.
 #[derive(Clone, Debug)]
@@ -44,7 +48,7 @@ impl Default for Config {
     /// Every core, and the residency of an H100.
     fn default() -> Self {
         Self {
-            workers: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            workers: *CORES,
             multiprocessors: 132,
             blocks_per_multiprocessor: 32,
             timeout: None,

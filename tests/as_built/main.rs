@@ -1,0 +1,8 @@
+//! CUDA C++ programs as people build them, and the parts of the runtime that they use.
+#![cfg(checks_programs)]
+
+#[path = "../programs/labelled.rs"]
+mod labelled;
+#[allow(dead_code, reason = "it is shared with the tests of programs")]
+#[path = "../programs/support.rs"]
+mod support;

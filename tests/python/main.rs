@@ -1,0 +1,8 @@
+//! Python programs, in the environment whose interpreter `GRACE_PYTHON` names.
+#![cfg(checks_programs)]
+
+#[path = "../programs/labelled.rs"]
+mod labelled;
+#[allow(dead_code, reason = "it is shared with the tests of programs")]
+#[path = "../programs/support.rs"]
+mod support;
