@@ -66,6 +66,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let sources = ProgramSources {
         subject,
         ptx: outcome.ptx,
+        strings: outcome.strings,
     };
     grace_launcher::release_ctrl_c();
     let verdict = reporter.finish(outcome.report, &sources)?.verdict();

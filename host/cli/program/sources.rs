@@ -11,11 +11,14 @@ pub struct ProgramSources {
     pub subject: PathBuf,
     /// The text of each module that has no line information.
     pub ptx: BTreeMap<String, String>,
+    /// The text of each source that was a string in the program.
+    pub strings: BTreeMap<String, String>,
 }
 
 impl Sources for ProgramSources {
     fn text(&self, file: &str) -> Option<String> {
-        (self.ptx.get(file).cloned()).or_else(|| read_text(&self.locate(file)?).ok())
+        let kept = self.ptx.get(file).or(self.strings.get(file));
+        (kept.cloned()).or_else(|| read_text(&self.locate(file)?).ok())
     }
 
     fn is_ptx(&self, file: &str) -> bool {

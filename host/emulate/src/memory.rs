@@ -265,6 +265,14 @@ impl Memory {
         Ok(())
     }
 
+    /// Where the host has `bytes` bytes from `address` on, until their allocation is freed. They
+    /// may be written through it, since they are atomic cells.
+    pub fn host_pointer(&self, address: u64, bytes: usize) -> Result<*mut u8, MemoryError> {
+        let (segment, offset) = self.find(address, bytes)?;
+        let start = segment.words.as_ptr().cast::<u8>().cast_mut();
+        Ok(start.wrapping_add(offset))
+    }
+
     /// Frees the allocation, or forgets the mapping, that starts at `address`. A later one may get
     /// the same address.
     pub fn free(&mut self, address: u64) -> Result<(), MemoryError> {

@@ -7,10 +7,12 @@
 mod filter;
 mod journal;
 mod settings;
+mod source;
 
 pub use filter::{Filter, Pattern};
 pub use journal::{Entry, Journal, read_all, read_ptx};
 pub use settings::{Mode, Settings};
+pub use source::{keep_source, read_source};
 
 /// The file that holds the hooks and the stand-ins.
 pub const LIBRARY: &str = "libgrace.so";
@@ -18,6 +20,8 @@ pub const LIBRARY: &str = "libgrace.so";
 pub const DRIVER: &str = "libgrace-driver.so";
 /// The name by which programs ask for the driver.
 pub const CUDA: &str = "libcuda.so.1";
+/// The folder that goes first on `PYTHONPATH`.
+pub const PYTHON: &str = "python";
 
 /// The file, in the folder of the journals, that holds the id of the program's first process.
 pub const FIRST_PROCESS: &str = "first-process";

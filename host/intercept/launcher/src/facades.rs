@@ -24,6 +24,7 @@ const PER_THREAD: [&str; 3] = ["", "_ptsz", "_ptds"];
 /// Writes the libraries, and returns those to preload.
 pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> {
     fs::write(folder.join(LIBRARY), library)?;
+    crate::python::write(folder)?;
     let parts = Parts::of(library)?;
     let put = |name: &str, is_versioned, needed: &[&str], exports: Vec<Export>| {
         let facade = Facade {

@@ -51,6 +51,8 @@ pub fn put_first(command: &mut Command, folder: &Path, preloads: &[PathBuf]) {
     let preloads: Vec<&OsStr> = preloads.iter().map(|path| path.as_os_str()).collect();
     prepend(command, "LD_PRELOAD", preloads.join(OsStr::new(":")));
     prepend(command, "LD_LIBRARY_PATH", folder.into());
+    let python = folder.join(grace_journal::PYTHON);
+    prepend(command, "PYTHONPATH", python.into());
     // AddressSanitizer refuses to start behind a preloaded library.
     prepend(command, "ASAN_OPTIONS", "verify_asan_link_order=0".into());
 }

@@ -16,6 +16,8 @@ mod elf;
 mod facades;
 mod folder;
 mod gather;
+mod python;
+mod strings;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -38,6 +40,8 @@ pub struct Outcome {
     pub report: Report,
     /// The text of each module that the report names for lack of source lines.
     pub ptx: BTreeMap<String, String>,
+    /// The text of each source that the report names, and that was a string in the program.
+    pub strings: BTreeMap<String, String>,
 }
 
 /// The shared libraries that a program may be given. It loads only one.
@@ -70,9 +74,11 @@ pub fn run(libraries: Libraries<'_>, settings: &Settings, mut command: Command) 
     // They still load libraries from it, so its name must not become free for another user to take.
     folder.disable_cleanup(has_survivors);
     let is_cut_short = has_survivors && settings.only_child_of.is_none();
+    let mut report = gather::report(path, status, is_cut_short);
     Ok(Outcome {
         status,
-        report: gather::report(path, status, is_cut_short),
+        strings: strings::gather(path, &mut report),
+        report,
         // A report that lacks a listing is better than none.
         ptx: BTreeMap::from_iter(grace_journal::read_ptx(path).unwrap_or_default()),
     })

@@ -2,6 +2,7 @@
 
 mod compilers;
 mod exit;
+mod python;
 
 use std::arch::naked_asm;
 use std::ffi::CStr;

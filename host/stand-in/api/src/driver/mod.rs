@@ -7,6 +7,7 @@ pub mod card;
 pub mod context;
 pub mod copy;
 pub mod graph;
+mod host_view;
 pub mod kernel;
 pub mod launch;
 pub mod lookup;
