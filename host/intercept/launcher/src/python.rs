@@ -18,6 +18,7 @@ const FILES: &[(&str, &str)] = files![
     "_grace_rs/cupy_on_host.py",
     "_grace_rs/for_bindings.py",
     "_grace_rs/for_cupy.py",
+    "_grace_rs/for_extensions.py",
     "_grace_rs/for_inductor.py",
     "_grace_rs/for_numba.py",
     "_grace_rs/for_torch/__init__.py",

@@ -13,6 +13,7 @@ from . import imports
 _EVERYWHERE = {
     "triton.compiler.compiler": "for_triton.keep_lines",
     "torch._inductor": "for_inductor.separate_cache",
+    "torch.utils.cpp_extension": "for_extensions.keep_lines",
     "numba.cuda.dispatcher": "for_numba.keep_lines",
     "numba.cuda.cudaimpl": "for_numba.name_shared_arrays",
     "cupy.cuda.compiler": "for_cupy.keep_lines",

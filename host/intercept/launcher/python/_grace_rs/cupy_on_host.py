@@ -31,6 +31,8 @@ def avoid_machine_code(_cupy: object) -> None:
         own, hosts = (importlib.import_module(f"{top}.{module}") for top in ("cupy", "numpy"))
         for name in filter(vars(own).__contains__, names.split()):
             setattr(own, name, _on_host(getattr(hosts, name)))
+    for name in ("BitGenerator", "XORWOW", "MRG32k3a", "Philox4x3210"):
+        setattr(cupy.random, name, BitGenerator)
     cupy.random.Generator = Generator
     cupy.random.default_rng = default_rng
 
@@ -66,12 +68,26 @@ def _view(address: int, dtype: Any, shape: Sequence[int]) -> Any:
     return numpy.frombuffer(memory, dtype).reshape(shape)
 
 
-def _sort(dtype: Any, data: int, _keys: int, shape: Sequence[int]) -> None:
-    _view(data, dtype, shape).sort(kind="stable")
+def _order(values: Any, descending: bool) -> Any:
+    """The stable order of the last axis, with NaNs at its end."""
+    if not descending:
+        return values.argsort(kind="stable")
+    order = values.shape[-1] - 1 - values[..., ::-1].argsort(kind="stable")[..., ::-1]
+    is_nan = numpy.take_along_axis(values != values, order, -1)
+    return numpy.take_along_axis(order, is_nan.argsort(kind="stable"), -1)
 
 
-def _argsort(dtype: Any, indices: int, data: int, _keys: int, shape: Sequence[int]) -> None:
-    _view(indices, numpy.int64, shape)[...] = _view(data, dtype, shape).argsort(kind="stable")
+def _sort(
+    dtype: Any, data: int, _keys: int, shape: Sequence[int], descending: bool = False
+) -> None:
+    values = _view(data, dtype, shape)
+    values[...] = numpy.take_along_axis(values, _order(values, descending), -1)
+
+
+def _argsort(
+    dtype: Any, indices: int, data: int, _keys: int, shape: Sequence[int], descending: bool = False
+) -> None:
+    _view(indices, numpy.int64, shape)[...] = _order(_view(data, dtype, shape), descending)
 
 
 def _lexsort(dtype: Any, indices: int, keys: int, count: int, length: int) -> None:
@@ -105,7 +121,7 @@ class Generator:
 
     def __init__(self, bit_generator: Any) -> None:
         self.bit_generator = bit_generator
-        self._host = numpy.random.default_rng(bit_generator._seed_seq)
+        self._host = numpy.random.Generator(bit_generator.host)
 
     def random(self, size: Any = None, dtype: Any = numpy.float64, out: Any = None) -> Any:
         return self._draw("random", size, dtype, out)
@@ -129,15 +145,15 @@ class Generator:
         return _on_host(getattr(self._host, name))
 
 
-class _Seeded:
-    """Stands for the default bit generator, whose state a kernel with no PTX would set up."""
+class BitGenerator:
+    """Stands for each of CuPy's, whose state a kernel with no PTX would set up."""
 
-    def __init__(self, seed: Any) -> None:
-        self._seed_seq = seed
+    def __init__(self, seed: Any = None, *, size: int = -1) -> None:
+        self.host = numpy.random.PCG64(seed)
 
 
 def default_rng(seed: Any = None) -> Generator:
     """`cupy.random.default_rng`."""
     if isinstance(seed, Generator):
         return seed
-    return Generator(seed if hasattr(seed, "_seed_seq") else _Seeded(seed))
+    return Generator(seed if isinstance(seed, BitGenerator) else BitGenerator(seed))

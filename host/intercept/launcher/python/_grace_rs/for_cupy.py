@@ -17,8 +17,7 @@ def keep_lines(compiler: Any) -> None:
 
     @functools.wraps(compile_with_cache)
     def with_lines(source: str, options: tuple[str, ...], *args: Any, **kwargs: Any) -> Any:
-        if not {"-G", "--device-debug", "-lineinfo", "--generate-line-info"} & set(options):
-            options = (*options, "--generate-line-info")
+        options = sources.with_line_option(options)
         return compile_with_cache(sources.located(source), options, *args, **kwargs)
 
     compiler._compile_with_cache_cuda = with_lines

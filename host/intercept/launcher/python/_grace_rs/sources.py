@@ -1,4 +1,4 @@
-"""Lets a report show the lines of a kernel whose source is a string."""
+"""Lets a report show the lines of CUDA C++ that a Python program compiles."""
 
 from __future__ import annotations
 
@@ -8,8 +8,16 @@ import hashlib
 import os
 import sys
 import sysconfig
+from collections.abc import Sequence
 
 from . import run
+
+
+def with_line_option(options: Sequence[str]) -> tuple[str, ...]:
+    """Options of nvcc or NVRTC, with one that keeps lines and PTX in the machine code."""
+    if {"-G", "--device-debug", "-lineinfo", "--generate-line-info"} & set(options):
+        return tuple(options)
+    return (*options, "--generate-line-info")
 
 
 def located(source: str) -> str:

@@ -49,7 +49,7 @@ def _softmax(overload: Any) -> Callable[..., Any]:
 
 
 def _softmax_gradient(overload: Any) -> Callable[..., Any]:
-    return lambda grad, y, dim, input_dtype: overload(grad, y, dim, grad.dtype).to(input_dtype)
+    return lambda grad, y, dim, input_dtype: overload(grad, y.to(grad.dtype), dim, grad.dtype).to(input_dtype)
 
 
 def _layer_norm_gradient(grad: Any, x: Any, shape: Any, mean: Any, rstd: Any, *rest: Any) -> Any:
@@ -97,9 +97,11 @@ _OWN: dict[str, Callable[..., Any]] = {
     "_softmax_backward_data": _softmax_gradient(aten._softmax_backward_data.default),
     "_log_softmax_backward_data": _softmax_gradient(aten._log_softmax_backward_data.default),
     "native_layer_norm_backward": _layer_norm_gradient,
-    # PyTorch asks these before it calls cuDNN.
+    # PyTorch asks these before it calls cuDNN or MIOpen.
     "_use_cudnn_ctc_loss": lambda *_: False,
     "_use_cudnn_ctc_loss.Tensor": lambda *_: False,
+    "_use_miopen_ctc_loss": lambda *_: False,
+    "_use_miopen_ctc_loss.Tensor": lambda *_: False,
 }
 
 # These take tensors on the card, above autograd, which then differentiates their parts.

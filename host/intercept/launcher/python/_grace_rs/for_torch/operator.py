@@ -34,6 +34,14 @@ class Operator:
         return [(i, a.name) for i, a in arguments if a.alias_info and a.alias_info.is_write]
 
     @functools.cached_property
+    def strict_tensors(self) -> list[int]:
+        """The positions at which the dispatcher may hand over a number, but will not take one back."""
+        if torch._C._should_allow_numbers_as_tensors(self.name.partition(".")[0]):
+            return []
+        arguments = enumerate(self.overload._schema.arguments)
+        return [i for i, a in arguments if str(a.type) in ("Tensor", "Optional[Tensor]")]
+
+    @functools.cached_property
     def needs_one_device(self) -> bool:
         return torch.Tag.pointwise in self.overload.tags or self.name in ("mm", "bmm", "addmm", "cat")
 
@@ -52,6 +60,7 @@ class Operator:
         with torch._C.DisableTorchFunction(), torch._C._ExcludeDispatchKeyGuard(_SKIPPED):
             if self.needs_one_device:
                 _require_one_device([args, list(kwargs.values())])
+            args = _with_tensors_at(self.strict_tensors, args)
             if kwargs.get("device") is not None:
                 kwargs["device"] = memory.CPU
             if torch._C._cuda_isCurrentStreamCapturing():
@@ -92,6 +101,17 @@ class Operator:
             if output.is_cuda:
                 _write_back(on_cpu[id(output)], output)
         return mapped(lambda t: originals[id(t)] if id(t) in originals else memory.upload(t), result)
+
+
+def _with_tensors_at(positions: list[int], args: tuple[Any, ...]) -> tuple[Any, ...]:
+    """`args` with each number at these positions as a tensor that promotes types as it would."""
+    numbers = [i for i in positions if i < len(args) and isinstance(args[i], (int, float, complex))]
+    if not numbers:
+        return args
+    other, changed = tensors(args)[-1], list(args)
+    for i in numbers:
+        changed[i] = torch.tensor(args[i], dtype=torch.result_type(other, args[i]), device="cpu")
+    return tuple(changed)
 
 
 def _write_back(on_cpu: Any, output: Any) -> None:

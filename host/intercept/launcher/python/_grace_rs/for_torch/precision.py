@@ -50,7 +50,7 @@ def widened(
             except RuntimeError as error:
                 if not any(word in str(error) for word in ("Half", "BFloat16")):
                     raise
-                if not any(word in str(error) for word in ("not implemented", "Unsupported dtype")):
+                if not any(word in str(error) for word in ("not implemented", "support")):
                     raise
         given = tensors([args, list(kwargs.values())])
         narrow = next((tensor.dtype for tensor in given if tensor.dtype in _WIDER), None)
