@@ -15,7 +15,8 @@ pub fn function(name: &str) -> String {
 /// The same for a headline. If it is long, template arguments give way to `...`, the most deeply
 /// nested first: `cutlass::Kernel<cutlass::gemm::Gemm<...> >`.
 pub fn short_function(name: &str) -> String {
-    let full = function(name);
+    // Numba spells out the `<locals>` and `<lambda>` of a Python function's qualified name.
+    let full = (function(name).replace("_3clocals_3e::", "")).replace("_3clambda_3e", "lambda");
     let shorter = (0..=MAX_SHORT_DEPTH).rev().map(|depth| elide(&full, depth));
     let mut forms = std::iter::once(full.clone()).chain(shorter);
     forms
@@ -133,6 +134,10 @@ mod tests {
             "k<Gemm<...>, 4>"
         );
         assert_eq!(short_function(&long), long);
+        assert_eq!(
+            short_function("_ZN1m4test12_3clocals_3e1kB2v1Ef"),
+            "m::test::k"
+        );
         assert_eq!(short_function(&long.repeat(9)).len(), 147);
     }
 
@@ -144,6 +149,7 @@ mod tests {
             ("_ZZN2ns6reduceIfEEvPT_E4tile", "tile"),
             ("__nv_static_22__7ed3fbd0_5_st_cu_main_g", "g"),
             ("_ZN2ns4tileE", "tile"),
+            ("_ZN14_cudapy_smem_14leftE", "left"),
             ("_ZN4tile17h4313779771084058E", "tile"),
         ] {
             assert_eq!(variable(mangled), expected);

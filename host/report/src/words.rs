@@ -35,10 +35,14 @@ pub(crate) fn full_kernel_name(mangled: &str) -> String {
     printable(&grace_demangle::function(mangled))
 }
 
-/// The accessed variable's name, in backquotes.
+/// The accessed variable's name, in backquotes if a source has it.
 pub(crate) fn variable_name(access: &Access) -> Option<String> {
     let name = grace_demangle::variable(access.symbol.as_ref()?);
-    Some(format!("`{}`", printable(&name)))
+    // Triton packs all of a kernel's buffers into one array, whose name is in nobody's source.
+    Some(match &*name {
+        "global_smem" => "Triton's shared memory".into(),
+        name => format!("`{}`", printable(name)),
+    })
 }
 
 pub(crate) fn triple([x, y, z]: [u32; 3]) -> String {

@@ -8,6 +8,7 @@ for operation in [
     lambda xp, a: a.sum(),
     lambda xp, a: a.argmax(axis=1),
     lambda xp, a: xp.cumsum(a),
+    lambda xp, a: a[a > 0],
     lambda xp, a: xp.sort(a, axis=1),
     lambda xp, a: xp.argsort(a[0]),
     lambda xp, a: xp.lexsort(a[:2]),

@@ -10,6 +10,7 @@ import ctypes
 import functools
 import importlib
 import math
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -30,7 +31,9 @@ def avoid_machine_code(_cupy: object) -> None:
     for module, names in (("linalg", _LINEAR_ALGEBRA), ("fft", _TRANSFORMS)):
         own, hosts = (importlib.import_module(f"{top}.{module}") for top in ("cupy", "numpy"))
         for name in filter(vars(own).__contains__, names.split()):
-            setattr(own, name, _on_host(getattr(hosts, name)))
+            # CuPy's other functions, such as `norm`, find it in the module that defines it.
+            for holder in (sys.modules[getattr(own, name).__module__], own):
+                setattr(holder, name, _on_host(getattr(hosts, name)))
     for name in ("BitGenerator", "XORWOW", "MRG32k3a", "Philox4x3210"):
         setattr(cupy.random, name, BitGenerator)
     cupy.random.Generator = Generator
