@@ -5,7 +5,7 @@ use std::process::Command;
 use grace_cuda::{ErrorNames, Field, HANDLES, LAYOUTS, Layout};
 
 /// The errors that only the runtime gives.
-const RUNTIME_ONLY: [i32; 5] = [9, 13, 21, 52, 98];
+const RUNTIME_ONLY: [i32; 7] = [9, 13, 20, 21, 26, 52, 98];
 
 /// A condition in C++, and the name of what it is about.
 pub struct Assertion(pub String, String);
@@ -16,8 +16,8 @@ fn kind(ty: &str) -> String {
     if let Some((item, count)) = ty.trim_matches(['[', ']']).split_once(';') {
         let bytes = match item {
             "u8" => 1,
-            "u64" => 8,
-            "u32" | "c_uint" | "c_int" => 4,
+            "u64" | "usize" => 8,
+            "u32" | "c_uint" | "c_int" | "f32" => 4,
             _ => panic!("the size of {item} is not known"),
         };
         return format!("Array<{item}, {bytes} * {count}>");

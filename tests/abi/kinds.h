@@ -4,6 +4,7 @@
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
 #include <driver_types.h>
+#include <texture_types.h>
 
 #include <cstddef>
 #include <type_traits>

@@ -98,6 +98,20 @@ constants! {
     jit_input: c_int = "CU_JIT_INPUT_" { CUBIN = 0, PTX = 1, FATBINARY = 2 }
     module_loading: c_int = "CU_MODULE_" { LAZY_LOADING = 2 }
     lookup_flag: u64 = "CU_GET_PROC_ADDRESS_" { PER_THREAD_DEFAULT_STREAM = 2 }
+    array_format: c_int = "CU_AD_FORMAT_" {
+        UNSIGNED_INT8 = 1, UNSIGNED_INT16 = 2, UNSIGNED_INT32 = 3,
+        SIGNED_INT8 = 8, SIGNED_INT16 = 9, SIGNED_INT32 = 10, HALF = 0x10, FLOAT = 0x20,
+        UNORM_INT8X1 = 0xc0, UNORM_INT16X1 = 0xc3, SNORM_INT8X1 = 0xc6, SNORM_INT16X1 = 0xc9, SNORM_INT16X4 = 0xcb,
+    }
+    array_flag: c_uint = "CUDA_ARRAY3D_" { LAYERED = 1, CUBEMAP = 4, TEXTURE_GATHER = 8, SPARSE = 0x40, DEFERRED_MAPPING = 0x80 }
+    resource_type: c_int = "CU_RESOURCE_TYPE_" { ARRAY = 0, MIPMAPPED_ARRAY = 1, LINEAR = 2, PITCH2D = 3 }
+    view_format: c_int = "CU_RES_VIEW_FORMAT_" { NONE = 0, UINT_1X8 = 1, FLOAT_4X32 = 0x18, UNSIGNED_BC7 = 0x22 }
+    address_mode: c_int = "CU_TR_ADDRESS_MODE_" { WRAP = 0, CLAMP = 1, MIRROR = 2, BORDER = 3 }
+    filter_mode: c_int = "CU_TR_FILTER_MODE_" { POINT = 0, LINEAR = 1 }
+    sampler_flag: c_uint = "CU_TRSF_" {
+        READ_AS_INTEGER = 1, NORMALIZED_COORDINATES = 2, SRGB = 0x10,
+        DISABLE_TRILINEAR_OPTIMIZATION = 0x20, SEAMLESS_CUBEMAP = 0x40,
+    }
     tensor_element: c_int = "CU_TENSOR_MAP_DATA_TYPE_" {
         UINT8 = 0, UINT16 = 1, UINT32 = 2, INT32 = 3, UINT64 = 4, INT64 = 5,
         FLOAT16 = 6, FLOAT32 = 7, FLOAT64 = 8, BFLOAT16 = 9,

@@ -194,7 +194,19 @@ list! { $
     );
     cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds(planes: In<Planes>);
     cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz(planes: In<Planes>, stream: StreamHandle);
-    cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(copy: Opaque);
+    cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(volumes: In<Volumes>);
+    cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz(volumes: In<Volumes>, stream: StreamHandle);
+    cuMemcpy3DPeer(copy: In<PeerVolumes>);
+    cuMemcpy3DPeerAsync(copy: In<PeerVolumes>, stream: StreamHandle);
+    cuMemcpyHtoA_v2(to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize);
+    cuMemcpyHtoAAsync_v2(to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize, stream: StreamHandle);
+    cuMemcpyAtoH_v2 | cuMemcpyAtoH_v2_ptds(to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize);
+    cuMemcpyAtoHAsync_v2 | cuMemcpyAtoHAsync_v2_ptsz(
+        to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize, stream: StreamHandle,
+    );
+    cuMemcpyDtoA_v2(to: ArrayHandle, offset: usize, from: DeviceAddress, bytes: usize);
+    cuMemcpyAtoD_v2(to: DeviceAddress, from: ArrayHandle, offset: usize, bytes: usize);
+    cuMemcpyAtoA_v2(to: ArrayHandle, to_offset: usize, from: ArrayHandle, from_offset: usize, bytes: usize);
     cuMemsetD8_v2(address: DeviceAddress, value: u8, count: usize);
     cuMemsetD8Async(address: DeviceAddress, value: u8, count: usize, stream: StreamHandle);
     cuMemsetD2D8_v2(address: DeviceAddress, pitch: usize, value: u8, count: usize, height: usize);
@@ -284,6 +296,26 @@ list! { $
     cuGraphExecNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<AnyNode>);
     cuGraphUpload | cuGraphLaunch | cuGraphLaunch_ptsz(executable: GraphExecHandle, stream: StreamHandle);
     cuGraphExecDestroy(executable: GraphExecHandle);
+
+    cuArrayCreate_v2(array: Out<ArrayHandle>, shape: In<FlatArrayShape>);
+    cuArray3DCreate_v2(array: Out<ArrayHandle>, shape: In<ArrayShape>);
+    cuArrayGetDescriptor_v2(shape: Out<FlatArrayShape>, array: ArrayHandle);
+    cuArray3DGetDescriptor_v2(shape: Out<ArrayShape>, array: ArrayHandle);
+    cuArrayDestroy(array: ArrayHandle);
+    cuMipmappedArrayCreate(mipmap: Out<MipmapHandle>, shape: In<ArrayShape>, levels: c_uint);
+    cuMipmappedArrayGetLevel(array: Out<ArrayHandle>, mipmap: MipmapHandle, level: c_uint);
+    cuMipmappedArrayDestroy(mipmap: MipmapHandle);
+    cuDeviceGetTexture1DLinearMaxWidth(width: Out<usize>, format: c_int, channels: c_uint, device: DeviceHandle);
+    cuTexObjectCreate(
+        texture: Out<TextureHandle>, resource: In<Resource>, sampling: In<Sampling>, view: In<ResourceView>,
+    );
+    cuTexObjectGetResourceDesc(resource: Out<Resource>, texture: TextureHandle);
+    cuTexObjectGetTextureDesc(sampling: Out<Sampling>, texture: TextureHandle);
+    cuTexObjectGetResourceViewDesc(view: Out<ResourceView>, texture: TextureHandle);
+    cuTexObjectDestroy(texture: TextureHandle);
+    cuSurfObjectCreate(surface: Out<SurfaceHandle>, resource: In<Resource>);
+    cuSurfObjectGetResourceDesc(resource: Out<Resource>, surface: SurfaceHandle);
+    cuSurfObjectDestroy(surface: SurfaceHandle);
 
     cuTensorMapEncodeTiled(
         map: Out<EncodedTensorMap>, element: c_int, rank: c_uint, address: HostAddress, dims: InArray<u64>,

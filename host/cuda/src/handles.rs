@@ -55,6 +55,10 @@ handles! {
     NodeHandle(usize) = "CUgraphNode",
     GraphExecHandle(usize) = "CUgraphExec",
     ArrayHandle(usize) = "CUarray",
+    MipmapHandle(usize) = "CUmipmappedArray",
+    RuntimeArray(usize) = "cudaArray_t",
+    TextureHandle(u64) = "CUtexObject",
+    SurfaceHandle(u64) = "CUsurfObject",
     DeviceAddress(u64) = "CUdeviceptr",
     HostAddress(usize) = "void *",
 }

@@ -21,6 +21,7 @@ mod space;
 mod step;
 mod stop;
 mod tensor_map;
+mod texture;
 mod wgmma;
 
 pub use config::{Config, Hostile, Monitor};
@@ -32,4 +33,5 @@ pub use program::{Choices, Program};
 pub use schedule::Schedule;
 pub use stop::{Fault, FaultKind, Hang, Stop, Stuck};
 pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError};
+pub use texture::{AddressMode, Encoding, Filter, Layering, Level, Sampler, TexelFormat, Texture};
 pub use wgmma::{Factor, wgmma_reads};

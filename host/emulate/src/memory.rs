@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 use grace_ptx::Space;
 
 use crate::scratch::Source;
+use crate::texture::Textures;
 
 /// Each allocation owns a slot of `1 << SLOT_BITS` addresses and starts in the middle of it, so
 /// an index of 32 bits, of either sign, cannot carry a pointer from one allocation to another.
@@ -207,6 +208,8 @@ pub struct Memory {
     vacant: VecDeque<usize>,
     /// Whether it comes from [`Memory::scratch`].
     pub(crate) is_scratch: bool,
+    /// The texture and surface objects. There is no table until [`Memory::textures`] is called.
+    pub(crate) textures: Option<Textures>,
 }
 
 impl Memory {

@@ -118,6 +118,7 @@ impl Memory {
         let buffers = self.buffers.iter();
         scratch.buffers = buffers.map(|slot| slot.as_ref().map(&mut copy)).collect();
         scratch.is_scratch = true;
+        scratch.textures = self.textures.clone();
         Ok(scratch)
     }
 

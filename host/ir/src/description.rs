@@ -5,7 +5,7 @@
 use grace_ptx::Type;
 
 use crate::named::named;
-use crate::{Ordering, Queue, Scope, Space};
+use crate::{Ordering, Queue, Scope, Space, Texture};
 
 /// What an instruction does. It depends on the opcode alone, never on the operands or the guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +39,7 @@ pub enum Description<'a> {
     /// It neither touches shared memory nor orders accesses to it.
     Hint(Hint),
     /// It uses a texture or a surface.
-    Texture,
+    Texture(Texture),
     /// It may do anything.
     Unknown(Unknown),
 }

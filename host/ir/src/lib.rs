@@ -20,6 +20,7 @@ mod named;
 mod predicates;
 mod registers;
 pub mod respell;
+mod texture;
 
 pub use arithmetic::{Operation, Operator, Relation, Variant};
 pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};
@@ -32,3 +33,6 @@ pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
 pub use registers::{Dataflow, barrier_operands, inputs, visit_read, written};
+pub use texture::{
+    Boundary, Channel, Geometry, LevelOfDetail, Property, SurfaceAccess, SurfaceAction, Texture,
+};

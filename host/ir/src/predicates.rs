@@ -153,7 +153,7 @@ impl Description<'_> {
             Self::Matrix(Matrix::Product { .. }) => one(shared, true, false),
             Self::TensorMap(TensorMapEdit::Replace(space)) => one(space, false, true),
             Self::TensorMap(TensorMapEdit::Publish) => copy(global, shared, false),
-            Self::Texture => one(global, true, true),
+            Self::Texture(texture) => one(global, texture.reads(), texture.writes()),
             Self::Call | Self::Unknown(_) => one(None, true, true),
             Self::Matrix(
                 Matrix::Transpose
@@ -196,7 +196,7 @@ impl Description<'_> {
             | Self::Stack(_)
             | Self::TensorMap(_)
             | Self::Hint(_)
-            | Self::Texture
+            | Self::Texture(_)
             | Self::Unknown(_) => self.footprints().any(Footprint::may_be_shared),
         }
     }
@@ -220,7 +220,7 @@ impl Description<'_> {
             | Self::Stack(_)
             | Self::TensorMap(_)
             | Self::Hint(_)
-            | Self::Texture
+            | Self::Texture(_)
             | Self::Unknown(_) => true,
         }
     }
@@ -241,7 +241,7 @@ impl Description<'_> {
             | Self::Control(_)
             | Self::Call
             | Self::Stack(_)
-            | Self::Texture => false,
+            | Self::Texture(_) => false,
         }
     }
 
@@ -267,7 +267,7 @@ impl Description<'_> {
             | Self::Stack(_)
             | Self::TensorMap(_)
             | Self::Hint(_)
-            | Self::Texture => false,
+            | Self::Texture(_) => false,
         }
     }
 
@@ -294,7 +294,7 @@ impl Description<'_> {
             | Self::Stack(_)
             | Self::TensorMap(_)
             | Self::Hint(_)
-            | Self::Texture => false,
+            | Self::Texture(_) => false,
         }
     }
 }

@@ -207,7 +207,7 @@ fn consumes_operands(description: Description<'_>) -> bool {
         | Description::Stack(_)
         | Description::TensorMap(_)
         | Description::Hint(_)
-        | Description::Texture
+        | Description::Texture(_)
         | Description::Unknown(_) => false,
     }
 }
@@ -230,7 +230,7 @@ fn may_free_buffer(description: Description<'_>) -> bool {
         | Description::Stack(_)
         | Description::TensorMap(_)
         | Description::Hint(_)
-        | Description::Texture => false,
+        | Description::Texture(_) => false,
     }
 }
 

@@ -159,6 +159,8 @@ pub fn of(
         Description::Matrix(Matrix::Tiles(tiles)) if tiles.writes => touches(memory, memory),
         Description::Matrix(Matrix::Fragment(_)) => touches(memory, memory),
         Description::Matrix(_) => touches(memory, &[]),
+        Description::Texture(texture) if texture.writes() => touches(memory, memory),
+        Description::Texture(_) => touches(memory, &[]),
         Description::Call => origin.add_call(instruction),
         Description::Control(Control::Return) => origin.add_return(scope),
         Description::Control(_) => origin.steers = true,
@@ -171,7 +173,7 @@ pub fn of(
         | Description::Stack(_)
         | Description::Hint(_) => {}
         // A thread that reaches one of these stops the run.
-        Description::Texture | Description::Unknown(_) => {}
+        Description::Unknown(_) => {}
     }
     if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
         origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));

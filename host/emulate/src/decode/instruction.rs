@@ -133,11 +133,10 @@ impl<'a, 'm> Decoder<'a, 'm> {
             Description::Call => self.call(),
             Description::Stack(stack) => self.stack(stack),
             Description::TensorMap(edit) => self.edit_tensor_map(edit),
+            Description::Texture(texture) => self.texture(texture),
             Description::Hint(hint) => self.hint(hint),
             Description::Unknown(Unknown::Malformed(cause)) => Err(malformed(cause)),
-            Description::Texture | Description::Unknown(Unknown::Unmodelled(_)) => {
-                Err(self.unsupported())
-            }
+            Description::Unknown(Unknown::Unmodelled(_)) => Err(self.unsupported()),
         }
     }
 

@@ -26,6 +26,7 @@ mod routine;
 mod special;
 mod symbols;
 mod sync;
+mod texture;
 mod trace;
 mod variables;
 mod video;

@@ -16,6 +16,7 @@ use crate::space::{
     CONST_SLOT, HEAP_SLOT, PARAM_SLOT, VARIABLE_SLOT, WORKSPACE_BYTES, WORKSPACE_SLOT,
     block_workspace, high_word,
 };
+use crate::texture::Textures;
 use crate::{Config, Memory, MemoryError, Observer, Stop};
 
 /// The most threads that one multiprocessor holds.
@@ -207,6 +208,7 @@ pub struct LaunchState<'a> {
     pub config: &'a Config,
     pub workers: usize,
     pub is_on_scratch: bool,
+    pub textures: Option<&'a Textures>,
     pub deadline: Option<Instant>,
     pub grid: Grid,
     pub heap: Mutex<Heap>,
@@ -248,6 +250,7 @@ impl<'a> LaunchState<'a> {
             config,
             workers,
             is_on_scratch: memory.is_scratch,
+            textures: memory.textures.as_ref(),
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),
             grid: Grid::new(
                 program.cluster_shape().blocks(),

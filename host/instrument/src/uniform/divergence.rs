@@ -154,7 +154,7 @@ impl Search<'_> {
             | Description::Stack(_)
             | Description::TensorMap(_)
             | Description::Hint(_)
-            | Description::Texture
+            | Description::Texture(_)
             | Description::Unknown(_) => false,
         };
         is_function_of_operands && self.has_uniform_operands(instruction)

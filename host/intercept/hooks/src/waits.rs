@@ -67,6 +67,8 @@ hooks! {
     | cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyDtoHAsync_v2 | cuMemcpyDtoHAsync_v2_ptsz
     | cuMemcpy2D_v2 | cuMemcpy2D_v2_ptds | cuMemcpy2DUnaligned_v2 | cuMemcpy2DUnaligned_v2_ptds
     | cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz
+    | cuMemcpyAtoH_v2 | cuMemcpyAtoH_v2_ptds | cuMemcpyAtoHAsync_v2 | cuMemcpyAtoHAsync_v2_ptsz
+    | cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz
     | cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(..) => |forward| after_waiting(forward());
 
     cuCtxDestroy | cuCtxDestroy_v2(handle,) => |forward| {
@@ -84,7 +86,7 @@ hooks! {
     };
 
     // The program must not run out of memory because our tables hold it.
-    cuMemAlloc_v2(..) => |forward| {
+    cuMemAlloc_v2 | cuArrayCreate_v2 | cuArray3DCreate_v2 | cuMipmappedArrayCreate(..) => |forward| {
         let shrink = || context::all().iter().filter(|context| context.buffers.shrink()).count();
         match forward() {
             Err(Error::OUT_OF_MEMORY) if is_active() && shrink() > 0 => forward(),

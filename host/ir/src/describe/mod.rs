@@ -4,6 +4,7 @@ mod matrices;
 mod memory;
 mod modifiers;
 mod sync;
+mod textures;
 
 use grace_ptx::{Instruction, Opcode, Space};
 
@@ -58,9 +59,6 @@ fn by_name(opcode: &Opcode) -> Option<Description<'_>> {
         "call" => Description::Call,
         "mma" => Description::Matrix(crate::Matrix::Multiply),
         "movmatrix" => Description::Matrix(crate::Matrix::Transpose),
-        "istypep" | "suld" | "suq" | "sured" | "sust" | "tex" | "tld4" | "txq" => {
-            Description::Texture
-        }
         _ => (Control::from_name(name).map(Description::Control))
             .or_else(|| Collective::from_name(name).map(Description::Collective))
             .or_else(|| Stack::from_name(name).map(Description::Stack))
@@ -109,6 +107,9 @@ fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Descript
         }
         name @ ("fence" | "membar") => Description::Fence(sync::fence(name, modifiers)),
         name @ ("bar" | "barrier") => Description::Barrier(sync::barrier(name, modifiers)?),
+        name @ ("istypep" | "suld" | "suq" | "sured" | "sust" | "tex" | "tld4" | "txq") => {
+            Description::Texture(textures::texture(name, modifiers)?)
+        }
         "mbarrier" => Description::Mbarrier(sync::mbarrier(modifiers)?),
         "cp" => memory::copy(modifiers)?,
         "ldmatrix" => Description::Matrix(matrices::tiles(false, modifiers)?),

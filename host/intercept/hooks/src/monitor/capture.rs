@@ -124,6 +124,10 @@ impl PendingLaunch<'_> {
             !functions.iter().copied().any(uses_tensor_map),
             "it uses a tensor map, which is opaque"
         );
+        ensure!(
+            !functions.iter().copied().any(uses_texture),
+            "it uses a texture or a surface, which a launch file cannot describe"
+        );
         let used: Vec<_> = alias::used(&module, &functions)
             .iter()
             .map(|v| v.name.clone())
@@ -162,6 +166,11 @@ fn uses_tensor_map(function: &Function) -> bool {
     function.instructions().any(|(_, instruction)| {
         matches!(describe(instruction), Description::Copy(AsyncCopy::Bulk(copy)) if copy.is_tensor)
     })
+}
+
+fn uses_texture(function: &Function) -> bool {
+    (function.instructions())
+        .any(|(_, instruction)| matches!(describe(instruction), Description::Texture(_)))
 }
 
 /// Makes `NNN-name`, with a number that no process has taken.

@@ -59,7 +59,7 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
         | Description::Call
         | Description::Stack(_)
         | Description::Hint(_)
-        | Description::Texture => return Ok(None),
+        | Description::Texture(_) => return Ok(None),
         Description::TensorMap(_) => return Err(Unknown::NAME.what()),
         Description::Unknown(unknown) => return Err(unknown.what()),
     };

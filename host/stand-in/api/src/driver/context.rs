@@ -81,6 +81,8 @@ fn clean_up() {
     let allocations = memory::allocations();
     if CONTEXTS.is_empty() {
         queue::recover();
+        super::texture::forget_all();
+        super::array::forget_all();
         allocations.into_iter().for_each(memory::release);
     }
 }
@@ -101,6 +103,7 @@ export! { "driver", enter;
         Error::INVALID_VALUE.unless(flags == 0)?;
         embedder().card().ok_or(Error::NO_DEVICE)?;
         memory::initialise();
+        super::texture::initialise();
         if !IS_INITIALISED.swap(true, Relaxed) {
             // SAFETY: the handler only sets a flag, and lasts as long as the process.
             unsafe { libc::pthread_atfork(None, None, Some(note_fork)) };

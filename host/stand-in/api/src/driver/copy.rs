@@ -3,75 +3,92 @@
 use std::slice;
 
 use grace_cuda::abi::*;
-use grace_cuda::constants::memory_type;
+use grace_cuda::constants::memory_type::{ARRAY, DEVICE, HOST, UNIFIED};
 use grace_cuda::{Error, Status, export};
 
 use super::card::GPU;
 use super::context::ready;
 use super::graph::Step;
 use super::memory::{self, Kind};
-use super::{queue, stream};
+use super::{array, queue, stream};
 use crate::embedder::enter;
 
 /// The most bytes that are moved at a time.
 const PIECE: usize = 1 << 20;
 
-/// Where one side of a copy is.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Side {
-    Host,
-    Device,
-    /// As its address tells.
-    Either,
-}
-
-/// Rows of bytes.
+/// Rows of bytes, in slices.
 #[derive(Clone, Copy)]
 struct Rows {
     is_on_device: bool,
     address: u64,
     pitch: usize,
+    /// How many rows there are from the start of one slice to the next.
+    rows: usize,
 }
 
 impl Rows {
-    fn new(side: Side, address: u64, pitch: usize) -> Self {
+    /// `kind` is a `CUmemorytype` other than that of arrays.
+    fn new(kind: c_int, address: u64, pitch: usize) -> Self {
         let is_on_device = match memory::find(address) {
             Some(allocation) => !matches!(allocation.kind, Kind::Registered(_)),
-            None if side == Side::Either => GPU.memory().read(address, &mut [0]).is_ok(),
-            None => side == Side::Device,
+            None if kind == UNIFIED => GPU.memory().read(address, &mut [0]).is_ok(),
+            None => kind == DEVICE,
         };
         Self {
             is_on_device,
             address,
             pitch,
+            rows: 0,
         }
     }
 
-    fn of(plane: Plane) -> Status<Self> {
-        let (side, start) = match plane.kind {
-            memory_type::HOST => (Side::Host, plane.host.0 as u64),
-            memory_type::DEVICE => (Side::Device, plane.device.0),
-            memory_type::UNIFIED => (Side::Either, plane.device.0),
+    /// The rows that a copy of `extent` bytes, rows and slices has on this side.
+    fn of(side: Volume, extent: [usize; 3]) -> Status<Self> {
+        let in_memory = |address| Self {
+            rows: side.rows,
+            ..Self::new(side.kind, address, side.pitch)
+        };
+        let whole = match side.kind {
+            HOST => in_memory(side.host.0 as u64),
+            DEVICE | UNIFIED => in_memory(side.device.0),
+            ARRAY => {
+                let array = array::get(side.array)?;
+                let (start, size) = ([side.x, side.y, side.z], array.size());
+                let fits = |axis: usize| start[axis].saturating_add(extent[axis]) <= size[axis];
+                Error::INVALID_VALUE.unless((0..3).all(fits))?;
+                Self {
+                    rows: size[1],
+                    ..Self::new(DEVICE, array.address, size[0])
+                }
+            }
             _ => return Err(Error::INVALID_VALUE),
         };
-        let rows = Self::new(side, start, plane.pitch);
         Ok(Self {
-            address: rows.at(plane.y, plane.x),
-            ..rows
+            address: whole.at([side.x, side.y, side.z]),
+            ..whole
         })
     }
 
-    fn at(self, row: usize, column: usize) -> u64 {
+    fn at(self, [column, row, slice]: [usize; 3]) -> u64 {
+        let row = slice.wrapping_mul(self.rows).wrapping_add(row);
         self.address
             .wrapping_add(row.wrapping_mul(self.pitch).wrapping_add(column) as u64)
     }
 
-    fn check(self, width: usize, height: usize) -> Status {
-        Error::INVALID_VALUE.unless(self.address != 0 && (height == 1 || width <= self.pitch))?;
-        let extent = (height - 1)
+    fn check(self, extent: [usize; 3]) -> Status {
+        if extent.contains(&0) {
+            return Ok(());
+        }
+        let [width, height, depth] = extent;
+        let last_row = (depth - 1)
+            .saturating_mul(self.rows)
+            .saturating_add(height - 1);
+        let is_apart =
+            (last_row == 0 || width <= self.pitch) && (depth == 1 || height <= self.rows);
+        Error::INVALID_VALUE.unless(self.address != 0 && is_apart)?;
+        let end = last_row
             .checked_mul(self.pitch)
-            .and_then(|n| n.checked_add(width));
-        let end = extent
+            .and_then(|n| n.checked_add(width))
             .and_then(|n| self.address.checked_add(n as u64))
             .ok_or(Error::INVALID_VALUE)?;
         Error::INVALID_VALUE.unless(match memory::find(self.address) {
@@ -111,62 +128,104 @@ impl Rows {
     }
 }
 
-/// Calls `visit` with the row, the column and the length of each piece.
+/// Calls `visit` with the place and the length of each piece.
 fn pieces(
-    width: usize,
-    height: usize,
-    mut visit: impl FnMut(usize, usize, usize) -> Status,
+    [width, height, depth]: [usize; 3],
+    mut visit: impl FnMut([usize; 3], usize) -> Status,
 ) -> Status {
-    let columns = || (0..width).step_by(PIECE);
-    (0..height).try_for_each(|row| {
-        columns().try_for_each(|column| visit(row, column, PIECE.min(width - column)))
-    })
+    if width == 0 || height == 0 {
+        return Ok(());
+    }
+    for slice in 0..depth {
+        for row in 0..height {
+            for column in (0..width).step_by(PIECE) {
+                visit([column, row, slice], PIECE.min(width - column))?;
+            }
+        }
+    }
+    Ok(())
 }
 
+/// One side of a copy that starts at `address`. `kind` is a `CUmemorytype`.
+pub fn in_memory(kind: c_int, address: u64, pitch: usize) -> Volume {
+    let (host, device) = match kind {
+        HOST => (HostAddress(address as usize), DeviceAddress::NULL),
+        _ => (HostAddress::NULL, address.into()),
+    };
+    Volume {
+        kind,
+        host,
+        device,
+        pitch,
+        ..Volume::default()
+    }
+}
+
+/// One side of a copy that starts at byte `x` of an array's row `y`.
+pub fn in_array(array: ArrayHandle, x: usize, y: usize) -> Volume {
+    Volume {
+        kind: ARRAY,
+        array,
+        x,
+        y,
+        ..Volume::default()
+    }
+}
+
+/// A copy of one slice.
+pub fn flat(to: Volume, from: Volume, width: usize, height: usize) -> Volumes {
+    Volumes {
+        from,
+        to,
+        width,
+        height,
+        depth: 1,
+    }
+}
+
+/// A copy of any shape, between memory or arrays.
 #[derive(Clone, Copy)]
 pub struct Transfer {
+    /// What the program asked for.
+    pub volumes: Volumes,
     to: Rows,
     from: Rows,
-    width: usize,
-    height: usize,
 }
 
 impl Transfer {
     /// # Safety
     /// A side in host memory must be valid whenever the copy is executed.
-    pub unsafe fn planar(
-        Planes {
-            from,
-            to,
-            width,
-            height,
-        }: Planes,
-    ) -> Status<Self> {
+    pub unsafe fn new(volumes: Volumes) -> Status<Self> {
+        let extent = [volumes.width, volumes.height, volumes.depth];
         Ok(Self {
-            to: Rows::of(to)?,
-            from: Rows::of(from)?,
-            width,
-            height,
+            volumes,
+            to: Rows::of(volumes.to, extent)?,
+            from: Rows::of(volumes.from, extent)?,
         })
     }
 
     /// # Safety
-    /// As for [`Transfer::planar`].
-    unsafe fn linear(to: (Side, u64), from: (Side, u64), bytes: usize) -> Self {
-        Self {
-            to: Rows::new(to.0, to.1, bytes),
-            from: Rows::new(from.0, from.1, bytes),
-            width: bytes,
-            height: 1,
-        }
+    /// As for [`Transfer::new`].
+    pub unsafe fn planar(planes: Planes) -> Status<Self> {
+        // SAFETY: the caller answers for the memory.
+        unsafe { Self::new(planes.into()) }
+    }
+
+    /// # Safety
+    /// As for [`Transfer::new`].
+    unsafe fn linear(to: Volume, from: Volume, bytes: usize) -> Status<Self> {
+        // SAFETY: the caller answers for the memory.
+        unsafe { Self::new(flat(to, from, bytes, 1)) }
+    }
+
+    fn extent(&self) -> [usize; 3] {
+        [self.volumes.width, self.volumes.height, self.volumes.depth]
     }
 
     pub fn check(&self) -> Status {
         ready()?;
-        let mut sides = [self.to, self.from]
-            .into_iter()
-            .filter(|_| self.width != 0 && self.height != 0);
-        sides.try_for_each(|side| side.check(self.width, self.height))
+        self.to.check(self.extent())?;
+        self.from.check(self.extent())
     }
 
     /// Unless it is captured, it is done on return, so the host's memory need not be pinned.
@@ -179,11 +238,10 @@ impl Transfer {
     }
 
     pub fn execute(&self) -> Status {
-        let mut buffer = vec![0; self.width.min(PIECE)];
-        pieces(self.width, self.height, |row, column, length| {
-            self.from
-                .read(self.from.at(row, column), &mut buffer[..length])?;
-            self.to.write(self.to.at(row, column), &buffer[..length])
+        let mut buffer = vec![0; self.volumes.width.min(PIECE)];
+        pieces(self.extent(), |place, length| {
+            self.from.read(self.from.at(place), &mut buffer[..length])?;
+            self.to.write(self.to.at(place), &buffer[..length])
         })
     }
 }
@@ -210,12 +268,10 @@ impl Fill {
         ready()?;
         Error::INVALID_VALUE.unless(matches!(size, 1 | 2 | 4))?;
         let (to, width) = (
-            Rows::new(Side::Device, address.0, pitch),
+            Rows::new(DEVICE, address.0, pitch),
             count.saturating_mul(size),
         );
-        if width != 0 && height != 0 {
-            to.check(width, height)?;
-        }
+        to.check([width, height, 1])?;
         let pattern = std::array::from_fn(|index| value.to_le_bytes()[index % size]);
         Ok(Self {
             to,
@@ -235,8 +291,8 @@ impl Fill {
 
     pub fn execute(&self) -> Status {
         let buffer = self.pattern.repeat(self.width.min(PIECE).div_ceil(4));
-        pieces(self.width, self.height, |row, column, length| {
-            self.to.write(self.to.at(row, column), &buffer[..length])
+        pieces([self.width, self.height, 1], |place, length| {
+            self.to.write(self.to.at(place), &buffer[..length])
         })
     }
 }
@@ -245,25 +301,27 @@ macro_rules! copies {
     ($($now:ident, $later:ident: $from:ident $from_type:ty => $to:ident $to_type:ty;)*) => {$(
         export! { "driver", enter;
             unsafe fn $now(to: $to_type, from: $from_type, bytes: usize) {
-                let (to, from) = ((Side::$to, to.0 as u64), (Side::$from, from.0 as u64));
+                let to = in_memory($to, to.0 as u64, bytes);
+                let from = in_memory($from, from.0 as u64, bytes);
                 // SAFETY: the program answers for its own memory.
-                unsafe { Transfer::linear(to, from, bytes) }.start(None)
+                unsafe { Transfer::linear(to, from, bytes) }?.start(None)
             }
 
             unsafe fn $later(to: $to_type, from: $from_type, bytes: usize, stream: StreamHandle) {
-                let (to, from) = ((Side::$to, to.0 as u64), (Side::$from, from.0 as u64));
+                let to = in_memory($to, to.0 as u64, bytes);
+                let from = in_memory($from, from.0 as u64, bytes);
                 // SAFETY: the program answers for its own memory.
-                unsafe { Transfer::linear(to, from, bytes) }.start(Some(stream))
+                unsafe { Transfer::linear(to, from, bytes) }?.start(Some(stream))
             }
         }
     )*};
 }
 
 copies! {
-    cuMemcpy, cuMemcpyAsync: Either DeviceAddress => Either DeviceAddress;
-    cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2: Host HostAddress => Device DeviceAddress;
-    cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2: Device DeviceAddress => Host HostAddress;
-    cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2: Device DeviceAddress => Device DeviceAddress;
+    cuMemcpy, cuMemcpyAsync: UNIFIED DeviceAddress => UNIFIED DeviceAddress;
+    cuMemcpyHtoD_v2, cuMemcpyHtoDAsync_v2: HOST HostAddress => DEVICE DeviceAddress;
+    cuMemcpyDtoH_v2, cuMemcpyDtoHAsync_v2: DEVICE DeviceAddress => HOST HostAddress;
+    cuMemcpyDtoD_v2, cuMemcpyDtoDAsync_v2: DEVICE DeviceAddress => DEVICE DeviceAddress;
 }
 
 macro_rules! fills {
@@ -310,5 +368,74 @@ export! { "driver", enter;
     unsafe fn cuMemcpy2DAsync_v2(planes: In<Planes>, stream: StreamHandle) {
         // SAFETY: the program answers for its own memory.
         unsafe { Transfer::planar(planes.get()?) }?.start(Some(stream))
+    }
+
+    unsafe fn cuMemcpy3D_v2(volumes: In<Volumes>) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::new(volumes.get()?) }?.start(None)
+    }
+
+    unsafe fn cuMemcpy3DAsync_v2(volumes: In<Volumes>, stream: StreamHandle) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::new(volumes.get()?) }?.start(Some(stream))
+    }
+
+    /// All contexts share one address space, so it does not matter which the copy names.
+    unsafe fn cuMemcpy3DPeer(copy: In<PeerVolumes>) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::new(copy.get()?.volumes) }?.start(None)
+    }
+
+    unsafe fn cuMemcpy3DPeerAsync(copy: In<PeerVolumes>, stream: StreamHandle) {
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::new(copy.get()?.volumes) }?.start(Some(stream))
+    }
+
+    unsafe fn cuMemcpyHtoA_v2(to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize) {
+        let (to, from) = (in_array(to, offset, 0), in_memory(HOST, from.0 as u64, bytes));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
+    }
+
+    unsafe fn cuMemcpyHtoAAsync_v2(
+        to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize, stream: StreamHandle,
+    ) {
+        let (to, from) = (in_array(to, offset, 0), in_memory(HOST, from.0 as u64, bytes));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(Some(stream))
+    }
+
+    unsafe fn cuMemcpyAtoH_v2(to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize) {
+        let (to, from) = (in_memory(HOST, to.0 as u64, bytes), in_array(from, offset, 0));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
+    }
+
+    unsafe fn cuMemcpyAtoHAsync_v2(
+        to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize, stream: StreamHandle,
+    ) {
+        let (to, from) = (in_memory(HOST, to.0 as u64, bytes), in_array(from, offset, 0));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(Some(stream))
+    }
+
+    unsafe fn cuMemcpyDtoA_v2(to: ArrayHandle, offset: usize, from: DeviceAddress, bytes: usize) {
+        let (to, from) = (in_array(to, offset, 0), in_memory(DEVICE, from.0, bytes));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
+    }
+
+    unsafe fn cuMemcpyAtoD_v2(to: DeviceAddress, from: ArrayHandle, offset: usize, bytes: usize) {
+        let (to, from) = (in_memory(DEVICE, to.0, bytes), in_array(from, offset, 0));
+        // SAFETY: the program answers for its own memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
+    }
+
+    fn cuMemcpyAtoA_v2(
+        to: ArrayHandle, to_offset: usize, from: ArrayHandle, from_offset: usize, bytes: usize,
+    ) {
+        let (to, from) = (in_array(to, to_offset, 0), in_array(from, from_offset, 0));
+        // SAFETY: neither side is in host memory.
+        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
     }
 }

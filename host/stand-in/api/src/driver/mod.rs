@@ -3,6 +3,7 @@
 //! There is one card. The work of all streams runs on one thread, in the order in which it was
 //! given, which is one of the orders that CUDA allows. A function that is not here fails by name.
 
+pub mod array;
 pub mod card;
 pub mod context;
 pub mod copy;
@@ -16,3 +17,5 @@ pub mod queue;
 pub mod stream;
 mod table;
 mod tensor;
+pub mod texel;
+pub mod texture;

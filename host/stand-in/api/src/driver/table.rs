@@ -46,6 +46,10 @@ impl<H: Copy + Ord + From<usize>, T> Table<H, T> {
         lock(&self.0).remove(&handle).ok_or(Error::INVALID_HANDLE)
     }
 
+    pub fn clear(&self) {
+        lock(&self.0).clear();
+    }
+
     pub fn is_empty(&self) -> bool {
         lock(&self.0).is_empty()
     }

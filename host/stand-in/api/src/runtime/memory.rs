@@ -1,9 +1,9 @@
 //! Memory, copies and variables.
 
 use grace_cuda::abi::*;
-use grace_cuda::constants::memory_type::{DEVICE, HOST, UNIFIED};
 use grace_cuda::{Error, Status, export};
 
+use super::volume::memory_types;
 use super::{DRIVER, enter, register};
 use crate::driver::context::ready;
 use crate::driver::copy::Transfer;
@@ -29,14 +29,7 @@ fn planes(
     height: usize,
     kind: c_int,
 ) -> Status<Planes> {
-    let (source, destination) = match kind {
-        0 => (HOST, HOST),
-        1 => (HOST, DEVICE),
-        2 => (DEVICE, HOST),
-        3 => (DEVICE, DEVICE),
-        4 => (UNIFIED, UNIFIED),
-        _ => return Err(Error::INVALID_DIRECTION),
-    };
+    let (source, destination) = memory_types(kind)?;
     let plane = |kind, (address, pitch): (u64, usize)| Plane {
         kind,
         host: HostAddress(address as usize),

@@ -18,11 +18,14 @@ macro_rules! renamed {
     };
 }
 
+mod array;
 mod device;
 mod launch;
 mod memory;
 mod register;
 mod stream;
+mod texture;
+mod volume;
 
 use std::cell::Cell;
 use std::ffi::c_int;
