@@ -3,14 +3,16 @@
 // With this, cuda.h declares every version of a function under its exported name.
 #define __CUDA_API_VERSION_INTERNAL
 #include <cuda.h>
-#include <driver_types.h>
+#include <cuda_runtime_api.h>
 #include <texture_types.h>
 
 #include <cstddef>
+#include <tuple>
 #include <type_traits>
 
 // Only the profiler's package has the header of these two, so their rows are not really checked.
 CUresult cuProfilerStart(), cuProfilerStop();
+cudaError_t cudaProfilerStart(), cudaProfilerStop();
 
 template <class... Any> struct OneOf {
     template <class T> static constexpr bool fits = (std::is_same_v<T, Any> || ...);
@@ -55,10 +57,33 @@ template <class... Kinds> struct Function {
         if constexpr (sizeof...(T) != sizeof...(Kinds)) return false;
         else return (Kinds::template fits<T> && ...);
     }
+    // Whether these are the first parameters of one of the runtime's functions.
+    template <class... T> static constexpr bool starts(cudaError_t (*)(T...)) {
+        if constexpr (sizeof...(T) < sizeof...(Kinds)) return false;
+        else return first_fit<std::tuple<T...>>(std::index_sequence_for<Kinds...>{});
+    }
+    template <class Tuple, size_t... index> static constexpr bool first_fit(std::index_sequence<index...>) {
+        return (Kinds::template fits<std::tuple_element_t<index, Tuple>> && ...);
+    }
 };
 
 // An array in Rust is an array of the same size, or the first of a run of fields.
 template <class Item, size_t bytes> struct Array {
     template <class T> static constexpr bool fits = std::is_array_v<T> ? sizeof(T) == bytes : Item::template fits<T>;
 };
+using NodeUnion = Array<u64, 8 * 29>;
+template <size_t bytes> struct Bytes {
+    template <class T> static constexpr bool fits = sizeof(T) == bytes;
+};
+
+// Where the runtime has another type than the driver. Its structures are in runtime.rs.
+namespace runtime {
+using DeviceAddress = OneOf<void *, const void *>;
+using HostAddress = OneOf<void *, const void *>;
+using u64 = OneOf<unsigned long long, void *, const void *>;
+using FunctionHandle = OneOf<cudaFunction_t, void *>;
+using ConditionHandle = OneOf<cudaGraphConditionalHandle>;
+using ArrayHandle = OneOf<cudaArray_t, cudaArray_const_t>;
+using StreamCallback = OneOf<cudaStreamCallback_t>;
+}
 }

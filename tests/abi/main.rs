@@ -3,8 +3,9 @@
 
 mod assertions;
 mod names;
+mod runtime;
 
-use grace_cuda::{ERRORS, ErrorNames, Field, HANDLES, LAYOUTS, Layout, constants};
+use grace_cuda::{ERRORS, ErrorNames, Field, HANDLES, Layout, constants, layouts};
 use grace_needs::needs;
 
 use assertions::{constant, error, failures, function, handle, structure};
@@ -25,7 +26,7 @@ fn every_row_agrees_with_the_headers() {
     rows.extend(constants::ALL.iter().map(|&(name, n)| constant(name, n)));
     rows.extend(ERRORS.iter().flat_map(error));
     rows.extend(HANDLES.iter().map(|&(name, c, size)| handle(name, c, size)));
-    for layout in LAYOUTS {
+    for layout in layouts() {
         rows.extend(
             layout
                 .in_header

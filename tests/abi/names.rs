@@ -12,7 +12,7 @@ use object::{Object, ObjectSymbol};
 type Names = BTreeSet<String>;
 
 /// Functions that CUDA 12 has and 13 does not. Programs built with 12 link to them.
-const DROPPED: &str = "
+pub const DROPPED: &str = "
     cudaEventElapsedTime_v2 cudaGetDeviceProperties_v2 cudaLaunchCooperativeKernelMultiDevice
     cudaMemAdvise_v2 cudaMemPrefetchAsync_v2 cudaSignalExternalSemaphoresAsync_v2
     cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo_v3 cudaThreadExit cudaThreadSynchronize

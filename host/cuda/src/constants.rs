@@ -68,6 +68,7 @@ constants! {
         COOPERATIVE = 2,
         CLUSTER_DIMENSION = 4,
         PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+        PRIORITY = 8,
         PREFERRED_CLUSTER_DIMENSION = 11,
         DEVICE_UPDATABLE_KERNEL_NODE = 13,
     }
@@ -77,14 +78,53 @@ constants! {
     pointer_attribute: c_int = "CU_POINTER_ATTRIBUTE_" {
         CONTEXT = 1, MEMORY_TYPE = 2, DEVICE_POINTER = 3, HOST_POINTER = 4, SYNC_MEMOPS = 6,
         BUFFER_ID = 7, IS_MANAGED = 8, DEVICE_ORDINAL = 9, RANGE_START_ADDR = 11, RANGE_SIZE = 12,
-        MAPPED = 13,
+        MAPPED = 13, ACCESS_FLAGS = 16, MEMPOOL_HANDLE = 17,
     }
     node_type: c_int = "CU_GRAPH_NODE_TYPE_" {
         KERNEL = 0, MEMCPY = 1, MEMSET = 2, HOST = 3, GRAPH = 4, EMPTY = 5,
+        WAIT_EVENT = 6, EVENT_RECORD = 7, MEM_ALLOC = 10, MEM_FREE = 11,
         BATCH_MEM_OP = 12, CONDITIONAL = 13,
     }
-    graph_update: c_int = "CU_GRAPH_EXEC_UPDATE_" { SUCCESS = 0, ERROR = 1, ERROR_TOPOLOGY_CHANGED = 2 }
-    instantiate_flag: u64 = "CUDA_GRAPH_INSTANTIATE_FLAG_" { DEVICE_LAUNCH = 4 }
+    graph_update: c_int = "CU_GRAPH_EXEC_UPDATE_" {
+        SUCCESS = 0, ERROR = 1, ERROR_TOPOLOGY_CHANGED = 2, ERROR_NODE_TYPE_CHANGED = 3,
+    }
+    condition_type: c_int = "CU_GRAPH_COND_TYPE_" { IF = 0, WHILE = 1, SWITCH = 2 }
+    condition_flag: c_uint = "CU_GRAPH_COND_" { ASSIGN_DEFAULT = 1 }
+    child_ownership: c_int = "CU_GRAPH_CHILD_GRAPH_OWNERSHIP_" { CLONE = 0, MOVE = 1 }
+    user_object_flag: c_uint = "CU_GRAPH_USER_OBJECT_" { MOVE = 1 }
+    graph_memory: c_int = "CU_GRAPH_MEM_ATTR_" {
+        USED_MEM_CURRENT = 0, USED_MEM_HIGH = 1, RESERVED_MEM_CURRENT = 2, RESERVED_MEM_HIGH = 3,
+    }
+    pool_attribute: c_int = "CU_MEMPOOL_ATTR_" {
+        REUSE_FOLLOW_EVENT_DEPENDENCIES = 1, REUSE_ALLOW_INTERNAL_DEPENDENCIES = 3,
+        RELEASE_THRESHOLD = 4,
+        RESERVED_MEM_CURRENT = 5, RESERVED_MEM_HIGH = 6, USED_MEM_CURRENT = 7, USED_MEM_HIGH = 8,
+    }
+    location_type: c_int = "CU_MEM_LOCATION_TYPE_" {
+        NONE = 0, DEVICE = 1, HOST = 2, HOST_NUMA = 3, HOST_NUMA_CURRENT = 4,
+    }
+    allocation_type: c_int = "CU_MEM_ALLOCATION_TYPE_" { PINNED = 1, MANAGED = 2 }
+    access_flag: c_int = "CU_MEM_ACCESS_FLAGS_PROT_" { NONE = 0, READ = 1, READWRITE = 3 }
+    advice: c_int = "CU_MEM_ADVISE_" {
+        SET_READ_MOSTLY = 1, UNSET_READ_MOSTLY = 2, SET_PREFERRED_LOCATION = 3,
+        UNSET_PREFERRED_LOCATION = 4, SET_ACCESSED_BY = 5, UNSET_ACCESSED_BY = 6,
+    }
+    range_attribute: c_int = "CU_MEM_RANGE_ATTRIBUTE_" {
+        READ_MOSTLY = 1, PREFERRED_LOCATION = 2, ACCESSED_BY = 3, LAST_PREFETCH_LOCATION = 4,
+        PREFERRED_LOCATION_TYPE = 5, PREFERRED_LOCATION_ID = 6,
+        LAST_PREFETCH_LOCATION_TYPE = 7, LAST_PREFETCH_LOCATION_ID = 8,
+    }
+    special_device: c_int = "CU_DEVICE_" { CPU = -1, INVALID = -2 }
+    value_operation: c_int = "CU_STREAM_MEM_OP_" {
+        WAIT_VALUE_32 = 1, WRITE_VALUE_32 = 2, FLUSH_REMOTE_WRITES = 3, WAIT_VALUE_64 = 4,
+        WRITE_VALUE_64 = 5, BARRIER = 6,
+    }
+    wait_value: c_uint = "CU_STREAM_WAIT_VALUE_" { GEQ = 0, EQ = 1, AND = 2, NOR = 3, FLUSH = 0x4000_0000 }
+    capture_update: c_uint = "CU_STREAM_" { ADD_CAPTURE_DEPENDENCIES = 0, SET_CAPTURE_DEPENDENCIES = 1 }
+    event_record: c_uint = "CU_EVENT_RECORD_" { EXTERNAL = 1 }
+    event_wait: c_uint = "CU_EVENT_WAIT_" { EXTERNAL = 1 }
+    function_state: c_int = "CU_FUNCTION_LOADING_STATE_" { LOADED = 1 }
+    instantiate_flag: u64 = "CUDA_GRAPH_INSTANTIATE_FLAG_" { AUTO_FREE_ON_LAUNCH = 1, UPLOAD = 2, DEVICE_LAUNCH = 4 }
     memory_type: c_int = "CU_MEMORYTYPE_" { HOST = 1, DEVICE = 2, ARRAY = 3, UNIFIED = 4 }
     host_alloc: c_uint = "CU_MEMHOSTALLOC_" { DEVICEMAP = 2 }
     host_register: c_uint = "CU_MEMHOSTREGISTER_" { DEVICEMAP = 2 }

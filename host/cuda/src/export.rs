@@ -36,7 +36,8 @@
 /// ```
 ///
 /// The runtime's functions are not in the list. With `unlisted` before the part, each function is
-/// exported with the parameters that it declares.
+/// exported with the parameters that it declares, which may be only the first few. Its signature is
+/// left in a section of the library, where a test reads it and holds it against the headers.
 #[macro_export]
 macro_rules! export {
     ($($mode:ident)? $part:literal, $guard:path;) => {};
@@ -70,8 +71,17 @@ macro_rules! export {
     (@symbols unlisted $part:literal, $guard:path, $name:ident, [$($symbol:ident)*], $own:tt) => {$(
         const _: () = {
             $crate::export! { @entry $part, $guard, $name, $symbol, $own $own }
+            $crate::export! { @record $part, $symbol, $own }
         };
     )*};
+
+    (@record $part:literal, $symbol:ident, ($($argument:ident: $ty:ty),* $(,)?)) => {
+        const ROW: &str = concat!($part, "|", stringify!($symbol), $("|", stringify!($ty),)* "\0");
+        #[used]
+        // SAFETY: the section holds only such text, and nothing reads it at run time.
+        #[unsafe(link_section = "grace_signatures")]
+        static SIGNATURE: [u8; ROW.len()] = $crate::signature_bytes(ROW);
+    };
 
     (
         @entry $part:literal, $guard:path, $name:ident, $symbol:ident,
@@ -91,4 +101,12 @@ macro_rules! export {
     (@call $name:ident ($($argument:ident: $ty:ty),* $(,)?) $given:expr) => {
         match $given { ($($argument,)*) => $name($($argument),*) }
     };
+}
+
+/// The section in which [`export!`] leaves `part|name|type|type...` and a NUL for each unlisted function.
+pub const SIGNATURES_SECTION: &str = "grace_signatures";
+
+/// A row of that section.
+pub const fn signature_bytes<const LENGTH: usize>(row: &str) -> [u8; LENGTH] {
+    *row.as_bytes().first_chunk().expect("the length is the row's")
 }

@@ -48,6 +48,8 @@ list! { $
     cuDeviceTotalMem_v2(bytes: Out<usize>, device: DeviceHandle);
     cuDeviceGetAttribute(value: Out<c_int>, attribute: c_int, device: DeviceHandle);
     cuDeviceComputeCapability(major: Out<c_int>, minor: Out<c_int>, device: DeviceHandle);
+    cuDeviceGetByPCIBusId(device: Out<DeviceHandle>, id: Text);
+    cuDeviceGetP2PAttribute(value: Out<c_int>, attribute: c_int, from: DeviceHandle, to: DeviceHandle);
     cuDeviceCanAccessPeer(answer: Out<c_int>, device: DeviceHandle, peer: DeviceHandle);
 
     cuDevicePrimaryCtxRetain(context: Out<ContextHandle>, device: DeviceHandle);
@@ -72,6 +74,10 @@ list! { $
     cuCtxGetLimit(value: Out<usize>, limit: c_int);
     cuCtxSetLimit(limit: c_int, value: usize);
     cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>);
+    cuCtxEnablePeerAccess(peer: ContextHandle, flags: c_uint);
+    cuCtxDisablePeerAccess(peer: ContextHandle);
+    cuCtxRecordEvent | cuCtxWaitEvent(context: ContextHandle, event: EventHandle);
+    cuCtxResetPersistingL2Cache();
     cuCtxSynchronize();
     cuCtxSynchronize_v2(context: ContextHandle);
 
@@ -93,6 +99,10 @@ list! { $
         library: Out<LibraryHandle>, path: Text, jit_options: Opaque, jit_values: Opaque, jit_count: c_uint,
         options: Opaque, values: Opaque, count: c_uint,
     );
+    cuModuleGetFunctionCount(count: Out<c_uint>, module: ModuleHandle);
+    cuModuleEnumerateFunctions(functions: OutArray<FunctionHandle>, count: c_uint, module: ModuleHandle);
+    cuLibraryGetKernelCount(count: Out<c_uint>, library: LibraryHandle);
+    cuLibraryEnumerateKernels(kernels: OutArray<KernelHandle>, count: c_uint, library: LibraryHandle);
     cuLibraryUnload(library: LibraryHandle);
     cuLibraryGetModule(module: Out<ModuleHandle>, library: LibraryHandle);
     cuLibraryGetKernel(kernel: Out<KernelHandle>, library: LibraryHandle, name: Text);
@@ -117,6 +127,7 @@ list! { $
     cuFuncGetAttribute(value: Out<c_int>, attribute: c_int, function: FunctionHandle);
     cuFuncSetAttribute(function: FunctionHandle, attribute: c_int, value: c_int);
     cuFuncSetCacheConfig | cuFuncSetSharedMemConfig(function: FunctionHandle, config: c_int);
+    cuFuncIsLoaded(state: Out<c_int>, function: FunctionHandle);
     cuFuncLoad(function: FunctionHandle);
     cuKernelGetFunction(function: Out<FunctionHandle>, kernel: KernelHandle);
     cuKernelGetLibrary(library: Out<LibraryHandle>, kernel: KernelHandle);
@@ -130,6 +141,10 @@ list! { $
     );
     cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
         blocks: Out<c_int>, function: FunctionHandle, threads: c_int, shared: usize, flags: c_uint,
+    );
+    cuOccupancyAvailableDynamicSMemPerBlock(bytes: Out<usize>, function: FunctionHandle, blocks: c_int, threads: c_int);
+    cuOccupancyMaxPotentialClusterSize | cuOccupancyMaxActiveClusters(
+        count: Out<c_int>, function: FunctionHandle, config: In<LaunchConfig>,
     );
     cuOccupancyMaxPotentialBlockSize(
         grid: Out<c_int>, block: Out<c_int>, function: FunctionHandle, shared_for: SharedForBlock, shared: usize,
@@ -181,6 +196,60 @@ list! { $
     cuMemAdvise(address: DeviceAddress, bytes: usize, advice: c_int, device: DeviceHandle);
     cuMemAdvise_v2(address: DeviceAddress, bytes: usize, advice: c_int, location: Location);
     cuStreamAttachMemAsync(stream: StreamHandle, address: DeviceAddress, bytes: usize, flags: c_uint);
+    cuMemPrefetchBatchAsync | cuMemDiscardAndPrefetchBatchAsync(
+        addresses: InArray<DeviceAddress>, sizes: InArray<usize>, count: usize, locations: InArray<Location>,
+        starts: InArray<usize>, location_count: usize, flags: u64, stream: StreamHandle,
+    );
+    cuMemDiscardBatchAsync(
+        addresses: InArray<DeviceAddress>, sizes: InArray<usize>, count: usize, flags: u64, stream: StreamHandle,
+    );
+    cuMemRangeGetAttribute(value: OutArray<u8>, room: usize, attribute: c_int, address: DeviceAddress, bytes: usize);
+    cuMemRangeGetAttributes(
+        values: InArray<OutArray<u8>>, rooms: InArray<usize>, attributes: InArray<c_int>, count: usize,
+        address: DeviceAddress, bytes: usize,
+    );
+    cuMemHostGetFlags(flags: Out<c_uint>, host: HostAddress);
+    cuPointerSetAttribute(value: InArray<u8>, attribute: c_int, address: DeviceAddress);
+
+    cuDeviceGetDefaultMemPool | cuDeviceGetMemPool(pool: Out<PoolHandle>, device: DeviceHandle);
+    cuDeviceSetMemPool(device: DeviceHandle, pool: PoolHandle);
+    cuMemGetDefaultMemPool | cuMemGetMemPool(pool: Out<PoolHandle>, location: In<Location>, kind: c_int);
+    cuMemSetMemPool(location: In<Location>, kind: c_int, pool: PoolHandle);
+    cuMemPoolCreate(pool: Out<PoolHandle>, properties: In<PoolProperties>);
+    cuMemPoolDestroy(pool: PoolHandle);
+    cuMemPoolTrimTo(pool: PoolHandle, bytes: usize);
+    cuMemPoolGetAttribute(pool: PoolHandle, attribute: c_int, value: OutArray<u8>);
+    cuMemPoolSetAttribute(pool: PoolHandle, attribute: c_int, value: InArray<u8>);
+    cuMemPoolGetAccess(flags: Out<c_int>, pool: PoolHandle, location: In<Location>);
+    cuMemPoolSetAccess(pool: PoolHandle, grants: InArray<AccessGrant>, count: usize);
+    cuMemAllocFromPoolAsync(address: Out<DeviceAddress>, bytes: usize, pool: PoolHandle, stream: StreamHandle);
+
+    cuMemGetAllocationGranularity(bytes: Out<usize>, properties: In<PhysicalProperties>, option: c_int);
+    cuMemAddressReserve(address: Out<DeviceAddress>, bytes: usize, alignment: usize, hint: DeviceAddress, flags: u64);
+    cuMemAddressFree | cuMemUnmap(address: DeviceAddress, bytes: usize);
+    cuMemCreate(memory: Out<PhysicalHandle>, bytes: usize, properties: In<PhysicalProperties>, flags: u64);
+    cuMemRelease(memory: PhysicalHandle);
+    cuMemMap(address: DeviceAddress, bytes: usize, offset: usize, memory: PhysicalHandle, flags: u64);
+    cuMemSetAccess(address: DeviceAddress, bytes: usize, grants: InArray<AccessGrant>, count: usize);
+    cuMemGetAccess(flags: Out<u64>, location: In<Location>, address: DeviceAddress);
+    cuMemRetainAllocationHandle(memory: Out<PhysicalHandle>, address: HostAddress);
+    cuMemGetAllocationPropertiesFromHandle(properties: Out<PhysicalProperties>, memory: PhysicalHandle);
+
+    cuMemcpyPeer(
+        to: DeviceAddress, to_context: ContextHandle, from: DeviceAddress, from_context: ContextHandle, bytes: usize,
+    );
+    cuMemcpyPeerAsync(
+        to: DeviceAddress, to_context: ContextHandle, from: DeviceAddress, from_context: ContextHandle, bytes: usize,
+        stream: StreamHandle,
+    );
+    cuMemcpyBatchAsync(
+        to: InArray<DeviceAddress>, from: InArray<DeviceAddress>, sizes: InArray<usize>, count: usize,
+        attributes: Opaque, starts: InArray<usize>, attribute_count: usize, failed: Out<usize>, stream: StreamHandle,
+    );
+    cuMemcpyBatchAsync_v2(
+        to: InArray<DeviceAddress>, from: InArray<DeviceAddress>, sizes: InArray<usize>, count: usize,
+        attributes: Opaque, starts: InArray<usize>, attribute_count: usize, stream: StreamHandle,
+    );
 
     cuMemcpy | cuMemcpy_ptds | cuMemcpyDtoD_v2(to: DeviceAddress, from: DeviceAddress, bytes: usize);
     cuMemcpyAsync | cuMemcpyAsync_ptsz | cuMemcpyDtoDAsync_v2(
@@ -237,6 +306,35 @@ list! { $
     cuStreamSynchronize | cuStreamSynchronize_ptsz | cuStreamQuery | cuStreamQuery_ptsz(stream: StreamHandle);
     cuStreamAddCallback(stream: StreamHandle, function: StreamCallback, data: HostAddress, flags: c_uint);
     cuStreamWaitEvent(stream: StreamHandle, event: EventHandle, flags: c_uint);
+    cuStreamGetAttribute(stream: StreamHandle, attribute: c_int, value: Out<AttributeValue>);
+    cuStreamSetAttribute(stream: StreamHandle, attribute: c_int, value: In<AttributeValue>);
+    cuStreamCopyAttributes(to: StreamHandle, from: StreamHandle);
+    cuStreamWriteValue32 | cuStreamWriteValue32_v2 | cuStreamWaitValue32 | cuStreamWaitValue32_v2(
+        stream: StreamHandle, address: DeviceAddress, value: u32, flags: c_uint,
+    );
+    cuStreamWriteValue64 | cuStreamWriteValue64_v2 | cuStreamWaitValue64 | cuStreamWaitValue64_v2(
+        stream: StreamHandle, address: DeviceAddress, value: u64, flags: c_uint,
+    );
+    cuStreamBatchMemOp | cuStreamBatchMemOp_v2(
+        stream: StreamHandle, count: c_uint, operations: InArray<ValueOperation>, flags: c_uint,
+    );
+    cuStreamBeginCaptureToGraph(
+        stream: StreamHandle, graph: GraphHandle, after: InArray<NodeHandle>, data: InArray<EdgeData>, count: usize,
+        mode: c_int,
+    );
+    cuStreamGetCaptureInfo(stream: StreamHandle, status: Out<c_int>, id: Out<u64>);
+    cuStreamGetCaptureInfo_v2(
+        stream: StreamHandle, status: Out<c_int>, id: Out<u64>, graph: Out<GraphHandle>,
+        after: Out<InArray<'static, NodeHandle>>, count: Out<usize>,
+    );
+    cuStreamGetCaptureInfo_v3(
+        stream: StreamHandle, status: Out<c_int>, id: Out<u64>, graph: Out<GraphHandle>,
+        after: Out<InArray<'static, NodeHandle>>, data: Out<InArray<'static, EdgeData>>, count: Out<usize>,
+    );
+    cuStreamUpdateCaptureDependencies(stream: StreamHandle, after: InArray<NodeHandle>, count: usize, flags: c_uint);
+    cuStreamUpdateCaptureDependencies_v2(
+        stream: StreamHandle, after: InArray<NodeHandle>, data: InArray<EdgeData>, count: usize, flags: c_uint,
+    );
     cuStreamBeginCapture(stream: StreamHandle);
     cuStreamBeginCapture_v2(stream: StreamHandle, mode: c_int);
     cuStreamEndCapture(stream: StreamHandle, graph: Out<GraphHandle>);
@@ -271,7 +369,61 @@ list! { $
         node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<FillNode>, context: ContextHandle,
     );
-    cuGraphGetNodes(graph: GraphHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphAddEventRecordNode | cuGraphAddEventWaitNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, event: EventHandle,
+    );
+    cuGraphAddMemAllocNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: Out<AllocationNode>,
+    );
+    cuGraphAddMemFreeNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, address: DeviceAddress,
+    );
+    cuGraphAddBatchMemOpNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, params: In<ValuesNode>,
+    );
+    cuGraphAddNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, params: Out<AnyNode>,
+    );
+    cuGraphAddNode_v2(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, data: InArray<EdgeData>, count: usize,
+        params: Out<AnyNode>,
+    );
+    cuGraphDestroyNode(node: NodeHandle);
+    cuGraphNodeFindInClone(node: Out<NodeHandle>, original: NodeHandle, copy: GraphHandle);
+    cuGraphConditionalHandleCreate(
+        condition: Out<ConditionHandle>, graph: GraphHandle, context: ContextHandle, value: c_uint, flags: c_uint,
+    );
+    cuGraphAddDependencies | cuGraphRemoveDependencies(
+        graph: GraphHandle, from: InArray<NodeHandle>, to: InArray<NodeHandle>, count: usize,
+    );
+    cuGraphAddDependencies_v2 | cuGraphRemoveDependencies_v2(
+        graph: GraphHandle, from: InArray<NodeHandle>, to: InArray<NodeHandle>, data: InArray<EdgeData>, count: usize,
+    );
+    cuGraphGetEdges(graph: GraphHandle, from: OutArray<NodeHandle>, to: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphGetEdges_v2(
+        graph: GraphHandle, from: OutArray<NodeHandle>, to: OutArray<NodeHandle>, data: OutArray<EdgeData>,
+        count: Out<usize>,
+    );
+    cuGraphNodeGetDependentNodes(node: NodeHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphNodeGetDependencies_v2 | cuGraphNodeGetDependentNodes_v2(
+        node: NodeHandle, nodes: OutArray<NodeHandle>, data: OutArray<EdgeData>, count: Out<usize>,
+    );
+    cuGraphGetNodes | cuGraphGetRootNodes(graph: GraphHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
+    cuGraphDebugDotPrint(graph: GraphHandle, path: Text, flags: c_uint);
+    cuGraphNodeSetParams(node: NodeHandle, params: In<AnyNode>);
+    cuGraphHostNodeGetParams(node: NodeHandle, params: Out<HostNode>);
+    cuGraphHostNodeSetParams(node: NodeHandle, params: In<HostNode>);
+    cuGraphMemsetNodeGetParams(node: NodeHandle, params: Out<FillNode>);
+    cuGraphMemsetNodeSetParams(node: NodeHandle, params: In<FillNode>);
+    cuGraphEventRecordNodeGetEvent | cuGraphEventWaitNodeGetEvent(node: NodeHandle, event: Out<EventHandle>);
+    cuGraphEventRecordNodeSetEvent | cuGraphEventWaitNodeSetEvent(node: NodeHandle, event: EventHandle);
+    cuGraphMemAllocNodeGetParams(node: NodeHandle, params: Out<AllocationNode<'static>>);
+    cuGraphMemFreeNodeGetParams(node: NodeHandle, address: Out<DeviceAddress>);
+    cuGraphBatchMemOpNodeGetParams(node: NodeHandle, params: Out<ValuesNode<'static>>);
+    cuGraphBatchMemOpNodeSetParams(node: NodeHandle, params: In<ValuesNode>);
+    cuGraphKernelNodeSetAttribute(node: NodeHandle, attribute: c_int, value: In<AttributeValue>);
+    cuGraphKernelNodeCopyAttributes(to: NodeHandle, from: NodeHandle);
     cuGraphNodeGetType(node: NodeHandle, kind: Out<c_int>);
     cuGraphNodeGetDependencies(node: NodeHandle, nodes: OutArray<NodeHandle>, count: Out<usize>);
     cuGraphChildGraphNodeGetGraph(node: NodeHandle, graph: Out<GraphHandle>);
@@ -295,7 +447,27 @@ list! { $
     cuGraphExecKernelNodeSetParams_v2(executable: GraphExecHandle, node: NodeHandle, params: In<KernelNode>);
     cuGraphExecNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<AnyNode>);
     cuGraphUpload | cuGraphLaunch | cuGraphLaunch_ptsz(executable: GraphExecHandle, stream: StreamHandle);
+    cuGraphExecHostNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<HostNode>);
+    cuGraphExecMemsetNodeSetParams(
+        executable: GraphExecHandle, node: NodeHandle, params: In<FillNode>, context: ContextHandle,
+    );
+    cuGraphExecEventRecordNodeSetEvent | cuGraphExecEventWaitNodeSetEvent(
+        executable: GraphExecHandle, node: NodeHandle, event: EventHandle,
+    );
+    cuGraphExecBatchMemOpNodeSetParams(executable: GraphExecHandle, node: NodeHandle, params: In<ValuesNode>);
+    cuGraphNodeSetEnabled(executable: GraphExecHandle, node: NodeHandle, is_enabled: c_uint);
+    cuGraphNodeGetEnabled(executable: GraphExecHandle, node: NodeHandle, is_enabled: Out<c_uint>);
+    cuGraphExecGetFlags(executable: GraphExecHandle, flags: Out<u64>);
     cuGraphExecDestroy(executable: GraphExecHandle);
+    cuDeviceGraphMemTrim(device: DeviceHandle);
+    cuDeviceGetGraphMemAttribute(device: DeviceHandle, attribute: c_int, value: OutArray<u8>);
+    cuDeviceSetGraphMemAttribute(device: DeviceHandle, attribute: c_int, value: InArray<u8>);
+    cuUserObjectCreate(
+        object: Out<UserObjectHandle>, data: HostAddress, destroy: HostFunction, count: c_uint, flags: c_uint,
+    );
+    cuUserObjectRetain | cuUserObjectRelease(object: UserObjectHandle, count: c_uint);
+    cuGraphRetainUserObject(graph: GraphHandle, object: UserObjectHandle, count: c_uint, flags: c_uint);
+    cuGraphReleaseUserObject(graph: GraphHandle, object: UserObjectHandle, count: c_uint);
 
     cuArrayCreate_v2(array: Out<ArrayHandle>, shape: In<FlatArrayShape>);
     cuArray3DCreate_v2(array: Out<ArrayHandle>, shape: In<ArrayShape>);

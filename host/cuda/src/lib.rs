@@ -32,10 +32,12 @@ pub use abi::*;
 pub use card::Card;
 pub use driver::Driver;
 pub use error::{ERRORS, Error, ErrorNames, Status, status};
+#[doc(hidden)]
+pub use export::{SIGNATURES_SECTION, signature_bytes};
 pub use launch::{Grouping, parameter_ranges};
 pub use occupancy::Usage;
 pub use pointer::fetch;
-pub use structures::{Field, LAYOUTS, Layout};
+pub use structures::{Field, Layout, layouts};
 
 /// The types that signatures are written in.
 pub mod abi {
@@ -43,6 +45,9 @@ pub mod abi {
 
     pub use crate::handles::*;
     pub use crate::pointer::{In, InArray, Opaque, Out, OutArray, Text};
+    pub use crate::structures::graph::*;
+    pub use crate::structures::memory::*;
+    pub use crate::structures::runtime::*;
     pub use crate::structures::types::*;
 }
 

@@ -4,7 +4,8 @@
 pub struct Layout {
     /// Its name here.
     pub name: &'static str,
-    /// The header's type that it is, or `None` if it is a run of another structure's fields.
+    /// The header's type that it is, or `None` if it is a run of another structure's fields. The
+    /// name ends in `..` if the header's type has more fields at its end.
     pub in_header: Option<&'static str>,
     /// Its size.
     pub size: usize,
@@ -24,7 +25,16 @@ pub struct Field {
     pub offset: usize,
 }
 
-pub use types::LAYOUTS;
+/// Every structure.
+pub fn layouts() -> impl Iterator<Item = &'static Layout> {
+    let lists = [
+        types::LAYOUTS,
+        graph::LAYOUTS,
+        memory::LAYOUTS,
+        runtime::LAYOUTS,
+    ];
+    lists.into_iter().flatten()
+}
 
 /// After each `=` is the name that the header gives the structure or the field.
 macro_rules! structures {
@@ -45,8 +55,7 @@ macro_rules! structures {
             }
         )*
 
-        /// Every structure.
-        pub const LAYOUTS: &[Layout] = &[$(Layout {
+        pub(super) const LAYOUTS: &[Layout] = &[$(Layout {
             name: stringify!($name),
             in_header: [$(Some($in_header),)? None][0],
             size: size_of::<$name>(),
@@ -59,6 +68,10 @@ macro_rules! structures {
         }),*];
     };
 }
+
+pub mod graph;
+pub mod memory;
+pub mod runtime;
 
 pub mod types {
     use super::{Field, Layout};
@@ -299,14 +312,6 @@ pub mod types {
             pub launch: OldKernelNode<'a> = "func",
             pub kernel: KernelHandle = "kern",
             pub context: ContextHandle = "ctx",
-        }
-
-        /// It is seen as a kernel's. A child graph's handle is where the function is.
-        struct AnyNode<'a> = "CUgraphNodeParams" {
-            pub kind: c_int = "type",
-            pub reserved: [c_int; 3] = "reserved0",
-            pub kernel: KernelNode<'a> = "kernel.func",
-            pub rest: [u64; 21],
         }
 
         struct HostNode = "CUDA_HOST_NODE_PARAMS" {

@@ -212,6 +212,7 @@ fn calls_unknown(module: &Module, instruction: &Instruction) -> bool {
     let is_defined = |id| module.function(id).is_defined;
     !module.find_function(name).is_some_and(is_defined)
         && !matches!(&**name, "vprintf" | "malloc" | "free" | "__assertfail")
+        && &**name != "cudaGraphSetConditional"
 }
 
 /// What the instruction at `place` means for the order of accesses, if anything.

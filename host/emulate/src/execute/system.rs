@@ -32,6 +32,8 @@ pub enum Builtin {
     AssertFail,
     Malloc,
     Free,
+    /// The stand-in's handle of a graph's condition is the address of its value.
+    SetCondition,
 }
 
 /// One lane's call to a [`Builtin`].
@@ -50,6 +52,7 @@ impl Builtin {
             "__assertfail" => (Self::AssertFail, 5),
             "malloc" => (Self::Malloc, 1),
             "free" => (Self::Free, 1),
+            "cudaGraphSetConditional" => (Self::SetCondition, 2),
             _ => return None,
         })
     }
@@ -73,6 +76,12 @@ impl SystemCall<'_, '_> {
             Builtin::Malloc => {
                 self.cx.launch.grid.wait_until_oldest(self.cx.cluster);
                 Ok((heap().allocate(arguments[0])).map_or(0, |offset| start + offset))
+            }
+            Builtin::SetCondition => {
+                self.cx.regs.set(self.scratch, self.lane, arguments[1]);
+                let access = Access::plain(Target::Generic, Value::ZERO, arguments[0], 4);
+                access.store(self.cx, 1 << self.lane, &[self.scratch.low])?;
+                Ok(0)
             }
             Builtin::Free => match arguments[0] {
                 0 => Ok(0),

@@ -11,6 +11,7 @@ use grace_cuda::{Grouping, Status, abi::*, fetch};
 use grace_process::order;
 use rustc_hash::FxHashMap;
 
+use super::conditional;
 use crate::buffers::{Event, Lease};
 use crate::context::Context;
 use crate::handles::{Live, current_context};
@@ -191,11 +192,16 @@ impl Executable {
                 }
                 // Up to here, no other kind holds a kernel.
                 ..=node_type::BATCH_MEM_OP => {}
-                _ => {
-                    let reason = "a graph has a conditional node, whose kernels cannot be reached; \
-                                  launch them on a stream";
-                    plan.gaps.push(reason.into());
-                }
+                _ => match conditional::bodies(live) {
+                    // A node's bodies never run together, so they can lie on one chain.
+                    Some(bodies) => (bodies.into_iter())
+                        .try_for_each(|body| self.swap(body, Some(outermost), &chain, plan, saved))?,
+                    None => {
+                        let reason = "a graph has a node whose kernels cannot be reached; \
+                                      launch them on a stream";
+                        plan.gaps.push(reason.into());
+                    }
+                },
             }
         }
         Ok(())

@@ -1,5 +1,6 @@
 //! Checks the kernels of graphs, however they were built.
 
+mod conditional;
 mod executable;
 
 use std::sync::{Arc, LazyLock, Mutex};
@@ -152,13 +153,12 @@ hooks! {
         unsafe { set_kernel(forward, executable, node, params.get()?) }
     };
     cuGraphExecNodeSetParams(executable, node, params) => |forward| {
-        let AnyNode { kind, kernel, .. } = params.get()?;
-        let child = GraphHandle(kernel.launch.function.0);
+        let any = params.get()?;
         // SAFETY: it is the program's call, and the kind says what the parameters are.
         unsafe {
-            match kind {
-                node_type::KERNEL => set_kernel(forward, executable, node, kernel),
-                node_type::GRAPH => update(forward, executable, child, Some(node)),
+            match any.kind {
+                node_type::KERNEL => set_kernel(forward, executable, node, any.params()),
+                node_type::GRAPH => update(forward, executable, any.params(), Some(node)),
                 _ => forward(),
             }
         }

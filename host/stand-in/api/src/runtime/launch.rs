@@ -11,27 +11,6 @@ use super::{DRIVER, enter, enter_to_launch, register};
 use crate::driver::launch::{cuFuncGetAttribute, note_refusal};
 use crate::embedder::{self, Refuser};
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Dim3(u32, u32, u32);
-
-/// `cudaLaunchConfig_t`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Config<'a> {
-    grid: Dim3,
-    block: Dim3,
-    shared: usize,
-    stream: StreamHandle,
-    attributes: InArray<'a, LaunchAttribute>,
-    attribute_count: u32,
-}
-
-/// `cudaFuncAttributes`, as far as CUDA 12 and 13 agree: three sizes, then the driver's attributes.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Attributes([usize; 3], [c_int; 13]);
-
 /// A grid, a block, the dynamic shared memory and a stream.
 type Pushed = (Dim3, Dim3, usize, StreamHandle);
 
@@ -53,7 +32,7 @@ fn for_driver(
     let kernel = register::kernel(host)
         .inspect_err(|&error| register::note_refusal(host, error))?
         .into();
-    let extents = |Dim3(x, y, z)| [x, y, z];
+    let extents = |Dim3 { x, y, z }| [x, y, z];
     let dimensions = |shared| Dimensions::new(extents(grid), extents(block), shared);
     let shared = (dimensions(0).shape().or(Err(Error::INVALID_CONFIGURATION)))
         .and_then(|_| shared.try_into().or(Err(Error::INVALID_VALUE)))
@@ -114,7 +93,7 @@ export! { unlisted "runtime", enter_to_launch;
         }
     }
 
-    unsafe fn cudaLaunchKernelExC(config: In<Config>, host: HostAddress, pointers: Pointers) {
+    unsafe fn cudaLaunchKernelExC(config: In<RuntimeLaunchConfig>, host: HostAddress, pointers: Pointers) {
         let config = config.get()?;
         let (kernel, dimensions) = for_driver(host, config.grid, config.block, config.shared)?;
         // SAFETY: the program gives the number of attributes, and the kernel's arguments.
@@ -141,13 +120,17 @@ export! { unlisted "runtime", enter;
         unsafe { DRIVER.cuKernelGetFunction(function, register::kernel(host)?) }
     }
 
-    fn cudaFuncGetAttributes(result: Out<Attributes>, host: HostAddress) {
+    fn cudaFuncGetAttributes(result: Out<FunctionAttributes>, host: HostAddress) {
         let kernel = register::kernel(host)?.into();
         let get = |which| fetch(|value| cuFuncGetAttribute(value, which, kernel)).unwrap_or(0);
-        let sizes = [SHARED_SIZE_BYTES, CONST_SIZE_BYTES, LOCAL_SIZE_BYTES];
-        // By `CUfunction_attribute`.
-        let rest = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14];
-        result.set(Attributes(sizes.map(|which| get(which) as usize), rest.map(get)))
+        result.set(FunctionAttributes {
+            shared_bytes: get(SHARED_SIZE_BYTES) as usize,
+            constant_bytes: get(CONST_SIZE_BYTES) as usize,
+            local_bytes: get(LOCAL_SIZE_BYTES) as usize,
+            // By `CUfunction_attribute`.
+            counts: [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15].map(get),
+            allows_large_clusters: get(NON_PORTABLE_CLUSTER_SIZE_ALLOWED),
+        })
     }
 
     fn cudaFuncSetAttribute(host: HostAddress, which: c_int, value: c_int) {

@@ -10,16 +10,6 @@ use crate::driver::copy::Transfer;
 use crate::driver::graph::{Step, add_node};
 use crate::driver::memory::{self, Kind};
 
-/// `cudaPointerAttributes`, without what CUDA 13 reserves at its end.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct PointerAttributes {
-    kind: c_int,
-    device: c_int,
-    on_device: u64,
-    on_host: u64,
-}
-
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
 /// `cudaMemcpyKind`.
 fn planes(
@@ -110,8 +100,8 @@ export! { unlisted "runtime", enter;
             Some(Kind::Device) => (2, 0),
             Some(Kind::Managed) => (3, 0),
         };
-        let on_device = memory::device_address(address).unwrap_or(0);
-        let on_host = if kind == 2 { 0 } else { address };
+        let on_device = memory::device_address(address).unwrap_or(0).into();
+        let on_host = HostAddress(if kind == 2 { 0 } else { address as usize });
         result.set(PointerAttributes { kind, device, on_device, on_host })
     }
 
