@@ -369,6 +369,15 @@ list! { $
         node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
         params: In<FillNode>, context: ContextHandle,
     );
+    cuGraphAddMemcpyNode(
+        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
+        params: In<Volumes>, context: ContextHandle,
+    );
+    cuGraphMemcpyNodeGetParams(node: NodeHandle, params: Out<Volumes>);
+    cuGraphMemcpyNodeSetParams(node: NodeHandle, params: In<Volumes>);
+    cuGraphExecMemcpyNodeSetParams(
+        executable: GraphExecHandle, node: NodeHandle, params: In<Volumes>, context: ContextHandle,
+    );
     cuGraphAddEventRecordNode | cuGraphAddEventWaitNode(
         node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize, event: EventHandle,
     );

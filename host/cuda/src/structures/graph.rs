@@ -23,6 +23,19 @@ structures! {
         pub address: DeviceAddress = "dptr",
     }
 
+    struct CopyNode = "CUDA_MEMCPY_NODE_PARAMS" {
+        pub flags: c_int = "flags",
+        pub reserved: c_int = "reserved",
+        pub context: ContextHandle = "copyCtx",
+        pub copy: Volumes = "copyParams",
+    }
+
+    struct RuntimeCopyNode = "cudaMemcpyNodeParams" {
+        pub flags: c_int = "flags",
+        pub reserved: [c_int; 3] = "reserved",
+        pub copy: RuntimeVolumes = "copyParams",
+    }
+
     struct ChildNode = "CUDA_CHILD_GRAPH_NODE_PARAMS" {
         pub graph: GraphHandle = "graph",
         pub ownership: c_int = "ownership",
@@ -49,6 +62,15 @@ structures! {
         pub reserved: [c_int; 3] = "reserved0",
         pub words: NodeUnion = "reserved1",
         pub last: u64,
+    }
+}
+
+impl From<Volumes> for CopyNode {
+    fn from(copy: Volumes) -> Self {
+        Self {
+            copy,
+            ..Self::default()
+        }
     }
 }
 

@@ -15,9 +15,18 @@ pub struct Pages {
 impl Pages {
     /// Maps memory, at `place` if there is one.
     pub fn new(bytes: usize, place: Option<usize>) -> io::Result<Self> {
+        let flags = place.map_or(0, |_| libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE);
+        Self::map(bytes, place, flags)
+    }
+
+    /// Maps memory of which little may ever be used.
+    pub fn sparse(bytes: usize) -> io::Result<Self> {
+        Self::map(bytes, None, libc::MAP_NORESERVE)
+    }
+
+    fn map(bytes: usize, place: Option<usize>, flags: libc::c_int) -> io::Result<Self> {
         let bytes = bytes.next_multiple_of(PAGE);
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
-        let flags = flags | place.map_or(0, |_| libc::MAP_FIXED_NOREPLACE | libc::MAP_NORESERVE);
+        let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
         let (hint, access) = (place.unwrap_or(0) as _, libc::PROT_READ | libc::PROT_WRITE);
         // SAFETY: the mapping is new, and replaces none.
         let start = unsafe { libc::mmap(hint, bytes, access, flags, -1, 0) };

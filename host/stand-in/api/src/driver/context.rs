@@ -243,6 +243,7 @@ export! { "driver", enter;
     fn cuCtxSetCacheConfig
     | cuCtxSetSharedMemConfig
     | cuCtxSetFlags
+    | cuCtxResetPersistingL2Cache
     | cuProfilerStart
     | cuProfilerStop(..) {
         ready()
@@ -266,8 +267,8 @@ export! { "driver", enter;
     }
 
     fn cuCtxGetStreamPriorityRange(least: Out<c_int>, greatest: Out<c_int>) {
-        least.offer(0);
-        greatest.offer(0);
+        least.offer(*super::stream::PRIORITIES.end());
+        greatest.offer(*super::stream::PRIORITIES.start());
         ready()
     }
 }

@@ -228,12 +228,22 @@ impl Transfer {
         self.from.check(self.extent())
     }
 
-    /// Unless it is captured, it is done on return, so the host's memory need not be pinned.
+    /// The step of a node that does it.
+    pub fn step(self) -> Status<Step> {
+        self.check().map(|()| Step::Copy(self.into()))
+    }
+
+    /// It is done on return, so the host's memory need not be pinned. But a capture takes it, and one
+    /// whose memory is pinned is queued if a stream waits for a value that the host may yet write.
     pub fn start(self, stream: Option<StreamHandle>) -> Status {
         self.check()?;
+        let is_pinned = |side: Rows| side.is_on_device || memory::find(side.address).is_some();
+        let is_queued = || queue::has_waits() && is_pinned(self.to) && is_pinned(self.from);
         match stream {
-            Some(stream) if stream::is_capturing(stream)? => stream::give(stream, Step::Copy(self)),
-            _ => queue::wait().and_then(|()| self.execute()),
+            Some(stream) if stream::is_capturing(stream)? || is_queued() => {
+                stream::give(stream, Step::Copy(self.into()))
+            }
+            _ => stream::wait(stream.unwrap_or_default()).and_then(|()| self.execute()),
         }
     }
 
@@ -251,6 +261,8 @@ pub struct Fill {
     to: Rows,
     /// The value, repeated to fill four bytes.
     pattern: [u8; 4],
+    /// The bytes in an element.
+    size: usize,
     width: usize,
     height: usize,
 }
@@ -276,16 +288,29 @@ impl Fill {
         Ok(Self {
             to,
             pattern,
+            size,
             width,
             height,
         })
+    }
+
+    /// What a node that does it was given.
+    pub fn params(&self) -> FillNode {
+        FillNode {
+            address: self.to.address.into(),
+            pitch: self.to.pitch,
+            value: u32::from_le_bytes(self.pattern) >> (32 - 8 * self.size),
+            size: self.size as c_uint,
+            width: self.width / self.size,
+            height: self.height,
+        }
     }
 
     /// With no stream it is done on return, since the host may see the memory.
     pub fn start(self, stream: Option<StreamHandle>) -> Status {
         match stream {
             Some(stream) => stream::give(stream, Step::Fill(self)),
-            None => queue::wait().and_then(|()| self.execute()),
+            None => stream::wait(StreamHandle::NULL).and_then(|()| self.execute()),
         }
     }
 

@@ -25,7 +25,7 @@ pub struct LoadedKernel {
     pub(super) compiled: CompiledKernel,
     /// Its two handles, and those of what it lies in.
     pub(super) as_function: FunctionHandle,
-    pub(super) as_kernel: KernelHandle,
+    pub(crate) as_kernel: KernelHandle,
     pub(super) in_module: ModuleHandle,
     pub(super) in_library: Option<LibraryHandle>,
     pub(super) state: OnceLock<Box<dyn Any + Send + Sync>>,

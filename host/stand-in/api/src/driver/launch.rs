@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use grace_cuda::abi::*;
-use grace_cuda::{Card, Error, Grouping, Status, export, parameter_ranges};
+use grace_cuda::constants::function_state;
+use grace_cuda::{Error, Grouping, Status, export, parameter_ranges};
 
-use super::card::GPU;
 use super::context::{initialised, ready, strictly_ready};
 use super::graph::Step;
 use super::kernel::{LoadedKernel, QueuedLaunch};
@@ -48,14 +48,6 @@ pub fn note_refusal(function: FunctionHandle, error: Error, by: Refuser) {
 fn give_name(kernel: &LoadedKernel, name: Out<'_, Text<'static>>) -> Status {
     // SAFETY: CUDA says that the name lasts only until its module is unloaded, and it does.
     name.set(unsafe { &*std::ptr::from_ref(kernel.c_name.as_c_str()) }.into())
-}
-
-fn occupancy(kernel: &LoadedKernel, threads: c_int, shared: usize) -> c_int {
-    let shared = shared.try_into().unwrap_or(u32::MAX);
-    kernel
-        .compiled
-        .occupancy(threads.cast_unsigned(), shared)
-        .cast_signed()
 }
 
 export! { "driver", enter;
@@ -147,31 +139,11 @@ export! { "driver", enter;
         callee(function).map(drop)
     }
 
+    fn cuFuncIsLoaded(state: Out<c_int>, function: FunctionHandle) {
+        callee(function).and_then(|_| state.set(function_state::LOADED))
+    }
+
     fn cuKernelSetCacheConfig(kernel: KernelHandle, ..) {
         cuFuncLoad(kernel.into())
-    }
-
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor
-    | cuOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
-        blocks: Out<c_int>, function: FunctionHandle, threads: c_int, shared: usize, ..
-    ) {
-        blocks.set(occupancy(&*callee(function)?, threads, shared))
-    }
-
-    unsafe fn cuOccupancyMaxPotentialBlockSize | cuOccupancyMaxPotentialBlockSizeWithFlags(
-        grid: Out<c_int>, block: Out<c_int>, function: FunctionHandle, shared_for: SharedForBlock,
-        shared: usize, limit: c_int, ..
-    ) {
-        const MOST: c_int = Card::MAX_THREADS.cast_signed();
-        const WARP: c_int = grace_ptx::WARP_SIZE.cast_signed();
-        let kernel = callee(function)?;
-        // SAFETY: the program gave the function to be called so.
-        let shared = |threads| shared_for.map_or(shared, |bytes| unsafe { bytes(threads) });
-        let blocks = |threads| occupancy(&kernel, threads, shared(threads));
-        let most = if (1..MOST).contains(&limit) { limit } else { MOST };
-        let sizes = (1..=most).filter(|&threads| threads % WARP == 0 || threads == most);
-        let best = sizes.max_by_key(|&threads| blocks(threads) * threads).unwrap_or(most);
-        grid.set(blocks(best) * GPU.card().multiprocessors.cast_signed())?;
-        block.set(best)
     }
 }

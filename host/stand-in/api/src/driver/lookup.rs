@@ -10,7 +10,7 @@ use crate::embedder::{embedder, enter};
 
 /// The version of CUDA from which a function's `_v2`, `_v3` and `_v4` are meant. For all others it
 /// is older than any program that can ask.
-const LATE_VERSIONS: [(&str, &[c_int]); 18] = [
+const LATE_VERSIONS: [(&str, &[c_int]); 23] = [
     ("cuCtxCreate", &[3020, 11_040, 12_050]),
     ("cuCtxGetDevice", &[13_000]),
     ("cuCtxSynchronize", &[13_000]),
@@ -18,6 +18,7 @@ const LATE_VERSIONS: [(&str, &[c_int]); 18] = [
     ("cuGetProcAddress", &[12_000]),
     ("cuGraphAddDependencies", &[12_030]),
     ("cuGraphAddKernelNode", &[12_000]),
+    ("cuGraphAddNode", &[12_030]),
     ("cuGraphExecKernelNodeSetParams", &[12_000]),
     ("cuGraphExecUpdate", &[12_000]),
     ("cuGraphGetEdges", &[12_030]),
@@ -25,10 +26,14 @@ const LATE_VERSIONS: [(&str, &[c_int]); 18] = [
     ("cuGraphKernelNodeSetParams", &[12_000]),
     ("cuGraphNodeGetDependencies", &[12_030]),
     ("cuGraphNodeGetDependentNodes", &[12_030]),
+    ("cuGraphRemoveDependencies", &[12_030]),
     ("cuMemAdvise", &[12_020]),
     ("cuMemPrefetchAsync", &[12_020]),
+    ("cuMemcpy3DBatchAsync", &[13_000]),
+    ("cuMemcpyBatchAsync", &[13_000]),
     ("cuStreamGetCaptureInfo", &[11_030, 12_030]),
     ("cuStreamGetCtx", &[12_050]),
+    ("cuStreamUpdateCaptureDependencies", &[12_030]),
 ];
 
 /// How the id starts of the private table without which NVIDIA's runtime gives up.

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, LazyLock, Mutex};
 
 use grace_cuda::abi::*;
-use grace_cuda::constants::{host_alloc, memory_type, pointer_attribute};
+use grace_cuda::constants::{access_flag, host_alloc, memory_type, pointer_attribute};
 use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export};
 use grace_emulate::Memory;
@@ -13,7 +13,9 @@ use grace_process::pages::{PAGE, Pages};
 
 use super::card::GPU;
 use super::context::{current, ready};
-use super::{queue, stream};
+use super::graph::GraphMemory;
+use super::queue::{self, Lane, Mark};
+use super::{advice, mapping, pool};
 use crate::embedder::{embedder, enter};
 
 const PITCH: usize = 512;
@@ -29,6 +31,8 @@ pub enum Kind {
     },
     /// The program's own memory, which the device sees at this other address.
     Registered(u64),
+    /// A range of addresses that memory can be mapped into.
+    Reserved,
 }
 
 #[derive(Clone, Copy)]
@@ -50,6 +54,9 @@ static ARENA: LazyLock<Option<Arc<Pages>>> = LazyLock::new(|| {
 /// By the address that the program holds.
 static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
 
+/// The flags that pinned memory was allocated with, by its address.
+static HOST_FLAGS: Mutex<BTreeMap<u64, c_uint>> = Mutex::new(BTreeMap::new());
+
 /// Maps the arena, which must come before any other buffer.
 pub fn initialise() {
     LazyLock::force(&ARENA);
@@ -65,7 +72,7 @@ pub fn find(address: u64) -> Option<Allocation> {
     (address - allocation.start < allocation.size as u64).then_some(allocation)
 }
 
-fn free_bytes() -> usize {
+pub fn free_bytes() -> usize {
     let allocations = lock(&ALLOCATIONS);
     let on_device = allocations
         .values()
@@ -73,7 +80,7 @@ fn free_bytes() -> usize {
     capacity().saturating_sub(on_device.map(|allocation| allocation.size).sum())
 }
 
-fn note(start: u64, size: usize, kind: Kind) -> u64 {
+pub fn note(start: u64, size: usize, kind: Kind) -> u64 {
     lock(&ALLOCATIONS).insert(start, Allocation { start, size, kind });
     start
 }
@@ -118,7 +125,7 @@ pub fn measure_arena(memory: &Memory) {
 /// Frees an allocation. Its address becomes free last, since another thread may then be given it.
 pub fn release(Allocation { start, size, kind }: Allocation) {
     let buffer = match kind {
-        Kind::Device => Some(start),
+        Kind::Device | Kind::Reserved => Some(start),
         Kind::Registered(address) => Some(address),
         Kind::Managed | Kind::Pinned { .. } => {
             // SAFETY: the pages are the arena's, and are this allocation's alone.
@@ -126,6 +133,11 @@ pub fn release(Allocation { start, size, kind }: Allocation) {
             None
         }
     };
+    pool::forget(start);
+    GraphMemory::forget(start);
+    mapping::forget(start);
+    advice::forget(start, size);
+    lock(&HOST_FLAGS).remove(&start);
     lock(&ALLOCATIONS).remove(&start);
     if let Some(buffer) = buffer {
         // It fails only if another thread has freed it meanwhile.
@@ -135,10 +147,18 @@ pub fn release(Allocation { start, size, kind }: Allocation) {
 
 fn free(start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
     current()?;
+    free_after(queue::mark(Lane::All), start, is_right)
+}
+
+/// Waits for some work, and then frees the allocation at `start` if it is of the right kind.
+pub fn free_after(mark: Mark, start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
     if start == 0 {
         return queue::health();
     }
-    let result = queue::wait();
+    let result = queue::wait_for(mark);
+    if let Ok(memory) = GraphMemory::at(start.into()) {
+        return memory.free_outside().and(result);
+    }
     release(
         find(start)
             .filter(|a| a.start == start && is_right(a.kind))
@@ -151,16 +171,17 @@ pub fn allocations() -> Vec<Allocation> {
     lock(&ALLOCATIONS).values().copied().collect()
 }
 
-fn allocate_pinned(result: Out<'_, HostAddress>, size: usize, is_mapped: bool) -> Status {
+fn allocate_pinned(result: Out<'_, HostAddress>, size: usize, flags: c_uint) -> Status {
     const GARBAGE: u8 = 0xde;
     ready()?;
     // With unified addressing all pinned memory is mapped, whatever was asked for.
-    let is_mapped = is_mapped || !embedder().is_strict();
+    let is_mapped = flags & host_alloc::DEVICEMAP != 0 || !embedder().is_strict();
     let start = HostAddress(allocate_in_arena(size, Kind::Pinned { is_mapped })? as usize);
     if GPU.is_hostile() {
         // SAFETY: these bytes of the arena were just allocated, and nothing else has their address.
         unsafe { start.pointer::<u8>().write_bytes(GARBAGE, size) };
     }
+    lock(&HOST_FLAGS).insert(start.0 as u64, flags);
     result.set(start)
 }
 
@@ -182,7 +203,7 @@ impl AsRef<[AtomicU64]> for Borrowed {
 pub fn device_address(address: u64) -> Option<u64> {
     let allocation = find(address)?;
     match allocation.kind {
-        Kind::Device | Kind::Managed => Some(address),
+        Kind::Device | Kind::Managed | Kind::Reserved => Some(address),
         Kind::Pinned { is_mapped } => is_mapped.then_some(address),
         Kind::Registered(mapped) => Some(mapped + address - (allocation.start & !7)),
     }
@@ -194,16 +215,19 @@ fn attribute(which: c_int, address: u64) -> Status<(u64, usize)> {
     let Allocation { start, size, kind } = find(address).ok_or(Error::INVALID_VALUE)?;
     Ok(match which {
         CONTEXT => (current()?.0 as u64, 8),
-        MEMORY_TYPE if matches!(kind, Kind::Device | Kind::Managed) => {
+        MEMORY_TYPE if matches!(kind, Kind::Device | Kind::Managed | Kind::Reserved) => {
             (memory_type::DEVICE as u64, 4)
         }
         MEMORY_TYPE => (memory_type::HOST as u64, 4),
         DEVICE_POINTER => (device_address(address).unwrap_or(0), 8),
-        HOST_POINTER if kind != Kind::Device => (address, 8),
+        HOST_POINTER if !matches!(kind, Kind::Device | Kind::Reserved) => (address, 8),
         BUFFER_ID | RANGE_START_ADDR => (start, 8),
         IS_MANAGED => ((kind == Kind::Managed).into(), 4),
         DEVICE_ORDINAL => (0, 4),
         RANGE_SIZE => (size as u64, 8),
+        MAPPED | SYNC_MEMOPS => (1, 1),
+        ACCESS_FLAGS => (access_flag::READWRITE as u64, 4),
+        MEMPOOL_HANDLE => (pool::owner(start).0 as u64, 8),
         _ => return Err(Error::INVALID_VALUE),
     })
 }
@@ -224,14 +248,6 @@ export! { "driver", enter;
         address.set(note(start, size, Kind::Device).into())
     }
 
-    fn cuMemAllocAsync(address: Out<DeviceAddress>, size: usize, stream: StreamHandle) {
-        stream::refuse_capture(stream, "cuMemAllocAsync")?;
-        match size {
-            0 => address.set(DeviceAddress::NULL),
-            _ => cuMemAlloc_v2(address, size),
-        }
-    }
-
     fn cuMemAllocPitch_v2(
         address: Out<DeviceAddress>, pitch: Out<usize>, width: usize, height: usize, ..
     ) {
@@ -245,19 +261,22 @@ export! { "driver", enter;
     }
 
     fn cuMemAllocHost_v2(host: Out<HostAddress>, size: usize) {
-        allocate_pinned(host, size, false)
+        allocate_pinned(host, size, 0)
     }
 
     fn cuMemHostAlloc(host: Out<HostAddress>, size: usize, flags: c_uint) {
-        allocate_pinned(host, size, flags & host_alloc::DEVICEMAP != 0)
+        allocate_pinned(host, size, flags)
+    }
+
+    fn cuMemHostGetFlags(result: Out<c_uint>, host: HostAddress) {
+        let allocation = find(host.0 as u64).ok_or(Error::INVALID_VALUE)?;
+        let is_pinned = matches!(allocation.kind, Kind::Pinned { .. } | Kind::Registered(_));
+        Error::INVALID_VALUE.unless(is_pinned)?;
+        result.set(lock(&HOST_FLAGS).get(&allocation.start).copied().unwrap_or(0))
     }
 
     fn cuMemFree_v2(address: DeviceAddress) {
         free(address.0, |kind| matches!(kind, Kind::Device | Kind::Managed))
-    }
-
-    fn cuMemFreeAsync(address: DeviceAddress, stream: StreamHandle) {
-        stream::refuse_capture(stream, "cuMemFreeAsync").and_then(|()| cuMemFree_v2(address))
     }
 
     fn cuMemFreeHost(host: HostAddress) {
@@ -315,12 +334,9 @@ export! { "driver", enter;
         Ok(())
     }
 
-    /// These say where managed memory should be, which changes no result.
-    fn cuMemPrefetchAsync
-    | cuMemPrefetchAsync_v2
-    | cuMemAdvise
-    | cuMemAdvise_v2
-    | cuStreamAttachMemAsync(..) {
-        ready()
+    /// The one attribute that can be set makes copies synchronous, which they already are.
+    fn cuPointerSetAttribute(_value: InArray<u8>, which: c_int, address: DeviceAddress) {
+        let is_known = which == pointer_attribute::SYNC_MEMOPS && find(address.0).is_some();
+        Error::INVALID_VALUE.unless(is_known)
     }
 }

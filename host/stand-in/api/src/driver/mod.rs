@@ -1,21 +1,31 @@
 //! The driver's functions.
 //!
 //! There is one card. The work of all streams runs on one thread, in the order in which it was
-//! given, which is one of the orders that CUDA allows. A function that is not here fails by name.
+//! given, which is one of the orders that CUDA allows. Only work that waits for a value is overtaken.
+//! A function that is not here fails by name.
 
 pub mod array;
+mod advice;
+mod capture;
 pub mod card;
 pub mod context;
 pub mod copy;
+mod event;
 pub mod graph;
 pub mod kernel;
 pub mod launch;
 pub mod lookup;
+mod mapping;
 pub mod memory;
 mod module;
+mod occupancy;
+mod peer;
+mod pool;
 pub mod queue;
+pub mod step;
 pub mod stream;
 mod table;
 mod tensor;
 pub mod texel;
 pub mod texture;
+mod values;

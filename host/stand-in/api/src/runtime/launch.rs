@@ -8,7 +8,7 @@ use grace_cuda::constants::function_attribute::*;
 use grace_cuda::{Error, Status, export, fetch};
 
 use super::{DRIVER, enter, enter_to_launch, register};
-use crate::driver::launch::{cuFuncGetAttribute, note_refusal};
+use crate::driver::launch::{callee, cuFuncGetAttribute, note_refusal};
 use crate::embedder::{self, Refuser};
 
 /// A grid, a block, the dynamic shared memory and a stream.
@@ -38,6 +38,23 @@ fn for_driver(
         .and_then(|_| shared.try_into().or(Err(Error::INVALID_VALUE)))
         .inspect_err(|&error| note_refusal(kernel, error, Refuser::Runtime))?;
     Ok((kernel, dimensions(shared)))
+}
+
+/// The `CUkernel` of a host stub, or of either kind of handle.
+fn kernel_of(host: HostAddress) -> Status<KernelHandle> {
+    Ok(callee(register::kernel(host)?.into())?.as_kernel)
+}
+
+/// A launch that a program only asks about, in the driver's terms.
+///
+/// # Safety
+/// It must have as many attributes as it says.
+unsafe fn asked_about(config: RuntimeLaunchConfig<'_>) -> Status<LaunchConfig<'_>> {
+    let [grid, block] = [config.grid, config.block].map(|Dim3 { x, y, z }| [x, y, z]);
+    let shared = config.shared.try_into().or(Err(Error::INVALID_VALUE))?;
+    // SAFETY: the caller answers for the count.
+    let attributes = unsafe { config.attributes.items(config.attribute_count as usize) }?;
+    Ok(LaunchConfig::new(Dimensions::new(grid, block, shared), config.stream, attributes))
 }
 
 export! { unlisted "runtime", embedder::enter;
@@ -131,6 +148,46 @@ export! { unlisted "runtime", enter;
             counts: [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15].map(get),
             allows_large_clusters: get(NON_PORTABLE_CLUSTER_SIZE_ALLOWED),
         })
+    }
+
+    fn cudaFuncGetName(name: Out<Text<'static>>, host: HostAddress) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuKernelGetName(name, kernel_of(host)?) }
+    }
+
+    fn cudaFuncGetParamInfo(host: HostAddress, index: usize, offset: Out<usize>, size: Out<usize>) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuKernelGetParamInfo(kernel_of(host)?, index, offset, size) }
+    }
+
+    fn cudaOccupancyAvailableDynamicSMemPerBlock(
+        bytes: Out<usize>, host: HostAddress, blocks: c_int, threads: c_int,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuOccupancyAvailableDynamicSMemPerBlock(bytes, kernel, blocks, threads) }
+    }
+
+    unsafe fn cudaOccupancyMaxPotentialClusterSize(
+        size: Out<c_int>, host: HostAddress, config: In<RuntimeLaunchConfig>,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's, and the program gives the number of attributes.
+        unsafe {
+            let config = asked_about(config.get()?)?;
+            DRIVER.cuOccupancyMaxPotentialClusterSize(size, kernel, (&config).into())
+        }
+    }
+
+    unsafe fn cudaOccupancyMaxActiveClusters(
+        count: Out<c_int>, host: HostAddress, config: In<RuntimeLaunchConfig>,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's, and the program gives the number of attributes.
+        unsafe {
+            let config = asked_about(config.get()?)?;
+            DRIVER.cuOccupancyMaxActiveClusters(count, kernel, (&config).into())
+        }
     }
 
     fn cudaFuncSetAttribute(host: HostAddress, which: c_int, value: c_int) {

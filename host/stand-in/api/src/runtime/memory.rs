@@ -5,9 +5,7 @@ use grace_cuda::{Error, Status, export};
 
 use super::volume::memory_types;
 use super::{DRIVER, enter, register};
-use crate::driver::context::ready;
-use crate::driver::copy::Transfer;
-use crate::driver::graph::{Step, add_node};
+use crate::driver::card::check_device;
 use crate::driver::memory::{self, Kind};
 
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
@@ -36,7 +34,7 @@ fn planes(
 }
 
 /// The address of `bytes` bytes at `offset` in a variable.
-fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
+pub fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
     let (address, size) = register::variable(symbol)?;
     Error::INVALID_VALUE.unless(offset.saturating_add(bytes) <= size)?;
     Ok(address + offset as u64)
@@ -63,7 +61,34 @@ renamed! {
     cudaHostRegister = cuMemHostRegister_v2;
     cudaHostUnregister = cuMemHostUnregister;
     cudaHostGetDevicePointer = cuMemHostGetDevicePointer_v2;
+    cudaHostGetFlags = cuMemHostGetFlags;
     cudaMemGetInfo = cuMemGetInfo_v2;
+    cudaMemcpyBatchAsync = cuMemcpyBatchAsync_v2;
+    cudaDeviceGetP2PAttribute = cuDeviceGetP2PAttribute;
+
+    cudaMemAdvise | cudaMemAdvise_v2 = cuMemAdvise_v2;
+    cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 = cuMemPrefetchAsync_v2;
+    cudaMemPrefetchBatchAsync = cuMemPrefetchBatchAsync;
+    cudaMemDiscardBatchAsync = cuMemDiscardBatchAsync;
+    cudaMemDiscardAndPrefetchBatchAsync = cuMemDiscardAndPrefetchBatchAsync;
+    cudaMemRangeGetAttribute = cuMemRangeGetAttribute;
+    cudaMemRangeGetAttributes = cuMemRangeGetAttributes;
+    cudaStreamAttachMemAsync = cuStreamAttachMemAsync;
+
+    cudaMallocFromPoolAsync = cuMemAllocFromPoolAsync;
+    cudaDeviceGetDefaultMemPool = cuDeviceGetDefaultMemPool;
+    cudaDeviceGetMemPool = cuDeviceGetMemPool;
+    cudaDeviceSetMemPool = cuDeviceSetMemPool;
+    cudaMemGetDefaultMemPool = cuMemGetDefaultMemPool;
+    cudaMemGetMemPool = cuMemGetMemPool;
+    cudaMemSetMemPool = cuMemSetMemPool;
+    cudaMemPoolCreate = cuMemPoolCreate;
+    cudaMemPoolDestroy = cuMemPoolDestroy;
+    cudaMemPoolTrimTo = cuMemPoolTrimTo;
+    cudaMemPoolGetAttribute = cuMemPoolGetAttribute;
+    cudaMemPoolSetAttribute = cuMemPoolSetAttribute;
+    cudaMemPoolGetAccess = cuMemPoolGetAccess;
+    cudaMemPoolSetAccess = cuMemPoolSetAccess;
 }
 
 export! { unlisted "runtime", enter;
@@ -97,21 +122,12 @@ export! { unlisted "runtime", enter;
         let (kind, device) = match memory::find(address).map(|allocation| allocation.kind) {
             None => (0, -2),
             Some(Kind::Pinned { .. } | Kind::Registered(_)) => (1, 0),
-            Some(Kind::Device) => (2, 0),
+            Some(Kind::Device | Kind::Reserved) => (2, 0),
             Some(Kind::Managed) => (3, 0),
         };
         let on_device = memory::device_address(address).unwrap_or(0).into();
         let on_host = HostAddress(if kind == 2 { 0 } else { address as usize });
         result.set(PointerAttributes { kind, device, on_device, on_host })
-    }
-
-    /// These say where managed memory should be, which changes no result.
-    fn cudaMemPrefetchAsync
-    | cudaMemPrefetchAsync_v2
-    | cudaMemAdvise
-    | cudaMemAdvise_v2
-    | cudaStreamAttachMemAsync() {
-        ready()
     }
 
     unsafe fn cudaMemcpy(to: u64, from: u64, bytes: usize, kind: c_int) {
@@ -207,14 +223,30 @@ export! { unlisted "runtime", enter;
         unsafe { DRIVER.cuMemsetD2D8Async(address, pitch, value as u8, width, height, stream) }
     }
 
-    unsafe fn cudaGraphAddMemcpyNode1D(
-        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
-        to: u64, from: u64, bytes: usize, kind: c_int,
+    unsafe fn cudaMemcpyPeer(
+        to: DeviceAddress, to_device: DeviceHandle, from: DeviceAddress, from_device: DeviceHandle,
+        bytes: usize,
     ) {
-        // SAFETY: the program answers for its own memory, and the count is the array's.
-        unsafe {
-            let copy = Transfer::planar(planes((to, bytes), (from, bytes), bytes, 1, kind)?)?;
-            copy.check().and_then(|()| add_node(node, graph, after, count, Step::Copy(copy)))
-        }
+        check_device(to_device).and(check_device(from_device))?;
+        // SAFETY: the program answers for its own memory.
+        unsafe { DRIVER.cuMemcpy(to, from, bytes) }
+    }
+
+    unsafe fn cudaMemcpyPeerAsync(
+        to: DeviceAddress, to_device: DeviceHandle, from: DeviceAddress, from_device: DeviceHandle,
+        bytes: usize, stream: StreamHandle,
+    ) {
+        check_device(to_device).and(check_device(from_device))?;
+        // SAFETY: the program answers for its own memory.
+        unsafe { DRIVER.cuMemcpyAsync(to, from, bytes, stream) }
+    }
+
+    /// The one device is not its own peer.
+    fn cudaDeviceEnablePeerAccess() {
+        Err(Error::INVALID_DEVICE)
+    }
+
+    fn cudaDeviceDisablePeerAccess(peer: DeviceHandle) {
+        check_device(peer).and(Err(Error::PEER_ACCESS_NOT_ENABLED))
     }
 }

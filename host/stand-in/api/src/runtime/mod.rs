@@ -6,10 +6,13 @@
 /// Defines functions that are the driver's under other names, with the same parameters.
 macro_rules! renamed {
     ($($($name:ident)|+ = $function:ident;)*) => {
-        $(grace_cuda::signature! { $function, renamed, @one $($name)|+ = $function })*
+        renamed! { "runtime": $($($name)|+ = $function;)* }
     };
-    (@one $($name:ident)|+ = $function:ident ($($argument:ident: $ty:ty),* $(,)?)) => {
-        export! { unlisted "runtime", enter;
+    ($part:literal: $($($name:ident)|+ = $function:ident;)*) => {
+        $(grace_cuda::signature! { $function, renamed, @one $part $($name)|+ = $function })*
+    };
+    (@one $part:literal $($name:ident)|+ = $function:ident ($($argument:ident: $ty:ty),* $(,)?)) => {
+        export! { unlisted $part, enter;
             unsafe fn $($name)|+($($argument: $ty),*) {
                 // SAFETY: the two functions have the same contract.
                 unsafe { DRIVER.$function($($argument),*) }
@@ -20,11 +23,14 @@ macro_rules! renamed {
 
 mod array;
 mod device;
+mod graph;
 mod launch;
+mod library;
 mod memory;
 mod register;
 mod stream;
 mod texture;
+mod twelve;
 mod volume;
 
 use std::cell::Cell;

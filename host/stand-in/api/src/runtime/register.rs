@@ -88,6 +88,14 @@ pub fn kernel(host: HostAddress) -> Status<KernelHandle> {
     Ok(kernel)
 }
 
+/// The inverse of [`kernel`].
+pub fn stub(kernel: KernelHandle) -> HostAddress {
+    let registry = lock(&REGISTRY);
+    let mut symbols = registry.symbols.iter();
+    let found = symbols.find(|(_, symbol)| symbol.kernel == Some(kernel));
+    found.map_or(HostAddress(kernel.0), |(&host, _)| host)
+}
+
 /// Tells the embedder that a launch did not run, since [`kernel`] gave an error for `host`.
 pub fn note_refusal(host: HostAddress, error: Error) {
     let name = find(host).map(|symbol| symbol.name.to_string_lossy().into_owned());

@@ -69,7 +69,6 @@ pub fn volumes(copy: RuntimeVolumes) -> Status<Volumes> {
 }
 
 /// The inverse of [`volumes`].
-#[allow(dead_code, reason = "for the getters of a graph's copy nodes")]
 pub fn runtime_volumes(copy: Volumes) -> Status<RuntimeVolumes> {
     let side = |side: Volume| {
         let array = if side.kind == ARRAY {

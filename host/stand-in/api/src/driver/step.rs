@@ -1,0 +1,114 @@
+//! The kinds of work that a stream or a graph does.
+
+use std::sync::Arc;
+
+use grace_cuda::abi::*;
+use grace_cuda::constants::node_type;
+use grace_cuda::{Error, Status};
+
+use super::copy::{Fill, Transfer};
+use super::event::Event;
+use super::graph::{Conditional, GraphMemory};
+use super::kernel::QueuedLaunch;
+use super::queue::{self, Lane, Work};
+use super::values;
+use crate::embedder::embedder;
+
+/// Something that a stream or a graph does.
+#[derive(Clone)]
+pub enum Step {
+    Kernel(QueuedLaunch),
+    Copy(Box<Transfer>),
+    Fill(Fill),
+    /// Work of the stand-in's own, on the host.
+    Host(Arc<dyn Fn() + Send + Sync>),
+    /// A host function of the program's. [`Step::host`] makes it.
+    Call(HostCall),
+    Record(EventHandle, Arc<Event>),
+    Await(EventHandle, Arc<Event>),
+    Values(Arc<[ValueOperation]>),
+    Allocate(Arc<GraphMemory>),
+    Free(Arc<GraphMemory>),
+    /// A graph that the node owns.
+    Child(GraphHandle),
+    Conditional(Conditional),
+    Nothing,
+}
+
+/// A function that is fit to be called with its data.
+#[derive(Clone, Copy)]
+pub struct HostCall(unsafe extern "C" fn(HostAddress), HostAddress);
+
+impl HostCall {
+    /// # Safety
+    /// The function must be fit to be called with the data.
+    pub unsafe fn new(HostNode { function, data }: HostNode) -> Status<Self> {
+        Ok(Self(function.ok_or(Error::INVALID_VALUE)?, data))
+    }
+
+    pub fn params(self) -> HostNode {
+        HostNode {
+            function: Some(self.0),
+            data: self.1,
+        }
+    }
+
+    pub fn work(self) -> Work {
+        // SAFETY: whoever made this answers for the call.
+        Work::Host(Arc::new(move || unsafe { self.0(self.1) }))
+    }
+}
+
+impl Step {
+    /// Queues it. A graph inside it is an executable's to start.
+    pub fn start(&self, lane: Lane) -> Status {
+        let work = match self {
+            Self::Kernel(launch) => Work::Kernel(launch.shape, embedder().prepare(launch)?),
+            Self::Copy(copy) => Work::Copy(copy.clone()),
+            Self::Fill(fill) => Work::Fill(*fill),
+            Self::Host(function) => Work::Host(function.clone()),
+            Self::Call(call) => call.work(),
+            Self::Record(_, event) => return event.record(lane),
+            Self::Await(_, event) => return event.hold_back(lane),
+            Self::Values(operations) => return values::start(lane, operations),
+            Self::Allocate(memory) => return memory.allocate(),
+            Self::Free(memory) => return memory.free(),
+            Self::Child(_) | Self::Conditional(_) | Self::Nothing => return Ok(()),
+        };
+        queue::give(lane, work)
+    }
+
+    /// The `CUgraphNodeType` of a node that does it.
+    pub fn kind(&self) -> c_int {
+        match self {
+            Self::Kernel(_) => node_type::KERNEL,
+            Self::Copy(_) => node_type::MEMCPY,
+            Self::Fill(_) => node_type::MEMSET,
+            Self::Host(_) | Self::Call(_) => node_type::HOST,
+            Self::Record(..) => node_type::EVENT_RECORD,
+            Self::Await(..) => node_type::WAIT_EVENT,
+            Self::Values(_) => node_type::BATCH_MEM_OP,
+            Self::Allocate(_) => node_type::MEM_ALLOC,
+            Self::Free(_) => node_type::MEM_FREE,
+            Self::Child(_) => node_type::GRAPH,
+            Self::Conditional(_) => node_type::CONDITIONAL,
+            Self::Nothing => node_type::EMPTY,
+        }
+    }
+
+    /// The graphs that a node which does it owns.
+    pub fn graphs(&self) -> &[GraphHandle] {
+        match self {
+            Self::Child(graph) => std::slice::from_ref(graph),
+            Self::Conditional(conditional) => &conditional.bodies,
+            _ => &[],
+        }
+    }
+
+    /// # Safety
+    /// The function must be fit to be called with the data.
+    pub unsafe fn host(params: HostNode) -> Status<Self> {
+        // SAFETY: the caller answers for it.
+        unsafe { HostCall::new(params) }.map(Self::Call)
+    }
+}
