@@ -278,17 +278,6 @@ fn a_call_that_is_not_covered_fails_by_name() {
 
 #[needs(nvcc)]
 #[test]
-fn a_program_with_the_static_runtime_is_told_the_flag() {
-    let program = build("steps.cu", "-arch=compute_90");
-    for backend in BACKENDS {
-        check(&format!("--backend {backend}"), &[&program, "safe"])
-            .ends(Verdict::Incomplete, 9)
-            .misses("-cudart shared");
-    }
-}
-
-#[needs(nvcc)]
-#[test]
 fn a_source_file_with_a_main_is_built_and_checked() {
     let mut grace = Command::new(BINARY);
     let output = grace

@@ -2,14 +2,21 @@
 //! stand-in, which know nothing of each other, and exports the functions of both.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod static_runtime;
 mod watch;
 
 /// The loader runs this before any code that is linked to the driver.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static JOIN: extern "C" fn() = join;
+static START: extern "C" fn() = start;
 
-extern "C" fn join() {
+extern "C" fn start() {
+    join();
+    static_runtime::redirect_executable();
+}
+
+/// Ties the hooks and the stand-in together. It may be called more than once.
+fn join() {
     grace_stand_in_api::embed(&watch::Watcher);
     grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
 }

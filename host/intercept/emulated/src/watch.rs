@@ -82,6 +82,10 @@ impl Embedder for Watcher {
         monitor::get().gap(kernel, reason);
     }
 
+    fn nvidias_runtime_starts(&self, address: usize) {
+        monitor::get().gap("", crate::static_runtime::why_unreached(address));
+    }
+
     fn runs_other_code(&self, kernel: &str, reason: &str) {
         if KernelName::new(kernel.into()).is_admitted() {
             monitor::get().gap(kernel, reason);

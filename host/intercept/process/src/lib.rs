@@ -4,6 +4,8 @@
 
 pub mod export;
 pub mod image;
+pub mod installed;
+pub mod loaded;
 pub mod order;
 pub mod pages;
 pub mod threads;

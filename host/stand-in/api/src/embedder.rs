@@ -70,6 +70,9 @@ pub trait Embedder: Sync {
     /// The program needs what the stand-in lacks. `kernel` is empty if it concerns no one kernel.
     fn not_covered(&self, _kernel: &str, _reason: &str) {}
 
+    /// NVIDIA's own runtime, which cannot run on the stand-in, tries to. It holds `address`.
+    fn nvidias_runtime_starts(&self, _address: usize) {}
+
     /// A real card would run other code for this kernel than the PTX that the stand-in runs.
     fn runs_other_code(&self, _kernel: &str, _reason: &str) {}
 

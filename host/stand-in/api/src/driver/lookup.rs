@@ -117,9 +117,7 @@ export! { "driver", enter;
     /// These tables are not documented. NVIDIA's compilers ask for some, and do without.
     fn cuGetExportTable(_table: Out<HostAddress>, id: In<Uuid>) {
         if id.get()?.bytes.starts_with(&RUNTIME_TABLE) {
-            let reason = "the program has NVIDIA's runtime linked in, or uses a library such as cuBLAS, and \
-                          those run only on a GPU; rebuild it with `nvcc -cudart shared`";
-            embedder().not_covered("", reason);
+            embedder().nvidias_runtime_starts(id.address().0);
         }
         Err(Error::NOT_SUPPORTED)
     }

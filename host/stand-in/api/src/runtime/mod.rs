@@ -1,4 +1,4 @@
-//! A stand-in for the documented part of NVIDIA's runtime, for programs built with `-cudart shared`.
+//! A stand-in for the documented part of NVIDIA's runtime, whether that is shared or static.
 //!
 //! Like the real one, it calls the driver through `libcuda.so.1`, so whatever lies over the driver
 //! sees its calls. Its handles are the driver's.
