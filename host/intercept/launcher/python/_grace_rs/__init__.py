@@ -52,7 +52,7 @@ def _adapt(name: str, module: object) -> None:
         file, function = {**_EVERYWHERE, **_EMULATED}[name].split(".")
         try:
             getattr(importlib.import_module(f"{__name__}.{file}"), function)(module)
-        except (AttributeError, ImportError) as error:
+        except Exception as error:
             # The program goes on: a kernel that then cannot be run or checked is reported by name.
             import warnings
 

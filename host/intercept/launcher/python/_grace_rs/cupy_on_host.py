@@ -19,7 +19,9 @@ import numpy
 
 from . import run
 
-_LINEAR_ALGEBRA = "cholesky det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd"
+_LINEAR_ALGEBRA = (
+    "cholesky det eig eigh eigvals eigvalsh inv lstsq matrix_rank pinv qr slogdet solve svd"
+)
 _TRANSFORMS = "fft ifft fft2 ifft2 fftn ifftn rfft irfft rfft2 irfft2 rfftn irfftn hfft ihfft"
 
 
@@ -110,7 +112,9 @@ def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(function)
     def call(*args: Any, out: Any = None, **kwargs: Any) -> Any:
-        result = upload(function(*map(download, args), **{k: download(v) for k, v in kwargs.items()}))
+        result = upload(
+            function(*map(download, args), **{k: download(v) for k, v in kwargs.items()})
+        )
         if out is None:
             return result
         out[...] = result
@@ -120,7 +124,7 @@ def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Generator:
-    """`cupy.random.Generator`, with NumPy's numbers: the same distributions, in another sequence."""
+    """`cupy.random.Generator`, with NumPy's numbers: the same distributions, other draws."""
 
     def __init__(self, bit_generator: Any) -> None:
         self.bit_generator = bit_generator

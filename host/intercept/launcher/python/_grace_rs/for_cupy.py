@@ -26,8 +26,8 @@ def keep_lines(compiler: Any) -> None:
 def _mended(source: str) -> str:
     """Adds the warp barrier that CuPy's kernel for `nonzero` and for masks lacks.
 
-    It counts on a shuffle to order a read before this write. That is a race in the memory model, but
-    not one that the user can mend, and the barrier changes no result.
+    It counts on a shuffle to order a read before this write. That is a race in the memory model,
+    but not one that the user can mend, and the barrier changes no result.
     """
     if "void cupy_nonzero_kernel_incomplete_scan(" not in source or not run.is_emulated():
         return source

@@ -26,6 +26,10 @@ def separate_cache(_inductor: object) -> None:
 
 def try_each_choice_once(benchmarking: Any) -> None:
     """Launches each candidate once, in place of hundreds of times, and calls them equally fast."""
+    from torch._inductor import config
+
+    # With a stored choice, a later run would check only that one.
+    config.autotune_local_cache = False
 
     def run_once(_benchmarker: object, launch: Callable[[], object], **options: Any) -> Any:
         launch()

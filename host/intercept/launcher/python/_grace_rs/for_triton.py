@@ -11,7 +11,7 @@ from typing import Any
 def keep_lines(compiler: Any) -> None:
     """Overrides `TRITON_DISABLE_LINE_INFO`, without which a cubin holds no PTX.
 
-    The variable is part of the cache's key, so entries that lack lines are neither used nor replaced.
+    The variable is part of the cache's key, so entries with no lines are not used or replaced.
     """
     read_variables = compiler.get_cache_invalidating_env_vars
 

@@ -21,7 +21,7 @@ def with_line_option(options: Sequence[str]) -> tuple[str, ...]:
 
 
 def located(source: str) -> str:
-    """`source` after a `#line` directive: for the Python file that spells it, or else for a copy."""
+    """`source` after a `#line` directive: for the Python file that spells it, or for a copy."""
     for path in _own_files():
         text = _read(path)
         start = text.find(source)

@@ -109,7 +109,7 @@ def _unowned(tensor: Any) -> Any:
 
 
 def wait_after_replays() -> None:
-    """Host nodes need the interpreter's lock, which a later call might hold as it waits for them."""
+    """Host nodes need the interpreter's lock, which a later call might hold as it waits."""
     replay = torch.cuda.CUDAGraph.replay
 
     @functools.wraps(replay)

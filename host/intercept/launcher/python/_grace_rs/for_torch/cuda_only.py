@@ -33,7 +33,7 @@ def on_cpu(name: str, overload: Any) -> Callable[..., Any]:
 
 def _refuse(name: str, *_args: object, **_kwargs: object) -> None:
     raise NotImplementedError(
-        f"grace-rs cannot run aten::{name} with no GPU: PyTorch has neither PTX nor a CPU kernel for it"
+        f"grace-rs cannot run aten::{name} with no GPU: it has neither PTX nor a CPU kernel"
     )
 
 
@@ -49,7 +49,9 @@ def _softmax(overload: Any) -> Callable[..., Any]:
 
 
 def _softmax_gradient(overload: Any) -> Callable[..., Any]:
-    return lambda grad, y, dim, input_dtype: overload(grad, y.to(grad.dtype), dim, grad.dtype).to(input_dtype)
+    return lambda grad, y, dim, input_dtype: overload(grad, y.to(grad.dtype), dim, grad.dtype).to(
+        input_dtype
+    )
 
 
 def _layer_norm_gradient(grad: Any, x: Any, shape: Any, mean: Any, rstd: Any, *rest: Any) -> Any:
@@ -77,14 +79,18 @@ def _with_bias(gates: Any, bias: Any) -> Any:
     return gates if bias is None else gates + bias
 
 
-def _lstm_cell(given: Any, hidden: Any, cell: Any, bias: Any = None, hidden_bias: Any = None) -> Any:
+def _lstm_cell(
+    given: Any, hidden: Any, cell: Any, bias: Any = None, hidden_bias: Any = None
+) -> Any:
     gates = _with_bias(given, bias) + _with_bias(hidden, hidden_bias)
     admit, forget, candidate, emit = gates.chunk(4, 1)
     cell = forget.sigmoid() * cell + admit.sigmoid() * candidate.tanh()
     return emit.sigmoid() * cell.tanh(), cell, gates
 
 
-def _gru_cell(given: Any, hidden: Any, state: Any, bias: Any = None, hidden_bias: Any = None) -> Any:
+def _gru_cell(
+    given: Any, hidden: Any, state: Any, bias: Any = None, hidden_bias: Any = None
+) -> Any:
     reset, update, new = _with_bias(given, bias).chunk(3, 1)
     hidden_reset, hidden_update, hidden_new = _with_bias(hidden, hidden_bias).chunk(3, 1)
     candidate = (new + (reset + hidden_reset).sigmoid() * hidden_new).tanh()

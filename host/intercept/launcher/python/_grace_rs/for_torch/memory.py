@@ -26,7 +26,10 @@ def check(code: int) -> None:
 
 def wait() -> None:
     """Waits for the current stream. The host may then use what its kernels did."""
-    check(run.runtime().cudaStreamSynchronize(current_stream()))
+    code = run.runtime().cudaStreamSynchronize(current_stream())
+    if code != 0:
+        torch.cuda.current_stream().synchronize()  # For PyTorch's own exception and advice.
+    check(code)
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:

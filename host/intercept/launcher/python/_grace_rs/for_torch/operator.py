@@ -35,7 +35,7 @@ class Operator:
 
     @functools.cached_property
     def strict_tensors(self) -> list[int]:
-        """The positions at which the dispatcher may hand over a number, but will not take one back."""
+        """Where the dispatcher may hand over a number for a tensor, but will not take one back."""
         if torch._C._should_allow_numbers_as_tensors(self.name.partition(".")[0]):
             return []
         arguments = enumerate(self.overload._schema.arguments)
@@ -43,7 +43,12 @@ class Operator:
 
     @functools.cached_property
     def needs_one_device(self) -> bool:
-        return torch.Tag.pointwise in self.overload.tags or self.name in ("mm", "bmm", "addmm", "cat")
+        return torch.Tag.pointwise in self.overload.tags or self.name in (
+            "mm",
+            "bmm",
+            "addmm",
+            "cat",
+        )
 
     @functools.cached_property
     def on_cpu(self) -> Callable[..., Any]:
@@ -100,7 +105,9 @@ class Operator:
             originals[id(on_cpu[id(output)])] = output
             if output.is_cuda:
                 _write_back(on_cpu[id(output)], output)
-        return mapped(lambda t: originals[id(t)] if id(t) in originals else memory.upload(t), result)
+        return mapped(
+            lambda t: originals[id(t)] if id(t) in originals else memory.upload(t), result
+        )
 
 
 def _with_tensors_at(positions: list[int], args: tuple[Any, ...]) -> tuple[Any, ...]:
