@@ -8,7 +8,7 @@ use grace_cuda::{ErrorNames, Field, HANDLES, LAYOUTS, Layout};
 const RUNTIME_ONLY: [i32; 7] = [9, 13, 20, 21, 26, 52, 98];
 
 /// A condition in C++, and the name of what it is about.
-pub struct Assertion(pub String, String);
+pub struct Assertion(pub String, pub String);
 
 /// A Rust type as the kind of `kinds.h` with that name.
 fn kind(ty: &str) -> String {
@@ -84,7 +84,12 @@ fn flatten(field: &Field) -> Vec<(String, &'static str, usize)> {
 
 /// Compiles the assertions, and gives the names of those that are false.
 pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
-    let mut source = format!("{}namespace rust {{\n", include_str!("kinds.h"));
+    failures_with("", "", assertions)
+}
+
+/// Likewise, after some more declarations, and with more flags for nvcc.
+pub fn failures_with<'a>(more: &str, flags: &str, assertions: &'a [Assertion]) -> Vec<&'a str> {
+    let mut source = format!("{}{more}namespace rust {{\n", include_str!("kinds.h"));
     for (name, in_header, _) in HANDLES {
         source += &format!("using {name} = OneOf<{in_header}, const {in_header}>;\n");
     }
@@ -100,6 +105,7 @@ pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
     std::fs::write(folder.path().join("abi.cpp"), source + "}\n").unwrap();
     let mut nvcc = Command::new("nvcc");
     nvcc.args(["-std=c++17", "-w", "-c", "abi.cpp"]);
+    nvcc.args(flags.split_whitespace());
     let output = nvcc.current_dir(&folder).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
     let errors: Vec<_> = log.lines().filter(|line| line.contains("error:")).collect();

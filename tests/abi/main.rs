@@ -2,6 +2,7 @@
 #![cfg(checks_programs)]
 
 mod assertions;
+mod libraries;
 mod names;
 
 use grace_cuda::{ERRORS, ErrorNames, Field, HANDLES, LAYOUTS, Layout, constants};

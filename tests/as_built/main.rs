@@ -7,4 +7,5 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod libraries;
 mod textures;

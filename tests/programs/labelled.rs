@@ -11,6 +11,8 @@ struct Case {
     text: String,
     /// What starts a comment in its language.
     comment: &'static str,
+    /// For nvcc, beside those of its label.
+    more_flags: String,
 }
 
 impl Case {
@@ -33,7 +35,7 @@ impl Case {
         ] {
             flags.extend(applies.then_some(flag));
         }
-        vec![build(path, &flags)]
+        vec![build(path, format!("{flags} {}", self.more_flags).trim_end())]
     }
 
     /// The value of a comment such as `// racy: race|hang`.
@@ -93,11 +95,17 @@ impl Case {
 
 /// Holds both forms of a case to its labels. `path` starts from the folder `tests`.
 pub fn verify(path: &str) {
+    verify_with(path, "");
+}
+
+/// Likewise, for a case that needs more flags than its label can give.
+pub fn verify_with(path: &str, more_flags: &str) {
     let (file, path) = (path.rsplit('/').next().unwrap(), format!("../../{path}"));
     let case = Case {
         file: file.into(),
         text: std::fs::read_to_string(source(&path)).unwrap(),
         comment: if file.ends_with(".py") { "#" } else { "//" },
+        more_flags: more_flags.into(),
     };
     let mut faults = Vec::new();
     let fixed = case.label("fixed").or(Some("clean"));

@@ -13,3 +13,6 @@ extern "C" fn join() {
     grace_stand_in_api::embed(&watch::Watcher);
     grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
 }
+
+// Nothing here calls its functions, but they are exported.
+extern crate grace_stand_in_libraries as _;

@@ -1,7 +1,7 @@
 //! Decides which libraries a program sees, and what each exports.
 //!
 //! The library behind them exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
-//! `system`, `driver` or `runtime`.
+//! `system`, `driver`, `runtime`, `cublas` or `curand`.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char};
@@ -16,6 +16,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
 
 use crate::elf::{Export, Facade};
+use crate::libraries::{LIBRARIES, Library};
 
 const RUNTIMES: [&str; 2] = ["libcudart.so.13", "libcudart.so.12"];
 /// The endings of the variants for a default stream per thread.
@@ -42,6 +43,9 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Gpu | Mode::GpuSim => (&[DRIVER, LIBRARY], parts.exports("hook")),
     };
     exports.extend(parts.exports("system"));
+    if mode != Mode::Gpu {
+        exports.extend(LIBRARIES.iter().flat_map(|library| parts.library(library)));
+    }
     let mut preloads = vec![put(CUDA, false, needed, exports)?];
     symlink(CUDA, folder.join("libcuda.so"))?;
     match mode {
@@ -57,6 +61,13 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         preloads.push(put(name, true, &[CUDA, LIBRARY], exports)?);
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;
+    for library in &LIBRARIES {
+        for name in library.files {
+            put(name, true, &[LIBRARY], parts.library(library))?;
+        }
+        let unversioned = Path::new(library.files[0]).with_extension("");
+        symlink(library.files[0], folder.join(unversioned))?;
+    }
     Ok(preloads)
 }
 
@@ -82,23 +93,36 @@ impl<'a> Parts<'a> {
         self.0.iter().filter_map(export).collect()
     }
 
-    /// Every function of an API. Those that the stand-in lacks tell it their name.
+    /// One function of an API. If the stand-in lacks it, it tells the stand-in its name.
+    fn function(&self, part: &str, name: &str) -> Export {
+        let own = format!("grace_{part}_{name}");
+        let is_covered = self.0.contains(own.as_str());
+        Export {
+            name: name.into(),
+            target: match is_covered {
+                true => own,
+                false => format!("grace_uncovered_{part}"),
+            },
+            passes_name: !is_covered,
+        }
+    }
+
+    /// Every function of the driver or the runtime, with its variants.
     fn stand_in(&self, part: &str, list: &str) -> Vec<Export> {
         let variants = |name| {
-            let own = format!("grace_{part}_{name}");
-            let is_covered = self.0.contains(own.as_str());
-            let target = if is_covered {
-                own
-            } else {
-                format!("grace_uncovered_{part}")
-            };
+            let plain = self.function(part, name);
             PER_THREAD.map(|ending| Export {
                 name: format!("{name}{ending}"),
-                target: target.clone(),
-                passes_name: !is_covered,
+                target: plain.target.clone(),
+                ..plain
             })
         };
         grace_cuda::names(list).flat_map(variants).collect()
+    }
+
+    fn library(&self, library: &Library) -> Vec<Export> {
+        let names = grace_cuda::names(library.names);
+        names.map(|name| self.function(library.part, name)).collect()
     }
 }
 

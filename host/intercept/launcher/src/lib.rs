@@ -16,6 +16,7 @@ mod elf;
 mod facades;
 mod folder;
 mod gather;
+pub mod libraries;
 
 use std::collections::BTreeMap;
 use std::fs::File;

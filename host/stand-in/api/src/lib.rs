@@ -28,6 +28,7 @@
 
 mod driver;
 mod embedder;
+pub mod library;
 mod runtime;
 
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};

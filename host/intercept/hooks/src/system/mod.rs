@@ -55,6 +55,9 @@ extern "C" fn replacement(library: usize, name: Text<'_>) -> usize {
         [b'c', b'u', b'A'..=b'Z', ..] if library != libc::RTLD_DEFAULT as usize => {
             driver_function(library, text)
         }
+        bytes if bytes.starts_with(b"cublas") || bytes.starts_with(b"curand") => {
+            library_function(library, text)
+        }
         bytes => compilers::wrap(bytes, || lookup(library, name)),
     }
 }
@@ -74,6 +77,13 @@ fn driver_function(library: usize, name: &CStr) -> usize {
         );
     }
     hook.filter(|_| drivers == Some(found)).unwrap_or(0)
+}
+
+/// With no GPU, one that opens cuBLAS or cuRAND by its full path gets the stand-in all the same.
+fn library_function(library: usize, name: &CStr) -> usize {
+    let ours = real::facade(name);
+    // This comes last, since the program may ask `dlerror` about it.
+    ours.filter(|_| lookup(library, name.into()) != 0).unwrap_or(0)
 }
 
 /// `dlsym` finds its caller by the return address, so this must end in a jump.

@@ -101,6 +101,10 @@ pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<u64> {
     Ok(start)
 }
 
+pub fn is_in_arena(address: u64) -> bool {
+    (ARENA.iter()).any(|arena| (address as usize).wrapping_sub(arena.address()) < arena.size())
+}
+
 /// Tells `memory` how far the arena is in use, which is all that a scratch copy of it needs.
 pub fn measure_arena(memory: &Memory) {
     let Some(arena) = &*ARENA else {

@@ -87,7 +87,7 @@ fn serve() {
         };
         let fault = fault.and_then(|()| contain(run, note_panic).unwrap_or(Err(Error::UNKNOWN)));
         let mut queue = lock(&QUEUE);
-        (queue.fault, queue.done) = (fault, queue.done + 1);
+        (queue.fault, queue.done) = (queue.fault.and(fault), queue.done + 1);
         DONE.notify_all();
     }
 }
@@ -149,6 +149,11 @@ pub fn finish() {
 
 pub fn health() -> Status {
     lock(&QUEUE).fault
+}
+
+/// Ruins the contexts, as a kernel's fault does.
+pub fn ruin(error: Error) {
+    lock(&QUEUE).fault = Err(error);
 }
 
 pub fn recover() {

@@ -64,7 +64,7 @@ fn remember(code: c_int) -> c_int {
 }
 
 /// The runtime uses the thread's context, or else the primary one.
-fn start() -> Status {
+pub fn start() -> Status {
     if context::current().is_ok() {
         return Ok(());
     }
