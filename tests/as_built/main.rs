@@ -6,3 +6,4 @@ mod labelled;
 #[allow(dead_code, reason = "it is shared with the tests of programs")]
 #[path = "../programs/support.rs"]
 mod support;
+mod kernels;

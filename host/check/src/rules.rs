@@ -22,7 +22,8 @@ pub enum Role {
     Data,
     /// An mbarrier, which it sets up or operates on.
     Mbarrier,
-    /// An mbarrier, which it invalidates. That is checked only between warps.
+    /// An mbarrier that it invalidates, or a tensor map that its whole warp publishes. That is
+    /// checked only between warps.
     Invalidation,
 }
 

@@ -25,11 +25,13 @@ mod wgmma;
 
 pub use config::{Config, Hostile, Monitor};
 pub use decode::{DecodeError, Variables};
+pub use execute::device_runtime::{CallFailure, Caller, DeviceFunction, DeviceRuntime};
 pub use execute::{Outcome, run};
 pub use memory::{HostWords, Memory, MemoryError};
 pub use observe::{Observer, SharedAccess, Watch};
 pub use program::{Choices, Program};
 pub use schedule::Schedule;
+pub use space::function_index;
 pub use stop::{Fault, FaultKind, Hang, Stop, Stuck};
 pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError};
 pub use wgmma::{Factor, wgmma_reads};

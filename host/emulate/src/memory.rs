@@ -1,13 +1,16 @@
 //! The global address space.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use grace_ptx::Space;
 
+use crate::DeviceRuntime;
+use crate::execute::heap::Heap;
 use crate::scratch::Source;
+use crate::space::HEAP_SLOT;
 
 /// Each allocation owns a slot of `1 << SLOT_BITS` addresses and starts in the middle of it, so
 /// an index of 32 bits, of either sign, cannot carry a pointer from one allocation to another.
@@ -207,6 +210,9 @@ pub struct Memory {
     vacant: VecDeque<usize>,
     /// Whether it comes from [`Memory::scratch`].
     pub(crate) is_scratch: bool,
+    /// The heap of `malloc`, if it lasts from launch to launch.
+    pub(crate) heap: OnceLock<Heap>,
+    device_runtime: Mutex<Option<Arc<dyn DeviceRuntime>>>,
 }
 
 impl Memory {
@@ -276,6 +282,27 @@ impl Memory {
         Ok(())
     }
 
+    /// Makes a heap for `malloc` that lasts from launch to launch, unless there is one. Without it,
+    /// each launch has its own.
+    pub fn keep_heap(&self, bytes: usize, is_poisoned: bool) -> Result<(), MemoryError> {
+        if self.heap.get().is_none() {
+            let heap = Heap::new(bytes, is_poisoned)?;
+            self.heap.get_or_init(|| heap);
+        }
+        Ok(())
+    }
+
+    /// Says who answers the next launches' calls of the device runtime. With none, a call stops its
+    /// kernel as unsupported.
+    pub fn set_device_runtime(&self, runtime: Option<Arc<dyn DeviceRuntime>>) {
+        *(self.device_runtime.lock()).unwrap_or_else(PoisonError::into_inner) = runtime;
+    }
+
+    pub(crate) fn device_runtime(&self) -> Option<Arc<dyn DeviceRuntime>> {
+        let runtime = self.device_runtime.lock();
+        runtime.unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
     fn add(&mut self, buffer: Buffer) -> u64 {
         let index = self.vacant.pop_front().unwrap_or_else(|| {
             self.buffers.push(None);
@@ -290,6 +317,7 @@ impl Memory {
         let (slot, offset) = (address >> SLOT_BITS, slot_offset(address));
         (slot.checked_sub(FIRST_BUFFER_SLOT))
             .and_then(|index| self.buffers.get(index as usize)?.as_ref())
+            .or_else(|| Some(&self.heap.get().filter(|_| slot == HEAP_SLOT)?.buffer))
             .map(|buffer| (buffer.segment(slot, Space::Global), offset as usize))
             .filter(|(segment, _)| offset.saturating_add(bytes as u64) <= segment.len)
             .ok_or(MemoryError::OutOfBounds { address, bytes })

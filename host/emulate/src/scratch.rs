@@ -87,7 +87,9 @@ impl Memory {
             let words = buffer.used.load(Relaxed).div_ceil(size_of::<u64>());
             (words, words.div_ceil(64 * PAGE_WORDS))
         };
-        let all = self.buffers.iter().flatten().map(sizes);
+        let heap = self.heap.get();
+        let all = self.buffers.iter().flatten();
+        let all = all.chain(heap.map(|heap| &heap.buffer)).map(sizes);
         let bytes = all.map(|(words, bits)| words + bits).sum::<usize>() * size_of::<u64>();
         let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
         let mapping = Arc::new(MmapRaw::from(
@@ -117,6 +119,10 @@ impl Memory {
         let mut scratch = Self::new();
         let buffers = self.buffers.iter();
         scratch.buffers = buffers.map(|slot| slot.as_ref().map(&mut copy)).collect();
+        if let Some(heap) = heap {
+            scratch.heap = heap.copied_to(copy(&heap.buffer)).into();
+        }
+        scratch.set_device_runtime(self.device_runtime().map(|runtime| runtime.for_trial()));
         scratch.is_scratch = true;
         Ok(scratch)
     }

@@ -53,7 +53,7 @@ pub fn function_address(index: usize) -> u64 {
     FUNCTIONS + index as u64 * FUNCTION_STRIDE
 }
 
-/// The inverse of [`function_address`].
+/// Which of its module's functions has this address.
 pub fn function_index(address: u64) -> Option<usize> {
     let offset = address.checked_sub(FUNCTIONS)?;
     (offset.is_multiple_of(FUNCTION_STRIDE)).then_some((offset / FUNCTION_STRIDE) as usize)

@@ -22,7 +22,8 @@ pub enum Element {
 }
 
 impl Element {
-    pub(crate) const ALL: [Self; 13] = {
+    /// Each type, by its number.
+    pub const ALL: [Self; 13] = {
         use Element::*;
         [
             U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz,

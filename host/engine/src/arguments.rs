@@ -7,7 +7,7 @@ use grace_emulate::{Memory, TensorMap};
 use grace_gpu::ExclusiveDevice;
 use grace_launch::{Argument, Launch, TENSOR_MAP_BYTES, Tensor};
 
-use crate::trace::TensorMaps;
+use crate::trace::{BoxShape, TensorMaps};
 
 /// Where arguments can be placed: a device, or the emulator's own memory.
 pub(crate) trait Allocator {
@@ -84,9 +84,8 @@ impl<'l> Bound<'l> {
         memory: &mut (impl Allocator + ?Sized),
     ) -> Result<Vec<u8>> {
         let encoded = memory.encode(&tensor.map_at(address))?;
-        let box_bytes = u32::try_from(tensor.map.box_bytes());
-        let box_bytes = box_bytes.context("a tensor map's box is too large")?;
-        self.tensor_maps.insert(&encoded, box_bytes);
+        u32::try_from(tensor.map.box_bytes()).context("a tensor map's box is too large")?;
+        self.tensor_maps.insert(&encoded, BoxShape::of(&tensor.map));
         if tensor.by_value {
             return Ok(encoded.into());
         }

@@ -72,6 +72,7 @@ impl Search {
         // trial works that out anew.
         let mut launch = launch.clone();
         launch.module = grace_ptx::parse(&launch.ptx).map_err(anyhow::Error::from)?;
+        grace_trim::supply_groups(&mut launch.module, launch.entry);
         grace_trim::narrow_widened(&mut launch.module, launch.entry);
         let places = Places::new(&launch, sources, report, budget)?;
         Ok(Self {

@@ -1,7 +1,7 @@
 //! The code of one traced instruction: its captures, its record, and when that is sent.
 
 use grace_analyze::{Moment, SurveyedKernel, TracedInstruction};
-use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
+use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Event, Pointer, describe};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Type};
 
 use crate::access::word;
@@ -33,6 +33,11 @@ impl Tracer<'_> {
                 .collect();
             match self.traced.moment {
                 Moment::Whenever | Moment::Before => self.ahead(out, &words, instruction),
+                Moment::After if matches!(self.traced.event, Event::EditMap(_)) => {
+                    out.push(instruction);
+                    out.emit("mov.b32", (self.polling, 0));
+                    self.record(out, &words);
+                }
                 Moment::After => self.wait(out, &words, instruction),
                 Moment::Together => self.atomic(out, &words, instruction),
             }
@@ -65,6 +70,9 @@ impl Tracer<'_> {
         for (word, capture) in words.iter().zip(&self.traced.captures) {
             let word = match (word, capture) {
                 (None, Capture::After(operand)) => Some(widen(out, operand)),
+                (None, Capture::EditedMap { address, space, .. }) => {
+                    Some(digest(out, address, *space))
+                }
                 _ => *word,
             };
             out.inline("grace_trace", word.map_or(Operand::int(0), Operand::from));
@@ -150,12 +158,19 @@ impl Tracer<'_> {
         Some(match capture {
             Capture::Address(address, space) => self.pointer(out, address, *space),
             Capture::Before(operand) => widen(out, operand),
-            Capture::After(_) => return None,
+            Capture::After(_) | Capture::EditedMap { is_after: true, .. } => return None,
+            Capture::EditedMap { address, space, .. } => digest(out, address, *space),
             Capture::SharedBase => {
                 let start = out.shared_address(0);
                 widen(out, &start.into())
             }
-            Capture::TensorMap(operand) => digest(out, operand),
+            Capture::TensorMap(operand) => {
+                let (base, offset) = match operand {
+                    Operand::Symbol(name, offset) => (Base::Symbol(name.clone()), *offset),
+                    other => (Base::Reg(widen(out, other)), 0),
+                };
+                digest(out, &Address { base, offset }, None)
+            }
             Capture::Digest(operands) => {
                 let hash = widen(out, &Operand::int(0));
                 for operand in operands {
@@ -241,20 +256,13 @@ pub(crate) fn widen(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
     }
 }
 
-/// [`grace_ir::digest`] of the tensor map at `operand`.
-fn digest(out: &mut Emitter<'_>, operand: &Operand) -> Reg {
-    let (base, start) = match operand {
-        Operand::Symbol(name, offset) => (Base::Symbol(name.clone()), *offset),
-        other => (Base::Reg(widen(out, other)), 0),
-    };
+/// [`grace_ir::digest`] of the tensor map at `map`.
+fn digest(out: &mut Emitter<'_>, map: &Address, space: Option<Space>) -> Reg {
+    let load = space.map_or("ld.u64".into(), |space| format!("ld.{}.u64", space.name()));
     let hash = widen(out, &Operand::int(0));
-    for offset in (0..128).step_by(8).map(|offset| start.wrapping_add(offset)) {
-        let base = base.clone();
-        let word = out.compute(
-            Type::B64,
-            "ld.u64",
-            Operand::Address(Address { base, offset }),
-        );
+    for distance in (0..128).step_by(8) {
+        let (base, offset) = (map.base.clone(), map.offset.wrapping_add(distance));
+        let word = out.compute(Type::B64, &load, Operand::Address(Address { base, offset }));
         mix(out, hash, word);
     }
     hash

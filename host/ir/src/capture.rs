@@ -16,6 +16,15 @@ pub enum Capture {
     SharedBase,
     /// The [`digest`] of the 128 bytes at the generic address in this operand.
     TensorMap(Operand),
+    /// The [`digest`] of the tensor map that the instruction edits.
+    EditedMap {
+        /// Where the map is.
+        address: Address,
+        /// `None` for a generic address.
+        space: Option<Space>,
+        /// Whether it is taken after the instruction, and not before.
+        is_after: bool,
+    },
     /// The [`digest`] of these registers before the instruction.
     Digest(Vec<Operand>),
     /// One word of the row whose address the lane gives to a `stmatrix`. Other lanes hold it.
@@ -27,6 +36,16 @@ pub enum Capture {
         /// Which of the row's four words.
         word: u32,
     },
+}
+
+impl Capture {
+    /// Whether it is taken once the instruction has run.
+    pub fn is_after(&self) -> bool {
+        matches!(
+            self,
+            Self::After(_) | Self::EditedMap { is_after: true, .. }
+        )
+    }
 }
 
 /// An address, in a form that is the same on every backend.

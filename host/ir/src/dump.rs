@@ -55,6 +55,10 @@ impl Display for Observation<'_> {
                 Capture::After(operand) => write!(f, "{operand} afterwards"),
                 Capture::SharedBase => write!(f, "the start of shared memory"),
                 Capture::TensorMap(operand) => write!(f, "digest of the map at {operand}"),
+                Capture::EditedMap { is_after, .. } => {
+                    let when = if *is_after { " afterwards" } else { "" };
+                    write!(f, "digest of the edited map{when}")
+                }
                 Capture::Digest(operands) => write!(f, "digest of {}", list(operands)),
                 Capture::RowWord {
                     matrices,

@@ -13,6 +13,7 @@ mod arithmetic;
 mod capture;
 mod describe;
 mod description;
+mod device_runtime;
 mod dump;
 mod event;
 pub mod flow;
@@ -25,8 +26,10 @@ pub use arithmetic::{Operation, Operator, Relation, Variant};
 pub use capture::{Capture, DIGEST_FACTOR, Pointer, digest};
 pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
+pub use device_runtime::DeviceFunction;
 pub use event::{
-    Atomic, Bulk, Event, Length, MbarrierEvent, Observation, Reach, Rows, Word, Words, observe,
+    Atomic, Bulk, Event, Length, MapEdit, MapField, MbarrierEvent, Observation, Reach, Rows, Word,
+    Words, observe,
 };
 pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;

@@ -11,11 +11,13 @@
 //! removed that one, so it is there on purpose.
 //!
 //! The opposite case is settled here too: [`spell_out_printed_strings`] adds the loads that `printf`
-//! makes and that the PTX does not show.
+//! makes and that the PTX does not show, and [`supply_groups`] what cooperative groups
+//! take from the driver and the device runtime.
 
 mod alignment;
 mod code;
 mod demand;
+mod groups;
 mod hoisted;
 mod registers;
 mod rename;
@@ -25,11 +27,13 @@ mod widened;
 use grace_ir::describe;
 use grace_ptx::{FunctionId, Instruction, Module};
 
+pub use groups::{TILE_MEMORY, supply_groups};
 pub use strings::spell_out_printed_strings;
 
 /// Trims the loads of `entry`, and of every function that it may call. Instructions keep their
 /// lines and source locations, but not their indices.
 pub fn trim(module: &mut Module, entry: FunctionId) {
+    supply_groups(module, entry);
     narrow_widened(module, entry);
     guard_hoisted(module, entry);
 }

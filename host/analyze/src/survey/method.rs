@@ -194,6 +194,9 @@ fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Mome
             | MbarrierEvent::Update { .. }
             | MbarrierEvent::CopyArrive { .. } => Moment::Before,
         }),
+        // Another thread may copy through the map, and the host must then know its new bytes.
+        Event::EditMap(_) => Some(Moment::After),
+        Event::PublishMap { .. } => Some(Moment::Whenever),
         Event::Bulk(bulk) => Some(match bulk.completion {
             Completion::Mbarrier => Moment::Before,
             Completion::Group => Moment::Whenever,

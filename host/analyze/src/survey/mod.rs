@@ -8,7 +8,7 @@ mod method;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
 
-use grace_ir::{Access, Event, Observation, describe, observe};
+use grace_ir::{Access, AccessKind, DeviceFunction, Event, Observation, Update, describe, observe};
 use grace_ptx::{
     Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space,
 };
@@ -51,12 +51,14 @@ impl<'m> SurveyedKernel<'m> {
             may_order: None,
         };
         let (mut has_atomic, mut has_volatile, mut reserved) = (false, false, None);
+        let mut sets_bits = false;
         let is_reserved =
             |o: &Operand| matches!(o, Operand::Special(name) if name.starts_with("%reserved_smem"));
         for (place, instruction) in module.instructions(&functions) {
             let access = describe(instruction).access();
             has_atomic |= access.is_some_and(Access::is_atomic);
             has_volatile |= access.is_some_and(Access::is_volatile);
+            sets_bits |= access.is_some_and(|access| access.kind == AccessKind::Atom(Update::Or));
             if instruction.operands.iter().any(is_reserved) {
                 reserved.get_or_insert(place);
             }
@@ -65,10 +67,13 @@ impl<'m> SurveyedKernel<'m> {
             }
         }
         kernel.may_order.take_if(|_| !has_atomic && !has_volatile);
-        // Cooperative groups keep the flags of tiles wider than a warp there.
-        let what = "a sign of cooperative-groups tiles wider than a warp (or of `this_thread_block()` in a -G build)";
+        // `grace_trim::supply_groups` has given a variable to the tiles that it knows. Older headers
+        // may set their barriers' bits in other ways.
+        let what =
+            "a sign of cooperative-groups tiles wider than a warp, from a toolkit before CUDA 13";
         if let Some(place) = reserved
-            && has_atomic
+            && sets_bits
+            && module.version < (9, 0)
         {
             kernel.unmodelled.push(Unmodelled { place, what });
         }
@@ -194,6 +199,8 @@ impl<'m> SurveyedKernel<'m> {
             | Event::Wait { .. }
             | Event::Bulk(_)
             | Event::Product { .. }
+            | Event::EditMap(_)
+            | Event::PublishMap { .. }
             | Event::Use => true,
         };
         self.events.extend(is_event.then_some((place, event)));
@@ -212,6 +219,7 @@ fn calls_unknown(module: &Module, instruction: &Instruction) -> bool {
     let is_defined = |id| module.function(id).is_defined;
     !module.find_function(name).is_some_and(is_defined)
         && !matches!(&**name, "vprintf" | "malloc" | "free" | "__assertfail")
+        && DeviceFunction::from_symbol(name).is_none()
 }
 
 /// What the instruction at `place` means for the order of accesses, if anything.

@@ -1,7 +1,7 @@
 //! Branches, calls and the stack.
 
-use grace_ir::{self as ir, Stack};
-use grace_ptx::{FunctionId, Operand, Type, Variable};
+use grace_ir::{self as ir, DeviceFunction, Stack};
+use grace_ptx::{FunctionId, Name, Operand, Type, Variable};
 
 use super::instruction::malformed;
 use super::operands::{Fit, value};
@@ -12,7 +12,7 @@ use crate::execute::access::{Access, Target};
 use crate::execute::system::{Builtin, SystemCall};
 use crate::lanes;
 use crate::program::{Action, Call, Control, Parcel};
-use crate::registers::Value;
+use crate::registers::{Slot, Value};
 use crate::space::function_address;
 
 impl Decoder<'_, '_> {
@@ -162,6 +162,9 @@ impl Decoder<'_, '_> {
         result: Option<&Parcel>,
     ) -> Decoded {
         let name = &self.builder.module.function(id).name;
+        if let Some(function) = DeviceFunction::from_symbol(name) {
+            return self.runtime_call((function, name.clone()), given, result);
+        }
         let is_scalar = |parcel: &Parcel| matches!(parcel.words(), 1 | 2);
         let builtin = Builtin::find(name)
             .filter(|&(_, count)| count == given.len() && given.iter().chain(result).all(is_scalar))
@@ -180,6 +183,42 @@ impl Decoder<'_, '_> {
         result.map_or(Ok(()), |result| {
             self.transfer(result, Some(scratch)).map(drop)
         })
+    }
+
+    fn runtime_call(
+        &mut self,
+        (function, name): (DeviceFunction, Name),
+        given: &[Parcel],
+        result: Option<&Parcel>,
+    ) -> Decoded {
+        if result.is_some_and(|result| result.words() > 2) {
+            return Err(malformed("has a result of the wrong size"));
+        }
+        let arguments = given.iter().map(|parcel| self.words_of(parcel));
+        let arguments: Vec<_> = arguments.collect::<Decoded<_>>()?;
+        let scratch = self.scratch(Type::B64)?;
+        self.lane_step(move |cx, lane| {
+            let words = |rows: &Vec<Slot>| rows.iter().map(|&row| cx.regs.row(row)[lane]).collect();
+            let arguments: Vec<_> = arguments.iter().map(words).collect();
+            let call = SystemCall { cx, lane, scratch };
+            let returned = call.call_runtime((function, &name), &arguments)?;
+            cx.regs.set(scratch, lane, returned);
+            Ok(())
+        });
+        result.map_or(Ok(()), |result| {
+            self.transfer(result, Some(scratch)).map(drop)
+        })
+    }
+
+    /// A row for each word of a parcel of any size.
+    fn words_of(&mut self, parcel: &Parcel) -> Decoded<Vec<Slot>> {
+        match parcel {
+            Parcel::Rows(rows) => Ok(rows.clone()),
+            Parcel::Predicate(_) => Err(self.unsupported()),
+            Parcel::Frame(words) => (words.clone())
+                .map(|word| Ok(self.transfer(&Parcel::Frame(word..word + 1), None)?.low))
+                .collect(),
+        }
     }
 
     /// Writes `new` to a parcel of one or two words, or else reads it.

@@ -22,7 +22,7 @@ enum Probe {
     Value(Value, u64),
     Predicate(Predicate),
     SharedBase,
-    TensorMap(Value),
+    TensorMap(Access),
     Digest(Vec<Probe>),
     RowWord {
         matrices: Vec<Value>,
@@ -66,9 +66,9 @@ impl Probe {
                     (0..8).for_each(|index| rows[index] = tile[4 * index + word].into());
                 }
             }
-            Self::TensorMap(address) => {
+            Self::TensorMap(ref map) => {
                 for lane in lanes::each(lanes) {
-                    let at = cx.pointer(Target::Generic, cx.regs.get(address, lane));
+                    let at = map.pointer(cx, lane);
                     row[lane] = digest::<16>(&bytemuck::cast(cx.fetch::<128>(lane, at, 16)?));
                 }
             }
@@ -153,7 +153,11 @@ impl Decoder<'_, '_> {
             Capture::Before(operand) | Capture::After(operand) => self.operand_probe(operand)?,
             Capture::SharedBase => Probe::SharedBase,
             Capture::TensorMap(operand) => {
-                Probe::TensorMap(self.read(operand, Type::B64, Fit::Exact)?)
+                let address = self.read(operand, Type::B64, Fit::Exact)?;
+                Probe::TensorMap(Access::plain(Target::Generic, address, 0, 1))
+            }
+            Capture::EditedMap { address, space, .. } => {
+                Probe::TensorMap(self.place_of(address, *space, 1)?)
             }
             Capture::Digest(operands) => {
                 let parts = operands.iter().map(|operand| self.operand_probe(operand));
@@ -174,7 +178,7 @@ impl Decoder<'_, '_> {
                 }
             }
         };
-        Ok((probe, matches!(capture, Capture::After(_))))
+        Ok((probe, capture.is_after()))
     }
 
     fn operand_probe(&mut self, operand: &Operand) -> Decoded<Probe> {

@@ -1,6 +1,6 @@
 //! Sets up a launch, and gathers what it leaves behind.
 
-use std::sync::Mutex;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
@@ -16,7 +16,7 @@ use crate::space::{
     CONST_SLOT, HEAP_SLOT, PARAM_SLOT, VARIABLE_SLOT, WORKSPACE_BYTES, WORKSPACE_SLOT,
     block_workspace, high_word,
 };
-use crate::{Config, Memory, MemoryError, Observer, Stop};
+use crate::{Config, DeviceRuntime, Memory, MemoryError, Observer, Stop};
 
 /// The most threads that one multiprocessor holds.
 const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
@@ -117,7 +117,7 @@ fn run_workers(
     config: &Config,
     pools: Vec<&mut (dyn Observers + Send)>,
 ) -> (Option<Stop>, Output) {
-    let own = match OwnMemory::new(program, params, config) {
+    let own = match OwnMemory::new(program, memory, params, config) {
         Ok(own) => own,
         Err(error) => {
             let stop = Stop::Unsupported {
@@ -162,22 +162,27 @@ struct OwnMemory {
     params: Buffer,
     constants: Buffer,
     variables: Buffer,
-    heap: Buffer,
+    /// Empty if the memory has a heap that outlasts launches.
+    heap: Heap,
     workspace: Buffer,
 }
 
 impl OwnMemory {
-    fn new(program: &Program, values: &[Vec<u8>], config: &Config) -> Result<Self, MemoryError> {
+    fn new(
+        program: &Program,
+        memory: &Memory,
+        values: &[Vec<u8>],
+        config: &Config,
+    ) -> Result<Self, MemoryError> {
         let params = Image {
             size: program.params.last().map_or(0, |last| last.end as u64),
             pieces: (program.params.iter().zip(values))
                 .map(|(at, value)| (at.start as u64, value[..value.len().min(at.len())].to_vec()))
                 .collect(),
         };
-        let heap = Buffer::zeroed(if program.uses_heap { HEAP_BYTES } else { 0 })?;
-        if config.hostile.is_some() {
-            heap.poison();
-        }
+        let needs_heap = program.uses_heap && memory.heap.get().is_none();
+        let heap_bytes = if needs_heap { HEAP_BYTES } else { 0 };
+        let heap = Heap::new(heap_bytes, config.hostile.is_some())?;
         let seats = seats(program, config).min(program.cluster_shape().blocks());
         let areas = seats
             .saturating_mul(workers(program, config) as u64 * u64::from(program.cluster_size()))
@@ -209,7 +214,8 @@ pub struct LaunchState<'a> {
     pub is_on_scratch: bool,
     pub deadline: Option<Instant>,
     pub grid: Grid,
-    pub heap: Mutex<Heap>,
+    pub heap: &'a Heap,
+    pub device_runtime: Option<Arc<dyn DeviceRuntime>>,
     /// How many bytes the kernel has printed.
     pub printed: AtomicUsize,
     /// Whether each of the program's `generic_accesses` has reached shared memory.
@@ -226,6 +232,7 @@ impl<'a> LaunchState<'a> {
         config: &'a Config,
         workers: usize,
     ) -> Self {
+        let heap = memory.heap.get().unwrap_or(&own.heap);
         let mut segments: Vec<_> = (0..FIRST_BUFFER_SLOT)
             .map(|slot| Segment::empty(slot_address(slot)))
             .collect();
@@ -233,7 +240,7 @@ impl<'a> LaunchState<'a> {
             (PARAM_SLOT, &own.params, Space::Param),
             (CONST_SLOT, &own.constants, Space::Const),
             (VARIABLE_SLOT, &own.variables, Space::Global),
-            (HEAP_SLOT, &own.heap, Space::Global),
+            (HEAP_SLOT, &heap.buffer, Space::Global),
             (WORKSPACE_SLOT, &own.workspace, Space::Global),
         ] {
             segments[slot as usize] = buffer.segment(slot, space);
@@ -254,7 +261,8 @@ impl<'a> LaunchState<'a> {
                 workers,
                 seats(program, config),
             ),
-            heap: Mutex::default(),
+            heap,
+            device_runtime: memory.device_runtime(),
             printed: AtomicUsize::new(0),
             reached_shared: (program.generic_accesses.iter().map(|_| false.into())).collect(),
             segments,

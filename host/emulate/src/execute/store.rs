@@ -44,7 +44,7 @@ impl Access {
     }
 
     #[inline(never)]
-    fn store(self, cx: &mut Context, lanes: u32, slots: &[Slot]) -> Flow {
+    pub(super) fn store(self, cx: &mut Context, lanes: u32, slots: &[Slot]) -> Flow {
         self.store_inline(cx, lanes, slots)
     }
 

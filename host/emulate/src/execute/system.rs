@@ -1,6 +1,5 @@
 //! Fences, and the functions that the driver provides.
 
-use std::sync::PoisonError;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::fence;
 
@@ -8,9 +7,7 @@ use super::access::{Access, Target};
 use super::printf::{self, Arguments};
 use super::{Context, Halt};
 use crate::lanes::low_bits;
-use crate::memory::slot_address;
 use crate::registers::{Slot, Value};
-use crate::space::HEAP_SLOT;
 use crate::step::Flow;
 
 /// The most that a launch prints. The rest is dropped, as when a GPU's buffer is full.
@@ -57,8 +54,7 @@ impl Builtin {
 
 impl SystemCall<'_, '_> {
     pub fn call(&mut self, builtin: Builtin, arguments: &[u64]) -> Flow<u64> {
-        let (heap, start) = (&self.cx.launch.heap, slot_address(HEAP_SLOT));
-        let heap = || heap.lock().unwrap_or_else(PoisonError::into_inner);
+        let heap = self.cx.launch.heap;
         match builtin {
             Builtin::Printf => self.print(arguments[0], arguments[1]),
             Builtin::AssertFail => {
@@ -72,11 +68,11 @@ impl SystemCall<'_, '_> {
             }
             Builtin::Malloc => {
                 self.cx.launch.grid.wait_until_oldest(self.cx.cluster);
-                Ok((heap().allocate(arguments[0])).map_or(0, |offset| start + offset))
+                Ok(heap.allocate(arguments[0]).unwrap_or(0))
             }
             Builtin::Free => match arguments[0] {
                 0 => Ok(0),
-                address if heap().free(address.wrapping_sub(start)) => Ok(0),
+                address if heap.free(address) => Ok(0),
                 address => {
                     let message = format!("free of {address:#x}, which is not from malloc");
                     Err(Halt::trap(self.lane, message))
@@ -105,7 +101,7 @@ impl SystemCall<'_, '_> {
     }
 
     /// Loads from a generic address.
-    fn load(&mut self, address: u64, size: u32) -> Flow<u64> {
+    pub(super) fn load(&mut self, address: u64, size: u32) -> Flow<u64> {
         let slots: &[Slot] = &[self.scratch.low, self.scratch.high];
         let access = Access::plain(Target::Generic, Value::ZERO, address, size);
         access.load(self.cx, 1 << self.lane, &slots[..size.div_ceil(4) as usize])?;

@@ -10,6 +10,7 @@ use grace_ptx::WARP_SIZE;
 use rustc_hash::FxBuildHasher;
 
 use super::Execution;
+use super::tensor_maps::MAP_BYTES;
 use crate::evidence::ThreadAccess;
 
 /// Warps in a warpgroup.
@@ -66,7 +67,13 @@ impl Execution<'_, '_> {
             }
             Event::Rows(ref rows) => self.rows(site, rows),
             Event::Bulk(ref bulk) => self.bulk(site, bulk),
-            Event::Product { .. } if lane != 0 => {}
+            Event::EditMap(edit) => {
+                self.touch(site, words[edit.address], MAP_BYTES, Issue::Now, |_| 0);
+            }
+            Event::Product { .. } | Event::PublishMap { .. } if lane != 0 => {}
+            Event::PublishMap { address } => {
+                self.touch(site, words[address], MAP_BYTES, Issue::Now, |_| 0);
+            }
             Event::Product { shared_base, a, b } => {
                 let factors = a.map(|a| (Factor::A, words[a])).into_iter();
                 self.product(
@@ -198,6 +205,9 @@ impl Execution<'_, '_> {
                 },
             );
         };
+        if self.follower.tile_memory.locate(start).is_some() {
+            return;
+        }
         let piece = meaning.rules.site(id.0).piece();
         for index in 0..bytes / piece {
             let races = &mut self.evidence.races;

@@ -6,40 +6,21 @@ mod accesses;
 mod order;
 mod sites;
 mod stall;
-
-use std::sync::{Arc, RwLock};
+mod tensor_maps;
+mod tiles;
 
 use grace_analyze::{Consumed, Site, SiteId, TracedInstruction};
 use grace_check::{Cluster, Executions, Outliving, Rules};
-use grace_ir::{Bulk, Event, Length, Pointer, digest};
+use grace_ir::{Bulk, Event, Length, Pointer};
 use grace_ptx::Instruction;
-use rustc_hash::FxHashMap;
 
 use crate::clusters::Clusters;
 use crate::evidence::{Evidence, Late, ThreadAccess};
 use crate::subject::Subject;
 pub(crate) use sites::checked_site;
 use stall::Latest;
-
-/// The tensor maps that kernels may use. Their contents are opaque, so whoever encodes one says here
-/// how many bytes it copies. Clones share the same set.
-#[derive(Clone, Debug, Default)]
-pub struct TensorMaps(Arc<RwLock<FxHashMap<u64, u32>>>);
-
-impl TensorMaps {
-    /// Notes the size of an encoded map's box.
-    pub fn insert(&self, map: &[u8; 128], box_bytes: u32) {
-        let mut known = self
-            .0
-            .write()
-            .unwrap_or_else(|poisoned| poisoned.into_inner());
-        known.insert(digest::<16>(&bytemuck::pod_read_unaligned(map)), box_bytes);
-    }
-
-    fn box_bytes(&self, digest: u64) -> Option<u32> {
-        self.0.read().ok()?.get(&digest).copied()
-    }
-}
+pub use tensor_maps::{BoxShape, TensorMaps};
+use tiles::{TileMemory, TileVariables};
 
 /// What is needed to understand a kernel's events.
 pub(crate) struct Meaning {
@@ -48,6 +29,7 @@ pub(crate) struct Meaning {
     instructions: Vec<(TracedInstruction, Instruction)>,
     sites: Vec<Site>,
     tensor_maps: TensorMaps,
+    tile_variables: TileVariables,
 }
 
 impl Meaning {
@@ -58,7 +40,12 @@ impl Meaning {
                 subject.code.module.instruction(traced.place)?.clone(),
             ))
         };
+        let mut events = subject.method.traced.all.iter().map(|traced| traced.event);
+        if events.any(|event| matches!(event, Event::EditMap(_))) {
+            tensor_maps.expect_edits();
+        }
         Self {
+            tile_variables: TileVariables::of(subject),
             rules,
             clusters: Clusters::of(subject),
             instructions: subject
@@ -91,6 +78,7 @@ pub(crate) struct Follower<'m> {
     /// Whether a barrier's operations may have paired up otherwise than the checker takes them to.
     is_ambiguous: bool,
     exited: u32,
+    tile_memory: TileMemory,
 }
 
 impl<'m> Follower<'m> {
@@ -107,6 +95,7 @@ impl<'m> Follower<'m> {
             is_lost: false,
             is_ambiguous: false,
             exited: 0,
+            tile_memory: TileMemory::default(),
         }
     }
 

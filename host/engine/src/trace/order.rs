@@ -70,7 +70,12 @@ impl Execution<'_, '_> {
                 Completion::Mbarrier => self.count_bytes(bulk),
             },
             Event::Product { .. } => cluster.issue_product(thread),
-            Event::Collective { .. } | Event::Tiles { .. } | Event::Rows(_) | Event::Use => {}
+            Event::EditMap(ref edit) => self.follower.meaning.tensor_maps.edit(edit, words),
+            Event::Collective { .. }
+            | Event::Tiles { .. }
+            | Event::Rows(_)
+            | Event::PublishMap { .. }
+            | Event::Use => {}
         }
     }
 
@@ -80,6 +85,9 @@ impl Execution<'_, '_> {
     }
 
     fn atomic(&mut self, atomic: &Atomic) {
+        if self.tile_barrier(atomic) {
+            return;
+        }
         let (address, order) = (self.words[atomic.address], (atomic.ordering, atomic.scope));
         let unused_bits = 64_u32.saturating_sub(8 * atomic.bytes);
         let failed = atomic.comparison.is_some_and(|[compared, found]| {

@@ -44,7 +44,9 @@ pub(crate) fn checked_site(site: &Site, event: Option<Event>) -> grace_check::Si
         },
         Event::Bulk(bulk) => checked.proxy = bulk.proxy,
         Event::Product { .. } => checked.proxy = true,
-        Event::Fence(..)
+        Event::PublishMap { .. } => checked.role = Role::Invalidation,
+        Event::EditMap(_)
+        | Event::Fence(..)
         | Event::InitFence
         | Event::ProxyFence
         | Event::WarpSync { .. }

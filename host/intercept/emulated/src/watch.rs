@@ -11,8 +11,8 @@ use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
-    Backend, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent, Trials,
-    argument_value,
+    Backend, BoxShape, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent,
+    Trials, argument_value,
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
 use grace_hooks::{Live, originals, system};
@@ -60,6 +60,27 @@ impl Embedder for Watcher {
         }))
     }
 
+    /// No hooks see such a launch, so it is watched directly on either backend. The host's launches
+    /// run ahead of it, so it has no number among them, and only its name can leave it out.
+    fn run_child(&self, launch: &QueuedLaunch, memory: &Memory) -> Status<Ending> {
+        let (monitor, name) = (monitor::get(), &state(launch).name);
+        let undecoded = |reason: anyhow::Error| {
+            monitor.gap(&name.text, format!("{reason:#}"));
+            Error::INVALID_PTX
+        };
+        if !(name.is_admitted() && monitor.is_target()) {
+            let run = Unwatched {
+                program: decode_unwatched(launch).map_err(undecoded)?,
+                launch: launch.clone(),
+            };
+            return Ok(run.run(memory, None));
+        }
+        let watched = Watched::new(launch).map_err(undecoded)?;
+        monitor.launched(name, watched.class.analysed.subject.stats());
+        let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+        Ok(watched.run(memory, &trials))
+    }
+
     /// Hooks, if there are any, have counted the call already.
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         match monitor::get().has_hooks() {
@@ -74,7 +95,7 @@ impl Embedder for Watcher {
 
     fn tensor_map_encoded(&self, map: &TensorMap, bytes: &[u8; 128]) {
         if !monitor::get().has_hooks() {
-            TENSOR_MAPS.insert(bytes, map.box_bytes() as u32);
+            TENSOR_MAPS.insert(bytes, BoxShape::of(map));
         }
     }
 
@@ -232,6 +253,10 @@ impl Unwatched {
         let Some(watched) = self.checked_by_hooks(original.as_ref()) else {
             return self.run(memory, None);
         };
+        if watched.class.analysed.subject.uses_device_runtime() {
+            let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+            return watched.run(memory, &trials);
+        }
         let trials = watched.emulation().try_schedules(memory, Backend::GpuSim);
         if trials.can_hang {
             return watched.run(memory, &trials);
@@ -252,12 +277,14 @@ impl Unwatched {
     }
 
     /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
+    /// They leave one that calls the device runtime to be watched here.
     fn checked_by_hooks(&self, original: Option<&QueuedLaunch>) -> Option<Watched> {
         let (monitor, launch) = (monitor::get(), original.unwrap_or(&self.launch));
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
         let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
-        let is_proved = !watched.class.analysed.subject.needs_watching();
-        (original.is_some() || is_proved).then_some(watched)
+        let subject = &watched.class.analysed.subject;
+        let runs_as_it_is = !subject.needs_watching() || subject.uses_device_runtime();
+        (original.is_some() || runs_as_it_is).then_some(watched)
     }
 
     /// A hang is the caller's to record, if it has the kernel as `watched`.

@@ -7,13 +7,14 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
 use grace_cuda::constants::function_attribute::*;
-use grace_cuda::threads::lock;
+use grace_cuda::threads::{lock, with_deep_stack};
 use grace_cuda::{Arguments, Card, Error, FunctionHandle, Grouping, Status};
 use grace_engine::{
     Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject,
     argument_value,
 };
 use grace_image::Target;
+use grace_journal::Mode;
 use grace_process::image::Unit;
 use grace_process::order;
 use grace_ptx::{Call, Function, Operand, Shape};
@@ -21,10 +22,12 @@ use grace_ptx::{Call, Function, Operand, Shape};
 use crate::device::{ContextDevice, LoadedKernel};
 use crate::driver_context::DriverContext;
 use crate::handles::Live;
-use crate::monitor::{self, Analysed};
+use crate::monitor::{self, Analysed, KernelName};
 use crate::registry::KernelRecord;
 
 const BEYOND_LIMITS: &str = "it was launched beyond its own limits";
+const LAUNCHED_BY_KERNEL: &str = "a kernel may launch it, and it cannot be given probes then; \
+                                  `--backend cpu` can check it";
 const UNSEEN: &str = "it was loaded in a way that grace-rs does not see, as NVIDIA's libraries may do; \
                       leave it out with --kernel-name-exclude";
 
@@ -144,6 +147,9 @@ impl ContextKernel {
 
     /// Gives `None` if the original can run.
     fn compile(&self, subject: &Subject) -> Result<Option<Substitute>> {
+        if subject.uses_device_runtime() {
+            return self.without_probes(subject).map(|()| None);
+        }
         let locate = |name: &str| match self.context.with(|| self.record.variable(name)) {
             Err(Error::NOT_FOUND) => Ok(None),
             result => Ok(Some(result?)),
@@ -168,6 +174,27 @@ impl ContextKernel {
             kernel,
             original: self.function.handle(),
         }))
+    }
+
+    /// Accounts for a kernel that calls the device runtime, and for those that it may launch. None
+    /// of them can have probes. On `gpu-sim` the emulator watches them directly.
+    fn without_probes(&self, subject: &Subject) -> Result<()> {
+        let monitor = monitor::get();
+        if monitor.settings.mode != Mode::Gpu {
+            return Ok(());
+        }
+        if let (true, Ok((_, cache))) = (subject.launches_kernels(), &self.code) {
+            for child in with_deep_stack(|| cache.code().unproved_children())? {
+                if KernelName::new(child.name.to_string()).is_admitted() {
+                    monitor.gap(&child.name, LAUNCHED_BY_KERNEL);
+                }
+            }
+        }
+        ensure!(
+            !subject.needs_watching(),
+            "it needs probes, and calls the device runtime, which an instrumented copy cannot"
+        );
+        Ok(())
     }
 
     /// Whether the driver would launch the original. A substitute must not succeed where that fails.

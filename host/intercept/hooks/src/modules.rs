@@ -5,7 +5,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use grace_cuda::constants::{jit_input, tensor_map};
 use grace_cuda::threads::lock;
 use grace_cuda::{Status, abi::*};
-use grace_engine::Recent;
+use grace_engine::{BoxShape, Recent};
 use grace_process::image::{Image, digest};
 use rustc_hash::FxHashMap;
 
@@ -22,9 +22,6 @@ static LINKS: LazyLock<Mutex<FxHashMap<LinkHandle, Parts>>> = LazyLock::new(Mute
 
 /// The inputs of finished links, by the digest of the result, which a program may copy.
 static LINKED: LazyLock<Recent<u64, Arc<Parts>>> = LazyLock::new(Recent::default);
-
-/// The box of each tensor map that was encoded lately, for when its address is replaced.
-static BOXES: LazyLock<Recent<[u8; 128], u64>> = LazyLock::new(Recent::default);
 
 /// Makes a call, and gives what it has put in `result`. That is `None` if the hooks are not active.
 ///
@@ -118,29 +115,17 @@ fn note_input(link: LinkHandle, kind: c_int, parts: impl FnOnce() -> Parts) -> S
 }
 
 /// A copy through a map that is not noted makes the check incomplete.
-fn note_map(map: Option<EncodedTensorMap>, box_bytes: Option<u64>) -> Status {
-    if let Some((map, box_bytes)) = map.zip(box_bytes) {
-        TENSOR_MAPS.insert(&map.to_bytes(), box_bytes as u32);
-        BOXES.insert(map.to_bytes(), box_bytes);
+fn note_map(map: Option<EncodedTensorMap>, shape: Option<BoxShape>) -> Status {
+    if let Some((map, shape)) = map.zip(shape) {
+        TENSOR_MAPS.insert(&map.to_bytes(), shape);
     }
     Ok(())
 }
 
-/// The bytes that one copy moves, by `CUtensorMapDataType`, unless its elements are packed.
-fn box_bytes(element: c_int, extents: &[u32], strides: &[u32]) -> Option<u64> {
+/// The box of a map, by its `CUtensorMapDataType`, unless its elements are packed.
+fn box_shape(element: c_int, extents: &[u32], strides: &[u32]) -> Option<BoxShape> {
     let size = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4].get(usize::try_from(element).ok()?)?;
-    // The innermost stride does not count unless the tensor is interleaved.
-    let outer = extents
-        .iter()
-        .zip(strides)
-        .skip(1)
-        .map(|(n, stride)| n.div_ceil(*stride.max(&1)));
-    Some(
-        outer
-            .chain([*extents.first()?, *size])
-            .map(u64::from)
-            .product(),
-    )
+    Some(BoxShape::new(*size, extents, strides))
 }
 
 hooks! {
@@ -221,12 +206,12 @@ hooks! {
         let (map, extents, steps) =
             unsafe { (outcome(forward, map)?, extents.items(rank)?, steps.items(rank)?) };
         let is_plain = interleave == tensor_map::INTERLEAVE_NONE;
-        note_map(map, box_bytes(element, extents, steps).filter(|_| is_plain))
+        note_map(map, box_shape(element, extents, steps).filter(|_| is_plain))
     };
     cuTensorMapReplaceAddress(map, _) => |forward| {
         // SAFETY: the map is an input too.
         let old = unsafe { map.get() }.ok().filter(|_| is_active());
-        let known = old.and_then(|old| BOXES.get(&old.to_bytes()));
+        let known = old.and_then(|old| TENSOR_MAPS.get(&old.to_bytes()));
         // SAFETY: the driver sets the map.
         note_map(unsafe { outcome(forward, map) }?, known)
     };

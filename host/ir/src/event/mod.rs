@@ -5,6 +5,7 @@ mod words;
 
 use grace_ptx::Address;
 
+use crate::named::named;
 use crate::{Capture, Completion, Fragment, Ordering, Queue, Scope, Space};
 pub use read::observe;
 pub use words::{Word, Words};
@@ -133,6 +134,13 @@ pub enum Event {
         /// B's descriptor.
         b: Word,
     },
+    /// `tensormap.replace`
+    EditMap(MapEdit),
+    /// `tensormap.cp_fenceproxy`
+    PublishMap {
+        /// The map in shared memory that the warp copies.
+        address: Word,
+    },
     /// Any other instruction that consumes the value of a load, and so waits for it.
     Use,
 }
@@ -144,6 +152,8 @@ pub struct Atomic {
     pub address: Word,
     /// For a `cas`, the value compared and the value found, if they are captured.
     pub comparison: Option<[Word; 2]>,
+    /// For a `red.and` at block scope, the bits that it keeps. Cooperative groups' tiles use those.
+    pub kept_bits: Option<Word>,
     /// Whether it reads, so that it can acquire. A `red` does not.
     pub reads: bool,
     /// Whether it makes the new value from the old, and so continues a release sequence.
@@ -225,6 +235,35 @@ pub enum Length {
     Bytes(Word),
     /// As the digest of a tensor map, whose box is copied.
     TensorMap(Word),
+}
+
+/// See [`Event::EditMap`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MapEdit {
+    /// Where the map is.
+    pub address: Word,
+    /// What is replaced, if the size of the map's box depends on it.
+    pub field: Option<MapField>,
+    /// Along which dimension, or 0.
+    pub dimension: u32,
+    /// The field's new value.
+    pub value: Word,
+    /// The digest of the map's opaque bytes before the edit.
+    pub before: Word,
+    /// Their digest after it.
+    pub after: Word,
+}
+
+named! {
+    /// A field of a tensor map that decides how many bytes a copy moves.
+    pub enum MapField {
+        /// Its value is one less than the number of dimensions.
+        Rank = "rank",
+        BoxExtent = "box_dim",
+        ElementStride = "element_stride",
+        Element = "elemtype",
+        Interleave = "interleave_layout",
+    }
 }
 
 /// See [`Event::Rows`].

@@ -50,6 +50,11 @@ pub trait Embedder: Sync {
         launch.plain()
     }
 
+    /// Runs a launch that a kernel has made, now. Like an [`Execution`], it may not call the driver.
+    fn run_child(&self, launch: &QueuedLaunch, memory: &Memory) -> Status<(Vec<u8>, Option<Stop>)> {
+        Ok(launch.plain()?(memory))
+    }
+
     /// Makes a call of the program's that launches kernels.
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         call()

@@ -3,14 +3,15 @@
 mod copies;
 mod matrices;
 mod sync;
+mod tensor_maps;
 
 use grace_ptx::{Address, Immediate, Instruction, Operand, Type};
 
 use super::words::Captures;
 use super::{Atomic, Event, Observation, Reach, Word};
 use crate::{
-    Access, AccessKind, Capture, Collective, Description, Fence, Matrix, MbarrierAction, Semantics,
-    Space, Unknown, Update, describe,
+    Access, AccessKind, Capture, Collective, Description, Fence, Matrix, MbarrierAction, Scope,
+    Semantics, Space, Unknown, Update, describe,
 };
 
 /// What the checker must see of `instruction`: `None` if it cannot matter to a race.
@@ -60,7 +61,7 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
         | Description::Stack(_)
         | Description::Hint(_)
         | Description::Texture => return Ok(None),
-        Description::TensorMap(_) => return Err(Unknown::NAME.what()),
+        Description::TensorMap(edit) => reader.tensor_map(edit),
         Description::Unknown(unknown) => return Err(unknown.what()),
     };
     Ok(Some(Observation {
@@ -171,9 +172,12 @@ impl<'i> Reader<'i> {
             let has_outcome = access.kind == AccessKind::Atom(Update::CompareAndSwap)
                 && ty != Type::B128
                 && matches!(self.operands[0], Operand::Reg(_));
+            let clears_bits = access.kind == AccessKind::Red(Update::And) && scope == Scope::Block;
+            let kept_bits = clears_bits.then(|| self.value(&given[0])).flatten();
             let comparison = || Some([self.value(&self.operands[2])?, self.result()?]);
             return Some(Event::Atomic(Atomic {
                 address,
+                kept_bits,
                 comparison: has_outcome.then(comparison).flatten(),
                 reads,
                 updates: writes && access.kind != AccessKind::Store,

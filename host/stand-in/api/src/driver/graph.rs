@@ -33,7 +33,7 @@ pub enum Step {
 impl Step {
     pub fn start(&self) -> Status {
         queue::give(match self {
-            Self::Kernel(launch) => Work::Kernel(launch.shape, embedder().prepare(launch)?),
+            Self::Kernel(launch) => Work::Kernel(launch.clone(), embedder().prepare(launch)?),
             Self::Copy(copy) => Work::Copy(*copy),
             Self::Fill(fill) => Work::Fill(*fill),
             Self::Host(function) => Work::Host(function.clone()),

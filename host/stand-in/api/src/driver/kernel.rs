@@ -105,7 +105,7 @@ impl QueuedLaunch {
         Self::new(kernel, dimensions.shape()?, grouping, arguments)
     }
 
-    fn new(
+    pub(super) fn new(
         kernel: Arc<LoadedKernel>,
         shape: Shape,
         grouping: Grouping,

@@ -6,6 +6,7 @@
 pub mod card;
 pub mod context;
 pub mod copy;
+mod device_runtime;
 pub mod graph;
 pub mod kernel;
 pub mod launch;

@@ -257,6 +257,14 @@ impl Loaded {
     }
 }
 
+/// The kernel of this name that `parent` can launch.
+pub(super) fn child_kernel(parent: &LoadedKernel, name: &str) -> Status<Arc<LoadedKernel>> {
+    let name = std::ffi::CString::new(name).or(Err(Error::INVALID_FUNCTION))?;
+    MODULES
+        .get(parent.in_module)?
+        .kernel(name.as_c_str().into())
+}
+
 fn link_input(link: LinkHandle, bytes: &[u8]) -> Status {
     lock(&*LINKS.get(link)?).push([bytes, &[0]].concat());
     Ok(())

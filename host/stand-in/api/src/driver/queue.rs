@@ -12,8 +12,9 @@ use grace_ptx::Shape;
 
 use super::card::GPU;
 use super::copy::{Fill, Transfer};
-use super::memory;
+use super::kernel::QueuedLaunch;
 use super::stream::Event;
+use super::{device_runtime, memory};
 use crate::embedder::{Execution, note_panic};
 
 /// A thread that gives more work than this waits, as it does on a GPU.
@@ -22,7 +23,7 @@ const DEPTH: usize = 1024;
 const PRINT_BUFFER: usize = 1 << 20;
 
 pub enum Work {
-    Kernel(Shape, Execution),
+    Kernel(QueuedLaunch, Execution),
     Copy(Transfer),
     Fill(Fill),
     Host(Arc<dyn Fn() + Send + Sync>),
@@ -72,7 +73,7 @@ fn serve() {
         let (work, fault) = (queue.waiting.pop_front(), queue.fault);
         drop(queue);
         let run = || match work {
-            Some(Work::Kernel(shape, execution)) => run_kernel(&shape, execution),
+            Some(Work::Kernel(launch, execution)) => run_kernel(&launch, execution),
             Some(Work::Copy(copy)) => copy.execute(),
             Some(Work::Fill(fill)) => fill.execute(),
             Some(Work::Host(function)) => {
@@ -92,11 +93,14 @@ fn serve() {
     }
 }
 
-fn run_kernel(shape: &Shape, execution: Execution) -> Status {
+fn run_kernel(launch: &QueuedLaunch, execution: Execution) -> Status {
     let memory = GPU.memory();
     memory::measure_arena(&memory);
-    let (printed, stop) = execution(&memory);
-    drop(memory);
+    device_runtime::run_with_children(launch, execution, &memory)
+}
+
+/// Takes what a grid has printed, and gives the error for its ending early, if it did.
+pub fn conclude(shape: &Shape, (printed, stop): (Vec<u8>, Option<Stop>)) -> Status {
     print(&printed);
     stop.map_or(Ok(()), |stop| Err(error(shape, &stop)))
 }

@@ -1,0 +1,149 @@
+//! How many bytes a copy through a tensor map moves.
+//!
+//! A map's 128 bytes are opaque, so it is known by their digest, wherever it is copied to. Whoever
+//! encodes one on the host says what its box is. A kernel's edit gives the digests before and
+//! after, so the new map has the old one's box but for the field that was replaced.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Condvar, Mutex, PoisonError};
+use std::time::Duration;
+
+use grace_cuda::threads::lock;
+use grace_emulate::{Element, TensorMap};
+use grace_ir::{MapEdit, MapField, digest};
+use rustc_hash::FxHashMap;
+
+/// The size of a tensor map.
+pub(super) const MAP_BYTES: u32 = 128;
+const MAX_RANK: usize = 5;
+/// Other threads check other blocks and launches, so an edit may be heard of after its map's use.
+/// This is how long a use waits for it.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What is known of the fields that decide the size of a map's box.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct BoxShape {
+    rank: Option<u32>,
+    element_bytes: Option<u32>,
+    extents: [Option<u32>; MAX_RANK],
+    element_strides: [Option<u32>; MAX_RANK],
+    interleave: Option<u32>,
+}
+
+impl BoxShape {
+    /// The box of a map that is not interleaved. Both lists have an entry for each dimension.
+    pub fn new(element_bytes: u32, extents: &[u32], element_strides: &[u32]) -> Self {
+        let known = |values: &[u32]| std::array::from_fn(|index| values.get(index).copied());
+        Self {
+            rank: Some(extents.len() as u32),
+            element_bytes: Some(element_bytes),
+            extents: known(extents),
+            element_strides: known(element_strides),
+            interleave: Some(0),
+        }
+    }
+
+    /// The box of one of the emulator's maps.
+    pub fn of(map: &TensorMap) -> Self {
+        Self::new(map.element.bytes(), &map.box_dims, &map.element_strides)
+    }
+
+    /// `None` if a field that matters is not known, or if the map is interleaved.
+    fn bytes(&self) -> Option<u32> {
+        self.interleave.filter(|&layout| layout == 0)?;
+        // The innermost stride does not count.
+        let row = self.extents[0]?.checked_mul(self.element_bytes?)?;
+        (1..self.rank? as usize).try_fold(row, |bytes, dimension| {
+            let extent = (*self.extents.get(dimension)?)?;
+            bytes.checked_mul(extent.div_ceil(self.element_strides[dimension]?.max(1)))
+        })
+    }
+
+    fn replace(&mut self, field: MapField, dimension: usize, value: u32) {
+        match field {
+            MapField::Rank => self.rank = value.checked_add(1),
+            MapField::Element => {
+                let element = Element::ALL.get(value as usize);
+                self.element_bytes = element.map(|element| element.bytes());
+            }
+            MapField::Interleave => self.interleave = Some(value),
+            MapField::BoxExtent | MapField::ElementStride if dimension >= MAX_RANK => {}
+            MapField::BoxExtent => self.extents[dimension] = Some(value),
+            MapField::ElementStride => self.element_strides[dimension] = Some(value),
+        }
+    }
+
+    /// Adds what else is known of the same bytes.
+    fn or(self, other: Self) -> Self {
+        let each = |a: [Option<u32>; MAX_RANK], b: [Option<u32>; MAX_RANK]| {
+            std::array::from_fn(|index| a[index].or(b[index]))
+        };
+        Self {
+            rank: self.rank.or(other.rank),
+            element_bytes: self.element_bytes.or(other.element_bytes),
+            extents: each(self.extents, other.extents),
+            element_strides: each(self.element_strides, other.element_strides),
+            interleave: self.interleave.or(other.interleave),
+        }
+    }
+}
+
+/// The tensor maps that kernels may use. Clones share the same set.
+#[derive(Clone, Debug, Default)]
+pub struct TensorMaps(Arc<Known>);
+
+#[derive(Debug, Default)]
+struct Known {
+    /// By the digest of the map.
+    boxes: Mutex<FxHashMap<u64, BoxShape>>,
+    edited: Condvar,
+    has_edits: AtomicBool,
+    /// Whether a use has waited in vain. The check is then incomplete, and no other waits.
+    has_waited: AtomicBool,
+}
+
+fn digest_of(map: &[u8; 128]) -> u64 {
+    digest::<16>(&bytemuck::pod_read_unaligned(map))
+}
+
+impl TensorMaps {
+    /// Notes the box of a map that the host has encoded.
+    pub fn insert(&self, map: &[u8; 128], shape: BoxShape) {
+        lock(&self.0.boxes).insert(digest_of(map), shape);
+    }
+
+    /// The box of a map, if it has been noted.
+    pub fn get(&self, map: &[u8; 128]) -> Option<BoxShape> {
+        lock(&self.0.boxes).get(&digest_of(map)).copied()
+    }
+
+    /// Notes that a kernel which edits maps is being checked.
+    pub(super) fn expect_edits(&self) {
+        self.0.has_edits.store(true, Relaxed);
+    }
+
+    /// Notes a kernel's edit, of which `words` were captured.
+    pub(super) fn edit(&self, edit: &MapEdit, words: &[u64]) {
+        let mut boxes = lock(&self.0.boxes);
+        let mut shape = boxes.get(&words[edit.before]).copied().unwrap_or_default();
+        if let Some(field) = edit.field {
+            shape.replace(field, edit.dimension as usize, words[edit.value] as u32);
+        }
+        let known = boxes.entry(words[edit.after]).or_default();
+        *known = shape.or(*known);
+        self.0.edited.notify_all();
+    }
+
+    pub(super) fn box_bytes(&self, digest: u64) -> Option<u32> {
+        let known = &self.0;
+        let find = |boxes: &FxHashMap<u64, BoxShape>| boxes.get(&digest)?.bytes();
+        let may_come = known.has_edits.load(Relaxed) && !known.has_waited.load(Relaxed);
+        let is_awaited = |boxes: &mut _| may_come && find(boxes).is_none();
+        let (boxes, wait) = (known.edited)
+            .wait_timeout_while(lock(&known.boxes), PATIENCE, is_awaited)
+            .unwrap_or_else(PoisonError::into_inner);
+        known.has_waited.fetch_or(wait.timed_out(), Relaxed);
+        find(&boxes)
+    }
+}
