@@ -16,7 +16,10 @@ pub const DROPPED: &str = "
     cudaEventElapsedTime_v2 cudaGetDeviceProperties_v2 cudaLaunchCooperativeKernelMultiDevice
     cudaMemAdvise_v2 cudaMemPrefetchAsync_v2 cudaSignalExternalSemaphoresAsync_v2
     cudaStreamGetCaptureInfo_v2 cudaStreamGetCaptureInfo_v3 cudaThreadExit cudaThreadSynchronize
-    cudaWaitExternalSemaphoresAsync_v2";
+    cudaWaitExternalSemaphoresAsync_v2
+    cudaGraphAddDependencies_v2 cudaGraphAddNode_v2 cudaGraphGetEdges_v2 cudaGraphNodeGetDependencies_v2
+    cudaGraphNodeGetDependentNodes_v2 cudaGraphRemoveDependencies_v2
+    cudaStreamUpdateCaptureDependencies_v2";
 
 fn plain(name: &str) -> String {
     name.trim_end_matches("_ptsz")

@@ -9,3 +9,4 @@ mod support;
 
 mod graphs;
 mod textures;
+mod kernels;

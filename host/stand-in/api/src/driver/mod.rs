@@ -11,6 +11,7 @@ pub mod card;
 pub mod context;
 pub mod copy;
 mod event;
+mod device_runtime;
 pub mod graph;
 pub mod kernel;
 pub mod launch;

@@ -9,6 +9,14 @@ use super::copy::{cuMemcpy, cuMemcpyAsync};
 use crate::embedder::enter;
 
 export! { "driver", enter;
+    /// Every number in the card's id is zero.
+    fn cuDeviceGetByPCIBusId(device: Out<DeviceHandle>, id: Text) {
+        let id = id.to_string()?;
+        Error::INVALID_VALUE.unless(id.contains(':'))?;
+        Error::INVALID_DEVICE.unless(id.chars().all(|c| "0:.".contains(c)))?;
+        device.set(DeviceHandle(0))
+    }
+
     fn cuCtxEnablePeerAccess(..) {
         ready().and(Err(Error::INVALID_DEVICE))
     }

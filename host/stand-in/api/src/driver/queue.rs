@@ -16,9 +16,10 @@ use grace_ptx::Shape;
 
 use super::card::GPU;
 use super::copy::{Fill, Transfer};
-use super::memory;
 use super::event::Event;
+use super::kernel::QueuedLaunch;
 use super::values::Word;
+use super::{device_runtime, memory};
 use crate::embedder::{Execution, note_panic};
 
 /// A thread that gives more work than this waits, as it does on a GPU.
@@ -30,7 +31,7 @@ const PRINT_BUFFER: usize = 1 << 20;
 const REST: Duration = Duration::from_micros(200);
 
 pub enum Work {
-    Kernel(Shape, Execution),
+    Kernel(QueuedLaunch, Execution),
     Copy(Box<Transfer>),
     Fill(Fill),
     Host(Arc<dyn Fn() + Send + Sync>),
@@ -193,7 +194,8 @@ fn serve() {
         } else {
             let run = || contain(|| execute(item.work), note_panic).unwrap_or(Err(Error::UNKNOWN));
             let (fault, mut queue) = (fault.and_then(|()| run()), lock(&QUEUE));
-            (queue.fault, queue.waits) = (fault, queue.waits - usize::from(is_wait));
+            queue.fault = queue.fault.and(fault);
+            queue.waits -= usize::from(is_wait);
             queue.retry();
             queue
         };
@@ -204,7 +206,7 @@ fn serve() {
 
 fn execute(work: Work) -> Status {
     match work {
-        Work::Kernel(shape, execution) => run_kernel(&shape, execution)?,
+        Work::Kernel(launch, execution) => run_kernel(&launch, execution)?,
         Work::Copy(copy) => copy.execute()?,
         Work::Fill(fill) => fill.execute()?,
         Work::Host(function) => function(),
@@ -220,8 +222,11 @@ fn execute(work: Work) -> Status {
 fn run_kernel(shape: &Shape, execution: Execution) -> Status {
     let memory = GPU.memory();
     memory::measure_arena(&memory);
-    let (printed, stop) = execution(&memory);
-    drop(memory);
+    device_runtime::run_with_children(launch, execution, &memory)
+}
+
+/// Takes what a grid has printed, and gives the error for its ending early, if it did.
+pub fn conclude(shape: &Shape, (printed, stop): (Vec<u8>, Option<Stop>)) -> Status {
     print(&printed);
     stop.map_or(Ok(()), |stop| Err(error(shape, &stop)))
 }

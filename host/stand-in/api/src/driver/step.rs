@@ -63,7 +63,7 @@ impl Step {
     /// Queues it. A graph inside it is an executable's to start.
     pub fn start(&self, lane: Lane) -> Status {
         let work = match self {
-            Self::Kernel(launch) => Work::Kernel(launch.shape, embedder().prepare(launch)?),
+            Self::Kernel(launch) => Work::Kernel(launch.clone(), embedder().prepare(launch)?),
             Self::Copy(copy) => Work::Copy(copy.clone()),
             Self::Fill(fill) => Work::Fill(*fill),
             Self::Host(function) => Work::Host(function.clone()),

@@ -60,11 +60,11 @@ renamed! {
     cudaGraphNodeGetType = cuGraphNodeGetType;
     cudaGraphDebugDotPrint = cuGraphDebugDotPrint;
 
-    cudaGraphAddDependencies = cuGraphAddDependencies_v2;
-    cudaGraphRemoveDependencies = cuGraphRemoveDependencies_v2;
-    cudaGraphGetEdges = cuGraphGetEdges_v2;
-    cudaGraphNodeGetDependencies = cuGraphNodeGetDependencies_v2;
-    cudaGraphNodeGetDependentNodes = cuGraphNodeGetDependentNodes_v2;
+    cudaGraphAddDependencies | cudaGraphAddDependencies_v2 = cuGraphAddDependencies_v2;
+    cudaGraphRemoveDependencies | cudaGraphRemoveDependencies_v2 = cuGraphRemoveDependencies_v2;
+    cudaGraphGetEdges | cudaGraphGetEdges_v2 = cuGraphGetEdges_v2;
+    cudaGraphNodeGetDependencies | cudaGraphNodeGetDependencies_v2 = cuGraphNodeGetDependencies_v2;
+    cudaGraphNodeGetDependentNodes | cudaGraphNodeGetDependentNodes_v2 = cuGraphNodeGetDependentNodes_v2;
 
     cudaGraphAddEmptyNode = cuGraphAddEmptyNode;
     cudaGraphKernelNodeGetAttribute = cuGraphKernelNodeGetAttribute;
@@ -219,7 +219,7 @@ export! { unlisted "runtime", enter;
         unsafe { DRIVER.cuGraphExecKernelNodeSetParams_v2(executable, node, (&params).into()) }
     }
 
-    unsafe fn cudaGraphAddNode(
+    unsafe fn cudaGraphAddNode | cudaGraphAddNode_v2(
         node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>,
         data: InArray<EdgeData>, count: usize, params: Out<AnyNode>,
     ) {

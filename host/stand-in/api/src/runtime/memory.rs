@@ -5,7 +5,6 @@ use grace_cuda::{Error, Status, export};
 
 use super::volume::memory_types;
 use super::{DRIVER, enter, register};
-use crate::driver::card::check_device;
 use crate::driver::memory::{self, Kind};
 
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
@@ -64,7 +63,6 @@ renamed! {
     cudaHostGetFlags = cuMemHostGetFlags;
     cudaMemGetInfo = cuMemGetInfo_v2;
     cudaMemcpyBatchAsync = cuMemcpyBatchAsync_v2;
-    cudaDeviceGetP2PAttribute = cuDeviceGetP2PAttribute;
 
     cudaMemAdvise | cudaMemAdvise_v2 = cuMemAdvise_v2;
     cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 = cuMemPrefetchAsync_v2;
@@ -221,32 +219,5 @@ export! { unlisted "runtime", enter;
     ) {
         // SAFETY: the two functions have the same contract.
         unsafe { DRIVER.cuMemsetD2D8Async(address, pitch, value as u8, width, height, stream) }
-    }
-
-    unsafe fn cudaMemcpyPeer(
-        to: DeviceAddress, to_device: DeviceHandle, from: DeviceAddress, from_device: DeviceHandle,
-        bytes: usize,
-    ) {
-        check_device(to_device).and(check_device(from_device))?;
-        // SAFETY: the program answers for its own memory.
-        unsafe { DRIVER.cuMemcpy(to, from, bytes) }
-    }
-
-    unsafe fn cudaMemcpyPeerAsync(
-        to: DeviceAddress, to_device: DeviceHandle, from: DeviceAddress, from_device: DeviceHandle,
-        bytes: usize, stream: StreamHandle,
-    ) {
-        check_device(to_device).and(check_device(from_device))?;
-        // SAFETY: the program answers for its own memory.
-        unsafe { DRIVER.cuMemcpyAsync(to, from, bytes, stream) }
-    }
-
-    /// The one device is not its own peer.
-    fn cudaDeviceEnablePeerAccess() {
-        Err(Error::INVALID_DEVICE)
-    }
-
-    fn cudaDeviceDisablePeerAccess(peer: DeviceHandle) {
-        check_device(peer).and(Err(Error::PEER_ACCESS_NOT_ENABLED))
     }
 }

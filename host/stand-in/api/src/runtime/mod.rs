@@ -27,6 +27,7 @@ mod graph;
 mod launch;
 mod library;
 mod memory;
+mod peer;
 mod register;
 mod stream;
 mod texture;
