@@ -12,7 +12,7 @@ use grace_needs::needs;
 use grace_stand_in_libraries::{CONSTANTS, FAMILIES, Family, Heuristic};
 use object::{Object, ObjectSymbol};
 
-use crate::assertions::{Assertion, constant, failures_with};
+use crate::assertions::{Assertion, condition, constant, failures_with};
 
 /// `types` are what `I`, `T` and `R` stand for.
 fn function(name: &str, parameters: &str, types: &[&str]) -> Assertion {
@@ -26,7 +26,7 @@ fn function(name: &str, parameters: &str, types: &[&str]) -> Assertion {
         Some(words.join("<") + &">".repeat(words.len() - 1))
     };
     let kinds = Vec::from_iter(parameters.trim_matches(['(', ')']).split(',').filter_map(kind));
-    Assertion(name.into(), format!("libraries::Function<{}>::fits({name})", kinds.join(", ")))
+    condition(name, format!("libraries::Function<{}>::fits({name})", kinds.join(", ")))
 }
 
 fn functions(family: &Family) -> impl Iterator<Item = Assertion> {
@@ -90,7 +90,7 @@ fn the_facades_have_all_the_names_of_nvidias_libraries() {
 #[test]
 fn every_function_that_is_covered_has_a_facade() {
     let listed = BTreeSet::from_iter(LIBRARIES.iter().flat_map(|library| grace_cuda::names(library.names)));
-    for Assertion(name, _) in every_function() {
+    for name in every_function().map(|assertion| assertion.0) {
         assert!(listed.contains(name.as_str()), "{name}");
     }
 }

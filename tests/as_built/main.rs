@@ -8,4 +8,6 @@ mod labelled;
 mod support;
 
 mod libraries;
+mod graphs;
 mod textures;
+mod kernels;

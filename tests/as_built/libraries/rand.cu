@@ -47,15 +47,11 @@ void distributions(curandGenerator_t generator, size_t count) {
 void sequences() {
   for (auto type : {CURAND_RNG_PSEUDO_XORWOW, CURAND_RNG_PSEUDO_MRG32K3A, CURAND_RNG_PSEUDO_PHILOX4_32_10}) {
     auto generator = create(type);
-    EXPECT(agrees(draw(curandGenerate, generator, 7)));
-    OK(curandSetPseudoRandomGeneratorSeed(generator, 0x123456789abcdef));
     EXPECT(agrees(draw(curandGenerate, generator, 270001)));
+    OK(curandSetPseudoRandomGeneratorSeed(generator, 0x123456789abcdef));
+    OK(curandSetGeneratorOrdering(generator, CURAND_ORDERING_PSEUDO_LEGACY));
+    EXPECT(agrees(draw(curandGenerate, generator, 9000)));
     OK(curandSetGeneratorOffset(generator, 5000000004));
-    EXPECT(agrees(draw(curandGenerate, generator, 1000)));
-    if (type == CURAND_RNG_PSEUDO_MRG32K3A) {
-      OK(curandSetGeneratorOrdering(generator, CURAND_ORDERING_PSEUDO_LEGACY));
-      EXPECT(agrees(draw(curandGenerate, generator, 9000)));
-    }
     distributions(generator, 50000);
   }
   for (auto type : {CURAND_RNG_QUASI_SOBOL32, CURAND_RNG_QUASI_SOBOL64}) {

@@ -7,7 +7,7 @@ use grace_cuda::{Error, Plane, Planes, Status, StreamHandle};
 use grace_emulate::Memory;
 
 use crate::driver::card::GPU;
-use crate::driver::graph::Step;
+use crate::driver::step::Step;
 use crate::driver::memory::{self, Kind};
 use crate::driver::{context, copy, lookup, queue, stream};
 use crate::embedder::{self, embedder};

@@ -1,6 +1,7 @@
 //! Modules, libraries, their kernels and their variables.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::CString;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use grace_cuda::abi::*;
@@ -226,6 +227,13 @@ impl Loaded {
         })
     }
 
+    /// Every kernel, compiled.
+    fn all_kernels(&self) -> Status<Vec<Arc<LoadedKernel>>> {
+        let entries = self.code.units.iter().flat_map(|unit| unit.module.entries());
+        let names = BTreeSet::from_iter(entries.flat_map(|(_, entry)| CString::new(&*entry.name)));
+        (names.iter().map(|name| self.kernel(name.as_c_str().into()))).collect()
+    }
+
     fn variable(
         &self,
         name: Text<'_>,
@@ -255,6 +263,14 @@ impl Loaded {
         }
         MODULES.remove(self.module).map(drop)
     }
+}
+
+/// The kernel of this name that `parent` can launch.
+pub(super) fn child_kernel(parent: &LoadedKernel, name: &str) -> Status<Arc<LoadedKernel>> {
+    let name = std::ffi::CString::new(name).or(Err(Error::INVALID_FUNCTION))?;
+    MODULES
+        .get(parent.in_module)?
+        .kernel(name.as_c_str().into())
 }
 
 fn link_input(link: LinkHandle, bytes: &[u8]) -> Status {
@@ -328,6 +344,30 @@ export! { "driver", enter;
 
     fn cuLibraryGetKernel(kernel: Out<KernelHandle>, library: LibraryHandle, name: Text) {
         kernel.set(LIBRARIES.get(library)?.kernel(name)?.as_kernel)
+    }
+
+    fn cuModuleGetFunctionCount(count: Out<c_uint>, module: ModuleHandle) {
+        count.set(MODULES.get(module)?.all_kernels()?.len() as c_uint)
+    }
+
+    fn cuLibraryGetKernelCount(count: Out<c_uint>, library: LibraryHandle) {
+        count.set(LIBRARIES.get(library)?.all_kernels()?.len() as c_uint)
+    }
+
+    unsafe fn cuModuleEnumerateFunctions(
+        functions: OutArray<FunctionHandle>, room: c_uint, module: ModuleHandle,
+    ) {
+        let all = MODULES.get(module)?.all_kernels()?.into_iter().take(room as usize);
+        // SAFETY: there are no more than the program has room for.
+        unsafe { functions.set_all(&Vec::from_iter(all.map(|kernel| kernel.as_function))) }
+    }
+
+    unsafe fn cuLibraryEnumerateKernels(
+        kernels: OutArray<KernelHandle>, room: c_uint, library: LibraryHandle,
+    ) {
+        let all = LIBRARIES.get(library)?.all_kernels()?.into_iter().take(room as usize);
+        // SAFETY: there are no more than the program has room for.
+        unsafe { kernels.set_all(&Vec::from_iter(all.map(|kernel| kernel.as_kernel))) }
     }
 
     fn cuModuleGetGlobal_v2(

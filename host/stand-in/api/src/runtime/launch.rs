@@ -8,29 +8,8 @@ use grace_cuda::constants::function_attribute::*;
 use grace_cuda::{Error, Status, export, fetch};
 
 use super::{DRIVER, enter, enter_to_launch, register};
-use crate::driver::launch::{cuFuncGetAttribute, note_refusal};
+use crate::driver::launch::{callee, cuFuncGetAttribute, note_refusal};
 use crate::embedder::{self, Refuser};
-
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Dim3(u32, u32, u32);
-
-/// `cudaLaunchConfig_t`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Config<'a> {
-    grid: Dim3,
-    block: Dim3,
-    shared: usize,
-    stream: StreamHandle,
-    attributes: InArray<'a, LaunchAttribute>,
-    attribute_count: u32,
-}
-
-/// `cudaFuncAttributes`, as far as CUDA 12 and 13 agree: three sizes, then the driver's attributes.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct Attributes([usize; 3], [c_int; 13]);
 
 /// A grid, a block, the dynamic shared memory and a stream.
 type Pushed = (Dim3, Dim3, usize, StreamHandle);
@@ -53,12 +32,29 @@ fn for_driver(
     let kernel = register::kernel(host)
         .inspect_err(|&error| register::note_refusal(host, error))?
         .into();
-    let extents = |Dim3(x, y, z)| [x, y, z];
+    let extents = |Dim3 { x, y, z }| [x, y, z];
     let dimensions = |shared| Dimensions::new(extents(grid), extents(block), shared);
     let shared = (dimensions(0).shape().or(Err(Error::INVALID_CONFIGURATION)))
         .and_then(|_| shared.try_into().or(Err(Error::INVALID_VALUE)))
         .inspect_err(|&error| note_refusal(kernel, error, Refuser::Runtime))?;
     Ok((kernel, dimensions(shared)))
+}
+
+/// The `CUkernel` of a host stub, or of either kind of handle.
+fn kernel_of(host: HostAddress) -> Status<KernelHandle> {
+    Ok(callee(register::kernel(host)?.into())?.as_kernel)
+}
+
+/// A launch that a program only asks about, in the driver's terms.
+///
+/// # Safety
+/// It must have as many attributes as it says.
+unsafe fn asked_about(config: RuntimeLaunchConfig<'_>) -> Status<LaunchConfig<'_>> {
+    let [grid, block] = [config.grid, config.block].map(|Dim3 { x, y, z }| [x, y, z]);
+    let shared = config.shared.try_into().or(Err(Error::INVALID_VALUE))?;
+    // SAFETY: the caller answers for the count.
+    let attributes = unsafe { config.attributes.items(config.attribute_count as usize) }?;
+    Ok(LaunchConfig::new(Dimensions::new(grid, block, shared), config.stream, attributes))
 }
 
 export! { unlisted "runtime", embedder::enter;
@@ -114,7 +110,7 @@ export! { unlisted "runtime", enter_to_launch;
         }
     }
 
-    unsafe fn cudaLaunchKernelExC(config: In<Config>, host: HostAddress, pointers: Pointers) {
+    unsafe fn cudaLaunchKernelExC(config: In<RuntimeLaunchConfig>, host: HostAddress, pointers: Pointers) {
         let config = config.get()?;
         let (kernel, dimensions) = for_driver(host, config.grid, config.block, config.shared)?;
         // SAFETY: the program gives the number of attributes, and the kernel's arguments.
@@ -141,13 +137,57 @@ export! { unlisted "runtime", enter;
         unsafe { DRIVER.cuKernelGetFunction(function, register::kernel(host)?) }
     }
 
-    fn cudaFuncGetAttributes(result: Out<Attributes>, host: HostAddress) {
+    fn cudaFuncGetAttributes(result: Out<FunctionAttributes>, host: HostAddress) {
         let kernel = register::kernel(host)?.into();
         let get = |which| fetch(|value| cuFuncGetAttribute(value, which, kernel)).unwrap_or(0);
-        let sizes = [SHARED_SIZE_BYTES, CONST_SIZE_BYTES, LOCAL_SIZE_BYTES];
-        // By `CUfunction_attribute`.
-        let rest = [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15, 14];
-        result.set(Attributes(sizes.map(|which| get(which) as usize), rest.map(get)))
+        result.set(FunctionAttributes {
+            shared_bytes: get(SHARED_SIZE_BYTES) as usize,
+            constant_bytes: get(CONST_SIZE_BYTES) as usize,
+            local_bytes: get(LOCAL_SIZE_BYTES) as usize,
+            // By `CUfunction_attribute`.
+            counts: [0, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 15].map(get),
+            allows_large_clusters: get(NON_PORTABLE_CLUSTER_SIZE_ALLOWED),
+        })
+    }
+
+    fn cudaFuncGetName(name: Out<Text<'static>>, host: HostAddress) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuKernelGetName(name, kernel_of(host)?) }
+    }
+
+    fn cudaFuncGetParamInfo(host: HostAddress, index: usize, offset: Out<usize>, size: Out<usize>) {
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuKernelGetParamInfo(kernel_of(host)?, index, offset, size) }
+    }
+
+    fn cudaOccupancyAvailableDynamicSMemPerBlock(
+        bytes: Out<usize>, host: HostAddress, blocks: c_int, threads: c_int,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's.
+        unsafe { DRIVER.cuOccupancyAvailableDynamicSMemPerBlock(bytes, kernel, blocks, threads) }
+    }
+
+    unsafe fn cudaOccupancyMaxPotentialClusterSize(
+        size: Out<c_int>, host: HostAddress, config: In<RuntimeLaunchConfig>,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's, and the program gives the number of attributes.
+        unsafe {
+            let config = asked_about(config.get()?)?;
+            DRIVER.cuOccupancyMaxPotentialClusterSize(size, kernel, (&config).into())
+        }
+    }
+
+    unsafe fn cudaOccupancyMaxActiveClusters(
+        count: Out<c_int>, host: HostAddress, config: In<RuntimeLaunchConfig>,
+    ) {
+        let kernel = register::kernel(host)?.into();
+        // SAFETY: the handle is the driver's, and the program gives the number of attributes.
+        unsafe {
+            let config = asked_about(config.get()?)?;
+            DRIVER.cuOccupancyMaxActiveClusters(count, kernel, (&config).into())
+        }
     }
 
     fn cudaFuncSetAttribute(host: HostAddress, which: c_int, value: c_int) {

@@ -44,6 +44,8 @@ struct Generator {
     stream: StreamHandle,
     seed: u64,
     offset: u64,
+    /// What the calls since the last restart add to the offset at the next one.
+    moved: u64,
     is_legacy: bool,
     dimensions: usize,
     progress: Arc<Mutex<Progress>>,
@@ -52,6 +54,21 @@ struct Generator {
 static GENERATORS: Handles<Generator> = Handles::new();
 
 impl Generator {
+    fn restart(&mut self, offset: u64) {
+        (self.offset, self.moved, self.progress) = (offset, 0, Arc::default());
+    }
+
+    /// What a call for `count` elements adds to the offset.
+    fn distance(&self, distribution: &Distribution, count: usize) -> usize {
+        match (self.sequence, distribution) {
+            (Sequence::Sobol { .. }, _) => count / self.dimensions,
+            (Sequence::Pseudo(Algorithm::Mt19937 | Algorithm::Mtgp32), _) => 0,
+            (Sequence::Pseudo(Algorithm::Philox), _) => count.div_ceil(4),
+            (Sequence::Pseudo(_), Distribution::Normal(_)) => count / 2,
+            (Sequence::Pseudo(_), _) => count,
+        }
+    }
+
     /// The bytes of the next `count` elements.
     fn next(&self, distribution: &Distribution, kind: Kind, count: usize) -> Result<Vec<u8>> {
         let (mut progress, mut bytes) = (lock(&self.progress), Vec::new());
@@ -101,6 +118,7 @@ fn add(result: Out<'_, Handle>, kind: c_int, is_on_host: bool) -> Result {
         stream: StreamHandle::NULL,
         seed: 0,
         offset: 0,
+        moved: 0,
         is_legacy: false,
         dimensions: 1,
         progress: Arc::default(),
@@ -120,11 +138,6 @@ pub fn destroy(handle: Handle) -> Result {
     GENERATORS.remove(handle)
 }
 
-/// The first work that needs a generator's state makes it.
-pub fn prepare(handle: Handle) -> Result {
-    GENERATORS.with(handle, |_| Ok(()))
-}
-
 pub fn set_stream(handle: Handle, stream: StreamHandle) -> Result {
     GENERATORS.with(handle, |generator| {
         generator.stream = stream;
@@ -132,27 +145,41 @@ pub fn set_stream(handle: Handle, stream: StreamHandle) -> Result {
     })
 }
 
-/// Changes an option, which starts the sequence again. Work that is queued keeps the old one.
-fn restart(handle: Handle, change: impl FnOnce(&mut Generator) -> Result) -> Result {
-    GENERATORS.with(handle, |generator| change(generator).map(|()| generator.progress = Arc::default()))
+/// Changes an option. As in cuRAND, the offset stays where the calls so far have taken it, and
+/// setting what is set already does nothing. Work that is queued keeps the old sequence.
+fn change(handle: Handle, set: impl FnOnce(&mut Generator) -> Result) -> Result {
+    GENERATORS.with(handle, |generator| {
+        let options = |generator: &Generator| (generator.seed, generator.is_legacy, generator.dimensions);
+        let before = options(generator);
+        set(generator)?;
+        if options(generator) != before {
+            generator.restart(generator.offset.wrapping_add(generator.moved));
+        }
+        Ok(())
+    })
+}
+
+/// The first work that needs a generator's state makes it.
+pub fn prepare(handle: Handle) -> Result {
+    GENERATORS.with(handle, |_| Ok(()))
 }
 
 pub fn set_seed(handle: Handle, seed: u64) -> Result {
-    restart(handle, |generator| {
+    change(handle, |generator| {
         let is_pseudo = matches!(generator.sequence, Sequence::Pseudo(_));
         Error::WrongGenerator.unless(is_pseudo).map(|()| generator.seed = seed)
     })
 }
 
 pub fn set_offset(handle: Handle, offset: u64) -> Result {
-    restart(handle, |generator| {
+    GENERATORS.with(handle, |generator| {
         let is_twister = matches!(generator.sequence, Sequence::Pseudo(Algorithm::Mt19937 | Algorithm::Mtgp32));
-        Error::WrongGenerator.unless(!is_twister).map(|()| generator.offset = offset)
+        Error::WrongGenerator.unless(!is_twister).map(|()| generator.restart(offset))
     })
 }
 
 pub fn set_ordering(handle: Handle, ordering: c_int) -> Result {
-    restart(handle, |generator| {
+    change(handle, |generator| {
         let is_allowed = match (generator.sequence, ordering) {
             (Sequence::Sobol { .. }, _) => ordering == CURAND_ORDERING_QUASI_DEFAULT,
             (_, CURAND_ORDERING_PSEUDO_DEFAULT | CURAND_ORDERING_PSEUDO_LEGACY) => true,
@@ -171,7 +198,7 @@ pub fn set_ordering(handle: Handle, ordering: c_int) -> Result {
 }
 
 pub fn set_dimensions(handle: Handle, dimensions: u32) -> Result {
-    restart(handle, |generator| {
+    change(handle, |generator| {
         Error::WrongGenerator.unless(matches!(generator.sequence, Sequence::Sobol { .. }))?;
         let dimensions = dimensions as usize;
         Error::Invalid.unless((1..=MOST_DIMENSIONS).contains(&dimensions)).map(|()| generator.dimensions = dimensions)
@@ -190,6 +217,11 @@ fn generate(handle: Handle, output: Parameter, count: usize, distribution: Distr
     if count == 0 {
         return Ok(());
     }
+    GENERATORS.with(handle, |generator| {
+        let distance = generator.distance(&distribution, count) as u64;
+        generator.moved = generator.moved.wrapping_add(distance);
+        Ok(())
+    })?;
     if generator.is_on_host {
         output.on_host()?;
         // SAFETY: these are the bytes of the `count` elements that the program asked for.
