@@ -21,6 +21,11 @@ pub struct FixArgs {
 }
 
 impl FixArgs {
+    /// How long to look, if at all.
+    pub fn time(&self) -> Option<Duration> {
+        (!self.no_fix).then(|| self.fix_time.unwrap_or(grace_fix::DEFAULT_TIME))
+    }
+
     /// Adds a fix, or the reason why there is none, to each race of `report`.
     pub fn suggest(
         &self,
@@ -29,8 +34,7 @@ impl FixArgs {
         sources: &dyn Sources,
         report: &mut Report,
     ) {
-        if !self.no_fix {
-            let time = self.fix_time.unwrap_or(grace_fix::DEFAULT_TIME);
+        if let Some(time) = self.time() {
             grace_fix::suggest(launch, options, sources, time, report);
         }
     }

@@ -64,6 +64,10 @@ enum Command {
     Doctor,
     /// Write a script that completes commands and options in a shell
     Completions(completions::CompletionsArgs),
+    /// What the Python package asks for
+    #[cfg(checks_programs)]
+    #[command(hide = true, subcommand)]
+    Session(program::session::Step),
     #[command(flatten)]
     Hidden(bench::Hidden),
 }
@@ -95,6 +99,8 @@ fn execute(command: Command) -> Result<ExitCode> {
         Command::Bench(args) => bench::run(&args),
         Command::Doctor => doctor::run(),
         Command::Completions(args) => completions::run(&args, &Cli::command()),
+        #[cfg(checks_programs)]
+        Command::Session(step) => program::session::run(&step),
         Command::Hidden(command) => bench::run_hidden(command),
     }
 }

@@ -89,6 +89,8 @@ pub struct Reporter {
     baseline: Option<Baseline>,
     /// The baseline's file, if it is to be updated.
     updated: Option<OutputFile>,
+    /// Whether the baseline takes in the errors of this run.
+    updates: bool,
     limit: usize,
 }
 
@@ -124,8 +126,26 @@ impl Reporter {
             output: output.transpose()?,
             suppressions,
             baseline,
+            updates: updated.is_some(),
             updated,
             limit: args.print_limit(),
+        })
+    }
+
+    /// The same for a part of a run, which is judged as the whole will be, and writes no file.
+    #[cfg(checks_programs)]
+    pub fn for_part(args: &ReportArgs) -> Result<Self> {
+        let reading = ReportArgs {
+            output: None,
+            baseline: None,
+            ..args.clone()
+        };
+        let path = args.baseline.as_deref();
+        let baseline = path.map(|path| read_baseline(path, args.update_baseline));
+        Ok(Self {
+            baseline: baseline.transpose()?,
+            updates: args.update_baseline,
+            ..Self::open(&reading, &[], Stream::Stderr)?
         })
     }
 
@@ -147,7 +167,7 @@ impl Reporter {
             suppressions.apply(report);
         }
         if let Some(baseline) = &mut self.baseline {
-            if self.updated.is_some() {
+            if self.updates {
                 baseline.update(report, sources);
             }
             baseline.apply(report, sources);

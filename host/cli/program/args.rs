@@ -15,6 +15,13 @@ pub enum Processes {
     ApplicationOnly,
 }
 
+/// The value of a switch.
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Switch {
+    Yes,
+    No,
+}
+
 /// The patterns of one option.
 #[derive(Clone, PartialEq, Eq)]
 struct Patterns(Vec<Pattern>);
@@ -42,6 +49,15 @@ pub struct ProgramArgs {
     /// Which processes to check [default: all]
     #[arg(long, value_enum, value_name = "WHICH", ignore_case = true)]
     pub target_processes: Option<Processes>,
+    /// With `no`, a program that launches nothing passes [default: yes]
+    #[arg(
+        long,
+        value_enum,
+        value_name = "yes|no",
+        ignore_case = true,
+        hide_possible_values = true
+    )]
+    pub require_cuda_init: Option<Switch>,
     /// Exit with this code, not 1, if an error is found; 0 keeps the program's own
     #[arg(long, value_name = "CODE")]
     pub error_exitcode: Option<u8>,

@@ -7,12 +7,12 @@ use std::process::{Command, ExitCode, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
 use grace_engine::{Backend, CopyBack};
-use grace_journal::{Mode, Settings};
+use grace_journal::{Invocation, Mode, Settings};
 use grace_launch::Flags;
 use grace_launcher::Libraries;
-use grace_report::Verdict;
+use grace_report::{Report, Verdict};
 
-use super::args::Processes;
+use super::args::{Processes, Switch};
 use super::compile::Built;
 use super::sources::ProgramSources;
 use crate::output;
@@ -22,7 +22,7 @@ use crate::run::RunArgs;
 /// The findings that a program's text report shows by default, as in compute-sanitizer.
 const PRINT_LIMIT: usize = 100;
 
-static LIBRARIES: Libraries = Libraries {
+pub static LIBRARIES: Libraries = Libraries {
     hooks: grace_embed::shared_library!(grace_hooks),
     emulated: grace_embed::shared_library!(grace_emulated),
 };
@@ -45,7 +45,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         .filter(|path| path.exists())
         .collect();
     report_args.print_limit.get_or_insert(PRINT_LIMIT);
-    let reporter = Reporter::open(&report_args, &inputs, Stream::Stderr)?;
+    let mut reporter = Reporter::open(&report_args, &inputs, Stream::Stderr)?;
 
     let backend = choose_backend(args.backend.into())?;
     let settings = Settings {
@@ -58,18 +58,48 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     command.args(&args.program[usize::from(built.is_none())..]);
     let mut outcome = grace_launcher::run(LIBRARIES, &settings, command)?;
 
-    outcome.report.checked = args.checks();
-    outcome.report.backend = backend.name().into();
-    if backend != Backend::Gpu {
-        outcome.report.device = None;
-    }
     let sources = ProgramSources {
         subject,
         ptx: outcome.ptx,
     };
+    let (folder, report) = (outcome.folder, &mut outcome.report);
+    complete(
+        args,
+        &settings,
+        folder.path(),
+        &mut reporter,
+        &sources,
+        report,
+    );
+    drop(folder);
     grace_launcher::release_ctrl_c();
-    let verdict = reporter.finish(outcome.report, &sources)?.verdict();
-    Ok(exit_code(verdict, outcome.status, options.error_exitcode).into())
+    reporter.write_report(report, &sources, Some(report))?;
+    Ok(exit_code(report.verdict(), outcome.status, options.error_exitcode).into())
+}
+
+/// Says what the report covers, accepts what the user has accepted, and looks for fixes for the rest.
+pub fn complete(
+    args: &RunArgs,
+    settings: &Settings,
+    folder: &Path,
+    reporter: &mut Reporter,
+    sources: &ProgramSources,
+    report: &mut Report,
+) {
+    let backend = match settings.mode {
+        Mode::Cpu => Backend::Cpu,
+        Mode::GpuSim => Backend::GpuSim,
+        Mode::Gpu => Backend::Gpu,
+    };
+    report.checked = args.checks();
+    report.backend = backend.name().into();
+    if backend != Backend::Gpu {
+        report.device = None;
+    }
+    reporter.accept(report, sources);
+    if let Some(time) = args.fix.time() {
+        super::fixes::suggest(folder, &args.options(), sources, time, report);
+    }
 }
 
 fn refuse_launch_options(args: &RunArgs, flags: &Flags) -> Result<()> {
@@ -100,7 +130,7 @@ fn refuse_launch_options(args: &RunArgs, flags: &Flags) -> Result<()> {
 }
 
 /// Finds out whether there is a GPU without making a context on it, which the program may need.
-fn choose_backend(asked: Backend) -> Result<Backend> {
+pub fn choose_backend(asked: Backend) -> Result<Backend> {
     if !matches!(asked, Backend::Auto | Backend::Gpu) {
         return Ok(asked);
     }
@@ -125,7 +155,8 @@ fn choose_backend(asked: Backend) -> Result<Backend> {
     Ok(Backend::Gpu)
 }
 
-fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
+/// What the program's processes are told.
+pub fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
     let (options, programs) = (args.options(), &args.programs);
     ensure!(
         backend != Backend::Gpu || options.timeout.is_none(),
@@ -151,6 +182,9 @@ fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
         schedule: options.schedule,
         timeout: options.timeout,
         picture: false,
+        saves_races: args.fix.time().is_some(),
+        allows_no_launch: programs.require_cuda_init == Some(Switch::No),
+        invocation: invocation(),
         filter: programs.filter(),
         only_child_of: is_alone.then(std::process::id),
         capture: programs
@@ -159,6 +193,17 @@ fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
             .map(capture_folder)
             .transpose()?,
     })
+}
+
+fn invocation() -> Invocation {
+    let arguments = std::env::args_os().skip(1);
+    let arguments = arguments.skip_while(|word| word != "run" && word != "hold");
+    let binary = std::env::current_exe().unwrap_or_default();
+    Invocation {
+        binary: binary.to_string_lossy().into_owned(),
+        directory: std::env::current_dir().unwrap_or_default().into(),
+        arguments: arguments.skip(1).collect(),
+    }
 }
 
 /// Makes the folder, and gives a path that holds wherever the program goes.

@@ -6,6 +6,10 @@ mod check;
 #[cfg(checks_programs)]
 mod compile;
 #[cfg(checks_programs)]
+mod fixes;
+#[cfg(checks_programs)]
+pub mod session;
+#[cfg(checks_programs)]
 mod sources;
 
 use std::path::Path;

@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use grace_emulate::{Memory, TensorMap};
 use grace_gpu::ExclusiveDevice;
 use grace_launch::{Argument, Launch, TENSOR_MAP_BYTES, Tensor};
@@ -50,6 +50,7 @@ impl<'l> Bound<'l> {
     /// Allocates the buffers. The caller fills them from `inputs`.
     pub fn new(launch: &'l Launch, memory: &mut (impl Allocator + ?Sized)) -> Result<Self> {
         let mut bound = Self::default();
+        bound.place(&launch.memory, memory)?;
         for argument in &launch.arguments {
             let mut address = 0;
             let mut param = argument.bind(|contents| {
@@ -64,6 +65,31 @@ impl<'l> Bound<'l> {
             bound.buffers.push(buffer);
         }
         Ok(bound)
+    }
+
+    /// Makes room for allocations at the addresses that they had on the emulator, which gives out
+    /// addresses in ascending order and at equal distances. `memory` must be empty.
+    fn place(
+        &mut self,
+        mut allocations: &'l [(u64, Vec<u8>)],
+        memory: &mut (impl Allocator + ?Sized),
+    ) -> Result<()> {
+        let mut model = Memory::new();
+        let mut start = model.allocate(0)?;
+        while !allocations.is_empty() {
+            let next = model.allocate(0)?;
+            let count = allocations.partition_point(|&(address, _)| address < next);
+            let here;
+            (here, allocations) = allocations.split_at(count);
+            let end = here.last().map(|(at, bytes)| at + bytes.len() as u64);
+            let size = end.map_or(0, |end| end.saturating_sub(start));
+            let is_placed = memory.reserve(size as usize)? == start;
+            ensure!(is_placed, "its memory cannot be put back at its addresses");
+            let inputs = here.iter().map(|(at, bytes)| (*at, bytes.into()));
+            self.inputs.extend(inputs);
+            start = next;
+        }
+        Ok(())
     }
 
     fn add(

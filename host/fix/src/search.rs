@@ -64,6 +64,7 @@ impl Search {
             return Err(Stop::Unverifiable);
         }
         let buffers = launch.arguments.iter().filter_map(Argument::contents);
+        let buffers = buffers.chain(launch.memory.iter().map(|(_, bytes)| bytes.as_slice()));
         let bytes = buffers.map(<[u8]>::len).sum::<usize>() + PARSED_SIZE * launch.ptx.len();
         if bytes as f64 > BYTES_PER_SECOND * budget.left()?.as_secs_f64() {
             return Err(Stop::TooLarge);
@@ -71,7 +72,12 @@ impl Search {
         // Which threads a hoisted load is an access for depends on the barriers after it, so each
         // trial works that out anew.
         let mut launch = launch.clone();
-        launch.module = grace_ptx::parse(&launch.ptx).map_err(anyhow::Error::from)?;
+        let parsed = grace_ptx::parse(&launch.ptx).map_err(anyhow::Error::from)?;
+        let mut given = std::mem::replace(&mut launch.module, parsed);
+        // A program's launch has values of variables, and a cluster, that its text lacks.
+        let entry = launch.entry.index();
+        launch.module.variables = given.variables;
+        launch.module.functions[entry].directives = given.functions.swap_remove(entry).directives;
         grace_trim::narrow_widened(&mut launch.module, launch.entry);
         let places = Places::new(&launch, sources, report, budget)?;
         Ok(Self {

@@ -25,6 +25,9 @@ pub struct Launch {
     pub shape: Shape,
     /// One argument for each parameter of the kernel.
     pub arguments: Vec<Argument>,
+    /// Allocations that a program had on the emulator, each with the address that it must keep, in
+    /// ascending order. Arguments and other allocations may point into them.
+    pub memory: std::sync::Arc<[(u64, Vec<u8>)]>,
     /// The files that it was read from; the one that the user named comes first.
     pub inputs: Vec<PathBuf>,
 }
@@ -125,6 +128,7 @@ impl Launch {
             entry,
             shape,
             arguments,
+            memory: [].into(),
             inputs,
         }
     }

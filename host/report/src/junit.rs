@@ -142,6 +142,10 @@ impl Names {
 impl<'r> Case<'r> {
     fn of_finding(finding: &'r Finding, snippets: &mut Snippets<'_>) -> Self {
         let kind = finding.kind.name();
+        let test = finding.origin.as_ref().and_then(|o| o.tests().next());
+        let test = test.map_or(String::new(), |test| {
+            format!(", in test `{}`", printable(test))
+        });
         Self {
             kernel: &finding.kernel,
             name: match finding.places().as_str() {
@@ -149,7 +153,7 @@ impl<'r> Case<'r> {
                 places => format!("{kind} at {places}"),
             },
             outcome: match (finding.severity, &finding.suppressed) {
-                (Severity::Error, _) => Some(("failure", finding.title(), kind)),
+                (Severity::Error, _) => Some(("failure", finding.title() + &test, kind)),
                 (Severity::Note, Some(reason)) => Some(("skipped", printable(reason), kind)),
                 (Severity::Note, None) => None,
             },

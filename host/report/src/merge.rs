@@ -27,6 +27,7 @@ impl Report {
                 self.backend = other.backend;
             }
             self.device = self.device.take().or(other.device);
+            self.allows_no_launch |= other.allows_no_launch;
             self.arch = join(self.arch.take(), other.arch);
             add_new(&mut self.checked, other.checked);
             for finding in other.findings {
@@ -117,6 +118,12 @@ impl Finding {
         // A finding that the default schedule shows needs no flags.
         if other.severity == self.severity && other.replay.is_none() {
             self.replay = None;
+        }
+        // A test in which it is only a note does not share the blame for an error.
+        match (&mut self.origin, other.origin) {
+            (Some(ours), Some(theirs)) if other.severity == self.severity => ours.absorb(theirs),
+            (ours @ None, theirs) if other.severity == self.severity => *ours = theirs,
+            _ => {}
         }
         self.launches = self.launches.saturating_add(other.launches);
         add_new(&mut self.scopes, other.scopes);

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::Epoch;
+use crate::{Epoch, Origin};
 
 /// The result of checking one launch, or of several that were [merged](Report::merge).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -20,6 +20,8 @@ pub struct Report {
     pub arch: Option<String>,
     /// The kernels that were launched, in the order met. With none, the report is incomplete.
     pub kernels: Vec<Launches>,
+    /// Whether the user has said that a program may launch nothing, which then passes.
+    pub allows_no_launch: bool,
     /// One for each kernel, kind, variable and pair of [call paths](Finding::call_path).
     pub findings: Vec<Finding>,
     /// What was not checked.
@@ -152,6 +154,8 @@ pub struct Finding {
     pub suppressed: Option<String>,
     /// If only some schedules show it, the flags that run one which does.
     pub replay: Option<String>,
+    /// In a program, the launch that the witness is from.
+    pub origin: Option<Origin>,
 }
 
 impl Finding {
@@ -170,6 +174,7 @@ impl Finding {
             epoch: None,
             suppressed: None,
             replay: None,
+            origin: None,
         }
     }
 }

@@ -13,7 +13,8 @@ use crate::sources::Files;
 use crate::warps::WarpTable;
 use crate::words::{Gap, full_kernel_name, place};
 use crate::{
-    Access, Finding, Insertion, Kind, Position, Report, Severity, Sources, printable_lines,
+    Access, Finding, HostFrame, Insertion, Kind, Origin, Position, Report, Severity, Sources,
+    printable_lines,
 };
 
 const SCHEMA: &str =
@@ -152,7 +153,8 @@ impl Writer<'_> {
         );
         lines.extend(finding.context());
         lines.extend(WarpTable::new(&finding.warps).map(|table| table.to_text()));
-        lines.extend(finding.conclusion().into_iter().chain(finding.help()));
+        lines.extend(finding.conclusion().into_iter().chain(finding.whence()));
+        lines.extend(finding.help());
         let related = labels.iter().enumerate().map(|(id, (_, at, label))| {
             json!({
                 "id": id,
@@ -173,14 +175,19 @@ impl Writer<'_> {
         let inlined = labels
             .iter()
             .filter(|(access, ..)| !access.stack.is_empty());
-        let stacks: Vec<_> = inlined
+        let mut stacks: Vec<_> = inlined
             .map(|(access, _, label)| self.stack(access, label))
             .collect();
+        let launched = finding.origin.iter().filter(|o| !o.host_stack.is_empty());
+        stacks.extend(launched.map(|origin| self.host_stack(origin)));
         if !stacks.is_empty() {
             result["stacks"] = stacks.into();
         }
         if let Some(flags) = &finding.replay {
             result["properties"] = json!({"replay": flags});
+        }
+        if let Some(origin) = &finding.origin {
+            result["properties"]["origin"] = json!(origin);
         }
         if let Some(reason) = &finding.suppressed {
             result["suppressions"] = json!([{"kind": "external", "justification": reason}]);
@@ -197,6 +204,24 @@ impl Writer<'_> {
         let frame = |at| json!({"location": {"physicalLocation": self.physical(at)}});
         let frames: Value = access.frames().rev().map(frame).collect();
         json!({"message": message(label), "frames": frames})
+    }
+
+    /// The host's calls that made the launch, innermost first.
+    fn host_stack(&mut self, origin: &Origin) -> Value {
+        let frame = |frame: &HostFrame| {
+            let mut location = json!({});
+            if let Some((file, line)) = frame.file.clone().zip(frame.line) {
+                let column = 0;
+                location["physicalLocation"] = self.physical(&Position { file, line, column });
+            }
+            if let Some(name) = &frame.function {
+                location["logicalLocations"] =
+                    json!([{"kind": "function", "fullyQualifiedName": name}]);
+            }
+            json!({"location": location})
+        };
+        let frames: Value = origin.host_stack.iter().map(frame).collect();
+        json!({"message": message("the host's calls that launched it"), "frames": frames})
     }
 
     fn gap(&mut self, gap: &Gap<'_>) -> Value {

@@ -104,7 +104,8 @@ pub(crate) fn finding(
     let notes = finding.context().into_iter().chain(table);
     let group = group
         .elements(snippets.show(&labels.collect::<Vec<_>>()))
-        .elements(notes.chain(finding.conclusion()).chain(others).map(note));
+        .elements(notes.chain(finding.conclusion()).chain(others).map(note))
+        .elements(finding.whence().into_iter().map(note));
     match (finding.help(), snippets.patch(finding.insertions())) {
         (Some(help), patches) if !patches.is_empty() => {
             let fix = Group::with_title(Level::HELP.secondary_title(help));

@@ -34,6 +34,11 @@ impl Verdict {
 }
 
 impl Report {
+    /// Whether it covers no launch, and should have.
+    pub(crate) fn lacks_launch(&self) -> bool {
+        self.kernels.is_empty() && !self.allows_no_launch
+    }
+
     /// The gravest thing that the report holds.
     pub fn verdict(&self) -> Verdict {
         let found = self
@@ -45,7 +50,7 @@ impl Report {
                 (Severity::Error, Kind::Hang) => Verdict::Hang,
                 (Severity::Error, _) => Verdict::Fault,
             });
-        let has_gaps = !self.unchecked.is_empty() || self.kernels.is_empty();
+        let has_gaps = !self.unchecked.is_empty() || self.lacks_launch();
         let unchecked = has_gaps.then_some(Verdict::Incomplete);
         found.chain(unchecked).max().unwrap_or(Verdict::Clean)
     }

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::library::is_library;
 use crate::{
-    Access, Check, Finding, Fix, Insertion, Kind, Op, Position, Report, Scope, Severity, Sources,
-    Unchecked, printable, printable_lines,
+    Access, Check, Finding, Fix, Insertion, Kind, Op, Origin, Position, Report, Scope, Severity,
+    Sources, Unchecked, printable, printable_lines,
 };
 
 /// Why a report of no launch is incomplete.
@@ -203,6 +203,11 @@ impl Finding {
             .collect()
     }
 
+    /// What is said of the program's launch, after all that is said of the kernel.
+    pub(crate) fn whence(&self) -> Vec<String> {
+        self.origin.iter().flat_map(Origin::notes).collect()
+    }
+
     /// The calls that led to an access, innermost first, if it is inlined.
     fn inlined_frames(&self, access: &Access) -> Option<String> {
         let (innermost, _) = access.stack.split_first()?;
@@ -331,7 +336,7 @@ impl Report {
                 }),
             }
         }
-        if gaps.is_empty() && self.kernels.is_empty() {
+        if gaps.is_empty() && self.lacks_launch() {
             gaps.push(Gap {
                 kernel: "",
                 at: None,

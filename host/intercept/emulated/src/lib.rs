@@ -2,6 +2,7 @@
 //! stand-in, which know nothing of each other, and exports the functions of both.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod inputs;
 mod watch;
 
 /// The loader runs this before any code that is linked to the driver.
@@ -12,4 +13,5 @@ static JOIN: extern "C" fn() = join;
 extern "C" fn join() {
     grace_stand_in_api::embed(&watch::Watcher);
     grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
+    grace_hooks::session::RECOVER_DRIVER.get_or_init(|| grace_stand_in_api::recover);
 }

@@ -15,9 +15,12 @@ use grace_engine::{
     argument_value,
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
+use grace_hooks::origin::{self, LaunchOrigin};
 use grace_hooks::{Live, originals, system};
 use grace_ptx::{Place, Shape};
 use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream};
+
+use crate::inputs;
 
 pub struct Watcher;
 
@@ -41,6 +44,7 @@ impl Embedder for Watcher {
             let run = Unwatched {
                 program: decode_unwatched(launch).map_err(undecoded)?,
                 launch: launch.clone(),
+                origin: LaunchOrigin::current(),
             };
             return Ok(Box::new(move |memory| run.execute(memory)));
         }
@@ -54,9 +58,12 @@ impl Embedder for Watcher {
         };
         pending.offer();
         monitor.launched(name, watched.class.analysed.subject.stats());
+        let origin = LaunchOrigin::current();
         Ok(Box::new(move |memory| {
-            let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
-            watched.run(memory, &trials)
+            watched.saving(memory, &origin, || {
+                let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+                watched.run(memory, &trials, &origin)
+            })
         }))
     }
 
@@ -64,7 +71,10 @@ impl Embedder for Watcher {
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         match monitor::get().has_hooks() {
             true => call(),
-            false => system::launching(call),
+            false => {
+                origin::note_call();
+                system::launching(call)
+            }
         }
     }
 
@@ -84,7 +94,7 @@ impl Embedder for Watcher {
 
     fn runs_other_code(&self, kernel: &str, reason: &str) {
         if KernelName::new(kernel.into()).is_admitted() {
-            monitor::get().gap(kernel, reason);
+            monitor::get().lasting_gap(kernel, reason);
         }
     }
 
@@ -210,9 +220,20 @@ impl Watched {
         }
     }
 
-    fn run(&self, memory: &Memory, trials: &Trials) -> Ending {
+    /// Calls `run`, and saves the launch's inputs if it shows a new race.
+    fn saving(
+        &self,
+        memory: &Memory,
+        origin: &LaunchOrigin,
+        run: impl FnOnce() -> Ending,
+    ) -> Ending {
+        let subject = &self.class.analysed.subject;
+        inputs::saving((&self.launch, origin.number), subject, memory, run)
+    }
+
+    fn run(&self, memory: &Memory, trials: &Trials, origin: &LaunchOrigin) -> Ending {
         let evidence = self.emulation().run(memory);
-        self.class.analysed.record_run(&evidence, trials, 1);
+        self.class.analysed.record_run(&evidence, trials, 1, origin);
         match evidence.interruption {
             Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),
             _ => (evidence.printed, None),
@@ -224,6 +245,7 @@ impl Watched {
 struct Unwatched {
     launch: QueuedLaunch,
     program: Arc<Program>,
+    origin: LaunchOrigin,
 }
 
 impl Unwatched {
@@ -232,21 +254,41 @@ impl Unwatched {
         let Some(watched) = self.checked_by_hooks(original.as_ref()) else {
             return self.run(memory, None);
         };
+        let log = originals::log(&self.launch.arguments);
+        let origin = log.as_ref().and_then(originals::Log::origin);
+        let origin = origin.as_ref().unwrap_or(&self.origin);
+        watched.saving(memory, origin, || {
+            let ending = self.run_checked(memory, &watched, origin, original.is_some());
+            log.inspect(|log| log.finish(origin));
+            ending
+        })
+    }
+
+    fn run_checked(
+        &self,
+        memory: &Memory,
+        watched: &Watched,
+        origin: &LaunchOrigin,
+        is_instrumented: bool,
+    ) -> Ending {
         let trials = watched.emulation().try_schedules(memory, Backend::GpuSim);
         if trials.can_hang {
-            return watched.run(memory, &trials);
+            return watched.run(memory, &trials, origin);
         }
-        let (printed, mut stop) = self.run(memory, Some(&watched));
+        let (printed, mut stop) = self.run(memory, Some(watched));
         let mut evidence = Evidence::default();
         if let Some(Stop::Hang(hang)) = &mut stop {
-            if original.is_some() {
+            if is_instrumented {
                 // These are places in the instrumented kernel, which the hooks do not keep.
                 hang.rows.iter_mut().for_each(|row| row.place = None);
             }
             evidence.interruption = Some(Interruption::Emulator(Stop::Hang(hang.clone()), None));
         }
         if evidence.interruption.is_some() || !trials.is_empty() {
-            watched.class.analysed.record_run(&evidence, &trials, 0);
+            watched
+                .class
+                .analysed
+                .record_run(&evidence, &trials, 0, origin);
         }
         (printed, stop)
     }

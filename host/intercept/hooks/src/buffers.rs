@@ -22,6 +22,7 @@ use crate::export::note_panic;
 use crate::handles::Live;
 use crate::kernels::{Runnable, Substitute};
 use crate::monitor::{self, TENSOR_MAPS};
+use crate::origin::{InFlight, LaunchOrigin};
 use crate::originals::{self, OriginalLaunch};
 use crate::real::DRIVER;
 use crate::system;
@@ -117,6 +118,7 @@ pub struct Buffers {
     shared_bytes: u32,
     argument: [u8; 8],
     drain: Arc<BackgroundDrain>,
+    pub in_flight: Arc<InFlight>,
     /// It is locked only in the event's turn, and is `None` once they are freed.
     memory: Mutex<Option<ContextDevice>>,
     bytes: usize,
@@ -148,6 +150,13 @@ impl Buffers {
         !self.drain.is_stopped()
     }
 
+    /// Notes where the launch that is about to be made comes from.
+    pub fn begin(&self, origin: &LaunchOrigin) {
+        // Only a graph keeps buffers that have found something, and it repeats the same launches.
+        let repeated = self.in_flight.begin(origin);
+        self.runnable.analysed.record_again(repeated, origin);
+    }
+
     /// Waits for their launches, and makes sure that all they sent is in the journal.
     fn settle(&self, _turn: &Turn<'_>) {
         let mut memory = lock(&self.memory);
@@ -158,6 +167,7 @@ impl Buffers {
             return;
         };
         self.event.is_awaited.store(true, Relaxed);
+        let newest = self.in_flight.newest();
         let ended = self.event.wait().map_err(anyhow::Error::from);
         self.drain.catch_up();
         let mut evidence = Evidence::default();
@@ -170,7 +180,8 @@ impl Buffers {
                 _ => evidence.gap(format!("the driver does not say whether it ended: {error}")),
             }
         }
-        self.runnable.analysed.record(&evidence);
+        self.runnable.analysed.record(&evidence, &self.in_flight);
+        newest.inspect(|&number| self.in_flight.end(number));
         self.event.is_awaited.store(false, Relaxed);
     }
 
@@ -208,10 +219,13 @@ impl Pool {
     }
 
     /// Buffers for a launch on a stream. Those that another thread is waiting for are passed over.
+    ///
+    /// A launch of a new `period` gets new ones, unless the old have ended and found nothing.
     pub fn for_stream(
         &self,
         runnable: &Arc<Runnable>,
         kernel: &Substitute,
+        period: u64,
     ) -> Result<Arc<Buffers>> {
         let is_usable = |buffers: &Arc<Buffers>| {
             Arc::ptr_eq(&buffers.runnable, runnable)
@@ -219,15 +233,17 @@ impl Pool {
                 && !buffers.event.is_awaited.load(Relaxed)
         };
         let mut all = lock(&self.all);
-        if let Some(latest) = all.last().filter(|latest| is_usable(latest)) {
-            return Ok(latest.clone());
-        }
-        if let Some(position) = all.iter().rposition(is_usable) {
+        let known = all.iter().rposition(is_usable).map(|position| {
             let buffers = all[position].clone();
             all[position..].rotate_left(1);
-            return Ok(buffers);
-        }
+            buffers
+        });
         drop(all);
+        match known {
+            Some(buffers) if buffers.in_flight.suits(period) => return Ok(buffers),
+            Some(buffers) => buffers.retire(),
+            None => {}
+        }
         self.add(runnable, kernel, Event::new(&self.context)?, false)
     }
 
@@ -254,14 +270,16 @@ impl Pool {
         let (subject, options) = (&runnable.analysed.subject, &monitor::get().options);
         let mut device = ContextDevice::new(&self.context, subject.code.kernel().cluster());
         let buffers = LogBuffers::new(&mut device, subject, kernel, options, TENSOR_MAPS.clone());
-        let record = move |evidence: &Evidence| analysed.record(evidence);
+        let in_flight = Arc::new(InFlight::default());
+        let senders = in_flight.clone();
+        let record = move |evidence: &Evidence| analysed.record(evidence, &senders);
         let drain = buffers.and_then(|new| Ok(BackgroundDrain::start(new, record, SPAWN)?));
         let drain = drain.inspect_err(|_| device.release())?;
         let original = OriginalLaunch {
             function: substitute.original,
             shared_bytes: subject.shape.shared_bytes,
         };
-        originals::register(drain.buffers.argument(), original);
+        originals::register(original, &drain, &in_flight);
         let buffers = Arc::new(Buffers {
             runnable: runnable.clone(),
             event,
@@ -269,6 +287,7 @@ impl Pool {
             shared_bytes: kernel.shared_bytes(),
             argument: drain.buffers.argument(),
             drain,
+            in_flight,
             memory: Mutex::new(Some(device)),
             bytes: kernel.buffer_bytes(),
             is_for_graph,
@@ -335,6 +354,17 @@ impl Pool {
 
     pub fn free_all(&self) {
         self.free_where(|_| true);
+    }
+
+    /// The launches in flight of each set of buffers whose latest has just ended, with its number.
+    pub fn ended(&self) -> Vec<(Arc<InFlight>, u64)> {
+        let ended = |buffers: Arc<Buffers>| {
+            // In another thread's turn the event may not yet follow the latest launch.
+            let _turn = buffers.event.turn.try_lock().ok()?;
+            let number = buffers.in_flight.newest()?;
+            (buffers.event.query().ok()).map(|()| (buffers.in_flight.clone(), number))
+        };
+        self.snapshot().into_iter().filter_map(ended).collect()
     }
 
     /// Waits for every launch so far, and accounts for it.

@@ -62,11 +62,16 @@ impl Context {
     /// Waits for every launch so far, and accounts for it.
     pub fn settle(&self) {
         self.buffers.settle();
-        let driver = &self.driver;
-        if let Err(error) = driver.with(|| driver.stream.query())
-            && error.is_fault()
-        {
-            driver.fault(error);
+        if let Err(error) = self.health() {
+            self.driver.fault(error);
+        }
+    }
+
+    /// The fault that has ruined it, if one has.
+    pub fn health(&self) -> Status {
+        match self.driver.with(|| self.driver.stream.query()) {
+            Err(error) if error.is_fault() => Err(error),
+            _ => Ok(()),
         }
     }
 

@@ -7,12 +7,13 @@ use std::sync::{Arc, Mutex};
 use grace_cuda::constants::{capture_mode, limit, stream_flag};
 use grace_cuda::threads::lock;
 use grace_cuda::{Card, ContextHandle, DeviceHandle, Error, Status, StreamHandle, fetch};
-use grace_engine::{Evidence, Interruption};
+use grace_engine::{Evidence, Interruption, Trials};
 use grace_journal::Mode;
 
 use crate::device::Modules;
 use crate::handles::Live;
 use crate::monitor::{self, Analysed};
+use crate::origin::LaunchOrigin;
 use crate::real::DRIVER;
 
 /// A context, as whatever owns memory or code in it needs it.
@@ -28,7 +29,7 @@ pub struct DriverContext {
     pub free_bytes: usize,
     pub modules: Modules,
     /// The kernel that was launched last, which is blamed for a fault.
-    pub latest: Mutex<Option<Arc<Analysed>>>,
+    pub latest: Mutex<Option<(Arc<Analysed>, LaunchOrigin)>>,
     is_gone: AtomicBool,
     /// The limit on the stack that we last set.
     stack: Mutex<usize>,
@@ -122,13 +123,14 @@ impl DriverContext {
         if error == Error::LAUNCH_TIMEOUT && monitor::get().settings.mode == Mode::GpuSim {
             return;
         }
-        let Some(latest) = lock(&self.latest).clone() else {
+        let Some((latest, origin)) = lock(&self.latest).clone() else {
             return monitor::get().gap("", format!("the GPU stopped a kernel: {error}"));
         };
         let cause = format!("{error}, in this launch or another");
-        latest.record(&Evidence {
+        let evidence = Evidence {
             interruption: Some(Interruption::Gpu(cause)),
             ..Evidence::default()
-        });
+        };
+        latest.record_run(&evidence, &Trials::default(), 0, &origin);
     }
 }

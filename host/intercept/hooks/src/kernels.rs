@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
@@ -11,7 +11,7 @@ use grace_cuda::threads::lock;
 use grace_cuda::{Arguments, Card, Error, FunctionHandle, Grouping, Status};
 use grace_engine::{
     Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject,
-    argument_value,
+    Trials, argument_value,
 };
 use grace_image::Target;
 use grace_process::image::Unit;
@@ -22,6 +22,7 @@ use crate::device::{ContextDevice, LoadedKernel};
 use crate::driver_context::DriverContext;
 use crate::handles::Live;
 use crate::monitor::{self, Analysed};
+use crate::origin::LaunchOrigin;
 use crate::registry::KernelRecord;
 
 const BEYOND_LIMITS: &str = "it was launched beyond its own limits";
@@ -42,7 +43,8 @@ pub struct Runnable {
     pub analysed: Arc<Analysed>,
     /// `None` if the original needs no probe. The error is why it runs unchecked.
     pub substitute: Result<Option<Substitute>, String>,
-    is_recorded: AtomicBool,
+    /// The latest period in which what the analysis alone says was recorded.
+    recorded_in: AtomicU64,
 }
 
 /// The instrumented kernel that is launched in the original's place.
@@ -55,12 +57,18 @@ pub struct Substitute {
 
 impl Runnable {
     /// Notes a launch that the driver took. `trouble` is why the original ran after all.
-    pub fn launched(&self, kernel: &KernelRecord, context: &DriverContext, trouble: Option<&str>) {
+    pub fn launched(
+        &self,
+        kernel: &KernelRecord,
+        context: &DriverContext,
+        origin: &LaunchOrigin,
+        trouble: Option<&str>,
+    ) {
         let monitor = monitor::get();
         monitor.launched(&kernel.name, self.analysed.subject.stats());
-        *lock(&context.latest) = Some(self.analysed.clone());
-        if !self.is_recorded.swap(true, Relaxed) {
-            self.analysed.record(&Evidence::default());
+        *lock(&context.latest) = Some((self.analysed.clone(), origin.clone()));
+        if self.recorded_in.swap(origin.period(), Relaxed) != origin.period() {
+            (self.analysed).record_run(&Evidence::default(), &Trials::default(), 0, origin);
         }
         if let Some(reason) = trouble.or(self.substitute.as_ref().err().map(String::as_str)) {
             let reason = format!("{reason}; `--backend cpu` can check it");
@@ -135,7 +143,7 @@ impl ContextKernel {
             Arc::new(Runnable {
                 analysed: Analysed::new(unit, &class.subject),
                 substitute: (self.compile(&class.subject)).map_err(|error| format!("{error:#}")),
-                is_recorded: AtomicBool::new(false),
+                recorded_in: AtomicU64::new(u64::MAX),
             })
         });
         self.context.unload_unused();

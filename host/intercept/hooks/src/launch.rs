@@ -13,6 +13,7 @@ use crate::export::{is_active, per_thread};
 use crate::handles::Live;
 use crate::kernels::{Runnable, Substitute};
 use crate::monitor::{self, PendingLaunch};
+use crate::origin::{self, LaunchOrigin};
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
 use crate::{system, waits};
@@ -109,6 +110,8 @@ impl LaunchCall<'_> {
                 return self.forward().inspect(note);
             }
         };
+        origin::note_call();
+        let origin = LaunchOrigin::current();
         let pending = PendingLaunch {
             analysed: &runnable.analysed,
             arguments: &arguments,
@@ -116,17 +119,19 @@ impl LaunchCall<'_> {
             variable: &|name| kernel.variable(name),
         };
         pending.offer();
+        pending.offer_for_fix(origin.number);
 
         let trouble = match &runnable.substitute {
-            Ok(Some(substitute)) => match self.replace(&context, &runnable, substitute, &arguments)
-            {
-                Ok(Ok(())) => None,
-                Ok(Err(error)) => Some(format!("its end cannot be waited for: {error}")),
-                Err(trouble) => self.forward().map(|()| Some(format!("{trouble:#}")))?,
-            },
+            Ok(Some(substitute)) => {
+                match self.replace(&context, &runnable, substitute, &arguments, &origin) {
+                    Ok(Ok(())) => None,
+                    Ok(Err(error)) => Some(format!("its end cannot be waited for: {error}")),
+                    Err(trouble) => self.forward().map(|()| Some(format!("{trouble:#}")))?,
+                }
+            }
             _ => self.forward().map(|()| None)?,
         };
-        runnable.launched(kernel, &context.driver, trouble.as_deref());
+        runnable.launched(kernel, &context.driver, &origin, trouble.as_deref());
         Ok(())
     }
 
@@ -137,6 +142,7 @@ impl LaunchCall<'_> {
         runnable: &Arc<Runnable>,
         substitute: &Substitute,
         arguments: &[&[u8]],
+        origin: &LaunchOrigin,
     ) -> Result<Status> {
         // It must not overlap the launch before it, and has one shape of cluster.
         let dropped = [
@@ -152,7 +158,9 @@ impl LaunchCall<'_> {
             route => route,
         };
         loop {
-            let buffers = context.buffers.for_stream(runnable, substitute)?;
+            let buffers = context
+                .buffers
+                .for_stream(runnable, substitute, origin.period())?;
             let turn = buffers.event.take_turn();
             // Another thread may have freed them since they were chosen.
             if !buffers.engage(&turn) {
@@ -167,9 +175,11 @@ impl LaunchCall<'_> {
                 route,
             };
             turn.follow_latest(self.stream)?;
+            buffers.begin(origin);
             return match call.forward() {
                 // Where launches are made to block, a fault means that the kernel ran and failed.
                 Err(error) if !error.is_fault() => {
+                    buffers.in_flight.cancel();
                     Err(error).context("the driver refuses to launch it with probes")
                 }
                 _ => Ok(turn.finish(self.stream)),

@@ -15,6 +15,7 @@
 //! | `real`, `handles` | The driver underneath, and safe calls on its handles |
 //! | `system` | Replaces `dlsym` and `_exit` |
 //! | `monitor` | Chooses the launches to check, and keeps the process's journal |
+//! | `origin`, `session` | The test and the stack that a launch comes from; what Python calls between tests |
 //!
 //! Invariant: a launch that succeeds is either checked, left out by the user's filter, or named in
 //! the journal as unchecked.
@@ -29,7 +30,7 @@
 //! | 2. An image's parse, a kernel's proofs, or a class's `runnable` | One piece of work that other launches of the same thing need | That work is done |
 //! | 3. A module's slot, or a context's stack limit | The same | The driver compiles it, or sets it |
 //! | 4. An `Event`'s turn | The log buffers that it follows, and their memory | They are launched with, waited for or freed |
-//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry | A list or a map | It is read or changed. No two are held together. |
+//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry; launches in flight; known stacks | A list or a map | It is read or changed. No two are held together. |
 //! | 6. The journal writer | The report | The file is written |
 //!
 //! So nothing compiles or waits for the GPU under a lock that a launch of another kernel needs. Nor
@@ -53,9 +54,11 @@ mod launch;
 mod lookup;
 mod modules;
 pub mod monitor;
+pub mod origin;
 pub mod originals;
 mod real;
 mod registry;
+pub mod session;
 pub mod system;
 mod waits;
 

@@ -4,10 +4,13 @@
 //! launch an instrumented one with its log buffers as the last argument.
 
 use std::collections::BTreeMap;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use grace_cuda::FunctionHandle;
 use grace_cuda::threads::lock;
+use grace_engine::BackgroundDrain;
+
+use crate::origin::{InFlight, LaunchOrigin};
 
 /// What an instrumented kernel's launch has in place of the program's.
 #[derive(Clone, Copy)]
@@ -18,11 +21,39 @@ pub struct OriginalLaunch {
     pub shared_bytes: u32,
 }
 
-/// By the bytes of a workspace's address.
-static ORIGINALS: Mutex<BTreeMap<[u8; 8], OriginalLaunch>> = Mutex::new(BTreeMap::new());
+/// The log buffers of an instrumented kernel's launch.
+#[derive(Clone)]
+pub struct Log {
+    drain: Arc<BackgroundDrain>,
+    in_flight: Arc<InFlight>,
+}
 
-pub(crate) fn register(workspace: [u8; 8], original: OriginalLaunch) {
-    lock(&ORIGINALS).insert(workspace, original);
+impl Log {
+    /// Where the launch that the stand-in is now to run came from.
+    pub fn origin(&self) -> Option<LaunchOrigin> {
+        self.in_flight.oldest()
+    }
+
+    /// Returns once all that this launch, which has ended, has sent is in the journal.
+    pub fn finish(&self, launch: &LaunchOrigin) {
+        self.drain.catch_up();
+        self.in_flight.end(launch.number);
+    }
+}
+
+/// By the bytes of a workspace's address.
+static ORIGINALS: Mutex<BTreeMap<[u8; 8], (OriginalLaunch, Log)>> = Mutex::new(BTreeMap::new());
+
+pub(crate) fn register(
+    original: OriginalLaunch,
+    drain: &Arc<BackgroundDrain>,
+    in_flight: &Arc<InFlight>,
+) {
+    let log = Log {
+        drain: drain.clone(),
+        in_flight: in_flight.clone(),
+    };
+    lock(&ORIGINALS).insert(drain.buffers.argument(), (original, log));
 }
 
 pub(crate) fn forget(workspace: [u8; 8]) {
@@ -31,5 +62,13 @@ pub(crate) fn forget(workspace: [u8; 8]) {
 
 /// The original, if these are the arguments of an instrumented kernel.
 pub fn original(arguments: &[Vec<u8>]) -> Option<OriginalLaunch> {
-    lock(&ORIGINALS).get(arguments.last()?.as_slice()).copied()
+    lock(&ORIGINALS)
+        .get(arguments.last()?.as_slice())
+        .map(|known| known.0)
+}
+
+/// The log buffers, if these are the arguments of an instrumented kernel.
+pub fn log(arguments: &[Vec<u8>]) -> Option<Log> {
+    let originals = lock(&ORIGINALS);
+    Some(originals.get(arguments.last()?.as_slice())?.1.clone())
 }

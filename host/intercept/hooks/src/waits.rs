@@ -25,7 +25,10 @@ fn after_waiting(result: Status) -> Status {
     if !is_active() || result == Err(Error::NOT_READY) {
         return result;
     }
+    let contexts = context::all();
+    let ended = Vec::from_iter(contexts.iter().flat_map(|context| context.buffers.ended()));
     BackgroundDrain::catch_up_all();
+    (ended.iter()).for_each(|(in_flight, number)| in_flight.end(*number));
     note_fault(result)
 }
 

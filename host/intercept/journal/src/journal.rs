@@ -15,6 +15,10 @@ const EXTENSION: &str = "journal";
 pub struct Entry {
     /// The name of its program.
     pub program: String,
+    /// Its id.
+    pub pid: u32,
+    /// Its place under ctest, once it has found something.
+    pub ctest: Option<crate::CtestChild>,
     /// Whether every launch that it made has been accounted for.
     pub is_closed: bool,
     /// How many launches the filter left out.

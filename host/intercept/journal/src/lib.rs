@@ -4,13 +4,19 @@
 //! keeps a [`Journal`] there, which is open from before its first launch until its last is checked.
 //! So whatever stops a process, or keeps it from writing, leaves a sign.
 
+mod ctest;
 mod filter;
 mod journal;
+mod saved;
+mod scope;
 mod settings;
 
+pub use ctest::CtestChild;
 pub use filter::{Filter, Pattern};
 pub use journal::{Entry, Journal, read_all, read_ptx};
-pub use settings::{Mode, Settings};
+pub use saved::{SavedLaunch, saved_launches};
+pub use scope::{SCOPES_VARIABLE, scope_folders};
+pub use settings::{Invocation, Mode, Settings};
 
 /// The file that holds the hooks and the stand-ins.
 pub const LIBRARY: &str = "libgrace.so";

@@ -45,12 +45,29 @@ pub struct Settings {
     pub timeout: Option<Duration>,
     /// Whether racing epochs are kept, for a report that draws them.
     pub picture: bool,
+    /// Whether the inputs of launches that race are saved, for verified fixes.
+    pub saves_races: bool,
+    /// Whether a program that launches nothing passes.
+    pub allows_no_launch: bool,
+    /// How grace-rs was run.
+    pub invocation: Invocation,
     /// Which launches are checked.
     pub filter: Filter,
     /// If this is set, only a child of the process with this id is checked.
     pub only_child_of: Option<u32>,
     /// The absolute path of the folder in which launches are saved.
     pub capture: Option<OsString>,
+}
+
+/// What it takes to report on a part of the run as on the whole.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The path of grace-rs.
+    pub binary: String,
+    /// Its working directory.
+    pub directory: OsString,
+    /// What followed `run`.
+    pub arguments: Vec<OsString>,
 }
 
 impl Settings {

@@ -16,6 +16,8 @@ mod elf;
 mod facades;
 mod folder;
 mod gather;
+mod origin;
+mod scopes;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -29,6 +31,7 @@ pub use crate::child::release_ctrl_c;
 use crate::descendants::Descendants;
 pub use crate::facades::write as write_libraries;
 pub use crate::folder::private_folder;
+pub use crate::scopes::{report_on_scopes, report_so_far};
 
 /// How a checked program went.
 pub struct Outcome {
@@ -38,6 +41,8 @@ pub struct Outcome {
     pub report: Report,
     /// The text of each module that the report names for lack of source lines.
     pub ptx: BTreeMap<String, String>,
+    /// The shared folder, with the launches that were saved for fixes. Dropping it removes it.
+    pub folder: tempfile::TempDir,
 }
 
 /// The shared libraries that a program may be given. It loads only one.
@@ -72,8 +77,9 @@ pub fn run(libraries: Libraries<'_>, settings: &Settings, mut command: Command) 
     let is_cut_short = has_survivors && settings.only_child_of.is_none();
     Ok(Outcome {
         status,
-        report: gather::report(path, status, is_cut_short),
+        report: gather::report(path, settings, status, is_cut_short),
         // A report that lacks a listing is better than none.
         ptx: BTreeMap::from_iter(grace_journal::read_ptx(path).unwrap_or_default()),
+        folder,
     })
 }

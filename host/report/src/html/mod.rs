@@ -102,6 +102,8 @@ fn brief(shown: &Shown<'_>) -> Markup {
             .iter()
             .map(|flags| format!("; replay with `{}`", printable_lines(flags))),
     );
+    let test = finding.origin.as_ref().and_then(|o| o.tests().next());
+    text.extend(test.map(|test| format!("; in test `{}`", printable_lines(test))));
     text.extend(shown.others().map(|others| format!("; {others}")));
     remark(finding.severity.name(), &text)
 }
@@ -121,6 +123,7 @@ fn finding(shown: &Shown<'_>, snippets: &mut Snippets<'_>) -> Markup {
         @if let Some(table) = WarpTable::new(&finding.warps) { (warps(&table)) }
         @if let Some(text) = finding.conclusion() { (remark("note", &text)) }
         @if let Some(text) = shown.others() { (remark("note", &text)) }
+        @for text in finding.whence() { (remark("note", &text)) }
         @if let Some(text) = finding.help() { (remark("help", &text)) }
         (picture::draw(finding))
     };

@@ -27,6 +27,8 @@ struct Report<F> {
     #[serde(flatten)]
     kernel: KernelName,
     kernels: Option<Vec<Launches>>,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    allows_no_launch: bool,
     findings: F,
     unchecked: Vec<Unchecked>,
     #[serde(default)]
@@ -68,6 +70,8 @@ struct Finding {
     fix: Option<Fix>,
     suppressed: Option<String>,
     replay: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    origin: Option<crate::Origin>,
     #[serde(skip_serializing_if = "Option::is_none")]
     epoch: Option<Epoch>,
 }

@@ -89,6 +89,7 @@ impl From<Stored> for model::Report {
             checked: report.checked,
             arch: report.arch,
             kernels: kernels.into_iter().map(launches).collect(),
+            allows_no_launch: report.allows_no_launch,
             findings: each(report.findings),
             unchecked: each(report.unchecked),
             warnings: report.warnings,
@@ -111,6 +112,7 @@ impl From<Finding> for model::Finding {
             fix: finding.fix.map(Into::into),
             epoch: finding.epoch.map(Into::into),
             replay: finding.replay,
+            origin: finding.origin,
             suppressed: finding.suppressed,
         }
     }

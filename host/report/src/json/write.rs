@@ -87,6 +87,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
             arch: report.arch.clone(),
             kernel: only_kernel.into(),
             kernels: Some(launches.collect()),
+            allows_no_launch: report.allows_no_launch,
             findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
             warnings: report.warnings.clone(),
@@ -127,6 +128,7 @@ impl From<&model::Finding> for Finding {
             warps: finding.warps.clone(),
             fix: finding.fix.as_ref().map(Into::into),
             replay: finding.replay.clone(),
+            origin: finding.origin.clone(),
             suppressed: finding.suppressed.clone(),
             epoch: finding.epoch.as_ref().map(Into::into),
         }

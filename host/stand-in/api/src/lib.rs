@@ -31,6 +31,7 @@ mod embedder;
 mod runtime;
 
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
-pub use driver::queue::finish;
+pub use driver::memory::allocation_at;
+pub use driver::queue::{finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

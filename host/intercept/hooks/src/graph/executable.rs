@@ -16,6 +16,7 @@ use crate::context::Context;
 use crate::handles::{Live, current_context};
 use crate::kernels::Runnable;
 use crate::monitor;
+use crate::origin::{self, LaunchOrigin};
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
 
@@ -292,7 +293,16 @@ impl Executable {
         let turn = leases().next().map(|_| self.event.take_turn());
         let is_lost = |lease: &&Arc<Lease>| turn.as_ref().is_some_and(|turn| !lease.0.engage(turn));
         let lost = leases().filter(is_lost).count();
-        launch()?;
+        let begin = |node: &PlannedNode| {
+            if node.kernel.name.is_admitted() {
+                origin::count_launch();
+            }
+            let origin = LaunchOrigin::current();
+            node.buffers.iter().for_each(|lease| lease.0.begin(&origin));
+            origin
+        };
+        let origins = Vec::from_iter(self.plan.kernels.iter().map(begin));
+        launch().inspect_err(|_| leases().for_each(|lease| lease.0.in_flight.cancel()))?;
         if let Some(Err(error)) = turn.map(|turn| turn.finish(stream)) {
             let reason = format!("the end of a graph cannot be waited for: {error}");
             monitor.gap("", reason);
@@ -301,13 +311,11 @@ impl Executable {
             monitor.gap("", "a graph was launched whose tables are no longer read");
         }
         self.plan.gaps.iter().for_each(|gap| monitor.gap("", gap));
-        for PlannedNode {
-            kernel, runnable, ..
-        } in &self.plan.kernels
-        {
-            match runnable {
+        for (node, origin) in self.plan.kernels.iter().zip(&origins) {
+            let kernel = &node.kernel;
+            match &node.runnable {
                 _ if !kernel.name.is_admitted() => monitor.leave_out(1),
-                Ok(runnable) => runnable.launched(kernel, &self.context.driver, None),
+                Ok(runnable) => runnable.launched(kernel, &self.context.driver, origin, None),
                 Err(reason) => monitor.unchecked(&kernel.name, reason),
             }
         }

@@ -114,6 +114,7 @@ fn launch(
         let warning = "--capture, --launch-skip and --launch-count do not apply to the kernels of graphs on a GPU";
         monitor.warn(warning.into());
     }
+    crate::origin::note_call();
     let result = system::launching(|| match find(executable).filter(|_| !is_captured) {
         Some(known) => lock(&known).launch(stream, launch),
         None => unchecked("a graph was launched whose kernels grace-rs could not replace"),

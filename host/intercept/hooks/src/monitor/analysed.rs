@@ -1,9 +1,14 @@
 //! Puts what the engine finds in a program's kernel in the journal.
 
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock};
 
 use grace_engine::{Evidence, Subject, TensorMaps, Trials};
 use grace_process::image::Unit;
+use grace_report::{Finding, Origin, Report, Severity};
+
+use crate::origin::{InFlight, LaunchOrigin};
 
 /// Every tensor map that the program has encoded.
 pub static TENSOR_MAPS: LazyLock<TensorMaps> = LazyLock::new(TensorMaps::default);
@@ -13,6 +18,10 @@ pub struct Analysed {
     pub(crate) unit: Arc<Unit>,
     /// Its analysis.
     pub subject: Arc<Subject>,
+    /// Whether one of them has raced.
+    pub(crate) has_raced: AtomicBool,
+    /// Whether a GPU's first launch of them, and its first after a race, have been saved for a fix.
+    pub(crate) is_saved: [AtomicBool; 2],
 }
 
 impl Analysed {
@@ -21,22 +30,54 @@ impl Analysed {
         Arc::new(Self {
             unit: unit.clone(),
             subject: subject.clone(),
+            has_raced: AtomicBool::new(false),
+            is_saved: Default::default(),
         })
     }
 
     /// Records what a device has sent. It sends a pattern only once, so launches are not counted.
-    pub(crate) fn record(&self, evidence: &Evidence) {
-        self.record_run(evidence, &Trials::default(), 0);
+    pub(crate) fn record(&self, evidence: &Evidence, senders: &InFlight) {
+        let report = (self.subject).report(evidence, &Trials::default(), &super::get().options);
+        self.add(report, 0, |findings| senders.attribute(findings));
+    }
+
+    /// Records that a launch repeats one in which these were found.
+    pub(crate) fn record_again(&self, findings: Vec<Finding>, origin: &LaunchOrigin) {
+        if !findings.is_empty() {
+            let report = Report {
+                findings,
+                ..Report::default()
+            };
+            self.add(report, 0, |_| Some(origin.describe()));
+        }
     }
 
     /// Records what a run and its trials showed, as seen in that many launches; 0 if that is not
     /// known.
-    pub fn record_run(&self, evidence: &Evidence, trials: &Trials, launches: u64) {
-        let monitor = super::get();
-        let mut report = self.subject.report(evidence, trials, &monitor.options);
+    pub fn record_run(
+        &self,
+        evidence: &Evidence,
+        trials: &Trials,
+        launches: u64,
+        origin: &LaunchOrigin,
+    ) {
+        let report = self.subject.report(evidence, trials, &super::get().options);
+        self.add(report, launches, |_| Some(origin.describe()));
+    }
+
+    fn add(
+        &self,
+        mut report: Report,
+        launches: u64,
+        origin: impl FnOnce(&[Finding]) -> Option<Origin>,
+    ) {
+        let origin = (!report.findings.is_empty()).then(|| origin(&report.findings));
         for finding in &mut report.findings {
-            finding.launches = launches;
+            (finding.launches, finding.origin) = (launches, origin.clone().flatten());
+            if finding.kind.is_race() && finding.severity == Severity::Error {
+                self.has_raced.store(true, Relaxed);
+            }
         }
-        monitor.add(report, Some(&self.unit));
+        super::get().add(report, Some(&self.unit));
     }
 }

@@ -5,12 +5,15 @@ use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::{Context, Result, bail, ensure};
 use grace_cuda::threads::lock;
 use grace_cuda::{DeviceAddress, Error, Status, StreamHandle, fetch};
 use grace_instrument::alias;
 use grace_ir::{AsyncCopy, Description, describe};
+use grace_journal::{Mode, saved_launches};
 use grace_ptx::{Function, Immediate, Initial, Module, Shape, Type, Variable};
 
 use super::Analysed;
@@ -21,6 +24,9 @@ use crate::real::DRIVER;
 const MAX_LAUNCHES: usize = 64;
 /// The largest variable that is written out as an initialiser.
 const MAX_VARIABLE_BYTES: u64 = 16 << 20;
+
+/// The most that is read from a GPU for a fix: before any race, and once the kernel has raced.
+const MAX_BYTES_FOR_FIX: [usize; 2] = [1 << 20, 128 << 20];
 
 /// The kernel and the shape of each launch that was saved.
 static SAVED: Mutex<Vec<(String, Shape)>> = Mutex::new(Vec::new());
@@ -67,14 +73,40 @@ impl PendingLaunch<'_> {
         }
     }
 
-    fn save(&self, parent: &Path, name: &str) -> Result<()> {
-        self.stream.synchronize()?;
+    /// On a GPU, saves the launch with this number in case it races: a class's first if it is
+    /// small, as its kernel has just been compiled, and its first after a race. It never waits for
+    /// other work, so a launch on a busy stream is passed over.
+    pub(crate) fn offer_for_fix(&self, number: u64) {
+        /// How many launches were tried before a race, and after one.
+        static TRIED: [AtomicUsize; 2] = [const { AtomicUsize::new(0) }; 2];
+        let (settings, analysed) = (&super::get().settings, self.analysed);
+        let stage = usize::from(analysed.has_raced.load(Relaxed));
+        let is_wanted = settings.mode == Mode::Gpu
+            && settings.saves_races
+            && !analysed.is_saved[stage].load(Relaxed)
+            && analysed.subject.needs_watching();
+        let is_idle = is_wanted && self.stream.query().is_ok();
+        if !is_idle && (!is_wanted || stage == 1) {
+            return;
+        }
+        analysed.is_saved[stage].store(true, Relaxed);
+        if is_idle && TRIED[stage].fetch_add(1, Relaxed) < MAX_LAUNCHES {
+            let folder = saved_launches(super::folder(), std::process::id());
+            let folder = folder.join(number.to_string());
+            let mut memory = Snapshot::new(self.stream, MAX_BYTES_FOR_FIX[stage]);
+            // With a copy for each, pointers into one allocation would not be the same launch.
+            if let Ok((text, ptx)) = self.describe(&analysed.subject.name(), &mut memory)
+                && !memory.overlaps
+            {
+                // The report then lacks a fix, and says so.
+                let _ = fs::create_dir_all(&folder).and_then(|()| memory.write(&folder, text, ptx));
+            }
+        }
+    }
+
+    /// The texts of the launch file and of the PTX.
+    fn describe(&self, name: &str, memory: &mut Snapshot) -> Result<(String, String)> {
         let subject = &self.analysed.subject;
-        let mut memory = Snapshot {
-            stream: self.stream,
-            buffers: Vec::new(),
-            overlaps: false,
-        };
         let mut text = format!("ptx = \"kernel.ptx\"\nkernel = \"{name}\"\n");
         let Shape {
             grid,
@@ -89,24 +121,20 @@ impl PendingLaunch<'_> {
             writeln!(text, "  {},", memory.argument(param, bytes)?)?;
         }
         text += "]\n";
-        let ptx = self.module(&memory)?.to_string();
+        Ok((text, self.module(memory)?.to_string()))
+    }
 
+    fn save(&self, parent: &Path, name: &str) -> Result<()> {
+        self.stream.synchronize()?;
+        let mut memory = Snapshot::new(self.stream, usize::MAX);
+        let (text, ptx) = self.describe(name, &mut memory)?;
         let folder = new_folder(parent, name)?;
         if memory.overlaps {
             super::get().warn(format!(
                 "some arguments of `{name}` point into one allocation, and its capture gives each a copy"
             ));
         }
-        let write = || {
-            for (index, (_, contents)) in memory.buffers.iter().enumerate() {
-                fs::write(folder.join(format!("{index}.bin")), contents)?;
-            }
-            fs::write(folder.join("kernel.ptx"), ptx)?;
-            // The launch file appears last and in one step, so a capture that has one is whole.
-            fs::write(folder.join("launch.draft"), text)?;
-            fs::rename(folder.join("launch.draft"), folder.join("launch.toml"))
-        };
-        write().with_context(|| {
+        memory.write(&folder, text, ptx).with_context(|| {
             // Half a launch is of no use.
             let _ = fs::remove_dir_all(&folder);
             format!("cannot write in {}", folder.display())
@@ -114,7 +142,7 @@ impl PendingLaunch<'_> {
     }
 
     /// The kernel's module, whose variables start with the values that they have now.
-    fn module(&self, memory: &Snapshot) -> Result<Module> {
+    fn module(&self, memory: &mut Snapshot) -> Result<Module> {
         let code = &self.analysed.subject.code;
         let mut module = Module::clone(&self.analysed.unit.module);
         module.functions[code.entry.index()].directives = code.kernel().directives.clone();
@@ -185,6 +213,8 @@ struct Snapshot {
     /// For each pointer, the start of its allocation, and what is in that from the pointer on.
     buffers: Vec<(u64, Vec<u8>)>,
     overlaps: bool,
+    /// How many more bytes may be read.
+    room: usize,
 }
 
 /// The start and the size of the allocation that holds `address`.
@@ -198,8 +228,29 @@ fn allocation(address: u64) -> Option<(u64, usize)> {
 }
 
 impl Snapshot {
+    fn new(stream: Live<StreamHandle>, room: usize) -> Self {
+        Self {
+            stream,
+            buffers: Vec::new(),
+            overlaps: false,
+            room,
+        }
+    }
+
+    /// Writes the buffers, with the launch file's `text` and the PTX.
+    fn write(&self, folder: &Path, text: String, ptx: String) -> std::io::Result<()> {
+        for (index, (_, contents)) in self.buffers.iter().enumerate() {
+            fs::write(folder.join(format!("{index}.bin")), contents)?;
+        }
+        fs::write(folder.join("kernel.ptx"), ptx)?;
+        // The launch file appears last and in one step, so a capture that has one is whole.
+        fs::write(folder.join("launch.draft"), text)?;
+        fs::rename(folder.join("launch.draft"), folder.join("launch.toml"))
+    }
+
     /// Reads memory that can be replayed at another address.
-    fn read(&self, address: u64, size: usize) -> Result<Vec<u8>> {
+    fn read(&mut self, address: u64, size: usize) -> Result<Vec<u8>> {
+        self.room = self.room.checked_sub(size).context("it is too large")?;
         let mut contents = Vec::new();
         contents
             .try_reserve_exact(size)

@@ -2,6 +2,7 @@
 
 mod analysed;
 mod capture;
+mod journals;
 mod writer;
 
 use std::ffi::{CStr, OsStr};
@@ -22,7 +23,7 @@ use grace_report::{Kind, Report, Stats, Unchecked};
 
 pub use self::analysed::{Analysed, TENSOR_MAPS};
 pub use self::capture::PendingLaunch;
-use self::writer::JournalWriter;
+use self::journals::Journals;
 use crate::real::DRIVER;
 
 /// The process whose journal this memory holds, or 0. A child that is forked from it inherits the
@@ -41,7 +42,7 @@ pub struct Monitor {
     first_process: Option<u32>,
     /// The launches that the filter has counted.
     counted: AtomicU64,
-    writer: Mutex<JournalWriter>,
+    writer: Mutex<Journals>,
 }
 
 /// A kernel's name, and what the filter makes of it.
@@ -159,6 +160,9 @@ impl Monitor {
         if !self.is_target() {
             return Ok(false);
         }
+        if kernel.is_admitted {
+            crate::origin::count_launch();
+        }
         let is_admitted = kernel.is_admitted
             && (self.settings.filter).admits_launch(self.counted.fetch_add(1, Relaxed));
         self.open()?;
@@ -180,7 +184,7 @@ impl Monitor {
     }
 
     pub(crate) fn leave_out(&self, launches: u64) {
-        lock(&self.writer).entry.left_out += launches;
+        lock(&self.writer).main.entry.left_out += launches;
     }
 
     /// Counts a launch that was admitted, and that the driver took.
@@ -222,6 +226,22 @@ impl Monitor {
             ..Report::default()
         };
         self.add(report, None);
+    }
+
+    /// The same for what holds of every launch of a kernel, in whichever scope it is made.
+    pub fn lasting_gap(&self, kernel: &str, reason: &str) {
+        lock(&self.writer).keep_gap(kernel, reason);
+        self.gap(kernel, reason);
+    }
+
+    /// Puts what is found from now on in the journals of these scopes too, and in no other's.
+    pub(crate) fn enter_scopes(&self, list: &str) {
+        lock(&self.writer).enter(list);
+    }
+
+    /// Whether the launch with this number has shown a race that one of the journals lacked.
+    pub fn take_new_race(&self, launch: u64) -> bool {
+        lock(&self.writer).take_new_race(launch)
     }
 
     /// Adds a warning to the report.

@@ -2,6 +2,7 @@
 //!
 //! The journal is written when something new is found, and not for each launch.
 
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,6 +16,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 #[derive(Default)]
 pub struct JournalWriter {
     pub entry: Entry,
+    folder: PathBuf,
     journal: Option<Journal>,
     /// Whether the journal says that launches are under way.
     is_open: bool,
@@ -28,17 +30,36 @@ fn substance(report: &Report) -> usize {
     let weight =
         |f: &grace_report::Finding| 1 + f.scopes.len() + usize::from(f.severity == Severity::Error);
     report.findings.iter().map(weight).sum::<usize>()
+        + (report.findings.iter().flat_map(|f| &f.origin))
+            .map(|o| o.other_tests.len())
+            .sum::<usize>()
         + report.unchecked.len()
         + report.warnings.len()
 }
 
+/// Makes a journal in the shared folder, or in a scope's, which may be new.
+fn create(folder: &Path) -> std::io::Result<Journal> {
+    if folder != super::folder() && super::folder().exists() {
+        std::fs::create_dir_all(folder)?;
+    }
+    Journal::create(folder)
+}
+
 impl JournalWriter {
+    pub fn new(folder: PathBuf) -> Self {
+        Self {
+            folder,
+            ..Self::default()
+        }
+    }
+
     pub fn open(&mut self, has_settings: bool) -> Status {
         if self.is_open {
             return Ok(());
         }
         if self.journal.is_none() && has_settings {
-            self.journal = Journal::create(super::folder()).ok();
+            self.journal = create(&self.folder).ok();
+            self.entry.pid = std::process::id();
             self.entry.program = program();
         }
         self.entry.is_closed = false;
@@ -74,6 +95,9 @@ impl JournalWriter {
         {
             // The report then lacks a listing, and no more.
             let _ = journal.keep_ptx(&unit.name, &unit.text);
+        }
+        if self.entry.report.findings.is_empty() && !report.findings.is_empty() {
+            self.entry.ctest = crate::origin::ctest_child();
         }
         let before = substance(&self.entry.report);
         self.entry.report.merge(report);
@@ -112,7 +136,9 @@ pub fn write_alone(report: Report) {
         report,
         ..Entry::default()
     };
-    let write = || Journal::create(super::folder())?.write(&entry);
+    let mut folders = super::journals::inherited_scopes();
+    folders.push(super::folder().into());
+    let write = || (folders.iter()).try_for_each(|folder| create(folder)?.write(&entry));
     if !IS_WRITTEN.load(Relaxed) && write().is_ok() {
         IS_WRITTEN.store(true, Relaxed);
     }

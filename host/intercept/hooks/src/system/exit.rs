@@ -114,10 +114,15 @@ pub fn launching(call: impl FnOnce() -> Status) -> Status {
 
 fn finish_if_exiting() {
     if is_exiting() && monitor::is_owner() {
-        // Only these launches are sure to be waited for.
-        let returned = RETURNED.load(SeqCst);
-        WAIT_FOR_DRIVER.get().inspect(|wait| wait());
-        context::all().iter().for_each(|context| context.settle());
-        monitor::get().close_if(|| BEGUN.load(SeqCst) == returned);
+        account_for_launches();
     }
+}
+
+/// Waits for the launches that are under way, and closes the journal unless another has begun.
+pub fn account_for_launches() {
+    // Only these launches are sure to be waited for.
+    let returned = RETURNED.load(SeqCst);
+    WAIT_FOR_DRIVER.get().inspect(|wait| wait());
+    context::all().iter().for_each(|context| context.settle());
+    monitor::get().close_if(|| BEGUN.load(SeqCst) == returned);
 }

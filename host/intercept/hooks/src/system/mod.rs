@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use grace_cuda::Text;
 
 pub use self::exit::{WAIT_FOR_DRIVER, launching};
-pub(crate) use self::exit::{finish_at_exit, is_exiting};
+pub(crate) use self::exit::{account_for_launches, finish_at_exit, is_exiting};
 use crate::{monitor, real};
 
 /// The C library's `dlsym`. This takes no lock and allocates nothing, since allocators call it.

@@ -65,6 +65,11 @@ pub fn find(address: u64) -> Option<Allocation> {
     (address - allocation.start < allocation.size as u64).then_some(allocation)
 }
 
+/// The start and the size of that allocation.
+pub fn allocation_at(address: u64) -> Option<(u64, usize)> {
+    find(address).map(|allocation| (allocation.start, allocation.size))
+}
+
 fn free_bytes() -> usize {
     let allocations = lock(&ALLOCATIONS);
     let on_device = allocations

@@ -151,6 +151,7 @@ pub fn health() -> Status {
     lock(&QUEUE).fault
 }
 
+/// Forgets a fault, so that later work runs again.
 pub fn recover() {
     lock(&QUEUE).fault = Ok(());
 }

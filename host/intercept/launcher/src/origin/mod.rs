@@ -1,0 +1,90 @@
+//! Completes the origins that processes have recorded: names for their frames, and for ctest's tests.
+
+mod ctest;
+mod own;
+mod symbols;
+
+use std::collections::HashMap;
+use std::path::Path;
+
+use grace_journal::Entry;
+use grace_report::{HostFrame, Origin};
+
+/// Remembers what it has looked up, for the other processes of a run.
+pub struct Resolver<'a> {
+    /// The folder of grace-rs's own libraries and Python files.
+    folder: &'a Path,
+    /// The functions at each address of each object, innermost first.
+    frames: HashMap<(String, u64), Vec<HostFrame>>,
+    tests: ctest::Lists,
+}
+
+impl<'a> Resolver<'a> {
+    pub fn new(folder: &'a Path) -> Self {
+        Self {
+            folder,
+            frames: HashMap::new(),
+            tests: ctest::Lists::default(),
+        }
+    }
+
+    /// Completes the origin of each finding of one process.
+    pub fn resolve(&mut self, entry: &mut Entry) {
+        let findings = &mut entry.report.findings;
+        let origins = findings.iter().flat_map(|finding| &finding.origin);
+        self.look_up(origins.flat_map(|origin| &origin.host_stack));
+        let outer = entry
+            .ctest
+            .as_ref()
+            .and_then(|child| self.tests.name(child));
+        for finding in findings {
+            let Some(origin) = &mut finding.origin else {
+                continue;
+            };
+            let named = |frame: HostFrame| match frame.object.clone().zip(frame.address) {
+                Some(key) => self.frames.get(&key).cloned().unwrap_or(vec![frame]),
+                None => vec![frame],
+            };
+            let frames = std::mem::take(&mut origin.host_stack).into_iter();
+            let frames = frames.flat_map(named).collect();
+            origin.host_stack = own::frames(frames, &finding.kernel, self.folder);
+            origin.test = origin.test.take().or_else(|| googletest_on_stack(origin));
+            if let Some(outer) = &outer {
+                origin.test = Some(outer.around(origin.test.as_deref()));
+                for test in &mut origin.other_tests {
+                    *test = outer.around(Some(test));
+                }
+            }
+        }
+    }
+
+    /// Reads each object that these frames are in once.
+    fn look_up<'f>(&mut self, frames: impl Iterator<Item = &'f HostFrame>) {
+        let mut wanted = HashMap::<&str, Vec<u64>>::new();
+        for frame in frames {
+            if let Some((object, address)) = frame.object.as_ref().zip(frame.address)
+                && !own::is_foreign_object(object, self.folder)
+                && !self.frames.contains_key(&(object.clone(), address))
+            {
+                wanted.entry(object).or_default().push(address);
+            }
+        }
+        for (object, mut addresses) in wanted {
+            addresses.sort_unstable();
+            addresses.dedup();
+            for (address, frames) in symbols::name(object, &addresses).unwrap_or_default() {
+                self.frames.insert((object.into(), address), frames);
+            }
+        }
+    }
+}
+
+/// `TEST(Suite, Name)` defines `Suite_Name_Test::TestBody`. This serves where the process could
+/// not ask GoogleTest itself.
+fn googletest_on_stack(origin: &Origin) -> Option<String> {
+    origin.host_stack.iter().find_map(|frame| {
+        let class = frame.function.as_ref()?.strip_suffix("::TestBody")?;
+        let class = class.split('<').next()?.rsplit("::").next()?;
+        Some(class.strip_suffix("_Test")?.replacen('_', ".", 1))
+    })
+}
