@@ -25,6 +25,7 @@ const PRINT_LIMIT: usize = 100;
 pub static LIBRARIES: Libraries = Libraries {
     hooks: grace_embed::shared_library!(grace_hooks),
     emulated: grace_embed::shared_library!(grace_emulated),
+    python: super::session::PYTEST_PLUGIN,
 };
 
 /// Checks the program, and gives the verdict's exit code or the program's.
@@ -61,6 +62,7 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     let sources = ProgramSources {
         subject,
         ptx: outcome.ptx,
+        strings: outcome.strings,
     };
     let (folder, report) = (outcome.folder, &mut outcome.report);
     complete(

@@ -53,7 +53,8 @@ pub fn suggest(
                 left,
             ) {
                 Ok(None) => _ = tried.remove(&path),
-                Ok(Some(replayed)) => {
+                Ok(Some(mut replayed)) => {
+                    grace_launcher::gather_strings(folder, &mut replayed);
                     adopt(&replayed, report);
                     let is_late = Instant::now() >= deadline;
                     reason = Some(if is_late { LATE } else { NOT_SHOWN }.into());

@@ -18,6 +18,32 @@ use crate::output;
 use crate::reporter::{Reporter, Stream};
 use crate::run::RunArgs;
 
+macro_rules! from_wheel {
+    ($name:literal) => {
+        ($name, include_str!(concat!("../../wheel/python/", $name)))
+    };
+}
+
+/// The wheel's pytest plugin, with an entry point by which pytest finds it on its path. So under
+/// `grace-rs run -- pytest` the test that races fails, with nothing installed.
+pub const PYTEST_PLUGIN: &[(&str, &str)] = &[
+    from_wheel!("_grace_rs_check/__init__.py"),
+    from_wheel!("_grace_rs_check/plugin.py"),
+    from_wheel!("_grace_rs_check/session.py"),
+    from_wheel!("_grace_rs_check/start.py"),
+    (
+        "grace_rs_run.dist-info/METADATA",
+        concat!(
+            "Metadata-Version: 2.1\nName: grace-rs-run\nVersion: ",
+            env!("CARGO_PKG_VERSION"),
+        ),
+    ),
+    (
+        "grace_rs_run.dist-info/entry_points.txt",
+        "[pytest11]\ngrace_rs = _grace_rs_check.plugin\n",
+    ),
+];
+
 /// What Python asks for.
 #[derive(Subcommand)]
 pub enum Step {
@@ -62,7 +88,7 @@ pub fn run(step: &Step) -> Result<ExitCode> {
             let (given, program) = given.split_at(given.iter().take_while(|a| *a != "--").count());
             let name = [OsString::new()];
             let args = Invoked::try_parse_from([&name, given, options, program].concat())?.args;
-            let (reporter, report) = match scopes {
+            let (reporter, mut report) = match scopes {
                 Some(list) => {
                     let scopes = grace_journal::scope_folders(folder, list);
                     let report = Report {
@@ -79,6 +105,7 @@ pub fn run(step: &Step) -> Result<ExitCode> {
             let sources = ProgramSources {
                 subject: args.program.first().cloned().unwrap_or_default().into(),
                 ptx: grace_journal::read_ptx(folder)?.into_iter().collect(),
+                strings: grace_launcher::gather_strings(folder, &mut report),
             };
             let run = (&args, &settings, folder.as_path());
             judge(run, reporter, report, &sources, scopes.is_none())
