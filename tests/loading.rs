@@ -28,6 +28,7 @@ use support::build;
 static LIBRARIES: Libraries = Libraries {
     hooks: grace_embed::shared_library!(grace_hooks),
     emulated: grace_embed::shared_library!(grace_emulated),
+    python: &[],
 };
 
 /// Held by each test that starts a process.

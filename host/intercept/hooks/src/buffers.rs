@@ -180,7 +180,7 @@ impl Buffers {
                 _ => evidence.gap(format!("the driver does not say whether it ended: {error}")),
             }
         }
-        self.runnable.analysed.record(&evidence, &self.in_flight);
+        self.runnable.analysed.record(&evidence, &self.in_flight, false);
         newest.inspect(|&number| self.in_flight.end(number));
         self.event.is_awaited.store(false, Relaxed);
     }
@@ -272,7 +272,7 @@ impl Pool {
         let buffers = LogBuffers::new(&mut device, subject, kernel, options, TENSOR_MAPS.clone());
         let in_flight = Arc::new(InFlight::default());
         let senders = in_flight.clone();
-        let record = move |evidence: &Evidence| analysed.record(evidence, &senders);
+        let record = move |evidence: &Evidence| analysed.record(evidence, &senders, true);
         let drain = buffers.and_then(|new| Ok(BackgroundDrain::start(new, record, SPAWN)?));
         let drain = drain.inspect_err(|_| device.release())?;
         let original = OriginalLaunch {

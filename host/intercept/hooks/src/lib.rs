@@ -30,8 +30,11 @@
 //! | 2. An image's parse, a kernel's proofs, or a class's `runnable` | One piece of work that other launches of the same thing need | That work is done |
 //! | 3. A module's slot, or a context's stack limit | The same | The driver compiles it, or sets it |
 //! | 4. An `Event`'s turn | The log buffers that it follows, and their memory | They are launched with, waited for or freed |
-//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry; launches in flight; known stacks | A list or a map | It is read or changed. No two are held together. |
+//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry; known stacks | A list or a map | It is read or changed. No two are held together. |
 //! | 6. The journal writer | The report | The file is written |
+//! | 7. The launches in flight of some buffers | A list | It is read or changed |
+//!
+//! The lock of a Python interpreter is taken with none of these held.
 //!
 //! So nothing compiles or waits for the GPU under a lock that a launch of another kernel needs. Nor
 //! does any `Drop`: freeing memory and unloading a module may wait for the whole device, so an

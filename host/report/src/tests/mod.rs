@@ -3,6 +3,7 @@
 mod accepted;
 mod explained;
 mod identity;
+mod origins;
 mod stored;
 
 use proptest::prelude::*;

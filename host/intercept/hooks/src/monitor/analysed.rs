@@ -36,41 +36,40 @@ impl Analysed {
     }
 
     /// Records what a device has sent. It sends a pattern only once, so launches are not counted.
-    pub(crate) fn record(&self, evidence: &Evidence, senders: &InFlight) {
-        let report = (self.subject).report(evidence, &Trials::default(), &super::get().options);
-        self.add(report, 0, |findings| senders.attribute(findings));
+    ///
+    /// A thread that drains tables repeats all that it has found as it ends, which may be long after
+    /// the launches of `senders` have. `may_repeat` says that this is such a thread's.
+    pub(crate) fn record(&self, evidence: &Evidence, senders: &InFlight, may_repeat: bool) {
+        let monitor = super::get();
+        let mut report = (self.subject).report(evidence, &Trials::default(), &monitor.options);
+        self.mark(&mut report, 0, |findings| senders.attribute(findings));
+        let is_late = || may_repeat && senders.newest().is_none();
+        monitor.add_unless_late(report, Some(&self.unit), is_late);
     }
 
     /// Records that a launch repeats one in which these were found.
     pub(crate) fn record_again(&self, findings: Vec<Finding>, origin: &LaunchOrigin) {
         if !findings.is_empty() {
-            let report = Report {
+            let mut report = Report {
                 findings,
                 ..Report::default()
             };
-            self.add(report, 0, |_| Some(origin.describe()));
+            self.mark(&mut report, 0, |_| Some(origin.describe()));
+            super::get().add(report, Some(&self.unit));
         }
     }
 
     /// Records what a run and its trials showed, as seen in that many launches; 0 if that is not
     /// known.
-    pub fn record_run(
-        &self,
-        evidence: &Evidence,
-        trials: &Trials,
-        launches: u64,
-        origin: &LaunchOrigin,
-    ) {
-        let report = self.subject.report(evidence, trials, &super::get().options);
-        self.add(report, launches, |_| Some(origin.describe()));
+    pub fn record_run(&self, evidence: &Evidence, trials: &Trials, launches: u64, origin: &LaunchOrigin) {
+        let monitor = super::get();
+        let mut report = self.subject.report(evidence, trials, &monitor.options);
+        self.mark(&mut report, launches, |_| Some(origin.describe()));
+        monitor.add(report, Some(&self.unit));
     }
 
-    fn add(
-        &self,
-        mut report: Report,
-        launches: u64,
-        origin: impl FnOnce(&[Finding]) -> Option<Origin>,
-    ) {
+    /// Gives each finding its count of launches and its origin.
+    fn mark(&self, report: &mut Report, launches: u64, origin: impl FnOnce(&[Finding]) -> Option<Origin>) {
         let origin = (!report.findings.is_empty()).then(|| origin(&report.findings));
         for finding in &mut report.findings {
             (finding.launches, finding.origin) = (launches, origin.clone().flatten());
@@ -78,6 +77,5 @@ impl Analysed {
                 self.has_raced.store(true, Relaxed);
             }
         }
-        super::get().add(report, Some(&self.unit));
     }
 }

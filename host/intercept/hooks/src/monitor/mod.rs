@@ -199,7 +199,13 @@ impl Monitor {
     }
 
     /// Adds what was found in a kernel of `unit`. The launch is counted apart.
-    pub fn add(&self, mut report: Report, unit: Option<&Arc<Unit>>) {
+    pub fn add(&self, report: Report, unit: Option<&Arc<Unit>>) {
+        self.add_unless_late(report, unit, || false);
+    }
+
+    /// The same. If `is_late` says that its launches are accounted for, the scopes that this
+    /// process is now in may be later ones, and do not get it.
+    fn add_unless_late(&self, mut report: Report, unit: Option<&Arc<Unit>>, is_late: impl FnOnce() -> bool) {
         if !self.is_target() {
             return;
         }
@@ -210,7 +216,11 @@ impl Monitor {
         if crate::system::is_exiting() || self.open().is_ok() {
             report.kernels.clear();
             (report.stats.sites, report.stats.sites_instrumented) = (0, 0);
-            lock(&self.writer).add(report, unit);
+            let mut journals = lock(&self.writer);
+            match is_late() {
+                true => journals.main.add(report, unit),
+                false => journals.add(report, unit),
+            }
         }
     }
 

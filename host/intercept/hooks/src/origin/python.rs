@@ -167,7 +167,7 @@ impl Api {
             let code = Arc::new(Code {
                 function: qualified.or_else(|| self.text(object, c"co_name")),
                 is_runner: (file.as_ref())
-                    .is_some_and(|file| file.ends_with("/pluggy/_callers.py")),
+                    .is_some_and(|file| file.contains("/pluggy/")),
                 file,
             });
             if lock(&CODES).len() < MAX_CODES {
