@@ -3,14 +3,21 @@
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
 mod inputs;
+mod static_runtime;
 mod watch;
 
 /// The loader runs this before any code that is linked to the driver.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static JOIN: extern "C" fn() = join;
+static START: extern "C" fn() = start;
 
-extern "C" fn join() {
+extern "C" fn start() {
+    join();
+    static_runtime::redirect_executable();
+}
+
+/// Ties the hooks and the stand-in together. It may be called more than once.
+fn join() {
     grace_stand_in_api::embed(&watch::Watcher);
     grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
     grace_hooks::session::RECOVER_DRIVER.get_or_init(|| grace_stand_in_api::recover);
