@@ -4,13 +4,21 @@
 //! keeps a [`Journal`] there, which is open from before its first launch until its last is checked.
 //! So whatever stops a process, or keeps it from writing, leaves a sign.
 
+mod ctest;
 mod filter;
 mod journal;
+mod saved;
+mod scope;
 mod settings;
+mod source;
 
+pub use ctest::CtestChild;
 pub use filter::{Filter, Pattern};
 pub use journal::{Entry, Journal, read_all, read_ptx};
-pub use settings::{Mode, Settings};
+pub use saved::{SavedLaunch, saved_launches};
+pub use scope::{SCOPES_VARIABLE, scope_folders};
+pub use settings::{Invocation, Mode, Settings};
+pub use source::{keep_source, read_source};
 
 /// The file that holds the hooks and the stand-ins.
 pub const LIBRARY: &str = "libgrace.so";
@@ -18,6 +26,8 @@ pub const LIBRARY: &str = "libgrace.so";
 pub const DRIVER: &str = "libgrace-driver.so";
 /// The name by which programs ask for the driver.
 pub const CUDA: &str = "libcuda.so.1";
+/// The folder that goes first on `PYTHONPATH`.
+pub const PYTHON: &str = "python";
 
 /// The file, in the folder of the journals, that holds the id of the program's first process.
 pub const FIRST_PROCESS: &str = "first-process";

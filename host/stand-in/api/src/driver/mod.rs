@@ -8,6 +8,7 @@ pub mod context;
 pub mod copy;
 mod device_runtime;
 pub mod graph;
+mod host_view;
 pub mod kernel;
 pub mod launch;
 pub mod lookup;
