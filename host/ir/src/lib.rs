@@ -28,7 +28,7 @@ pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
 pub use device_runtime::DeviceFunction;
 pub use event::{
-    Atomic, Bulk, Event, Length, MapEdit, MapField, MbarrierEvent, Observation, Reach, Rows, Word,
+    Atomic, Bits, Bulk, Event, Length, MapEdit, MapField, MbarrierEvent, Observation, Reach, Rows, Word,
     Words, observe,
 };
 pub use grace_model::{Ordering, Queue, Scope};

@@ -7,7 +7,7 @@
 
 use std::sync::LazyLock;
 
-use grace_ir::{Description, Event, Matrix, Ordering, describe, observe};
+use grace_ir::{Description, Matrix, describe, observe};
 use grace_ptx::{
     Function, FunctionId, Instruction, Module, Operand, Space, Statement, Type, Variable,
 };
@@ -33,7 +33,7 @@ pub fn supply_groups(module: &mut Module, entry: FunctionId) {
     // A debug build names the memory for any `this_thread_block()`, but only a tile uses it.
     let any =
         |test: fn(&Instruction) -> bool| module.instructions(&functions).any(|(_, i)| test(i));
-    if !any(|i| i.operands.iter().any(is_reserved)) || !any(may_reset_tile_barrier) {
+    if !any(|i| i.operands.iter().any(is_reserved)) || !any(may_open_tile_barrier) {
         return;
     }
     // The kernel's own variables come after it, and keep their place in a swizzle's pattern.
@@ -63,11 +63,10 @@ fn is_reserved(operand: &Operand) -> bool {
     matches!(operand, Operand::Special(name) if &**name == RESERVED)
 }
 
-/// Whether it is the instruction by which each warp of a new tile clears its bit in the barrier.
-fn may_reset_tile_barrier(instruction: &Instruction) -> bool {
-    let event = observe(instruction).ok().flatten().map(|seen| seen.event);
-    matches!(event, Some(Event::Atomic(atomic))
-        if atomic.kept_bits.is_some() && atomic.ordering == Ordering::Release)
+/// A tile has such an instruction even if it never synchronises, since it clears its bits when it
+/// is made.
+fn may_open_tile_barrier(instruction: &Instruction) -> bool {
+    matches!(observe(instruction), Ok(Some(seen)) if seen.event.may_open_tile_barrier())
 }
 
 fn may_swizzle(instruction: &Instruction) -> bool {

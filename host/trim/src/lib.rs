@@ -15,12 +15,14 @@
 //! take from the driver and the device runtime.
 
 mod alignment;
+mod calls;
 mod code;
 mod demand;
 mod groups;
 mod hoisted;
 mod registers;
 mod rename;
+mod results;
 mod strings;
 mod widened;
 
@@ -34,6 +36,7 @@ pub use strings::spell_out_printed_strings;
 /// lines and source locations, but not their indices.
 pub fn trim(module: &mut Module, entry: FunctionId) {
     supply_groups(module, entry);
+    results::spell_out(module, entry);
     narrow_widened(module, entry);
     guard_hoisted(module, entry);
 }

@@ -6,11 +6,13 @@
 
 use std::sync::LazyLock;
 
-use grace_ir::{Dataflow, Operator, describe};
+use grace_ir::{Dataflow, Operator};
 use grace_ptx::{
     Address, Base, Function, Guard, Initial, Instruction, Label, Module, Opcode, Operand, Reg,
-    Space, Statement, Type,
+    Statement, Type,
 };
+
+use crate::calls::{end_of_call, passed};
 
 /// The loop, as a function whose parameters are those of `vprintf`.
 static READER: LazyLock<Function> = LazyLock::new(|| {
@@ -94,26 +96,10 @@ impl Printf {
         if &**name != "vprintf" {
             return None;
         }
-        let passed = |argument: &Operand| {
-            let Operand::Symbol(name, _) = argument else {
-                return Some((at, argument.clone()));
-            };
-            (0..at).rev().find_map(|index| {
-                let store = body[index]
-                    .instruction()
-                    .filter(|i| describe(i).is_store())?;
-                let is_it = matches!(&store.address()?.base, Base::Symbol(other) if other == name);
-                Some((index, store.operands.get(1).filter(|_| is_it)?.clone()))
-            })
-        };
-        let takes_result = |statement: &&Statement| {
-            let access = statement.instruction().and_then(|i| describe(i).access());
-            access.is_some_and(|access| !access.writes() && access.space == Some(Space::Param))
-        };
         Some(Self {
             call: instruction.clone(),
-            arguments: [passed(format)?, passed(values)?],
-            end: at + 1 + body[at + 1..].iter().take_while(takes_result).count(),
+            arguments: [passed(body, at, format)?, passed(body, at, values)?],
+            end: end_of_call(body, at),
         })
     }
 

@@ -1,4 +1,5 @@
 // flags: -arch=sm_75 -G
+// fixed: clean|benign
 // racy: race
 // A debug build for a card with no reserved shared memory uses wide tiles, coalesced groups and a grid barrier.
 #include <cooperative_groups.h>

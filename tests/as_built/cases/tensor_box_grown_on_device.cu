@@ -32,8 +32,8 @@ __global__ void load(const CUtensorMap *map, int *out) {
   if (t == 0) {
     asm volatile("fence.proxy.tensormap::generic.acquire.gpu [%0], 128;" ::"l"(map) : "memory");
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 256;" ::"r"(address(&filled)) : "memory");
-    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];" // A
-                 ::"r"(address(box)), "l"(map), "r"(8), "r"(4), "r"(address(&filled)) : "memory");
+    asm volatile("cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%2, %3}], [%4];"
+                 ::"r"(address(box)), "l"(map), "r"(8), "r"(4), "r"(address(&filled)) : "memory"); // A
   }
 #ifdef RACY
   if (t < 32)

@@ -11,7 +11,7 @@
 
 use std::ops::Range;
 
-use grace_ir::{Atomic, Ordering, Scope};
+use grace_ir::{Atomic, Bits, Event, Ordering, Scope};
 use grace_ptx::WARP_SIZE;
 
 use super::Execution;
@@ -32,9 +32,12 @@ pub(super) struct TileVariables(Vec<Range<u32>>);
 
 impl TileVariables {
     pub fn of(subject: &Subject) -> Self {
-        let architecture = subject.code.module.architecture().unwrap_or(0);
+        let is_old = subject.code.module.architecture() < Some(FIRST_WITH_RESERVED);
+        let mut events = subject.method.traced.all.iter().map(|traced| traced.event);
+        let has_tiles = events.any(Event::may_open_tile_barrier);
         let symbols = subject.survey.layout.symbols.iter().filter(|symbol| {
-            architecture < FIRST_WITH_RESERVED || &*symbol.name == grace_trim::TILE_MEMORY
+            let is_large_enough = symbol.bytes.len() >= (SLOTS + 2 * SLOT_BYTES) as usize;
+            has_tiles && (is_old && is_large_enough || &*symbol.name == grace_trim::TILE_MEMORY)
         });
         Self(symbols.map(|symbol| symbol.bytes.clone()).collect())
     }
@@ -61,10 +64,18 @@ impl Execution<'_, '_> {
         };
         let thread = self.thread;
         let warp = thread % self.follower.meaning.clusters.threads_per_rank() / WARP_SIZE;
-        let cleared = atomic.kept_bits.map(|kept| !(self.words[kept] as u32));
-        // As a tile is made, each warp clears its own bit. That orders nothing.
-        if cleared == Some(1 << warp) && atomic.ordering == Ordering::Release {
-            return self.note_tile_memory(offset);
+        let (own_bit, mut cleared) = (1 << warp, None);
+        match atomic.bits {
+            // As a tile in reserved memory is made, each warp clears its bit. That orders nothing.
+            Some(Bits::Keep(kept)) if self.words[kept] as u32 == !own_bit => {
+                return self.note_tile_memory(offset);
+            }
+            Some(Bits::Keep(kept)) => cleared = Some(!(self.words[kept] as u32)),
+            // A `block_tile_memory` first shows itself by an arrival.
+            Some(Bits::Set(set)) if self.words[set] as u32 == own_bit => {
+                self.note_tile_memory(offset);
+            }
+            Some(Bits::Set(_)) | None => {}
         }
         let barrier = self.follower.tile_memory.locate(offset);
         let Some(barrier) = barrier.filter(|&barrier| barrier < BARRIERS_BYTES) else {

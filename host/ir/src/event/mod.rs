@@ -152,8 +152,8 @@ pub struct Atomic {
     pub address: Word,
     /// For a `cas`, the value compared and the value found, if they are captured.
     pub comparison: Option<[Word; 2]>,
-    /// For a `red.and` at block scope, the bits that it keeps. Cooperative groups' tiles use those.
-    pub kept_bits: Option<Word>,
+    /// What it does to single bits, if it may be part of a cooperative-groups tile's barrier.
+    pub bits: Option<Bits>,
     /// Whether it reads, so that it can acquire. A `red` does not.
     pub reads: bool,
     /// Whether it makes the new value from the old, and so continues a release sequence.
@@ -166,6 +166,15 @@ pub struct Atomic {
     pub ordering: Ordering,
     /// With which threads.
     pub scope: Scope,
+}
+
+/// See [`Atomic::bits`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bits {
+    /// It is an `or` of these, which releases at block scope.
+    Set(Word),
+    /// It is a `red.and` with these, at block scope.
+    Keep(Word),
 }
 
 /// What an [`Event::Mbarrier`] does.
@@ -295,6 +304,11 @@ impl Event {
             self,
             Self::Access { .. } | Self::Atomic(_) | Self::Tiles { .. } | Self::Rows(_)
         )
+    }
+
+    /// Whether it is the kind of atomic that lets a wide cooperative-groups tile past its barrier.
+    pub fn may_open_tile_barrier(self) -> bool {
+        matches!(self, Self::Atomic(atomic) if matches!(atomic.bits, Some(Bits::Keep(_))))
     }
 
     /// Whether it is `bar.warp.sync`.

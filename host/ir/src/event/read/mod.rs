@@ -8,7 +8,7 @@ mod tensor_maps;
 use grace_ptx::{Address, Immediate, Instruction, Operand, Type};
 
 use super::words::Captures;
-use super::{Atomic, Event, Observation, Reach, Word};
+use super::{Atomic, Bits, Event, Observation, Reach, Word};
 use crate::{
     Access, AccessKind, Capture, Collective, Description, Fence, Matrix, MbarrierAction, Scope,
     Semantics, Space, Unknown, Update, describe,
@@ -172,12 +172,20 @@ impl<'i> Reader<'i> {
             let has_outcome = access.kind == AccessKind::Atom(Update::CompareAndSwap)
                 && ty != Type::B128
                 && matches!(self.operands[0], Operand::Reg(_));
-            let clears_bits = access.kind == AccessKind::Red(Update::And) && scope == Scope::Block;
-            let kept_bits = clears_bits.then(|| self.value(&given[0])).flatten();
+            let sets = [AccessKind::Atom, AccessKind::Red].map(|kind| kind(Update::Or));
+            let bits = if scope != Scope::Block {
+                None
+            } else if access.kind == AccessKind::Red(Update::And) {
+                self.value(&given[0]).map(Bits::Keep)
+            } else if sets.contains(&access.kind) && ordering.releases() {
+                self.value(&given[0]).map(Bits::Set)
+            } else {
+                None
+            };
             let comparison = || Some([self.value(&self.operands[2])?, self.result()?]);
             return Some(Event::Atomic(Atomic {
                 address,
-                kept_bits,
+                bits,
                 comparison: has_outcome.then(comparison).flatten(),
                 reads,
                 updates: writes && access.kind != AccessKind::Store,
