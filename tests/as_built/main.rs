@@ -7,5 +7,7 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod graphs;
+mod textures;
 mod kernels;
 mod origin;

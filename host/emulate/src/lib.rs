@@ -21,6 +21,7 @@ mod space;
 mod step;
 mod stop;
 mod tensor_map;
+mod texture;
 mod wgmma;
 
 pub use config::{Config, Hostile, Monitor};
@@ -34,4 +35,5 @@ pub use schedule::Schedule;
 pub use space::function_index;
 pub use stop::{Fault, FaultKind, Hang, Stop, Stuck};
 pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError};
+pub use texture::{AddressMode, Encoding, Filter, Layering, Level, Sampler, TexelFormat, Texture};
 pub use wgmma::{Factor, wgmma_reads};

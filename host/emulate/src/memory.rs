@@ -10,6 +10,7 @@ use grace_ptx::Space;
 use crate::DeviceRuntime;
 use crate::execute::heap::Heap;
 use crate::scratch::Source;
+use crate::texture::Textures;
 use crate::space::HEAP_SLOT;
 
 /// Each allocation owns a slot of `1 << SLOT_BITS` addresses and starts in the middle of it, so
@@ -210,6 +211,8 @@ pub struct Memory {
     vacant: VecDeque<usize>,
     /// Whether it comes from [`Memory::scratch`].
     pub(crate) is_scratch: bool,
+    /// The texture and surface objects. There is no table until [`Memory::textures`] is called.
+    pub(crate) textures: Option<Textures>,
     /// The heap of `malloc`, if it lasts from launch to launch.
     pub(crate) heap: OnceLock<Heap>,
     device_runtime: Mutex<Option<Arc<dyn DeviceRuntime>>>,

@@ -124,6 +124,7 @@ impl Memory {
         }
         scratch.set_device_runtime(self.device_runtime().map(|runtime| runtime.for_trial()));
         scratch.is_scratch = true;
+        scratch.textures = self.textures.clone();
         Ok(scratch)
     }
 

@@ -60,7 +60,7 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
         | Description::Call
         | Description::Stack(_)
         | Description::Hint(_)
-        | Description::Texture => return Ok(None),
+        | Description::Texture(_) => return Ok(None),
         Description::TensorMap(edit) => reader.tensor_map(edit),
         Description::Unknown(unknown) => return Err(unknown.what()),
     };

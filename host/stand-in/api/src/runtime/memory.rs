@@ -1,24 +1,11 @@
 //! Memory, copies and variables.
 
 use grace_cuda::abi::*;
-use grace_cuda::constants::memory_type::{DEVICE, HOST, UNIFIED};
 use grace_cuda::{Error, Status, export};
 
+use super::volume::memory_types;
 use super::{DRIVER, enter, register};
-use crate::driver::context::ready;
-use crate::driver::copy::Transfer;
-use crate::driver::graph::{Step, add_node};
 use crate::driver::memory::{self, Kind};
-
-/// `cudaPointerAttributes`, without what CUDA 13 reserves at its end.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub struct PointerAttributes {
-    kind: c_int,
-    device: c_int,
-    on_device: u64,
-    on_host: u64,
-}
 
 /// A copy in the driver's terms. Each side is an address and a pitch, and `kind` is a
 /// `cudaMemcpyKind`.
@@ -29,14 +16,7 @@ fn planes(
     height: usize,
     kind: c_int,
 ) -> Status<Planes> {
-    let (source, destination) = match kind {
-        0 => (HOST, HOST),
-        1 => (HOST, DEVICE),
-        2 => (DEVICE, HOST),
-        3 => (DEVICE, DEVICE),
-        4 => (UNIFIED, UNIFIED),
-        _ => return Err(Error::INVALID_DIRECTION),
-    };
+    let (source, destination) = memory_types(kind)?;
     let plane = |kind, (address, pitch): (u64, usize)| Plane {
         kind,
         host: HostAddress(address as usize),
@@ -53,7 +33,7 @@ fn planes(
 }
 
 /// The address of `bytes` bytes at `offset` in a variable.
-fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
+pub fn within(symbol: HostAddress, offset: usize, bytes: usize) -> Status<u64> {
     let (address, size) = register::variable(symbol)?;
     Error::INVALID_VALUE.unless(offset.saturating_add(bytes) <= size)?;
     Ok(address + offset as u64)
@@ -80,7 +60,33 @@ renamed! {
     cudaHostRegister = cuMemHostRegister_v2;
     cudaHostUnregister = cuMemHostUnregister;
     cudaHostGetDevicePointer = cuMemHostGetDevicePointer_v2;
+    cudaHostGetFlags = cuMemHostGetFlags;
     cudaMemGetInfo = cuMemGetInfo_v2;
+    cudaMemcpyBatchAsync = cuMemcpyBatchAsync_v2;
+
+    cudaMemAdvise | cudaMemAdvise_v2 = cuMemAdvise_v2;
+    cudaMemPrefetchAsync | cudaMemPrefetchAsync_v2 = cuMemPrefetchAsync_v2;
+    cudaMemPrefetchBatchAsync = cuMemPrefetchBatchAsync;
+    cudaMemDiscardBatchAsync = cuMemDiscardBatchAsync;
+    cudaMemDiscardAndPrefetchBatchAsync = cuMemDiscardAndPrefetchBatchAsync;
+    cudaMemRangeGetAttribute = cuMemRangeGetAttribute;
+    cudaMemRangeGetAttributes = cuMemRangeGetAttributes;
+    cudaStreamAttachMemAsync = cuStreamAttachMemAsync;
+
+    cudaMallocFromPoolAsync = cuMemAllocFromPoolAsync;
+    cudaDeviceGetDefaultMemPool = cuDeviceGetDefaultMemPool;
+    cudaDeviceGetMemPool = cuDeviceGetMemPool;
+    cudaDeviceSetMemPool = cuDeviceSetMemPool;
+    cudaMemGetDefaultMemPool = cuMemGetDefaultMemPool;
+    cudaMemGetMemPool = cuMemGetMemPool;
+    cudaMemSetMemPool = cuMemSetMemPool;
+    cudaMemPoolCreate = cuMemPoolCreate;
+    cudaMemPoolDestroy = cuMemPoolDestroy;
+    cudaMemPoolTrimTo = cuMemPoolTrimTo;
+    cudaMemPoolGetAttribute = cuMemPoolGetAttribute;
+    cudaMemPoolSetAttribute = cuMemPoolSetAttribute;
+    cudaMemPoolGetAccess = cuMemPoolGetAccess;
+    cudaMemPoolSetAccess = cuMemPoolSetAccess;
 }
 
 export! { unlisted "runtime", enter;
@@ -114,21 +120,12 @@ export! { unlisted "runtime", enter;
         let (kind, device) = match memory::find(address).map(|allocation| allocation.kind) {
             None => (0, -2),
             Some(Kind::Pinned { .. } | Kind::Registered(_)) => (1, 0),
-            Some(Kind::Device) => (2, 0),
+            Some(Kind::Device | Kind::Reserved) => (2, 0),
             Some(Kind::Managed) => (3, 0),
         };
-        let on_device = memory::device_address(address).unwrap_or(0);
-        let on_host = if kind == 2 { 0 } else { address };
+        let on_device = memory::device_address(address).unwrap_or(0).into();
+        let on_host = HostAddress(if kind == 2 { 0 } else { address as usize });
         result.set(PointerAttributes { kind, device, on_device, on_host })
-    }
-
-    /// These say where managed memory should be, which changes no result.
-    fn cudaMemPrefetchAsync
-    | cudaMemPrefetchAsync_v2
-    | cudaMemAdvise
-    | cudaMemAdvise_v2
-    | cudaStreamAttachMemAsync() {
-        ready()
     }
 
     unsafe fn cudaMemcpy(to: u64, from: u64, bytes: usize, kind: c_int) {
@@ -222,16 +219,5 @@ export! { unlisted "runtime", enter;
     ) {
         // SAFETY: the two functions have the same contract.
         unsafe { DRIVER.cuMemsetD2D8Async(address, pitch, value as u8, width, height, stream) }
-    }
-
-    unsafe fn cudaGraphAddMemcpyNode1D(
-        node: Out<NodeHandle>, graph: GraphHandle, after: InArray<NodeHandle>, count: usize,
-        to: u64, from: u64, bytes: usize, kind: c_int,
-    ) {
-        // SAFETY: the program answers for its own memory, and the count is the array's.
-        unsafe {
-            let copy = Transfer::planar(planes((to, bytes), (from, bytes), bytes, 1, kind)?)?;
-            copy.check().and_then(|()| add_node(node, graph, after, count, Step::Copy(copy)))
-        }
     }
 }
