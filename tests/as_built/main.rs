@@ -11,3 +11,4 @@ mod libraries;
 mod graphs;
 mod textures;
 mod kernels;
+mod origin;

@@ -2,6 +2,7 @@
 //! stand-in, which know nothing of each other, and exports the functions of both.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod inputs;
 mod static_runtime;
 mod watch;
 
@@ -19,6 +20,7 @@ extern "C" fn start() {
 fn join() {
     grace_stand_in_api::embed(&watch::Watcher);
     grace_hooks::system::WAIT_FOR_DRIVER.get_or_init(|| grace_stand_in_api::finish);
+    grace_hooks::session::RECOVER_DRIVER.get_or_init(|| grace_stand_in_api::recover);
 }
 
 // Nothing here calls its functions, but they are exported.

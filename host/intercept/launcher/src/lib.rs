@@ -17,6 +17,10 @@ mod facades;
 mod folder;
 mod gather;
 pub mod libraries;
+mod origin;
+mod python;
+mod scopes;
+mod strings;
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -30,6 +34,8 @@ pub use crate::child::release_ctrl_c;
 use crate::descendants::Descendants;
 pub use crate::facades::write as write_libraries;
 pub use crate::folder::private_folder;
+pub use crate::scopes::{report_on_scopes, report_so_far};
+pub use crate::strings::gather as gather_strings;
 
 /// How a checked program went.
 pub struct Outcome {
@@ -39,6 +45,10 @@ pub struct Outcome {
     pub report: Report,
     /// The text of each module that the report names for lack of source lines.
     pub ptx: BTreeMap<String, String>,
+    /// The shared folder, with the launches that were saved for fixes. Dropping it removes it.
+    pub folder: tempfile::TempDir,
+    /// The text of each source that the report names, and that was a string in the program.
+    pub strings: BTreeMap<String, String>,
 }
 
 /// The shared libraries that a program may be given. It loads only one.
@@ -48,6 +58,8 @@ pub struct Libraries<'a> {
     pub hooks: &'a [u8],
     /// That of `grace-emulated`, which has the stand-in too, for `cpu` and `gpu-sim`.
     pub emulated: &'a [u8],
+    /// More files for Python's path: the name and the text of each.
+    pub python: &'a [(&'a str, &'a str)],
 }
 
 /// Runs `command` to its end.
@@ -63,6 +75,7 @@ pub fn run(libraries: Libraries<'_>, settings: &Settings, mut command: Command) 
     let failed = || format!("cannot unpack the libraries into {}", path.display());
     settings.save(path).with_context(failed)?;
     let preloads = facades::write(path, library, settings.mode).with_context(failed)?;
+    python::write_files(path, libraries.python).with_context(failed)?;
     folder::put_first(&mut command, path, &preloads);
     let id_file = File::create_new(path.join(grace_journal::FIRST_PROCESS)).with_context(failed)?;
     let descendants = Descendants::adopt().context("cannot follow the program's processes")?;
@@ -71,10 +84,13 @@ pub fn run(libraries: Libraries<'_>, settings: &Settings, mut command: Command) 
     // They still load libraries from it, so its name must not become free for another user to take.
     folder.disable_cleanup(has_survivors);
     let is_cut_short = has_survivors && settings.only_child_of.is_none();
+    let mut report = gather::report(path, settings, status, is_cut_short);
     Ok(Outcome {
         status,
-        report: gather::report(path, status, is_cut_short),
+        strings: strings::gather(path, &mut report),
+        report,
         // A report that lacks a listing is better than none.
         ptx: BTreeMap::from_iter(grace_journal::read_ptx(path).unwrap_or_default()),
+        folder,
     })
 }

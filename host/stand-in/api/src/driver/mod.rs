@@ -13,6 +13,7 @@ pub mod copy;
 mod event;
 mod device_runtime;
 pub mod graph;
+mod host_view;
 pub mod kernel;
 pub mod launch;
 pub mod lookup;

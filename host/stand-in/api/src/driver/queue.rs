@@ -294,6 +294,7 @@ pub fn ruin(error: Error) {
     lock(&QUEUE).fault = Err(error);
 }
 
+/// Forgets a fault, so that later work runs again.
 pub fn recover() {
     lock(&QUEUE).fault = Ok(());
 }
