@@ -137,6 +137,10 @@ impl Embedder for Watcher {
         }
     }
 
+    fn library_works(&self) {
+        monitor::get().allow_no_launch();
+    }
+
     fn not_compiled(&self, reason: &str) {
         monitor::get().warn(reason.into());
     }

@@ -67,4 +67,4 @@ mod waits;
 
 pub use export::note_panic;
 pub use handles::Live;
-pub use real::symbol as driver_function;
+pub use real::{facade as facade_function, symbol as driver_function};

@@ -32,7 +32,7 @@ pub fn report(
         }
     }
     report.merge_all(reports);
-    report.allows_no_launch = settings.allows_no_launch;
+    report.allows_no_launch |= settings.allows_no_launch;
     if let Some(signal) = status.signal() {
         gaps.push(format!(
             "the program was ended by signal {signal}, so only what it did until then was checked"

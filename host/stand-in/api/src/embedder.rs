@@ -81,6 +81,9 @@ pub trait Embedder: Sync {
     /// A real card would run other code for this kernel than the PTX that the stand-in runs.
     fn runs_other_code(&self, _kernel: &str, _reason: &str) {}
 
+    /// For the first time, a library such as cuBLAS has work, for which a card would run kernels.
+    fn library_works(&self) {}
+
     /// `ptxas` rejected a module.
     fn not_compiled(&self, _reason: &str) {}
 

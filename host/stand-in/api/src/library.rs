@@ -1,6 +1,6 @@
 //! What the stand-ins for NVIDIA's libraries need of the card: its streams and its memory.
 
-use std::sync::{Arc, RwLockReadGuard};
+use std::sync::{Arc, Once, RwLockReadGuard};
 
 use grace_cuda::constants::memory_type::{DEVICE, UNIFIED};
 use grace_cuda::{Error, Plane, Planes, Status, StreamHandle};
@@ -42,6 +42,8 @@ pub fn is_capturing(stream: StreamHandle) -> Status<bool> {
 
 /// Puts work on a stream, or in the graph that it is captured into. An error ruins the context.
 pub fn give(stream: StreamHandle, work: Arc<dyn Fn() -> Status + Send + Sync>) -> Status {
+    static FIRST: Once = Once::new();
+    FIRST.call_once(|| embedder().library_works());
     let run = move || work().unwrap_or_else(queue::ruin);
     stream::give(stream, Step::Host(Arc::new(run)))
 }

@@ -13,7 +13,7 @@ use object::{LittleEndian, Object, ObjectSection, ObjectSymbol, SymbolKind, Symb
 
 use super::mapping::Mapping;
 
-type Elf<'a> = ElfFile64<'a, LittleEndian>;
+pub type Elf<'a> = ElfFile64<'a, LittleEndian>;
 type Symbol<'a> = ElfSymbol64<'a, 'a, LittleEndian>;
 
 /// Each copy of the runtime defines this once.
@@ -47,6 +47,22 @@ pub struct EntryPoint {
     pub start: Vec<u8>,
 }
 
+impl EntryPoint {
+    /// `starts` has the address of every function of `file`, in order.
+    pub fn of(symbol: &Symbol<'_>, starts: &[u64], file: &Elf<'_>) -> Option<Self> {
+        let address = symbol.address();
+        let next = starts.get(starts.partition_point(|&start| start <= address));
+        let end = (address + symbol.size()).next_multiple_of(ALIGNMENT);
+        let room = next.map_or(end, |&next| end.min(next)) - address;
+        let text = file.section_by_name(".text")?;
+        Some(Self {
+            name: symbol.name().ok()?.into(),
+            address,
+            start: text.data_range(address, room.min(ALIGNMENT)).ok()??.into(),
+        })
+    }
+}
+
 pub fn find(path: &Path) -> Runtime {
     let search = || {
         let mapping = Mapping::open(path)?;
@@ -71,7 +87,7 @@ pub fn find(path: &Path) -> Runtime {
 }
 
 /// Whether a name in a table of strings ends in `name`.
-fn mentions(file: &Elf<'_>, table: &str, name: &str) -> bool {
+pub fn mentions(file: &Elf<'_>, table: &str, name: &str) -> bool {
     let table = file.section_by_name(table).and_then(|s| s.data().ok());
     let name = [name.as_bytes(), &[0]].concat();
     table.is_some_and(|table| {
@@ -119,7 +135,6 @@ fn among<'a>(
     }
     starts.sort_unstable();
 
-    let text = file.section_by_name(".text")?;
     let (mut entries, mut names) = (Vec::new(), BTreeSet::new());
     for anchor in by_name.get(ANCHOR)? {
         for (&name, namesakes) in &by_name {
@@ -130,18 +145,8 @@ fn among<'a>(
             let Some(symbol) = namesakes.iter().filter(is_alike).min_by_key(distance) else {
                 continue;
             };
-            let address = symbol.address();
-            let next = starts.get(starts.partition_point(|&start| start <= address));
-            let end = (address + symbol.size()).next_multiple_of(ALIGNMENT);
-            let room = next.map_or(end, |&next| end.min(next)) - address;
             names.insert(name);
-            if let Ok(Some(start)) = text.data_range(address, room.min(ALIGNMENT)) {
-                entries.push(EntryPoint {
-                    name: name.into(),
-                    address,
-                    start: start.into(),
-                });
-            }
+            entries.extend(EntryPoint::of(symbol, &starts, file));
         }
     }
     let version = if names.contains(UNTIL_12) { 12 } else { 13 };

@@ -30,7 +30,15 @@ fn stand_in(facade: &CStr) -> Option<impl Fn(&str) -> Option<usize>> {
 /// cannot be written.
 pub fn write(file: &LoadedFile, version: u32, entries: &[EntryPoint]) -> Option<()> {
     let facade = CString::new(format!("libcudart.so.{version}")).ok()?;
-    let target = stand_in(&facade)?;
+    write_to(file, entries, &stand_in(&facade)?)
+}
+
+/// Likewise, to the functions that `target` finds by their names.
+pub fn write_to(
+    file: &LoadedFile,
+    entries: &[EntryPoint],
+    target: &dyn Fn(&str) -> Option<usize>,
+) -> Option<()> {
     let mut jumps = Vec::new();
     for entry in entries {
         let (at, code) = (

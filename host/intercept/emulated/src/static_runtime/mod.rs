@@ -14,6 +14,7 @@
 
 mod entry_points;
 mod jumps;
+mod libraries;
 mod mapping;
 
 use std::arch::naked_asm;
@@ -49,6 +50,7 @@ fn redirect(file: &LoadedFile) {
             crate::join();
             jumps::write(file, version, &entries);
         }
+        libraries::redirect(file);
     };
     contain(work, grace_hooks::note_panic);
 }

@@ -254,6 +254,15 @@ impl Monitor {
         lock(&self.writer).take_new_race(launch)
     }
 
+    /// Says that the program's work was seen, even if it launches no kernel of its own.
+    pub fn allow_no_launch(&self) {
+        let report = Report {
+            allows_no_launch: true,
+            ..Report::default()
+        };
+        self.add(report, None);
+    }
+
     /// Adds a warning to the report.
     pub fn warn(&self, warning: String) {
         let report = Report {
