@@ -72,7 +72,10 @@ impl Pointer {
 
 impl<T: Element> From<Address<T>> for Pointer {
     fn from(Address(address, _): Address<T>) -> Self {
-        Self { address, kind: T::KIND }
+        Self {
+            address,
+            kind: T::KIND,
+        }
     }
 }
 
@@ -82,7 +85,10 @@ pub struct Parameter(Pointer);
 
 impl<T: Element> From<Either<T>> for Parameter {
     fn from(Either(address, _): Either<T>) -> Self {
-        Self(Pointer { address, kind: T::KIND })
+        Self(Pointer {
+            address,
+            kind: T::KIND,
+        })
     }
 }
 

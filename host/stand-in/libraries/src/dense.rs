@@ -20,7 +20,13 @@ impl Dense {
         let (count, mut re) = (rows.saturating_mul(columns), Vec::new());
         re.try_reserve_exact(count).or(Err(Error::OutOfMemory))?;
         re.resize(count, 0.0);
-        Ok(Self { rows, columns, is_transposed: false, re, im: Vec::new() })
+        Ok(Self {
+            rows,
+            columns,
+            is_transposed: false,
+            re,
+            im: Vec::new(),
+        })
     }
 
     pub fn scalar(value: Number) -> Result<Self> {
@@ -28,7 +34,11 @@ impl Dense {
     }
 
     fn steps(&self) -> (usize, usize) {
-        if self.is_transposed { (self.columns, 1) } else { (1, self.rows) }
+        if self.is_transposed {
+            (self.columns, 1)
+        } else {
+            (1, self.rows)
+        }
     }
 
     fn index(&self, row: usize, column: usize) -> usize {
@@ -38,7 +48,10 @@ impl Dense {
 
     pub fn get(&self, row: usize, column: usize) -> Number {
         let index = self.index(row, column);
-        Number { re: self.re[index], im: self.im.get(index).copied().unwrap_or(0.0) }
+        Number {
+            re: self.re[index],
+            im: self.im.get(index).copied().unwrap_or(0.0),
+        }
     }
 
     pub fn set(&mut self, row: usize, column: usize, value: Number) {
@@ -66,7 +79,12 @@ impl Dense {
     }
 
     pub fn transposed(self) -> Self {
-        Self { rows: self.columns, columns: self.rows, is_transposed: !self.is_transposed, ..self }
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+            is_transposed: !self.is_transposed,
+            ..self
+        }
     }
 
     pub fn conjugated(mut self) -> Self {
@@ -93,10 +111,20 @@ impl Dense {
             // SAFETY: the slices have those sizes, and the steps reach each element once.
             unsafe {
                 matrixmultiply::dgemm(
-                    m, k, n, sign,
-                    a.as_ptr(), a_down as isize, a_across as isize,
-                    b.as_ptr(), b_down as isize, b_across as isize,
-                    1.0, sum.as_mut_ptr(), 1, m as isize,
+                    m,
+                    k,
+                    n,
+                    sign,
+                    a.as_ptr(),
+                    a_down as isize,
+                    a_across as isize,
+                    b.as_ptr(),
+                    b_down as isize,
+                    b_across as isize,
+                    1.0,
+                    sum.as_mut_ptr(),
+                    1,
+                    m as isize,
                 );
             }
         };

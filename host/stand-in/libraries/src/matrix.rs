@@ -28,12 +28,20 @@ impl View {
     /// A matrix that is stored column by column, `leading` elements apart.
     pub fn matrix(start: Pointer, rows: i64, columns: i64, leading: i64) -> Result<Self> {
         Error::Invalid.unless(leading >= rows.max(1))?;
-        Ok(Self { columns: size(columns)?, across: leading, ..Self::vector(start, rows, 1)? })
+        Ok(Self {
+            columns: size(columns)?,
+            across: leading,
+            ..Self::vector(start, rows, 1)?
+        })
     }
 
     /// A matrix that has this shape once a `cublasOperation_t` has been applied to it.
     pub fn operated(
-        operation: c_int, start: Pointer, rows: i64, columns: i64, leading: i64,
+        operation: c_int,
+        start: Pointer,
+        rows: i64,
+        columns: i64,
+        leading: i64,
     ) -> Result<Self> {
         match operation {
             CUBLAS_OP_N => Self::matrix(start, rows, columns, leading),
@@ -42,11 +50,22 @@ impl View {
     }
 
     pub fn vector(start: Pointer, count: i64, step: i64) -> Result<Self> {
-        Ok(Self { rows: size(count)?, down: step, ..Self::element(start) })
+        Ok(Self {
+            rows: size(count)?,
+            down: step,
+            ..Self::element(start)
+        })
     }
 
     pub fn element(start: Pointer) -> Self {
-        Self { start, rows: 1, columns: 1, down: 1, across: 1, is_conjugated: false }
+        Self {
+            start,
+            rows: 1,
+            columns: 1,
+            down: 1,
+            across: 1,
+            is_conjugated: false,
+        }
     }
 
     /// Applies a `cublasOperation_t`.
@@ -60,11 +79,20 @@ impl View {
     }
 
     pub fn transposed(self) -> Self {
-        Self { rows: self.columns, columns: self.rows, down: self.across, across: self.down, ..self }
+        Self {
+            rows: self.columns,
+            columns: self.rows,
+            down: self.across,
+            across: self.down,
+            ..self
+        }
     }
 
     pub fn conjugated(self) -> Self {
-        Self { is_conjugated: !self.is_conjugated, ..self }
+        Self {
+            is_conjugated: !self.is_conjugated,
+            ..self
+        }
     }
 
     pub fn is_empty(self) -> bool {
@@ -104,7 +132,8 @@ impl View {
         };
         for column in (0..self.columns).take_while(|_| self.rows > 0) {
             for row in (0..self.rows).step_by(longest) {
-                let index = offset(row, self.rows, self.down) + offset(column, self.columns, self.across);
+                let index =
+                    offset(row, self.rows, self.down) + offset(column, self.columns, self.across);
                 let address = self.start.address + index * self.start.kind.bytes() as u64;
                 visit(address, row, column, longest.min(self.rows - row))?;
             }
@@ -126,7 +155,11 @@ impl View {
             }
             Ok(())
         })?;
-        Ok(if self.is_conjugated { dense.conjugated() } else { dense })
+        Ok(if self.is_conjugated {
+            dense.conjugated()
+        } else {
+            dense
+        })
     }
 
     /// As BLAS reads an operand that has this factor: if that is zero, not at all.
@@ -140,14 +173,19 @@ impl View {
     pub fn store(self, memory: &CardMemory, dense: &Dense) -> Result {
         let (is_by_rows, mut bytes) = (self.is_by_rows(), Vec::new());
         let view = if is_by_rows { self.transposed() } else { self };
-        view.checked(memory)?.runs(&mut |address, first, j, length| {
-            bytes.clear();
-            for i in first..first + length {
-                let value = if is_by_rows { dense.get(j, i) } else { dense.get(i, j) };
-                self.start.kind.encode(value, &mut bytes);
-            }
-            Ok(memory.write(address, &bytes)?)
-        })
+        view.checked(memory)?
+            .runs(&mut |address, first, j, length| {
+                bytes.clear();
+                for i in first..first + length {
+                    let value = if is_by_rows {
+                        dense.get(j, i)
+                    } else {
+                        dense.get(i, j)
+                    };
+                    self.start.kind.encode(value, &mut bytes);
+                }
+                Ok(memory.write(address, &bytes)?)
+            })
     }
 
     /// The bytes of the elements, column by column. Unlike [`View::load`], it changes no NaN.
@@ -189,7 +227,10 @@ pub struct Batch {
 
 impl From<View> for Batch {
     fn from(view: View) -> Self {
-        Self { view, spacing: Spacing::Strided(0) }
+        Self {
+            view,
+            spacing: Spacing::Strided(0),
+        }
     }
 }
 
@@ -200,7 +241,9 @@ impl Batch {
             Spacing::Strided(stride) => (self.view, stride),
             Spacing::Listed => (View::element(self.view.start.of(Kind::U64)), 1),
         };
-        let bytes = stride.saturating_mul(index as i64).saturating_mul(view.start.kind.bytes() as i64);
+        let bytes = stride
+            .saturating_mul(index as i64)
+            .saturating_mul(view.start.kind.bytes() as i64);
         view.start.address = view.start.address.saturating_add_signed(bytes);
         view
     }

@@ -95,6 +95,7 @@ settings! {
 }
 
 fn is_math_mode(mode: c_int) -> bool {
-    let flags = CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION | CUBLAS_FP64_EMULATED_FIXEDPOINT_MATH;
+    let flags =
+        CUBLAS_MATH_DISALLOW_REDUCED_PRECISION_REDUCTION | CUBLAS_FP64_EMULATED_FIXEDPOINT_MATH;
     (0..=CUBLAS_FP32_EMULATED_BF16X9_MATH).contains(&(mode & !flags))
 }

@@ -24,15 +24,30 @@ fn forward(start: Pointer, n: i64, step: i64) -> Result<View> {
     vector(start, if step > 0 { n } else { 0 }, step)
 }
 
-pub fn axpy(handle: Handle, n: i64, alpha: Parameter, x: Pointer, incx: i64, y: Pointer, incy: i64) -> Result {
-    let (context, x, y) = (Context::of(handle)?, vector(x, n, incx)?, vector(y, n, incy)?);
+pub fn axpy(
+    handle: Handle,
+    n: i64,
+    alpha: Parameter,
+    x: Pointer,
+    incx: i64,
+    y: Pointer,
+    incy: i64,
+) -> Result {
+    let (context, x, y) = (
+        Context::of(handle)?,
+        vector(x, n, incx)?,
+        vector(y, n, incy)?,
+    );
     if y.is_empty() {
         return Ok(());
     }
     let alpha = context.factor(alpha)?;
     let work = move |memory: &CardMemory| match alpha.get(memory)? {
         Number::ZERO => Ok(()),
-        alpha => y.store(memory, &combine(alpha, x.load(memory)?, Number::real(1.0), y, memory)?),
+        alpha => y.store(
+            memory,
+            &combine(alpha, x.load(memory)?, Number::real(1.0), y, memory)?,
+        ),
     };
     work::give(context.stream, alpha.reads(&[x, y]), Box::new(work))
 }
@@ -47,26 +62,44 @@ pub fn scal(handle: Handle, n: i64, alpha: Parameter, x: Pointer, incx: i64) -> 
         let alpha = alpha.get(memory)?;
         x.store(memory, &x.load(memory)?.map(|_, _, x| alpha * x))
     };
-    work::give(context.stream, [alpha.reads(&[]), vec![x]].concat(), Box::new(work))
+    work::give(
+        context.stream,
+        [alpha.reads(&[]), vec![x]].concat(),
+        Box::new(work),
+    )
 }
 
 pub fn copy(handle: Handle, n: i64, x: Pointer, incx: i64, y: Pointer, incy: i64) -> Result {
-    let (context, x, y) = (Context::of(handle)?, vector(x, n, incx)?, vector(y, n, incy)?);
+    let (context, x, y) = (
+        Context::of(handle)?,
+        vector(x, n, incx)?,
+        vector(y, n, incy)?,
+    );
     let work = move |memory: &CardMemory| y.store_bytes(memory, &x.load_bytes(memory)?);
     work::give(context.stream, vec![x, y], Box::new(work))
 }
 
 pub fn swap(handle: Handle, n: i64, x: Pointer, incx: i64, y: Pointer, incy: i64) -> Result {
-    let (context, x, y) = (Context::of(handle)?, vector(x, n, incx)?, vector(y, n, incy)?);
+    let (context, x, y) = (
+        Context::of(handle)?,
+        vector(x, n, incx)?,
+        vector(y, n, incy)?,
+    );
     let work = move |memory: &CardMemory| {
         let (old_x, old_y) = (x.load_bytes(memory)?, y.load_bytes(memory)?);
-        x.store_bytes(memory, &old_y).and(y.store_bytes(memory, &old_x))
+        x.store_bytes(memory, &old_y)
+            .and(y.store_bytes(memory, &old_x))
     };
     work::give(context.stream, vec![x, y], Box::new(work))
 }
 
 /// Gives `f` of the vectors as the result. If that is on the host, the call waits for it.
-fn reduce(handle: Handle, vectors: Vec<View>, result: Parameter, f: fn(&[Dense]) -> Number) -> Result {
+fn reduce(
+    handle: Handle,
+    vectors: Vec<View>,
+    result: Parameter,
+    f: fn(&[Dense]) -> Number,
+) -> Result {
     let (context, mut operands) = (Context::of(handle)?, vectors.clone());
     let compute = move |memory: &CardMemory| {
         let vectors: Result<Vec<_>> = vectors.iter().map(|vector| vector.load(memory)).collect();
@@ -94,14 +127,37 @@ fn reduce(handle: Handle, vectors: Vec<View>, result: Parameter, f: fn(&[Dense])
 }
 
 fn inner_product(vectors: &[Dense]) -> Number {
-    (vectors[0].elements().zip(vectors[1].elements())).map(|(x, y)| x * y).sum()
+    (vectors[0].elements().zip(vectors[1].elements()))
+        .map(|(x, y)| x * y)
+        .sum()
 }
 
-pub fn dot(handle: Handle, n: i64, x: Pointer, incx: i64, y: Pointer, incy: i64, result: Parameter) -> Result {
-    reduce(handle, vec![vector(x, n, incx)?, vector(y, n, incy)?], result, inner_product)
+pub fn dot(
+    handle: Handle,
+    n: i64,
+    x: Pointer,
+    incx: i64,
+    y: Pointer,
+    incy: i64,
+    result: Parameter,
+) -> Result {
+    reduce(
+        handle,
+        vec![vector(x, n, incx)?, vector(y, n, incy)?],
+        result,
+        inner_product,
+    )
 }
 
-pub fn dotc(handle: Handle, n: i64, x: Pointer, incx: i64, y: Pointer, incy: i64, result: Parameter) -> Result {
+pub fn dotc(
+    handle: Handle,
+    n: i64,
+    x: Pointer,
+    incx: i64,
+    y: Pointer,
+    incy: i64,
+    result: Parameter,
+) -> Result {
     let vectors = vec![vector(x, n, incx)?.conjugated(), vector(y, n, incy)?];
     reduce(handle, vectors, result, inner_product)
 }
@@ -110,9 +166,17 @@ pub fn nrm2(handle: Handle, n: i64, x: Pointer, incx: i64, result: Parameter) ->
     reduce(handle, vec![forward(x, n, incx)?], result, |x| {
         // The squares are those of ratios to the largest part, so that none overflows.
         let parts = || x[0].elements().flat_map(|x| [x.re.abs(), x.im.abs()]);
-        let largest = parts().fold(0.0, f64::max).clamp(f64::MIN_POSITIVE, f64::MAX);
+        let largest = parts()
+            .fold(0.0, f64::max)
+            .clamp(f64::MIN_POSITIVE, f64::MAX);
         let scale = largest.log2().floor().min(1023.0).exp2();
-        Number::real(parts().map(|x| (x / scale).powi(2)).fold(0.0, |a, b| a + b).sqrt() * scale)
+        Number::real(
+            parts()
+                .map(|x| (x / scale).powi(2))
+                .fold(0.0, |a, b| a + b)
+                .sqrt()
+                * scale,
+        )
     })
 }
 
@@ -130,46 +194,111 @@ fn best(x: &Dense, beats: fn(&f64, &f64) -> bool) -> Number {
 }
 
 pub fn amax(handle: Handle, n: i64, x: Pointer, incx: i64, result: Parameter) -> Result {
-    reduce(handle, vec![forward(x, n, incx)?], result, |x| best(&x[0], f64::gt))
+    reduce(handle, vec![forward(x, n, incx)?], result, |x| {
+        best(&x[0], f64::gt)
+    })
 }
 
 pub fn amin(handle: Handle, n: i64, x: Pointer, incx: i64, result: Parameter) -> Result {
-    reduce(handle, vec![forward(x, n, incx)?], result, |x| best(&x[0], f64::lt))
+    reduce(handle, vec![forward(x, n, incx)?], result, |x| {
+        best(&x[0], f64::lt)
+    })
 }
 
 pub fn axpy_ex(
-    handle: Handle, n: i64, alpha: Parameter, alpha_type: c_int, x: Pointer, x_type: c_int, incx: i64,
-    y: Pointer, y_type: c_int, incy: i64, _compute: c_int,
+    handle: Handle,
+    n: i64,
+    alpha: Parameter,
+    alpha_type: c_int,
+    x: Pointer,
+    x_type: c_int,
+    incx: i64,
+    y: Pointer,
+    y_type: c_int,
+    incy: i64,
+    _compute: c_int,
 ) -> Result {
     let (x, y) = (x.of(Kind::of(x_type)?), y.of(Kind::of(y_type)?));
     axpy(handle, n, alpha.of(Kind::of(alpha_type)?), x, incx, y, incy)
 }
 
 pub fn scal_ex(
-    handle: Handle, n: i64, alpha: Parameter, alpha_type: c_int, x: Pointer, x_type: c_int, incx: i64,
+    handle: Handle,
+    n: i64,
+    alpha: Parameter,
+    alpha_type: c_int,
+    x: Pointer,
+    x_type: c_int,
+    incx: i64,
     _compute: c_int,
 ) -> Result {
-    scal(handle, n, alpha.of(Kind::of(alpha_type)?), x.of(Kind::of(x_type)?), incx)
+    scal(
+        handle,
+        n,
+        alpha.of(Kind::of(alpha_type)?),
+        x.of(Kind::of(x_type)?),
+        incx,
+    )
 }
 
 pub fn dot_ex(
-    handle: Handle, n: i64, x: Pointer, x_type: c_int, incx: i64, y: Pointer, y_type: c_int, incy: i64,
-    result: Parameter, result_type: c_int, _compute: c_int,
+    handle: Handle,
+    n: i64,
+    x: Pointer,
+    x_type: c_int,
+    incx: i64,
+    y: Pointer,
+    y_type: c_int,
+    incy: i64,
+    result: Parameter,
+    result_type: c_int,
+    _compute: c_int,
 ) -> Result {
     let (x, y) = (x.of(Kind::of(x_type)?), y.of(Kind::of(y_type)?));
-    dot(handle, n, x, incx, y, incy, result.of(Kind::of(result_type)?))
+    dot(
+        handle,
+        n,
+        x,
+        incx,
+        y,
+        incy,
+        result.of(Kind::of(result_type)?),
+    )
 }
 
 pub fn dotc_ex(
-    handle: Handle, n: i64, x: Pointer, x_type: c_int, incx: i64, y: Pointer, y_type: c_int, incy: i64,
-    result: Parameter, result_type: c_int, _compute: c_int,
+    handle: Handle,
+    n: i64,
+    x: Pointer,
+    x_type: c_int,
+    incx: i64,
+    y: Pointer,
+    y_type: c_int,
+    incy: i64,
+    result: Parameter,
+    result_type: c_int,
+    _compute: c_int,
 ) -> Result {
     let (x, y) = (x.of(Kind::of(x_type)?), y.of(Kind::of(y_type)?));
-    dotc(handle, n, x, incx, y, incy, result.of(Kind::of(result_type)?))
+    dotc(
+        handle,
+        n,
+        x,
+        incx,
+        y,
+        incy,
+        result.of(Kind::of(result_type)?),
+    )
 }
 
 pub fn nrm2_ex(
-    handle: Handle, n: i64, x: Pointer, x_type: c_int, incx: i64, result: Parameter, result_type: c_int,
+    handle: Handle,
+    n: i64,
+    x: Pointer,
+    x_type: c_int,
+    incx: i64,
+    result: Parameter,
+    result_type: c_int,
     _compute: c_int,
 ) -> Result {
     // A norm is real, even if its type is given as that of a complex vector.

@@ -25,15 +25,51 @@ const VERSION_NUMBER: c_int = VERSION[0] * 10_000 + VERSION[1] * 100 + VERSION[2
 
 const STATUSES: [(c_int, &CStr, &CStr); 10] = [
     (CUBLAS_STATUS_SUCCESS, c"CUBLAS_STATUS_SUCCESS", c"success"),
-    (CUBLAS_STATUS_NOT_INITIALIZED, c"CUBLAS_STATUS_NOT_INITIALIZED", c"there is no handle"),
-    (CUBLAS_STATUS_ALLOC_FAILED, c"CUBLAS_STATUS_ALLOC_FAILED", c"out of memory"),
-    (CUBLAS_STATUS_INVALID_VALUE, c"CUBLAS_STATUS_INVALID_VALUE", c"an argument is invalid"),
-    (CUBLAS_STATUS_ARCH_MISMATCH, c"CUBLAS_STATUS_ARCH_MISMATCH", c"the GPU lacks a feature"),
-    (CUBLAS_STATUS_MAPPING_ERROR, c"CUBLAS_STATUS_MAPPING_ERROR", c"a copy failed"),
-    (CUBLAS_STATUS_EXECUTION_FAILED, c"CUBLAS_STATUS_EXECUTION_FAILED", c"the work did not run"),
-    (CUBLAS_STATUS_INTERNAL_ERROR, c"CUBLAS_STATUS_INTERNAL_ERROR", c"an internal error"),
-    (CUBLAS_STATUS_NOT_SUPPORTED, c"CUBLAS_STATUS_NOT_SUPPORTED", c"not supported"),
-    (CUBLAS_STATUS_LICENSE_ERROR, c"CUBLAS_STATUS_LICENSE_ERROR", c"there is no licence"),
+    (
+        CUBLAS_STATUS_NOT_INITIALIZED,
+        c"CUBLAS_STATUS_NOT_INITIALIZED",
+        c"there is no handle",
+    ),
+    (
+        CUBLAS_STATUS_ALLOC_FAILED,
+        c"CUBLAS_STATUS_ALLOC_FAILED",
+        c"out of memory",
+    ),
+    (
+        CUBLAS_STATUS_INVALID_VALUE,
+        c"CUBLAS_STATUS_INVALID_VALUE",
+        c"an argument is invalid",
+    ),
+    (
+        CUBLAS_STATUS_ARCH_MISMATCH,
+        c"CUBLAS_STATUS_ARCH_MISMATCH",
+        c"the GPU lacks a feature",
+    ),
+    (
+        CUBLAS_STATUS_MAPPING_ERROR,
+        c"CUBLAS_STATUS_MAPPING_ERROR",
+        c"a copy failed",
+    ),
+    (
+        CUBLAS_STATUS_EXECUTION_FAILED,
+        c"CUBLAS_STATUS_EXECUTION_FAILED",
+        c"the work did not run",
+    ),
+    (
+        CUBLAS_STATUS_INTERNAL_ERROR,
+        c"CUBLAS_STATUS_INTERNAL_ERROR",
+        c"an internal error",
+    ),
+    (
+        CUBLAS_STATUS_NOT_SUPPORTED,
+        c"CUBLAS_STATUS_NOT_SUPPORTED",
+        c"not supported",
+    ),
+    (
+        CUBLAS_STATUS_LICENSE_ERROR,
+        c"CUBLAS_STATUS_LICENSE_ERROR",
+        c"there is no licence",
+    ),
 ];
 
 pub fn status(error: &Error) -> c_int {

@@ -12,17 +12,31 @@ use crate::work;
 
 /// Queues `count` products.
 pub fn give(
-    context: Context, alpha: Parameter, [a, b, c]: [Batch; 3], beta: Parameter, count: i64,
+    context: Context,
+    alpha: Parameter,
+    [a, b, c]: [Batch; 3],
+    beta: Parameter,
+    count: i64,
 ) -> Result {
     let count = size(count)?;
     if count == 0 || c.view.is_empty() {
         return Ok(());
     }
-    give_with(context, context.factor(alpha)?, [a, b, c], context.factor(beta)?, count)
+    give_with(
+        context,
+        context.factor(alpha)?,
+        [a, b, c],
+        context.factor(beta)?,
+        count,
+    )
 }
 
 pub fn give_with(
-    context: Context, alpha: Factor, [a, b, c]: [Batch; 3], beta: Factor, count: usize,
+    context: Context,
+    alpha: Factor,
+    [a, b, c]: [Batch; 3],
+    beta: Factor,
+    count: usize,
 ) -> Result {
     let inputs = alpha.reads(&[a.ends(count), b.ends(count)].concat());
     let operands = [inputs, beta.reads(&[]), c.ends(count)].concat();
@@ -33,7 +47,8 @@ pub fn give_with(
             c.checked(memory)?;
             let product = match alpha == Number::ZERO {
                 true => Dense::zeros(c.rows, c.columns)?,
-                false => (a.at(index, memory)?.load(memory)?).times(&b.at(index, memory)?.load(memory)?)?,
+                false => (a.at(index, memory)?.load(memory)?)
+                    .times(&b.at(index, memory)?.load(memory)?)?,
             };
             c.store(memory, &combine(alpha, product, beta, c, memory)?)
         })
@@ -42,7 +57,13 @@ pub fn give_with(
 }
 
 /// `alpha x + beta y`. If beta is zero, `y` is not read, and may hold anything.
-pub fn combine(alpha: Number, x: Dense, beta: Number, y: View, memory: &CardMemory) -> Result<Dense> {
+pub fn combine(
+    alpha: Number,
+    x: Dense,
+    beta: Number,
+    y: View,
+    memory: &CardMemory,
+) -> Result<Dense> {
     if beta == Number::ZERO {
         return Ok(x.map(|_, _, x| alpha * x));
     }

@@ -54,7 +54,10 @@ pub trait Descriptor: Copy {
 
     /// With no room for the value, it only tells the size.
     fn get(
-        descriptor: Described<Self>, id: c_int, value: OutArray<'_, u8>, bytes: usize,
+        descriptor: Described<Self>,
+        id: c_int,
+        value: OutArray<'_, u8>,
+        bytes: usize,
         written: Out<'_, usize>,
     ) -> Result {
         let (values, place) = (descriptor.read()?, Values::<Self>::place(id)?);
@@ -84,7 +87,10 @@ impl<T: Descriptor> Values<T> {
     pub fn new(given: &[(c_int, i64)]) -> Self {
         let mut bytes = T::NAME.as_bytes()[..TAG_BYTES].to_vec();
         for &(id, size, default) in T::ATTRIBUTES {
-            let value = given.iter().find(|given| given.0 == id).map_or(default, |given| given.1);
+            let value = given
+                .iter()
+                .find(|given| given.0 == id)
+                .map_or(default, |given| given.1);
             bytes.extend(&value.to_le_bytes()[..size]);
         }
         assert!(bytes.len() <= T::ROOM);
@@ -99,7 +105,10 @@ impl<T: Descriptor> Values<T> {
             }
             start += size;
         }
-        Err(Error::NotCovered(format!("attribute {wanted} of a {}", T::NAME)))
+        Err(Error::NotCovered(format!(
+            "attribute {wanted} of a {}",
+            T::NAME
+        )))
     }
 
     /// An attribute of the table, as a signed number.

@@ -48,7 +48,8 @@ pub struct Epilogue {
 impl Epilogue {
     pub fn new(operation: &Values<Operation>, c_kind: Kind, d: View) -> Result<Self> {
         use {Activation::*, Bias::*};
-        let (role, activation, has_auxiliary) = match operation.code(CUBLASLT_MATMUL_DESC_EPILOGUE) {
+        let (role, activation, has_auxiliary) = match operation.code(CUBLASLT_MATMUL_DESC_EPILOGUE)
+        {
             CUBLASLT_EPILOGUE_DEFAULT => (Unused, Identity, false),
             CUBLASLT_EPILOGUE_BIAS => (Added, Identity, false),
             CUBLASLT_EPILOGUE_RELU => (Unused, Relu, false),
@@ -72,9 +73,15 @@ impl Epilogue {
                 NO_TYPE => default,
                 code => Kind::of(code as c_int)?,
             };
-            Ok::<_, Error>(Pointer { address: operation.get(address).cast_unsigned(), kind })
+            Ok::<_, Error>(Pointer {
+                address: operation.get(address).cast_unsigned(),
+                kind,
+            })
         };
-        let batch = |view, stride| Batch { view, spacing: Spacing::Strided(stride) };
+        let batch = |view, stride| Batch {
+            view,
+            spacing: Spacing::Strided(stride),
+        };
         let (rows, columns) = (d.rows as i64, d.columns as i64);
 
         let bias = || {
@@ -83,12 +90,23 @@ impl Epilogue {
                 Kind::I8 => Kind::F32,
                 kind => kind,
             };
-            let start = pointer(CUBLASLT_MATMUL_DESC_BIAS_POINTER, CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE, default)?;
+            let start = pointer(
+                CUBLASLT_MATMUL_DESC_BIAS_POINTER,
+                CUBLASLT_MATMUL_DESC_BIAS_DATA_TYPE,
+                default,
+            )?;
             let view = View::vector(start, if role == GradientOfB { columns } else { rows }, 1)?;
-            Ok::<_, Error>(batch(view, operation.get(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE)))
+            Ok::<_, Error>(batch(
+                view,
+                operation.get(CUBLASLT_MATMUL_DESC_BIAS_BATCH_STRIDE),
+            ))
         };
         let auxiliary = || {
-            let start = pointer(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE, d.start.kind)?;
+            let start = pointer(
+                CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_POINTER,
+                CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_DATA_TYPE,
+                d.start.kind,
+            )?;
             let leading = operation.get(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_LD);
             let stride = operation.get(CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_BATCH_STRIDE);
             if matches!(activation, Gelu | GeluGradient) {
@@ -96,10 +114,18 @@ impl Epilogue {
             }
             // The distances are in bits.
             Error::Invalid.unless(leading % 128 == 0 && stride % 128 == 0)?;
-            let view = View::matrix(start.of(Kind::U8), d.rows.div_ceil(8) as i64, columns, leading / 8)?;
+            let view = View::matrix(
+                start.of(Kind::U8),
+                d.rows.div_ceil(8) as i64,
+                columns,
+                leading / 8,
+            )?;
             Ok::<_, Error>(batch(view, stride / 8))
         };
-        let ids = [CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_SCALE_POINTER, CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_AMAX_POINTER];
+        let ids = [
+            CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_SCALE_POINTER,
+            CUBLASLT_MATMUL_DESC_EPILOGUE_AUX_AMAX_POINTER,
+        ];
         Ok(Self {
             role,
             bias: (role != Unused).then(bias).transpose()?,
@@ -115,7 +141,13 @@ impl Epilogue {
     }
 
     /// Turns the `sum` for one matrix of the batch into its result.
-    pub fn apply(&self, mut sum: Dense, [a, b]: [Dense; 2], index: usize, memory: &CardMemory) -> Result<Dense> {
+    pub fn apply(
+        &self,
+        mut sum: Dense,
+        [a, b]: [Dense; 2],
+        index: usize,
+        memory: &CardMemory,
+    ) -> Result<Dense> {
         let bias = self.bias.map(|bias| bias.at(index, memory)).transpose()?;
         if let (Bias::Added, Some(bias)) = (self.role, bias) {
             let bias = bias.load(memory)?;
@@ -133,7 +165,10 @@ impl Epilogue {
     }
 
     fn activate(&self, x: Dense, index: usize, memory: &CardMemory) -> Result<Dense> {
-        let auxiliary = self.auxiliary.map(|batch| batch.at(index, memory)).transpose()?;
+        let auxiliary = self
+            .auxiliary
+            .map(|batch| batch.at(index, memory))
+            .transpose()?;
         let saved = || auxiliary.ok_or(Error::Internal)?.load(memory);
         Ok(match self.activation {
             Activation::Identity => x,
@@ -149,7 +184,8 @@ impl Epilogue {
             }
             Activation::Gelu => {
                 if let Some(view) = auxiliary {
-                    self.auxiliary_scaling.store(view, x.clone(), index, memory)?;
+                    self.auxiliary_scaling
+                        .store(view, x.clone(), index, memory)?;
                 }
                 x.map(|_, _, x| Number::real(gelu(x.re).0))
             }
@@ -172,13 +208,21 @@ fn gelu(x: f64) -> (f64, f64) {
     const CUBIC: f64 = 0.044715;
     let tanh = (SCALE * (x + CUBIC * x * x * x)).tanh();
     let inner_slope = SCALE * (1.0 + 3.0 * CUBIC * x * x);
-    (0.5 * x * (1.0 + tanh), 0.5 * (1.0 + tanh + x * (1.0 - tanh * tanh) * inner_slope))
+    (
+        0.5 * x * (1.0 + tanh),
+        0.5 * (1.0 + tanh + x * (1.0 - tanh * tanh) * inner_slope),
+    )
 }
 
 /// The `float` on the card that an attribute points to, unless it is null.
 fn float(operation: &Values<Operation>, id: c_int) -> Option<View> {
     let address = operation.get(id).cast_unsigned();
-    (address != 0).then(|| View::element(Pointer { address, kind: Kind::F32 }))
+    (address != 0).then(|| {
+        View::element(Pointer {
+            address,
+            kind: Kind::F32,
+        })
+    })
 }
 
 /// The scale that an attribute points to, or 1.
@@ -195,14 +239,30 @@ pub struct Scaling {
 
 impl Scaling {
     pub fn new(operation: &Values<Operation>, [scale_id, largest_id]: [c_int; 2]) -> Self {
-        Self { scale: scale(operation, scale_id), largest: float(operation, largest_id) }
+        Self {
+            scale: scale(operation, scale_id),
+            largest: float(operation, largest_id),
+        }
     }
 
     /// Stores the matrix of this index in a batch.
-    pub fn store(&self, view: View, mut output: Dense, index: usize, memory: &CardMemory) -> Result {
+    pub fn store(
+        &self,
+        view: View,
+        mut output: Dense,
+        index: usize,
+        memory: &CardMemory,
+    ) -> Result {
         if let Some(place) = self.largest {
-            let so_far = if index == 0 { 0.0 } else { place.load(memory)?.get(0, 0).re };
-            let largest = output.elements().map(Number::magnitude).fold(so_far, f64::max);
+            let so_far = if index == 0 {
+                0.0
+            } else {
+                place.load(memory)?.get(0, 0).re
+            };
+            let largest = output
+                .elements()
+                .map(Number::magnitude)
+                .fold(so_far, f64::max);
             place.store(memory, &Dense::scalar(Number::real(largest))?)?;
         }
         if view.start.kind.is_fp8() {

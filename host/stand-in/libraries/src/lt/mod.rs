@@ -70,11 +70,24 @@ fn layout(kind: c_int, rows: u64, columns: u64, leading: i64) -> Values<Layout> 
     ])
 }
 
-fn create_layout(result: Out<'_, Described<Layout>>, kind: c_int, rows: u64, columns: u64, leading: i64) -> Result {
+fn create_layout(
+    result: Out<'_, Described<Layout>>,
+    kind: c_int,
+    rows: u64,
+    columns: u64,
+    leading: i64,
+) -> Result {
     layout(kind, rows, columns, leading).create(result)
 }
 
-fn initialise_layout(place: Described<Layout>, room: usize, kind: c_int, rows: u64, columns: u64, leading: i64) -> Result {
+fn initialise_layout(
+    place: Described<Layout>,
+    room: usize,
+    kind: c_int,
+    rows: u64,
+    columns: u64,
+    leading: i64,
+) -> Result {
     layout(kind, rows, columns, leading).write(place, room)
 }
 
@@ -89,7 +102,12 @@ fn create_operation(result: Out<'_, Described<Operation>>, compute: c_int, scale
     operation(compute, scale).create(result)
 }
 
-fn initialise_operation(place: Described<Operation>, room: usize, compute: c_int, scale: c_int) -> Result {
+fn initialise_operation(
+    place: Described<Operation>,
+    room: usize,
+    compute: c_int,
+    scale: c_int,
+) -> Result {
     operation(compute, scale).write(place, room)
 }
 
@@ -103,7 +121,10 @@ fn initialise_preference(place: Described<Preference>, room: usize) -> Result {
 
 /// A handle of cuBLAS serves as one of cuBLASLt too.
 fn problem(
-    handle: Handle, operation: Described<Operation>, layouts: [Described<Layout>; 4], addresses: [u64; 4],
+    handle: Handle,
+    operation: Described<Operation>,
+    layouts: [Described<Layout>; 4],
+    addresses: [u64; 4],
 ) -> Result<Problem> {
     if !blas::is_handle(handle) {
         HANDLES.with(handle, |()| Ok(()))?;
@@ -113,9 +134,16 @@ fn problem(
 }
 
 fn heuristic(
-    handle: Handle, operation: Described<Operation>, a: Described<Layout>, b: Described<Layout>,
-    c: Described<Layout>, d: Described<Layout>, preference: Described<Preference>, wanted: c_int,
-    first: Out<'_, Heuristic>, count: Out<'_, c_int>,
+    handle: Handle,
+    operation: Described<Operation>,
+    a: Described<Layout>,
+    b: Described<Layout>,
+    c: Described<Layout>,
+    d: Described<Layout>,
+    preference: Described<Preference>,
+    wanted: c_int,
+    first: Out<'_, Heuristic>,
+    count: Out<'_, c_int>,
 ) -> Result {
     count.set(0)?;
     problem(handle, operation, [a, b, c, d], [0; 4])?;
@@ -126,19 +154,44 @@ fn heuristic(
 }
 
 fn check(
-    handle: Handle, operation: Described<Operation>, a: Described<Layout>, b: Described<Layout>,
-    c: Described<Layout>, d: Described<Layout>, algorithm: Described<Algorithm>, result: Out<'_, Heuristic>,
+    handle: Handle,
+    operation: Described<Operation>,
+    a: Described<Layout>,
+    b: Described<Layout>,
+    c: Described<Layout>,
+    d: Described<Layout>,
+    algorithm: Described<Algorithm>,
+    result: Out<'_, Heuristic>,
 ) -> Result {
     problem(handle, operation, [a, b, c, d], [0; 4])?;
-    let algorithm = algorithm.read()?.into_bytes().try_into().or(Err(Error::Internal))?;
-    Ok(result.set(Heuristic { algorithm, ..Heuristic::only()? })?)
+    let algorithm = algorithm
+        .read()?
+        .into_bytes()
+        .try_into()
+        .or(Err(Error::Internal))?;
+    Ok(result.set(Heuristic {
+        algorithm,
+        ..Heuristic::only()?
+    })?)
 }
 
 fn matmul(
-    handle: Handle, operation: Described<Operation>, alpha: Parameter, a: Pointer,
-    a_layout: Described<Layout>, b: Pointer, b_layout: Described<Layout>, beta: Parameter, c: Pointer,
-    c_layout: Described<Layout>, d: Pointer, d_layout: Described<Layout>, _algorithm: Described<Algorithm>,
-    _workspace: Pointer, _workspace_bytes: usize, stream: StreamHandle,
+    handle: Handle,
+    operation: Described<Operation>,
+    alpha: Parameter,
+    a: Pointer,
+    a_layout: Described<Layout>,
+    b: Pointer,
+    b_layout: Described<Layout>,
+    beta: Parameter,
+    c: Pointer,
+    c_layout: Described<Layout>,
+    d: Pointer,
+    d_layout: Described<Layout>,
+    _algorithm: Described<Algorithm>,
+    _workspace: Pointer,
+    _workspace_bytes: usize,
+    stream: StreamHandle,
 ) -> Result {
     let addresses = [a, b, c, d].map(|pointer| pointer.address);
     let layouts = [a_layout, b_layout, c_layout, d_layout];

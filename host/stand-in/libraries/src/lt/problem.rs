@@ -18,11 +18,31 @@ use crate::work;
 
 /// The attributes that are covered only at their default values, and what another value asks for.
 const FIXED: [(c_int, c_int, &str); 5] = [
-    (CUBLASLT_MATMUL_DESC_FILL_MODE, CUBLAS_FILL_MODE_FULL, "a triangular result"),
-    (CUBLASLT_MATMUL_DESC_A_SCALE_MODE, 0, "more than one scale for A"),
-    (CUBLASLT_MATMUL_DESC_B_SCALE_MODE, 0, "more than one scale for B"),
-    (CUBLASLT_MATMUL_DESC_C_SCALE_MODE, 0, "more than one scale for C"),
-    (CUBLASLT_MATMUL_DESC_D_SCALE_MODE, 0, "more than one scale for D"),
+    (
+        CUBLASLT_MATMUL_DESC_FILL_MODE,
+        CUBLAS_FILL_MODE_FULL,
+        "a triangular result",
+    ),
+    (
+        CUBLASLT_MATMUL_DESC_A_SCALE_MODE,
+        0,
+        "more than one scale for A",
+    ),
+    (
+        CUBLASLT_MATMUL_DESC_B_SCALE_MODE,
+        0,
+        "more than one scale for B",
+    ),
+    (
+        CUBLASLT_MATMUL_DESC_C_SCALE_MODE,
+        0,
+        "more than one scale for C",
+    ),
+    (
+        CUBLASLT_MATMUL_DESC_D_SCALE_MODE,
+        0,
+        "more than one scale for D",
+    ),
 ];
 
 pub struct Problem {
@@ -58,7 +78,10 @@ impl RowFactor {
 }
 
 fn batch(layout: &Values<Layout>, address: u64, operation: c_int) -> Result<Batch> {
-    let start = Pointer { address, kind: Kind::of(layout.code(CUBLASLT_MATRIX_LAYOUT_TYPE))? };
+    let start = Pointer {
+        address,
+        kind: Kind::of(layout.code(CUBLASLT_MATRIX_LAYOUT_TYPE))?,
+    };
     let rows = layout.get(CUBLASLT_MATRIX_LAYOUT_ROWS);
     let columns = layout.get(CUBLASLT_MATRIX_LAYOUT_COLS);
     let leading = layout.get(CUBLASLT_MATRIX_LAYOUT_LD);
@@ -73,19 +96,31 @@ fn batch(layout: &Values<Layout>, address: u64, operation: c_int) -> Result<Batc
     let spacing = match layout.code(CUBLASLT_MATRIX_LAYOUT_BATCH_MODE) {
         CUBLASLT_BATCH_MODE_POINTER_ARRAY => Spacing::Listed,
         // One matrix can serve a whole batch.
-        CUBLASLT_BATCH_MODE_STRIDED if layout.get(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) == 1 => Spacing::Strided(0),
-        CUBLASLT_BATCH_MODE_STRIDED => Spacing::Strided(layout.get(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET)),
+        CUBLASLT_BATCH_MODE_STRIDED if layout.get(CUBLASLT_MATRIX_LAYOUT_BATCH_COUNT) == 1 => {
+            Spacing::Strided(0)
+        }
+        CUBLASLT_BATCH_MODE_STRIDED => {
+            Spacing::Strided(layout.get(CUBLASLT_MATRIX_LAYOUT_STRIDED_BATCH_OFFSET))
+        }
         _ => return Err(Error::Invalid),
     };
-    Ok(Batch { view: view.apply(operation)?, spacing })
+    Ok(Batch {
+        view: view.apply(operation)?,
+        spacing,
+    })
 }
 
 impl Problem {
-    pub fn new(operation: Values<Operation>, layouts: [Values<Layout>; 4], addresses: [u64; 4]) -> Result<Self> {
+    pub fn new(
+        operation: Values<Operation>,
+        layouts: [Values<Layout>; 4],
+        addresses: [u64; 4],
+    ) -> Result<Self> {
         if let Some(row) = FIXED.iter().find(|row| operation.code(row.0) != row.1) {
             return Err(Error::NotCovered(row.2.into()));
         }
-        let operated = |index: usize, id| batch(&layouts[index], addresses[index], operation.code(id));
+        let operated =
+            |index: usize, id| batch(&layouts[index], addresses[index], operation.code(id));
         let matrices = [
             operated(0, CUBLASLT_MATMUL_DESC_TRANSA)?,
             operated(1, CUBLASLT_MATMUL_DESC_TRANSB)?,
@@ -102,28 +137,49 @@ impl Problem {
         let usual = factor_kind(compute, a.start.kind, b.start.kind, d.start.kind)?;
         let factor_kind = Kind::of(operation.code(CUBLASLT_MATMUL_DESC_SCALE_TYPE))?;
         // The factors of a product in half precision may be in single precision.
-        Error::Invalid.unless(factor_kind == usual || (factor_kind, usual) == (Kind::F32, Kind::F16))?;
+        Error::Invalid
+            .unless(factor_kind == usual || (factor_kind, usual) == (Kind::F32, Kind::F16))?;
         let epilogue = Epilogue::new(&operation, c.start.kind, d)?;
-        Ok(Self { operation, matrices, count: size(counts[3])?, factor_kind, epilogue })
+        Ok(Self {
+            operation,
+            matrices,
+            count: size(counts[3])?,
+            factor_kind,
+            epilogue,
+        })
     }
 
     fn factors(&self, alpha: Parameter, beta: Parameter) -> Result<[RowFactor; 2]> {
-        let one = |factor: Parameter, is_on_card| factor.of(self.factor_kind).factor(is_on_card).map(RowFactor::One);
+        let one = |factor: Parameter, is_on_card| {
+            factor
+                .of(self.factor_kind)
+                .factor(is_on_card)
+                .map(RowFactor::One)
+        };
         let each = |factor: Parameter, stride| {
             let rows = self.matrices[3].view.rows as i64;
             let view = View::vector(factor.on_card()?.of(self.factor_kind), rows, 1)?;
-            Ok::<_, Error>(RowFactor::Each(Batch { view, spacing: Spacing::Strided(stride) }))
+            Ok::<_, Error>(RowFactor::Each(Batch {
+                view,
+                spacing: Spacing::Strided(stride),
+            }))
         };
-        let stride = self.operation.get(CUBLASLT_MATMUL_DESC_ALPHA_VECTOR_BATCH_STRIDE);
+        let stride = self
+            .operation
+            .get(CUBLASLT_MATMUL_DESC_ALPHA_VECTOR_BATCH_STRIDE);
         let zero = RowFactor::One(Factor::Known(Number::ZERO));
-        Ok(match self.operation.code(CUBLASLT_MATMUL_DESC_POINTER_MODE) {
-            CUBLASLT_POINTER_MODE_HOST => [one(alpha, false)?, one(beta, false)?],
-            CUBLASLT_POINTER_MODE_DEVICE => [one(alpha, true)?, one(beta, true)?],
-            CUBLASLT_POINTER_MODE_DEVICE_VECTOR => [each(alpha, 0)?, each(beta, 0)?],
-            CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO => [each(alpha, stride)?, zero],
-            CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_HOST => [each(alpha, stride)?, one(beta, false)?],
-            _ => return Err(Error::Invalid),
-        })
+        Ok(
+            match self.operation.code(CUBLASLT_MATMUL_DESC_POINTER_MODE) {
+                CUBLASLT_POINTER_MODE_HOST => [one(alpha, false)?, one(beta, false)?],
+                CUBLASLT_POINTER_MODE_DEVICE => [one(alpha, true)?, one(beta, true)?],
+                CUBLASLT_POINTER_MODE_DEVICE_VECTOR => [each(alpha, 0)?, each(beta, 0)?],
+                CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_ZERO => [each(alpha, stride)?, zero],
+                CUBLASLT_POINTER_MODE_ALPHA_DEVICE_VECTOR_BETA_HOST => {
+                    [each(alpha, stride)?, one(beta, false)?]
+                }
+                _ => return Err(Error::Invalid),
+            },
+        )
     }
 
     pub fn give(self, alpha: Parameter, beta: Parameter, stream: StreamHandle) -> Result {
@@ -140,15 +196,22 @@ impl Problem {
         ];
         let work = move |memory: &CardMemory| {
             let scale = |id| scale(&self.operation, id).get(memory);
-            let product_scale = scale(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER)? * scale(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)?;
+            let product_scale = scale(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER)?
+                * scale(CUBLASLT_MATMUL_DESC_B_SCALE_POINTER)?;
             let c_scale = scale(CUBLASLT_MATMUL_DESC_C_SCALE_POINTER)?;
-            let ids = [CUBLASLT_MATMUL_DESC_D_SCALE_POINTER, CUBLASLT_MATMUL_DESC_AMAX_D_POINTER];
+            let ids = [
+                CUBLASLT_MATMUL_DESC_D_SCALE_POINTER,
+                CUBLASLT_MATMUL_DESC_AMAX_D_POINTER,
+            ];
             let (scaling, rows) = (Scaling::new(&self.operation, ids), d.view.rows);
             (0..count).try_for_each(|index| {
                 let load = |batch: Batch| batch.at(index, memory)?.load(memory);
                 let (a, b, d) = (load(a)?, load(b)?, d.at(index, memory)?);
                 d.checked(memory)?;
-                let (alpha, beta) = (alpha.get(index, rows, memory)?, beta.get(index, rows, memory)?);
+                let (alpha, beta) = (
+                    alpha.get(index, rows, memory)?,
+                    beta.get(index, rows, memory)?,
+                );
                 let mut sum = a.times(&b)?.map(|i, _, x| alpha[i] * product_scale * x);
                 if beta.iter().any(|&beta| beta != Number::ZERO) {
                     let c = load(c)?;

@@ -52,7 +52,10 @@ impl Poisson {
             weight *= mean / (value + 1) as f64;
             sum
         });
-        Self { least, sums: sums.collect() }
+        Self {
+            least,
+            sums: sums.collect(),
+        }
     }
 
     fn quantile(&self, fraction: f64) -> f64 {

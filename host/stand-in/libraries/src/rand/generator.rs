@@ -72,18 +72,33 @@ impl Generator {
     /// The bytes of the next `count` elements.
     fn next(&self, distribution: &Distribution, kind: Kind, count: usize) -> Result<Vec<u8>> {
         let (mut progress, mut bytes) = (lock(&self.progress), Vec::new());
-        bytes.try_reserve_exact(count.saturating_mul(kind.bytes())).or(Err(Error::OutOfMemory))?;
+        bytes
+            .try_reserve_exact(count.saturating_mul(kind.bytes()))
+            .or(Err(Error::OutOfMemory))?;
         match self.sequence {
             Sequence::Pseudo(algorithm) => {
                 let start = || Source::new(algorithm, self.seed, self.offset, self.is_legacy);
-                distribution.draw(progress.source.get_or_insert_with(start), kind, count, &mut bytes);
+                distribution.draw(
+                    progress.source.get_or_insert_with(start),
+                    kind,
+                    count,
+                    &mut bytes,
+                );
             }
             // The output has all the points' first coordinates, then their second ones, and so on.
-            Sequence::Sobol { is_wide, is_scrambled } => {
+            Sequence::Sobol {
+                is_wide,
+                is_scrambled,
+            } => {
                 if progress.directions.is_empty() {
-                    progress.directions.extend(sobol::dimensions().take(self.dimensions));
+                    progress
+                        .directions
+                        .extend(sobol::dimensions().take(self.dimensions));
                 }
-                let (first, points) = (self.offset.wrapping_add(progress.points), count / self.dimensions);
+                let (first, points) = (
+                    self.offset.wrapping_add(progress.points),
+                    count / self.dimensions,
+                );
                 for (directions, scramble) in progress.directions.iter().zip(sobol::scrambles()) {
                     let scramble = if is_scrambled { scramble } else { 0 };
                     for coordinate in sobol::coordinates(directions, first, is_wide).take(points) {
@@ -98,7 +113,10 @@ impl Generator {
 }
 
 fn add(result: Out<'_, Handle>, kind: c_int, is_on_host: bool) -> Result {
-    let sobol = |is_wide, is_scrambled| Sequence::Sobol { is_wide, is_scrambled };
+    let sobol = |is_wide, is_scrambled| Sequence::Sobol {
+        is_wide,
+        is_scrambled,
+    };
     let sequence = match kind {
         CURAND_RNG_PSEUDO_DEFAULT | CURAND_RNG_PSEUDO_XORWOW => Sequence::Pseudo(Algorithm::Xorwow),
         CURAND_RNG_PSEUDO_MRG32K3A => Sequence::Pseudo(Algorithm::Mrg),
@@ -149,7 +167,8 @@ pub fn set_stream(handle: Handle, stream: StreamHandle) -> Result {
 /// setting what is set already does nothing. Work that is queued keeps the old sequence.
 fn change(handle: Handle, set: impl FnOnce(&mut Generator) -> Result) -> Result {
     GENERATORS.with(handle, |generator| {
-        let options = |generator: &Generator| (generator.seed, generator.is_legacy, generator.dimensions);
+        let options =
+            |generator: &Generator| (generator.seed, generator.is_legacy, generator.dimensions);
         let before = options(generator);
         set(generator)?;
         if options(generator) != before {
@@ -167,14 +186,21 @@ pub fn prepare(handle: Handle) -> Result {
 pub fn set_seed(handle: Handle, seed: u64) -> Result {
     change(handle, |generator| {
         let is_pseudo = matches!(generator.sequence, Sequence::Pseudo(_));
-        Error::WrongGenerator.unless(is_pseudo).map(|()| generator.seed = seed)
+        Error::WrongGenerator
+            .unless(is_pseudo)
+            .map(|()| generator.seed = seed)
     })
 }
 
 pub fn set_offset(handle: Handle, offset: u64) -> Result {
     GENERATORS.with(handle, |generator| {
-        let is_twister = matches!(generator.sequence, Sequence::Pseudo(Algorithm::Mt19937 | Algorithm::Mtgp32));
-        Error::WrongGenerator.unless(!is_twister).map(|()| generator.restart(offset))
+        let is_twister = matches!(
+            generator.sequence,
+            Sequence::Pseudo(Algorithm::Mt19937 | Algorithm::Mtgp32)
+        );
+        Error::WrongGenerator
+            .unless(!is_twister)
+            .map(|()| generator.restart(offset))
     })
 }
 
@@ -186,14 +212,18 @@ pub fn set_ordering(handle: Handle, ordering: c_int) -> Result {
             (Sequence::Pseudo(algorithm), CURAND_ORDERING_PSEUDO_BEST) => {
                 algorithm != Algorithm::Mt19937 || !generator.is_on_host
             }
-            (Sequence::Pseudo(algorithm), CURAND_ORDERING_PSEUDO_SEEDED) => algorithm == Algorithm::Xorwow,
+            (Sequence::Pseudo(algorithm), CURAND_ORDERING_PSEUDO_SEEDED) => {
+                algorithm == Algorithm::Xorwow
+            }
             (Sequence::Pseudo(algorithm), CURAND_ORDERING_PSEUDO_DYNAMIC) => {
                 algorithm != Algorithm::Mt19937 && !generator.is_on_host
             }
             _ => false,
         };
         let is_legacy = ordering == CURAND_ORDERING_PSEUDO_LEGACY;
-        Error::Invalid.unless(is_allowed).map(|()| generator.is_legacy = is_legacy)
+        Error::Invalid
+            .unless(is_allowed)
+            .map(|()| generator.is_legacy = is_legacy)
     })
 }
 
@@ -201,15 +231,22 @@ pub fn set_dimensions(handle: Handle, dimensions: u32) -> Result {
     change(handle, |generator| {
         Error::WrongGenerator.unless(matches!(generator.sequence, Sequence::Sobol { .. }))?;
         let dimensions = dimensions as usize;
-        Error::Invalid.unless((1..=MOST_DIMENSIONS).contains(&dimensions)).map(|()| generator.dimensions = dimensions)
+        Error::Invalid
+            .unless((1..=MOST_DIMENSIONS).contains(&dimensions))
+            .map(|()| generator.dimensions = dimensions)
     })
 }
 
 fn generate(handle: Handle, output: Parameter, count: usize, distribution: Distribution) -> Result {
-    let (generator, kind) = (GENERATORS.with(handle, |generator| Ok(generator.clone()))?, output.kind());
+    let (generator, kind) = (
+        GENERATORS.with(handle, |generator| Ok(generator.clone()))?,
+        output.kind(),
+    );
     let is_wide = matches!(generator.sequence, Sequence::Sobol { is_wide: true, .. });
     let multiple = match (&distribution, generator.sequence) {
-        (Distribution::Bits, _) if is_wide != (kind == Kind::U64) => return Err(Error::WrongGenerator),
+        (Distribution::Bits, _) if is_wide != (kind == Kind::U64) => {
+            return Err(Error::WrongGenerator);
+        }
         (Distribution::Normal(_), Sequence::Pseudo(Algorithm::Xorwow | Algorithm::Mrg)) => 2,
         _ => generator.dimensions,
     };
@@ -227,9 +264,15 @@ fn generate(handle: Handle, output: Parameter, count: usize, distribution: Distr
         // SAFETY: these are the bytes of the `count` elements that the program asked for.
         return unsafe { output.write(&generator.next(&distribution, kind, count)?) };
     }
-    let view = View::vector(output.on_card()?, count.try_into().or(Err(Error::Invalid))?, 1)?;
+    let view = View::vector(
+        output.on_card()?,
+        count.try_into().or(Err(Error::Invalid))?,
+        1,
+    )?;
     let stream = generator.stream;
-    let work = move |memory: &CardMemory| view.store_bytes(memory, &generator.next(&distribution, kind, count)?);
+    let work = move |memory: &CardMemory| {
+        view.store_bytes(memory, &generator.next(&distribution, kind, count)?)
+    };
     work::give(stream, vec![view], Box::new(work))
 }
 
@@ -241,15 +284,50 @@ pub fn uniform(handle: Handle, output: Parameter, count: usize) -> Result {
     generate(handle, output, count, Distribution::Uniform)
 }
 
-pub fn normal(handle: Handle, output: Parameter, count: usize, mean: f64, deviation: f64) -> Result {
-    generate(handle, output, count, Distribution::Normal(Normal { mean, deviation, is_log: false }))
+pub fn normal(
+    handle: Handle,
+    output: Parameter,
+    count: usize,
+    mean: f64,
+    deviation: f64,
+) -> Result {
+    generate(
+        handle,
+        output,
+        count,
+        Distribution::Normal(Normal {
+            mean,
+            deviation,
+            is_log: false,
+        }),
+    )
 }
 
-pub fn log_normal(handle: Handle, output: Parameter, count: usize, mean: f64, deviation: f64) -> Result {
-    generate(handle, output, count, Distribution::Normal(Normal { mean, deviation, is_log: true }))
+pub fn log_normal(
+    handle: Handle,
+    output: Parameter,
+    count: usize,
+    mean: f64,
+    deviation: f64,
+) -> Result {
+    generate(
+        handle,
+        output,
+        count,
+        Distribution::Normal(Normal {
+            mean,
+            deviation,
+            is_log: true,
+        }),
+    )
 }
 
 pub fn poisson(handle: Handle, output: Parameter, count: usize, mean: f64) -> Result {
     Error::Invalid.unless(mean > 0.0 && mean <= LARGEST_MEAN)?;
-    generate(handle, output, count, Distribution::Poisson(Poisson::new(mean)))
+    generate(
+        handle,
+        output,
+        count,
+        Distribution::Poisson(Poisson::new(mean)),
+    )
 }

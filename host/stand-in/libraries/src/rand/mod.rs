@@ -58,7 +58,13 @@ extern "C" fn uncovered(name: Text<'_>) -> c_int {
 }
 
 /// `base` to the power of `exponent`, applied to `value`. It skips ahead in a linear sequence.
-fn power<M, V>(mut base: M, mut exponent: u128, mut value: V, square: fn(&M) -> M, apply: fn(&M, V) -> V) -> V {
+fn power<M, V>(
+    mut base: M,
+    mut exponent: u128,
+    mut value: V,
+    square: fn(&M) -> M,
+    apply: fn(&M, V) -> V,
+) -> V {
     while exponent != 0 {
         if exponent & 1 == 1 {
             value = apply(&base, value);

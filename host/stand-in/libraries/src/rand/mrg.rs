@@ -28,7 +28,10 @@ impl<const M: u64> Map<M> {
     }
 
     fn square(&self) -> Self {
-        Self(self.0.map(|row| array::from_fn(|j| Self::dot(row, self.0.map(|row| row[j])))))
+        Self(
+            self.0
+                .map(|row| array::from_fn(|j| Self::dot(row, self.0.map(|row| row[j])))),
+        )
     }
 
     fn skip(self, steps: u64, values: Values) -> Values {
@@ -50,9 +53,15 @@ impl Mrg {
         const START: u64 = 12_345;
         let (low, high) = match seed {
             0 => (1, 1),
-            _ => ((seed & 0xffff_ffff) ^ 0x5555_5555, (seed >> 32) ^ 0xaaaa_aaaa),
+            _ => (
+                (seed & 0xffff_ffff) ^ 0x5555_5555,
+                (seed >> 32) ^ 0xaaaa_aaaa,
+            ),
         };
-        Self([low, high, low].map(|x| x * START % M1), [high, low, high].map(|x| x * START % M2))
+        Self(
+            [low, high, low].map(|x| x * START % M1),
+            [high, low, high].map(|x| x * START % M2),
+        )
     }
 
     /// A number from 1 to [`M1`].
@@ -67,7 +76,8 @@ impl Mrg {
     }
 
     pub fn next_subsequence(self) -> Self {
-        static JUMPS: LazyLock<(Map<M1>, Map<M2>)> = LazyLock::new(|| (FIRST.jump(), SECOND.jump()));
+        static JUMPS: LazyLock<(Map<M1>, Map<M2>)> =
+            LazyLock::new(|| (FIRST.jump(), SECOND.jump()));
         Self(JUMPS.0.apply(self.0), JUMPS.1.apply(self.1))
     }
 }

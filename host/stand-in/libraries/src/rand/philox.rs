@@ -19,8 +19,16 @@ fn encrypt(mut block: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
     for _ in 0..10 {
         let [low_0, high_0] = halves(0xd251_1f53 * u64::from(block[0]));
         let [low_1, high_1] = halves(0xcd9e_8d57 * u64::from(block[2]));
-        block = [high_1 ^ block[1] ^ key[0], low_1, high_0 ^ block[3] ^ key[1], low_0];
-        key = [key[0].wrapping_add(0x9e37_79b9), key[1].wrapping_add(0xbb67_ae85)];
+        block = [
+            high_1 ^ block[1] ^ key[0],
+            low_1,
+            high_0 ^ block[3] ^ key[1],
+            low_0,
+        ];
+        key = [
+            key[0].wrapping_add(0x9e37_79b9),
+            key[1].wrapping_add(0xbb67_ae85),
+        ];
     }
     block
 }
@@ -28,7 +36,12 @@ fn encrypt(mut block: [u32; 4], mut key: [u32; 2]) -> [u32; 4] {
 impl Philox {
     /// A subsequence, from the block of four words that has this number.
     pub fn new(key: u64, subsequence: u64, block: u64) -> Self {
-        Self { key, subsequence, taken: 4 * block, block: [0; 4] }
+        Self {
+            key,
+            subsequence,
+            taken: 4 * block,
+            block: [0; 4],
+        }
     }
 
     pub fn next(&mut self) -> u32 {

@@ -52,22 +52,42 @@ impl Source {
         let subsequences = match algorithm {
             Algorithm::Xorwow => {
                 let first = Some(Xorwow::new(seed).skipped(rounds));
-                Subsequences::Xorwow(successors(first, |last| Some(last.next_subsequence())).take(count).collect())
+                Subsequences::Xorwow(
+                    successors(first, |last| Some(last.next_subsequence()))
+                        .take(count)
+                        .collect(),
+                )
             }
             Algorithm::Mrg => {
                 let first = Some(Mrg::new(seed).skipped(rounds));
-                Subsequences::Mrg(successors(first, |last| Some(last.next_subsequence())).take(count).collect())
+                Subsequences::Mrg(
+                    successors(first, |last| Some(last.next_subsequence()))
+                        .take(count)
+                        .collect(),
+                )
             }
-            Algorithm::Philox => {
-                Subsequences::Philox((0..count as u64).map(|index| Philox::new(seed, index, rounds)).collect())
-            }
+            Algorithm::Philox => Subsequences::Philox(
+                (0..count as u64)
+                    .map(|index| Philox::new(seed, index, rounds))
+                    .collect(),
+            ),
             // MTGP32 is defined by tables of parameters, so another Mersenne Twister stands in for it.
             Algorithm::Mt19937 | Algorithm::Mtgp32 => {
-                let key = [seed as u32, (seed >> 32) as u32, (algorithm == Algorithm::Mtgp32).into()];
+                let key = [
+                    seed as u32,
+                    (seed >> 32) as u32,
+                    (algorithm == Algorithm::Mtgp32).into(),
+                ];
                 Subsequences::Twister(Box::new(Mt::new_with_key(key)))
             }
         };
-        let mut source = Self { algorithm, subsequences, run, round, place: 0 };
+        let mut source = Self {
+            algorithm,
+            subsequences,
+            run,
+            round,
+            place: 0,
+        };
         for _ in 0..offset % round as u64 {
             source.word();
             source.end_value();
@@ -88,7 +108,11 @@ impl Source {
 
     /// Moves on after one value of the output, however many words that took.
     pub fn end_value(&mut self) {
-        self.place = if self.place + 1 == self.round { 0 } else { self.place + 1 };
+        self.place = if self.place + 1 == self.round {
+            0
+        } else {
+            self.place + 1
+        };
     }
 
     /// Moves on after a pair of normal values, which are made together.

@@ -16,22 +16,34 @@ pub struct Table<T>(*const T);
 
 static DIRECTIONS: LazyLock<Vec<Directions>> =
     LazyLock::new(|| sobol::dimensions().take(MOST_DIMENSIONS).collect());
-static SCRAMBLES: LazyLock<Vec<u64>> = LazyLock::new(|| sobol::scrambles().take(MOST_DIMENSIONS).collect());
+static SCRAMBLES: LazyLock<Vec<u64>> =
+    LazyLock::new(|| sobol::scrambles().take(MOST_DIMENSIONS).collect());
 
 fn upper(fraction: &u64) -> u32 {
     (fraction >> 32) as u32
 }
 
 pub fn directions_32(vectors: Out<'_, Table<u32>>, set: c_int) -> Result {
-    static NARROW: LazyLock<Vec<u32>> =
-        LazyLock::new(|| DIRECTIONS.iter().flat_map(|all| &all[..32]).map(upper).collect());
-    let sets = [CURAND_DIRECTION_VECTORS_32_JOEKUO6, CURAND_SCRAMBLED_DIRECTION_VECTORS_32_JOEKUO6];
+    static NARROW: LazyLock<Vec<u32>> = LazyLock::new(|| {
+        DIRECTIONS
+            .iter()
+            .flat_map(|all| &all[..32])
+            .map(upper)
+            .collect()
+    });
+    let sets = [
+        CURAND_DIRECTION_VECTORS_32_JOEKUO6,
+        CURAND_SCRAMBLED_DIRECTION_VECTORS_32_JOEKUO6,
+    ];
     Error::Invalid.unless(sets.contains(&set))?;
     Ok(vectors.set(Table(NARROW.as_ptr()))?)
 }
 
 pub fn directions_64(vectors: Out<'_, Table<u64>>, set: c_int) -> Result {
-    let sets = [CURAND_DIRECTION_VECTORS_64_JOEKUO6, CURAND_SCRAMBLED_DIRECTION_VECTORS_64_JOEKUO6];
+    let sets = [
+        CURAND_DIRECTION_VECTORS_64_JOEKUO6,
+        CURAND_SCRAMBLED_DIRECTION_VECTORS_64_JOEKUO6,
+    ];
     Error::Invalid.unless(sets.contains(&set))?;
     Ok(vectors.set(Table(DIRECTIONS.as_flattened().as_ptr()))?)
 }

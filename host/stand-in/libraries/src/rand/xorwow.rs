@@ -39,7 +39,11 @@ fn square(map: &Map) -> Map {
 }
 
 fn one_step() -> Map {
-    array::from_fn(|bit| step(array::from_fn(|word| u32::from(word == bit / 32) << (bit % 32))))
+    array::from_fn(|bit| {
+        step(array::from_fn(|word| {
+            u32::from(word == bit / 32) << (bit % 32)
+        }))
+    })
 }
 
 impl Xorwow {
@@ -73,7 +77,11 @@ impl Xorwow {
 
     /// 2^67 steps on, which leaves the counter as it is.
     pub fn next_subsequence(self) -> Self {
-        static JUMP: LazyLock<Map> = LazyLock::new(|| (0..67).fold(one_step(), |map, _| square(&map)));
-        Self { words: apply(&JUMP, self.words), ..self }
+        static JUMP: LazyLock<Map> =
+            LazyLock::new(|| (0..67).fold(one_step(), |map, _| square(&map)));
+        Self {
+            words: apply(&JUMP, self.words),
+            ..self
+        }
     }
 }
