@@ -21,7 +21,10 @@ enum Api {
 /// A Rust type as the kind of `kinds.h` with that name.
 fn kind(ty: &str) -> String {
     let ty = ty.replace(char::is_whitespace, "");
-    if let Some(inner) = ty.strip_prefix("Out<[").and_then(|ty| ty.strip_suffix("]>")) {
+    if let Some(inner) = ty
+        .strip_prefix("Out<[")
+        .and_then(|ty| ty.strip_suffix("]>"))
+    {
         return format!("Out<Bytes<{}>>", inner.trim_start_matches("u8;"));
     }
     if let Some((item, count)) = ty.trim_matches(['[', ']']).split_once(';') {
@@ -33,7 +36,8 @@ fn kind(ty: &str) -> String {
         };
         return format!("Array<{item}, {bytes} * {count}>");
     }
-    (["<'static>", "<'a>", "'a,", "'static,"].iter()).fold(ty, |ty, lifetime| ty.replace(lifetime, ""))
+    (["<'static>", "<'a>", "'a,", "'static,"].iter())
+        .fold(ty, |ty, lifetime| ty.replace(lifetime, ""))
 }
 
 pub fn function(name: &str, parameters: &[&str]) -> Assertion {
@@ -47,6 +51,10 @@ pub fn runtime_function(name: &str, parameters: &[&str]) -> Assertion {
     let kinds: Vec<_> = parameters.iter().map(|ty| kind(ty)).collect();
     let condition = format!("Function<{}>::starts({name})", kinds.join(", "));
     Assertion(name.into(), condition, Api::Runtime)
+}
+
+pub fn condition(name: &str, condition: String) -> Assertion {
+    Assertion(name.into(), condition, Api::Driver)
 }
 
 pub fn constant(name: &str, value: i64) -> Assertion {
@@ -63,7 +71,11 @@ pub fn error(names: &ErrorNames) -> Vec<Assertion> {
 }
 
 pub fn handle(name: &str, in_header: &str, size: usize) -> Assertion {
-    Assertion(name.into(), format!("sizeof({in_header}) == {size}"), Api::Driver)
+    Assertion(
+        name.into(),
+        format!("sizeof({in_header}) == {size}"),
+        Api::Driver,
+    )
 }
 
 /// The size and alignment of the header's type `in_header`, and the offset and type of each field.
@@ -73,7 +85,11 @@ pub fn structure(layout: &Layout, in_header: &str) -> Vec<Assertion> {
 
 /// Likewise, for a type that names some fields otherwise, as `ours=its`, or lacks the last ones.
 pub fn alike(layout: &Layout, in_header: &str, renamed: &str) -> Vec<Assertion> {
-    let relation = if in_header.ends_with("..") { ">=" } else { "==" };
+    let relation = if in_header.ends_with("..") {
+        ">="
+    } else {
+        "=="
+    };
     let in_header = in_header.trim_end_matches('.');
     let api = match in_header.starts_with("CU") {
         true => Api::Driver,
@@ -119,7 +135,12 @@ fn flatten(field: &Field) -> Vec<(String, &'static str, usize)> {
 
 /// Compiles the assertions, and gives the names of those that are false.
 pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
-    let mut source = format!("{}namespace rust {{\n", include_str!("kinds.h"));
+    failures_with("", "", assertions)
+}
+
+/// Likewise, after some more declarations, and with more flags for nvcc.
+pub fn failures_with<'a>(more: &str, flags: &str, assertions: &'a [Assertion]) -> Vec<&'a str> {
+    let mut source = format!("{}{more}namespace rust {{\n", include_str!("kinds.h"));
     for (name, in_header, _) in HANDLES {
         source += &format!("using {name} = OneOf<{in_header}, const {in_header}>;\n");
     }
@@ -146,6 +167,7 @@ pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
     std::fs::write(folder.path().join("abi.cpp"), source + "}}\n").unwrap();
     let mut nvcc = Command::new("nvcc");
     nvcc.args(["-std=c++17", "-w", "-c", "abi.cpp"]);
+    nvcc.args(flags.split_whitespace());
     let output = nvcc.current_dir(&folder).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
     let errors: Vec<_> = log.lines().filter(|line| line.contains("error:")).collect();

@@ -2,6 +2,7 @@
 #![cfg(checks_programs)]
 
 mod assertions;
+mod libraries;
 mod names;
 mod runtime;
 

@@ -76,7 +76,10 @@ fn a_wrong_signature_of_the_runtime_is_caught() {
         runtime_function("cudaMalloc", &["Out<DeviceAddress>", "c_uint"]),
         runtime_function("cudaEventRecord", &["StreamHandle", "EventHandle"]),
         runtime_function("cudaSetDevice", &["DeviceHandle", "c_int"]),
-        runtime_function("cudaGraphHostNodeSetParams", &["NodeHandle", "In<FillNode>"]),
+        runtime_function(
+            "cudaGraphHostNodeSetParams",
+            &["NodeHandle", "In<FillNode>"],
+        ),
     ];
     let names = Vec::from_iter(wrong.iter().map(|Assertion(name, ..)| name));
     assert_eq!(failures(&wrong), names);

@@ -8,4 +8,7 @@ mod labelled;
 mod support;
 
 mod graphs;
+mod kernels;
+mod libraries;
+mod origin;
 mod textures;

@@ -8,10 +8,14 @@ use crate::support::BINARY;
 cases!("python", "py", GRACE_PYTHON:
     cupy_operations,
     cupy_raw_kernel,
+    gluon_missing_wait,
     numba_default_jit,
+    numba_grid_sync,
     torch_compiled,
     torch_operators,
     triton_autotuned,
+    triton_device_descriptor,
+    triton_noinline,
     triton_small_dot,
 );
 
@@ -30,7 +34,9 @@ fn findings_show_sources_and_names_whether_or_not_kernels_are_cached() {
     for _ in 0..2 {
         let mut grace = Command::new(BINARY);
         grace.args(["run", "--backend", "cpu", "--"]);
-        grace.arg(std::env::var("GRACE_PYTHON").unwrap()).arg(script);
+        grace
+            .arg(std::env::var("GRACE_PYTHON").unwrap())
+            .arg(script);
         grace.env("CUPY_CACHE_DIR", caches.path());
         grace.env("NUMBA_CACHE_DIR", caches.path());
         let report = String::from_utf8(grace.output().unwrap().stderr).unwrap();

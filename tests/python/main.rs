@@ -8,4 +8,5 @@ mod labelled;
 mod support;
 
 mod frameworks;
+mod plugin;
 mod start_up;

@@ -17,7 +17,10 @@ pub struct ProgramSources {
 
 impl Sources for ProgramSources {
     fn text(&self, file: &str) -> Option<String> {
-        let kept = self.ptx.get(file).or(self.strings.get(file));
+        // In PTX, a compiler's working directory may come before the name of a string.
+        let mut strings = self.strings.iter();
+        let string = strings.find(|(name, _)| Path::new(file).ends_with(name));
+        let kept = self.ptx.get(file).or(string.map(|(_, text)| text));
         (kept.cloned()).or_else(|| read_text(&self.locate(file)?).ok())
     }
 

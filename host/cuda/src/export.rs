@@ -108,5 +108,7 @@ pub const SIGNATURES_SECTION: &str = "grace_signatures";
 
 /// A row of that section.
 pub const fn signature_bytes<const LENGTH: usize>(row: &str) -> [u8; LENGTH] {
-    *row.as_bytes().first_chunk().expect("the length is the row's")
+    *row.as_bytes()
+        .first_chunk()
+        .expect("the length is the row's")
 }

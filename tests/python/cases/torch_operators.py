@@ -168,6 +168,7 @@ def streams_and_graphs():
 
 
 torch.manual_seed(0)
+torch.backends.cudnn.enabled = True
 for part in (operators, random_numbers, training, own_kernel, streams_and_graphs):
     part()
 print("ok")

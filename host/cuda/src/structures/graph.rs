@@ -111,6 +111,12 @@ impl AnyNode {
     pub fn set_params<T: Copy>(&mut self, params: T) {
         const { assert!(size_of::<T>() <= size_of::<NodeUnion>()) };
         // SAFETY: it fits, and the union may hold any bytes.
-        unsafe { self.words.0.as_mut_ptr().cast::<T>().write_unaligned(params) }
+        unsafe {
+            self.words
+                .0
+                .as_mut_ptr()
+                .cast::<T>()
+                .write_unaligned(params)
+        }
     }
 }

@@ -3,6 +3,7 @@
 //! On `cpu` a launch is checked here. On `gpu-sim` the hooks check it, and only the trials of other
 //! schedules are made here.
 
+use std::cell::RefCell;
 use std::ffi::CStr;
 use std::sync::Arc;
 
@@ -11,13 +12,21 @@ use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
-    Backend, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent, Trials,
-    argument_value,
+    Backend, BoxShape, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent,
+    Trials, argument_value,
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
+use grace_hooks::origin::{self, LaunchOrigin};
 use grace_hooks::{Live, originals, system};
 use grace_ptx::{Place, Shape};
 use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream};
+
+use crate::inputs;
+
+thread_local! {
+    /// Where the host made the launch that this thread is running. Its children have that origin too.
+    static RUNNING: RefCell<Option<LaunchOrigin>> = const { RefCell::new(None) };
+}
 
 pub struct Watcher;
 
@@ -41,8 +50,12 @@ impl Embedder for Watcher {
             let run = Unwatched {
                 program: decode_unwatched(launch).map_err(undecoded)?,
                 launch: launch.clone(),
+                origin: LaunchOrigin::current(),
             };
-            return Ok(Box::new(move |memory| run.execute(memory)));
+            return Ok(Box::new(move |memory| {
+                RUNNING.set(Some(run.origin.clone()));
+                run.execute(memory)
+            }));
         }
         let watched = Watched::new(launch).map_err(undecoded)?;
         let pending = PendingLaunch {
@@ -54,9 +67,38 @@ impl Embedder for Watcher {
         };
         pending.offer();
         monitor.launched(name, watched.class.analysed.subject.stats());
+        let origin = LaunchOrigin::current();
         Ok(Box::new(move |memory| {
+            RUNNING.set(Some(origin.clone()));
+            watched.saving(memory, &origin, || {
+                let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+                watched.run(memory, &trials, &origin)
+            })
+        }))
+    }
+
+    /// No hooks see such a launch, so it is watched directly on either backend. The host's launches
+    /// run ahead of it, so it has no number among them, and only its name can leave it out.
+    fn run_child(&self, launch: &QueuedLaunch, memory: &Memory) -> Status<Ending> {
+        let (monitor, name) = (monitor::get(), &state(launch).name);
+        let undecoded = |reason: anyhow::Error| {
+            monitor.gap(&name.text, format!("{reason:#}"));
+            Error::INVALID_PTX
+        };
+        let origin = RUNNING.with_borrow(Clone::clone).ok_or(Error::UNKNOWN)?;
+        if !(name.is_admitted() && monitor.is_target()) {
+            let run = Unwatched {
+                program: decode_unwatched(launch).map_err(undecoded)?,
+                launch: launch.clone(),
+                origin,
+            };
+            return Ok(run.run(memory, None));
+        }
+        let watched = Watched::new(launch).map_err(undecoded)?;
+        monitor.launched(name, watched.class.analysed.subject.stats());
+        Ok(watched.saving(memory, &origin, || {
             let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
-            watched.run(memory, &trials)
+            watched.run(memory, &trials, &origin)
         }))
     }
 
@@ -64,7 +106,10 @@ impl Embedder for Watcher {
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         match monitor::get().has_hooks() {
             true => call(),
-            false => system::launching(call),
+            false => {
+                origin::note_call();
+                system::launching(call)
+            }
         }
     }
 
@@ -74,7 +119,7 @@ impl Embedder for Watcher {
 
     fn tensor_map_encoded(&self, map: &TensorMap, bytes: &[u8; 128]) {
         if !monitor::get().has_hooks() {
-            TENSOR_MAPS.insert(bytes, map.box_bytes() as u32);
+            TENSOR_MAPS.insert(bytes, BoxShape::of(map));
         }
     }
 
@@ -88,8 +133,12 @@ impl Embedder for Watcher {
 
     fn runs_other_code(&self, kernel: &str, reason: &str) {
         if KernelName::new(kernel.into()).is_admitted() {
-            monitor::get().gap(kernel, reason);
+            monitor::get().lasting_gap(kernel, reason);
         }
+    }
+
+    fn library_works(&self) {
+        monitor::get().allow_no_launch();
     }
 
     fn not_compiled(&self, reason: &str) {
@@ -214,9 +263,20 @@ impl Watched {
         }
     }
 
-    fn run(&self, memory: &Memory, trials: &Trials) -> Ending {
+    /// Calls `run`, and saves the launch's inputs if it shows a new race.
+    fn saving(
+        &self,
+        memory: &Memory,
+        origin: &LaunchOrigin,
+        run: impl FnOnce() -> Ending,
+    ) -> Ending {
+        let subject = &self.class.analysed.subject;
+        inputs::saving((&self.launch, origin.number), subject, memory, run)
+    }
+
+    fn run(&self, memory: &Memory, trials: &Trials, origin: &LaunchOrigin) -> Ending {
         let evidence = self.emulation().run(memory);
-        self.class.analysed.record_run(&evidence, trials, 1);
+        self.class.analysed.record_run(&evidence, trials, 1, origin);
         match evidence.interruption {
             Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),
             _ => (evidence.printed, None),
@@ -228,6 +288,7 @@ impl Watched {
 struct Unwatched {
     launch: QueuedLaunch,
     program: Arc<Program>,
+    origin: LaunchOrigin,
 }
 
 impl Unwatched {
@@ -236,32 +297,58 @@ impl Unwatched {
         let Some(watched) = self.checked_by_hooks(original.as_ref()) else {
             return self.run(memory, None);
         };
+        let log = originals::log(&self.launch.arguments);
+        let origin = log.as_ref().and_then(originals::Log::origin);
+        let origin = origin.as_ref().unwrap_or(&self.origin);
+        watched.saving(memory, origin, || {
+            let ending = self.run_checked(memory, &watched, origin, original.is_some());
+            log.inspect(|log| log.finish(origin));
+            ending
+        })
+    }
+
+    fn run_checked(
+        &self,
+        memory: &Memory,
+        watched: &Watched,
+        origin: &LaunchOrigin,
+        is_instrumented: bool,
+    ) -> Ending {
+        if watched.class.analysed.subject.uses_device_runtime() {
+            let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
+            return watched.run(memory, &trials, origin);
+        }
         let trials = watched.emulation().try_schedules(memory, Backend::GpuSim);
         if trials.can_hang {
-            return watched.run(memory, &trials);
+            return watched.run(memory, &trials, origin);
         }
-        let (printed, mut stop) = self.run(memory, Some(&watched));
+        let (printed, mut stop) = self.run(memory, Some(watched));
         let mut evidence = Evidence::default();
         if let Some(Stop::Hang(hang)) = &mut stop {
-            if original.is_some() {
+            if is_instrumented {
                 // These are places in the instrumented kernel, which the hooks do not keep.
                 hang.rows.iter_mut().for_each(|row| row.place = None);
             }
             evidence.interruption = Some(Interruption::Emulator(Stop::Hang(hang.clone()), None));
         }
         if evidence.interruption.is_some() || !trials.is_empty() {
-            watched.class.analysed.record_run(&evidence, &trials, 0);
+            watched
+                .class
+                .analysed
+                .record_run(&evidence, &trials, 0, origin);
         }
         (printed, stop)
     }
 
     /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
+    /// They leave one that calls the device runtime to be watched here.
     fn checked_by_hooks(&self, original: Option<&QueuedLaunch>) -> Option<Watched> {
         let (monitor, launch) = (monitor::get(), original.unwrap_or(&self.launch));
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
         let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
-        let is_proved = !watched.class.analysed.subject.needs_watching();
-        (original.is_some() || is_proved).then_some(watched)
+        let subject = &watched.class.analysed.subject;
+        let runs_as_it_is = !subject.needs_watching() || subject.uses_device_runtime();
+        (original.is_some() || runs_as_it_is).then_some(watched)
     }
 
     /// A hang is the caller's to record, if it has the kernel as `watched`.

@@ -15,6 +15,7 @@
 //! | `real`, `handles` | The driver underneath, and safe calls on its handles |
 //! | `system` | Replaces `dlsym` and `_exit` |
 //! | `monitor` | Chooses the launches to check, and keeps the process's journal |
+//! | `origin`, `session` | The test and the stack that a launch comes from; what Python calls between tests |
 //!
 //! Invariant: a launch that succeeds is either checked, left out by the user's filter, or named in
 //! the journal as unchecked.
@@ -29,8 +30,11 @@
 //! | 2. An image's parse, a kernel's proofs, or a class's `runnable` | One piece of work that other launches of the same thing need | That work is done |
 //! | 3. A module's slot, or a context's stack limit | The same | The driver compiles it, or sets it |
 //! | 4. An `Event`'s turn | The log buffers that it follows, and their memory | They are launched with, waited for or freed |
-//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry | A list or a map | It is read or changed. No two are held together. |
+//! | 5. A context's buffers, modules, kernels and latest launch; the lists of contexts, graphs, drains, links and captures; the registry; known stacks | A list or a map | It is read or changed. No two are held together. |
 //! | 6. The journal writer | The report | The file is written |
+//! | 7. The launches in flight of some buffers | A list | It is read or changed |
+//!
+//! The lock of a Python interpreter is taken with none of these held.
 //!
 //! So nothing compiles or waits for the GPU under a lock that a launch of another kernel needs. Nor
 //! does any `Drop`: freeing memory and unloading a module may wait for the whole device, so an
@@ -53,12 +57,14 @@ mod launch;
 mod lookup;
 mod modules;
 pub mod monitor;
+pub mod origin;
 pub mod originals;
 mod real;
 mod registry;
+pub mod session;
 pub mod system;
 mod waits;
 
 pub use export::note_panic;
 pub use handles::Live;
-pub use real::symbol as driver_function;
+pub use real::{facade as facade_function, symbol as driver_function};

@@ -4,14 +4,20 @@
 //! keeps a [`Journal`] there, which is open from before its first launch until its last is checked.
 //! So whatever stops a process, or keeps it from writing, leaves a sign.
 
+mod ctest;
 mod filter;
 mod journal;
+mod saved;
+mod scope;
 mod settings;
 mod source;
 
+pub use ctest::CtestChild;
 pub use filter::{Filter, Pattern};
 pub use journal::{Entry, Journal, read_all, read_ptx};
-pub use settings::{Mode, Settings};
+pub use saved::{SavedLaunch, saved_launches};
+pub use scope::{SCOPES_VARIABLE, scope_folders};
+pub use settings::{Invocation, Mode, Settings};
 pub use source::{keep_source, read_source};
 
 /// The file that holds the hooks and the stand-ins.

@@ -1,7 +1,7 @@
 //! Decides which libraries a program sees, and what each exports.
 //!
 //! The library behind them exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
-//! `system`, `driver` or `runtime`.
+//! `system`, `driver`, `runtime`, `cublas` or `curand`.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char};
@@ -16,6 +16,7 @@ use object::read::elf::ElfFile64;
 use object::{LittleEndian, Object, ObjectSymbol};
 
 use crate::elf::{Export, Facade};
+use crate::libraries::{LIBRARIES, Library};
 
 const RUNTIMES: [&str; 2] = ["libcudart.so.13", "libcudart.so.12"];
 /// The endings of the variants for a default stream per thread.
@@ -43,6 +44,9 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Gpu | Mode::GpuSim => (&[DRIVER, LIBRARY], parts.exports("hook")),
     };
     exports.extend(parts.exports("system"));
+    if mode != Mode::Gpu {
+        exports.extend(LIBRARIES.iter().flat_map(|library| parts.library(library)));
+    }
     let mut preloads = vec![put(CUDA, false, needed, exports)?];
     symlink(CUDA, folder.join("libcuda.so"))?;
     match mode {
@@ -54,10 +58,20 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Cpu => symlink(CUDA, folder.join(DRIVER))?,
     }
     for name in RUNTIMES {
-        let exports = parts.stand_in("runtime", grace_cuda::RUNTIME_NAMES);
+        let mut exports = parts.stand_in("runtime", grace_cuda::RUNTIME_NAMES);
+        if name.ends_with(".12") {
+            parts.prefer("runtime12", &mut exports);
+        }
         preloads.push(put(name, true, &[CUDA, LIBRARY], exports)?);
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;
+    for library in &LIBRARIES {
+        for name in library.files {
+            put(name, true, &[LIBRARY], parts.library(library))?;
+        }
+        let unversioned = Path::new(library.files[0]).with_extension("");
+        symlink(library.files[0], folder.join(unversioned))?;
+    }
     Ok(preloads)
 }
 
@@ -69,6 +83,16 @@ impl<'a> Parts<'a> {
         let file = ElfFile64::<LittleEndian>::parse(library).context("the library is damaged")?;
         let defined = file.dynamic_symbols().filter(ObjectSymbol::is_definition);
         Ok(Self(defined.flat_map(|symbol| symbol.name()).collect()))
+    }
+
+    /// Leads each export to this part's function of the same name, if there is one.
+    fn prefer(&self, part: &str, exports: &mut [Export]) {
+        for export in exports {
+            let name = export.name.trim_end_matches(PER_THREAD[1]);
+            if let Some(&own) = self.0.get(format!("grace_{part}_{name}").as_str()) {
+                (export.target, export.passes_name) = (own.into(), false);
+            }
+        }
     }
 
     fn exports(&self, part: &str) -> Vec<Export> {
@@ -83,23 +107,38 @@ impl<'a> Parts<'a> {
         self.0.iter().filter_map(export).collect()
     }
 
-    /// Every function of an API. Those that the stand-in lacks tell it their name.
+    /// One function of an API. If the stand-in lacks it, it tells the stand-in its name.
+    fn function(&self, part: &str, name: &str) -> Export {
+        let own = format!("grace_{part}_{name}");
+        let is_covered = self.0.contains(own.as_str());
+        Export {
+            name: name.into(),
+            target: match is_covered {
+                true => own,
+                false => format!("grace_uncovered_{part}"),
+            },
+            passes_name: !is_covered,
+        }
+    }
+
+    /// Every function of the driver or the runtime, with its variants.
     fn stand_in(&self, part: &str, list: &str) -> Vec<Export> {
         let variants = |name| {
-            let own = format!("grace_{part}_{name}");
-            let is_covered = self.0.contains(own.as_str());
-            let target = if is_covered {
-                own
-            } else {
-                format!("grace_uncovered_{part}")
-            };
+            let plain = self.function(part, name);
             PER_THREAD.map(|ending| Export {
                 name: format!("{name}{ending}"),
-                target: target.clone(),
-                passes_name: !is_covered,
+                target: plain.target.clone(),
+                ..plain
             })
         };
         grace_cuda::names(list).flat_map(variants).collect()
+    }
+
+    fn library(&self, library: &Library) -> Vec<Export> {
+        let names = grace_cuda::names(library.names);
+        names
+            .map(|name| self.function(library.part, name))
+            .collect()
     }
 }
 
@@ -137,5 +176,15 @@ mod tests {
         assert_eq!(find("cuInit_ptsz").target, "grace_driver_cuInit");
         assert_eq!(find("cuOther").target, "grace_uncovered_driver");
         assert!(find("cuOther").passes_name && !find("cuInit").passes_name);
+    }
+
+    #[test]
+    fn an_older_runtime_has_its_own_form_of_a_function() {
+        let parts = Parts(["grace_new_a", "grace_new_b", "grace_old_a"].into());
+        let mut exports = parts.stand_in("new", "a b");
+        parts.prefer("old", &mut exports);
+        let find = |name| exports.iter().find(|export| export.name == name).unwrap();
+        assert_eq!(find("a_ptsz").target, "grace_old_a");
+        assert_eq!(find("b").target, "grace_new_b");
     }
 }

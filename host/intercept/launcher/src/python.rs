@@ -37,7 +37,12 @@ const FILES: &[(&str, &str)] = files![
 
 /// Writes them into [`PYTHON`] under the run's folder.
 pub fn write(folder: &Path) -> io::Result<()> {
-    for (name, text) in FILES {
+    write_files(folder, FILES)
+}
+
+/// The same for other files.
+pub fn write_files(folder: &Path, files: &[(&str, &str)]) -> io::Result<()> {
+    for (name, text) in files {
         let path = folder.join(PYTHON).join(name);
         fs::create_dir_all(path.parent().unwrap_or(folder))?;
         fs::write(path, text)?;

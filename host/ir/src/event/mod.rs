@@ -5,6 +5,7 @@ mod words;
 
 use grace_ptx::Address;
 
+use crate::named::named;
 use crate::{Capture, Completion, Fragment, Ordering, Queue, Scope, Space};
 pub use read::observe;
 pub use words::{Word, Words};
@@ -133,6 +134,13 @@ pub enum Event {
         /// B's descriptor.
         b: Word,
     },
+    /// `tensormap.replace`
+    EditMap(MapEdit),
+    /// `tensormap.cp_fenceproxy`
+    PublishMap {
+        /// The map in shared memory that the warp copies.
+        address: Word,
+    },
     /// Any other instruction that consumes the value of a load, and so waits for it.
     Use,
 }
@@ -144,6 +152,8 @@ pub struct Atomic {
     pub address: Word,
     /// For a `cas`, the value compared and the value found, if they are captured.
     pub comparison: Option<[Word; 2]>,
+    /// What it does to single bits, if it may be part of a cooperative-groups tile's barrier.
+    pub bits: Option<Bits>,
     /// Whether it reads, so that it can acquire. A `red` does not.
     pub reads: bool,
     /// Whether it makes the new value from the old, and so continues a release sequence.
@@ -156,6 +166,15 @@ pub struct Atomic {
     pub ordering: Ordering,
     /// With which threads.
     pub scope: Scope,
+}
+
+/// See [`Atomic::bits`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Bits {
+    /// It is an `or` of these, which releases at block scope.
+    Set(Word),
+    /// It is a `red.and` with these, at block scope.
+    Keep(Word),
 }
 
 /// What an [`Event::Mbarrier`] does.
@@ -227,6 +246,35 @@ pub enum Length {
     TensorMap(Word),
 }
 
+/// See [`Event::EditMap`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MapEdit {
+    /// Where the map is.
+    pub address: Word,
+    /// What is replaced, if the size of the map's box depends on it.
+    pub field: Option<MapField>,
+    /// Along which dimension, or 0.
+    pub dimension: u32,
+    /// The field's new value.
+    pub value: Word,
+    /// The digest of the map's opaque bytes before the edit.
+    pub before: Word,
+    /// Their digest after it.
+    pub after: Word,
+}
+
+named! {
+    /// A field of a tensor map that decides how many bytes a copy moves.
+    pub enum MapField {
+        /// Its value is one less than the number of dimensions.
+        Rank = "rank",
+        BoxExtent = "box_dim",
+        ElementStride = "element_stride",
+        Element = "elemtype",
+        Interleave = "interleave_layout",
+    }
+}
+
 /// See [`Event::Rows`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Rows {
@@ -256,6 +304,11 @@ impl Event {
             self,
             Self::Access { .. } | Self::Atomic(_) | Self::Tiles { .. } | Self::Rows(_)
         )
+    }
+
+    /// Whether it is the kind of atomic that lets a wide cooperative-groups tile past its barrier.
+    pub fn may_open_tile_barrier(self) -> bool {
+        matches!(self, Self::Atomic(atomic) if matches!(atomic.bits, Some(Bits::Keep(_))))
     }
 
     /// Whether it is `bar.warp.sync`.

@@ -50,6 +50,11 @@ pub trait Embedder: Sync {
         launch.plain()
     }
 
+    /// Runs a launch that a kernel has made, now. Like an [`Execution`], it may not call the driver.
+    fn run_child(&self, launch: &QueuedLaunch, memory: &Memory) -> Status<(Vec<u8>, Option<Stop>)> {
+        Ok(launch.plain()?(memory))
+    }
+
     /// Makes a call of the program's that launches kernels.
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         call()
@@ -75,6 +80,9 @@ pub trait Embedder: Sync {
 
     /// A real card would run other code for this kernel than the PTX that the stand-in runs.
     fn runs_other_code(&self, _kernel: &str, _reason: &str) {}
+
+    /// For the first time, a library such as cuBLAS has work, for which a card would run kernels.
+    fn library_works(&self) {}
 
     /// `ptxas` rejected a module.
     fn not_compiled(&self, _reason: &str) {}

@@ -15,12 +15,11 @@
 //! |---|---|
 //! | An executable graph's turn | Its steps are queued. Only launches of that graph wait for it, as CUDA orders them. |
 //! | The card's memory | A kernel runs or bytes are copied (shared); a buffer is added or removed (exclusive) |
-//! | The captures, an executable's steps, a module's kernels, the primary context's users | They are read or changed |
-//! | A graph's list of nodes | It is read or changed |
-//! | A node | It is read or changed |
-//! | Tables of handles, allocations, the queue, events, printed text, unloaded variables, the runtime's registry | One of them is read or changed |
+//! | The captures, an executable's plan, a module's kernels, the primary context's users | They are read or changed |
+//! | All graphs and their nodes | They are read or changed |
+//! | Tables of handles, allocations, pools, ranges, the queue, events, printed text, unloaded variables, the runtime's registry | One of them is read or changed |
 //!
-//! Under the last four rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
+//! Under the last three rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
 //! does so either. A module is parsed and assembled once, and only calls that need it wait for that.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 // The functions keep NVIDIA's names and signatures.
@@ -28,9 +27,11 @@
 
 mod driver;
 mod embedder;
+pub mod library;
 mod runtime;
 
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
-pub use driver::queue::finish;
+pub use driver::memory::allocation_at;
+pub use driver::queue::{finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

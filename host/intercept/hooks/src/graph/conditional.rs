@@ -16,7 +16,9 @@ static BODIES: LazyLock<Mutex<FxHashMap<NodeHandle, Vec<GraphHandle>>>> =
 
 /// The graphs that a node may run, if it is a conditional one that was seen being added.
 pub fn bodies(node: Live<NodeHandle>) -> Option<Vec<Live<GraphHandle>>> {
-    node.kind().ok().filter(|&kind| kind == node_type::CONDITIONAL)?;
+    node.kind()
+        .ok()
+        .filter(|&kind| kind == node_type::CONDITIONAL)?;
     let bodies = lock(&BODIES).get(&node.handle())?.clone();
     // SAFETY: the node is live, and owns its bodies.
     let live = |body| unsafe { Live::new(body) };

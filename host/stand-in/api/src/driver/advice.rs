@@ -48,8 +48,9 @@ fn note(address: DeviceAddress, bytes: usize, topic: Topic, device: Option<c_int
         return Ok(());
     };
     let mut notes = lock(&NOTES);
-    let overlaps =
-        |old: &mut Note| old.topic == topic && old.pages.start < new.end && new.start < old.pages.end;
+    let overlaps = |old: &mut Note| {
+        old.topic == topic && old.pages.start < new.end && new.start < old.pages.end
+    };
     for old in Vec::from_iter(notes.extract_if(.., overlaps)) {
         let rests = [old.pages.start..new.start, new.end..old.pages.end].into_iter();
         let rests = rests.filter(|pages| !pages.is_empty());
@@ -69,7 +70,9 @@ fn common(pages: &Range<u64>, topic: Topic) -> Option<c_int> {
     while page < pages.end {
         let holds = |note: &&Note| note.topic == topic && note.pages.contains(&page);
         let note = notes.iter().find(holds)?;
-        let device = note.device.filter(|&own| found.is_none_or(|found| found == own))?;
+        let device = note
+            .device
+            .filter(|&own| found.is_none_or(|found| found == own))?;
         (page, found) = (note.pages.end, Some(device));
     }
     found
@@ -82,7 +85,11 @@ pub fn forget(start: u64, bytes: usize) {
 }
 
 fn device_of(location: Location) -> Status<c_int> {
-    Ok(if is_device(location)? { 0 } else { special_device::CPU })
+    Ok(if is_device(location)? {
+        0
+    } else {
+        special_device::CPU
+    })
 }
 
 fn location_of(device: DeviceHandle) -> Location {

@@ -56,10 +56,21 @@ impl Range {
         let (flags, file, skip) = file.map_or((blank, -1, 0), |(file, skip)| {
             (libc::MAP_SHARED, file.as_raw_fd(), skip as i64)
         });
-        let (start, access) = (self.pages.address() + offset, libc::PROT_READ | libc::PROT_WRITE);
+        let (start, access) = (
+            self.pages.address() + offset,
+            libc::PROT_READ | libc::PROT_WRITE,
+        );
         // SAFETY: the pages are this range's own, are only used as atomics, and stay usable.
-        let result =
-            unsafe { libc::mmap(start as _, bytes, access, flags | libc::MAP_FIXED, file, skip) };
+        let result = unsafe {
+            libc::mmap(
+                start as _,
+                bytes,
+                access,
+                flags | libc::MAP_FIXED,
+                file,
+                skip,
+            )
+        };
         Error::OUT_OF_MEMORY.unless(result != libc::MAP_FAILED)
     }
 

@@ -4,12 +4,13 @@
 //! given, which is one of the orders that CUDA allows. Only work that waits for a value is overtaken.
 //! A function that is not here fails by name.
 
-pub mod array;
 mod advice;
+pub mod array;
 mod capture;
 pub mod card;
 pub mod context;
 pub mod copy;
+mod device_runtime;
 mod event;
 pub mod graph;
 mod host_view;

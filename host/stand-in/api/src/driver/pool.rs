@@ -152,7 +152,9 @@ pub fn device_access(grants: &[AccessGrant]) -> Status<Option<c_int>> {
     use access_flag::{NONE, READ, READWRITE};
     grants.iter().try_fold(None, |earlier, grant| {
         Error::INVALID_VALUE.unless(matches!(grant.flags, NONE | READ | READWRITE))?;
-        Ok(is_device(grant.location)?.then_some(grant.flags).or(earlier))
+        Ok(is_device(grant.location)?
+            .then_some(grant.flags)
+            .or(earlier))
     })
 }
 

@@ -9,12 +9,12 @@ use grace_cuda::constants::{launch_attribute, stream_flag};
 use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status, export};
 
+use super::capture;
 use super::context::{current, ready, strictly_ready};
 use super::lookup::uncovered;
 use super::queue::{self, Lane};
 use super::step::Step;
 use super::table::Table;
-use super::capture;
 use crate::embedder::enter;
 
 /// From the greatest priority to the least. They change no result, and the queue ignores them.

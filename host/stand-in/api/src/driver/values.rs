@@ -79,11 +79,13 @@ pub fn step(operations: &[ValueOperation]) -> Status<Step> {
 
 /// Queues the operations of a [`step`]. The queue already keeps the order that barriers ask for.
 pub fn start(lane: Lane, operations: &[ValueOperation]) -> Status {
-    operations.iter().try_for_each(|operation| match operation.kind {
-        WAIT_VALUE_32 | WAIT_VALUE_64 => queue::give(lane, Work::Until(Word::of(operation))),
-        WRITE_VALUE_32 | WRITE_VALUE_64 => queue::give(lane, Work::Write(Word::of(operation))),
-        _ => Ok(()),
-    })
+    operations
+        .iter()
+        .try_for_each(|operation| match operation.kind {
+            WAIT_VALUE_32 | WAIT_VALUE_64 => queue::give(lane, Work::Until(Word::of(operation))),
+            WRITE_VALUE_32 | WRITE_VALUE_64 => queue::give(lane, Work::Write(Word::of(operation))),
+            _ => Ok(()),
+        })
 }
 
 macro_rules! single {

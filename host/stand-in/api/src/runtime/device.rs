@@ -71,7 +71,6 @@ renamed! {
     cudaDeviceSetLimit = cuCtxSetLimit;
     cudaDeviceGetLimit = cuCtxGetLimit;
     cudaDeviceGetStreamPriorityRange = cuCtxGetStreamPriorityRange;
-    cudaGetDriverEntryPointByVersion = cuGetProcAddress_v2;
 }
 
 export! { unlisted "runtime", enter;
@@ -92,6 +91,13 @@ export! { unlisted "runtime", enter;
         // SAFETY: the stand-in checks the device's number.
         unsafe { DRIVER.cuDevicePrimaryCtxReset(DeviceHandle(0)) }?;
         register::unload_all()
+    }
+
+    fn cudaGetDriverEntryPointByVersion(
+        name: Text, function: Out<HostAddress>, version: c_uint, flags: u64, result: Out<c_int>,
+    ) {
+        // SAFETY: each pointer is to one value, as its type says.
+        unsafe { DRIVER.cuGetProcAddress_v2(name, function, version.cast_signed(), flags, result) }
     }
 
     fn cudaGetDriverEntryPoint(

@@ -54,7 +54,11 @@ unsafe fn asked_about(config: RuntimeLaunchConfig<'_>) -> Status<LaunchConfig<'_
     let shared = config.shared.try_into().or(Err(Error::INVALID_VALUE))?;
     // SAFETY: the caller answers for the count.
     let attributes = unsafe { config.attributes.items(config.attribute_count as usize) }?;
-    Ok(LaunchConfig::new(Dimensions::new(grid, block, shared), config.stream, attributes))
+    Ok(LaunchConfig::new(
+        Dimensions::new(grid, block, shared),
+        config.stream,
+        attributes,
+    ))
 }
 
 export! { unlisted "runtime", embedder::enter;

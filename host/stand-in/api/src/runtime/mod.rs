@@ -27,6 +27,7 @@ mod graph;
 mod launch;
 mod library;
 mod memory;
+mod peer;
 mod register;
 mod stream;
 mod texture;
@@ -70,7 +71,7 @@ fn remember(code: c_int) -> c_int {
 }
 
 /// The runtime uses the thread's context, or else the primary one.
-fn start() -> Status {
+pub fn start() -> Status {
     if context::current().is_ok() {
         return Ok(());
     }

@@ -26,7 +26,8 @@ renamed! {
     cudaStreamBeginCaptureToGraph = cuStreamBeginCaptureToGraph;
     cudaStreamGetCaptureInfo | cudaStreamGetCaptureInfo_v3 = cuStreamGetCaptureInfo_v3;
     cudaStreamGetCaptureInfo_v2 = cuStreamGetCaptureInfo_v2;
-    cudaStreamUpdateCaptureDependencies = cuStreamUpdateCaptureDependencies_v2;
+    cudaStreamUpdateCaptureDependencies | cudaStreamUpdateCaptureDependencies_v2
+        = cuStreamUpdateCaptureDependencies_v2;
     cudaStreamEndCapture = cuStreamEndCapture;
     cudaStreamIsCapturing = cuStreamIsCapturing;
     cudaThreadExchangeStreamCaptureMode = cuThreadExchangeStreamCaptureMode;

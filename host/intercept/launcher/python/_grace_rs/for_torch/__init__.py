@@ -55,5 +55,14 @@ def run_operators_on_host(_torch: object) -> None:
         for name, function in cuda_only.COMPOSITES.items():
             for key in ("CUDA", "AutogradCUDA"):
                 _library.m.impl(name, key, function, False)
-    torch._C._set_cudnn_enabled(False)
+    _keep_cudnn_off()
+    # This kernel only spins, so that other streams get ahead. The emulator runs them in order.
+    torch._C._cuda_sleep = lambda _cycles: None
     capture.wait_after_replays()
+
+
+def _keep_cudnn_off() -> None:
+    """PyTorch then takes its plain implementations. Many scripts switch cuDNN on as they start."""
+    torch._C._set_cudnn_enabled(False)
+    torch._C._set_cudnn_enabled = lambda _enabled: None
+    vars(type(torch.backends.cudnn))["enabled"].setter = torch._C._set_cudnn_enabled

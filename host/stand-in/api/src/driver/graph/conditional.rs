@@ -64,7 +64,9 @@ impl Conditional {
         Ok(Self {
             condition: condition.ok_or(Error::INVALID_VALUE)?,
             kind: params.kind,
-            bodies: (0..params.count).map(|_| store.create(Graph::default())).collect(),
+            bodies: (0..params.count)
+                .map(|_| store.create(Graph::default()))
+                .collect(),
         })
     }
 

@@ -81,7 +81,10 @@ impl Plan {
             ..UpdateResult::default()
         };
         if self.entries.len() != old.entries.len() {
-            return Err(refusal(graph_update::ERROR_TOPOLOGY_CHANGED, NodeHandle::NULL));
+            return Err(refusal(
+                graph_update::ERROR_TOPOLOGY_CHANGED,
+                NodeHandle::NULL,
+            ));
         }
         for (new, old) in self.entries.iter_mut().zip(&old.entries) {
             if new.step.kind() != old.step.kind() {
@@ -102,7 +105,9 @@ impl Plan {
             if let Step::Allocate(memory) = &entry.step
                 && memory.is_allocated()
             {
-                Error::INVALID_VALUE.unless(frees).and_then(|()| memory.free())?;
+                Error::INVALID_VALUE
+                    .unless(frees)
+                    .and_then(|()| memory.free())?;
             }
             (entry.inner.iter()).try_for_each(|inner| inner.begin(lane, frees))?;
         }
@@ -128,7 +133,11 @@ fn with_entry<T>(
 ) -> Status<T> {
     let executable = EXECUTABLES.get(executable)?;
     let mut plan = lock(&executable.plan);
-    work(Arc::make_mut(&mut plan).find(node).ok_or(Error::INVALID_VALUE)?)
+    work(
+        Arc::make_mut(&mut plan)
+            .find(node)
+            .ok_or(Error::INVALID_VALUE)?,
+    )
 }
 
 /// The step that an executable does for a node.

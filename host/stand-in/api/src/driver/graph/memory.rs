@@ -41,7 +41,10 @@ impl GraphMemory {
 
     /// The one that starts at `address`.
     pub fn at(address: DeviceAddress) -> Status<Arc<Self>> {
-        lock(&ALL).get(&address).cloned().ok_or(Error::INVALID_VALUE)
+        lock(&ALL)
+            .get(&address)
+            .cloned()
+            .ok_or(Error::INVALID_VALUE)
     }
 
     pub fn is_allocated(&self) -> bool {

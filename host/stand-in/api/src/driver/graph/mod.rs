@@ -67,7 +67,9 @@ impl Store {
 
     fn nodes_of(&self, graph: GraphHandle) -> Status<Vec<(NodeHandle, &Node)>> {
         let nodes = &self.graphs.get(&graph).ok_or(Error::INVALID_VALUE)?.nodes;
-        Ok(Vec::from_iter(nodes.iter().map(|node| (*node, &self.nodes[node]))))
+        Ok(Vec::from_iter(
+            nodes.iter().map(|node| (*node, &self.nodes[node])),
+        ))
     }
 
     /// The nodes in an order in which they can run.
@@ -146,12 +148,18 @@ impl Store {
 
     fn destroy(&mut self, graph: GraphHandle) {
         let nodes = self.graphs.remove(&graph).map(|graph| graph.nodes);
-        nodes.into_iter().flatten().for_each(|node| self.drop_node(node));
+        nodes
+            .into_iter()
+            .flatten()
+            .for_each(|node| self.drop_node(node));
     }
 
     fn drop_node(&mut self, node: NodeHandle) {
         if let Some(node) = self.nodes.remove(&node) {
-            node.step.graphs().iter().for_each(|&inner| self.destroy(inner));
+            node.step
+                .graphs()
+                .iter()
+                .for_each(|&inner| self.destroy(inner));
         }
     }
 }

@@ -40,8 +40,22 @@ unsafe fn read(any: &AnyNode, old: Option<&Step>) -> Status<Step> {
             }
             MEMCPY => Transfer::new(any.params::<CopyNode>().copy)?.step()?,
             MEMSET => {
-                let FillNode { address, pitch, value, size, width, height } = any.params();
-                Step::Fill(Fill::new(address, pitch, value, size as usize, width, height)?)
+                let FillNode {
+                    address,
+                    pitch,
+                    value,
+                    size,
+                    width,
+                    height,
+                } = any.params();
+                Step::Fill(Fill::new(
+                    address,
+                    pitch,
+                    value,
+                    size as usize,
+                    width,
+                    height,
+                )?)
             }
             HOST => Step::host(any.params())?,
             GRAPH => Step::Child(any.params()),
@@ -49,7 +63,9 @@ unsafe fn read(any: &AnyNode, old: Option<&Step>) -> Status<Step> {
             EVENT_RECORD => Step::Record(any.params(), EVENTS.get(any.params())?),
             WAIT_EVENT => Step::Await(any.params(), EVENTS.get(any.params())?),
             BATCH_MEM_OP => {
-                let ValuesNode { count, operations, .. } = any.params();
+                let ValuesNode {
+                    count, operations, ..
+                } = any.params();
                 values::step(operations.items(count as usize)?)?
             }
             MEM_ALLOC | MEM_FREE | CONDITIONAL => return Err(Error::INVALID_VALUE),
