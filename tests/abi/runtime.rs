@@ -6,7 +6,7 @@ use grace_cuda::{SIGNATURES_SECTION, layouts};
 use grace_needs::needs;
 use object::{Object, ObjectSection};
 
-use crate::assertions::{Assertion, alike, failures, runtime_function};
+use crate::assertions::{alike, failures, runtime_function};
 use crate::names::DROPPED;
 
 static LIBRARY: &[u8] = grace_embed::shared_library!(grace_emulated);
@@ -78,6 +78,6 @@ fn a_wrong_signature_of_the_runtime_is_caught() {
         runtime_function("cudaSetDevice", &["DeviceHandle", "c_int"]),
         runtime_function("cudaGraphHostNodeSetParams", &["NodeHandle", "In<FillNode>"]),
     ];
-    let names = Vec::from_iter(wrong.iter().map(|Assertion(name, ..)| name));
+    let names = Vec::from_iter(wrong.iter().map(|assertion| &assertion.0));
     assert_eq!(failures(&wrong), names);
 }
