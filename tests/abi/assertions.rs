@@ -139,6 +139,7 @@ pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
     assert(&mut source, Api::Driver);
     source += "namespace runtime {\n";
     for (name, in_runtime, _) in ALIKE {
+        let in_runtime = in_runtime.trim_end_matches('.');
         source += &format!("using {name} = OneOf<{in_runtime}>;\n");
     }
     assert(&mut source, Api::Runtime);

@@ -11,7 +11,7 @@ use crate::names::DROPPED;
 
 static LIBRARY: &[u8] = grace_embed::shared_library!(grace_emulated);
 
-/// The driver's structures that the runtime passes on as its own: our name, the runtime's, and each
+/// The structures that also stand for one of the runtime's: our name, the runtime's, and each
 /// field that the runtime names otherwise, as `driver's=runtime's`. One that it lacks has no name.
 pub const ALIKE: &[(&str, &str, &str)] = &[
     ("AccessGrant", "cudaMemAccessDesc", ""),
@@ -36,7 +36,9 @@ pub const ALIKE: &[(&str, &str, &str)] = &[
         "gridDimX=gridDim.x blockDimX=blockDim.x",
     ),
     ("PoolProperties", "cudaMemPoolProps", ""),
+    ("RuntimeResource", "cudaResourceDesc..", ""),
     ("UpdateResult", "cudaGraphExecUpdateResultInfo", ""),
+    ("View", "cudaResourceViewDesc..", ""),
 ];
 
 /// Each function of the runtime's documented API, with the types of its parameters.
