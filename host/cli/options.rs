@@ -93,7 +93,7 @@ pub struct LaunchArgs {
     /// '{ struct = [{ u32 = 1 }, { f32 = 0.5 }] }'.
     #[arg(long = "arg", value_name = "ARG")]
     args: Vec<String>,
-    /// The architecture that nvcc compiles a .cu file for, such as sm_80
+    /// The architecture that nvcc compiles a .cu file for, and of a program's emulated card, such as sm_80
     #[arg(long, value_name = "SM")]
     arch: Option<String>,
 }

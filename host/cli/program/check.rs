@@ -92,10 +92,6 @@ fn refuse_launch_options(args: &RunArgs, flags: &Flags) -> Result<()> {
         *flags == only_arch && args.dump_args.is_none(),
         "a program makes its own launches; choose among them with --kernel-name, and save them with --capture"
     );
-    ensure!(
-        flags.arch.is_none() || args.target.is_some(),
-        "--arch is for compiling a .cu file"
-    );
     Ok(())
 }
 
@@ -139,6 +135,7 @@ fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
             Backend::GpuSim => Mode::GpuSim,
             Backend::Gpu | Backend::Auto => Mode::Gpu,
         },
+        architecture: super::card::chosen(args, backend)?,
         every_epoch: options.copy_back == CopyBack::EveryEpoch,
         no_static: !options.prune,
         lockstep_warps: options.lockstep_warps,

@@ -2,6 +2,8 @@
 
 mod args;
 #[cfg(checks_programs)]
+mod card;
+#[cfg(checks_programs)]
 mod check;
 #[cfg(checks_programs)]
 mod compile;

@@ -136,7 +136,7 @@ impl Card {
     }
 
     /// The fields that are attributes as they stand.
-    fn limits(&mut self) -> [(c_int, &mut u32); 5] {
+    pub(crate) fn limits(&mut self) -> [(c_int, &mut u32); 5] {
         [
             (MULTIPROCESSOR_COUNT, &mut self.multiprocessors),
             (
@@ -156,37 +156,6 @@ impl Card {
                 &mut self.shared_per_block,
             ),
         ]
-    }
-
-    /// What a stand-in answers for a `CUdevice_attribute`. It lacks each feature that is not named.
-    pub fn attribute(mut self, attribute: c_int) -> u32 {
-        if let Some((_, limit)) = self.limits().into_iter().find(|row| row.0 == attribute) {
-            return *limit;
-        }
-        match attribute {
-            COMPUTE_CAPABILITY_MAJOR => self.architecture / 10,
-            COMPUTE_CAPABILITY_MINOR => self.architecture % 10,
-            MAX_THREADS_PER_BLOCK => Self::MAX_THREADS,
-            MAX_BLOCK_DIM_X..=MAX_BLOCK_DIM_Z => {
-                Self::MAX_BLOCK[(attribute - MAX_BLOCK_DIM_X) as usize]
-            }
-            MAX_GRID_DIM_X..=MAX_GRID_DIM_Z => {
-                Self::MAX_GRID[(attribute - MAX_GRID_DIM_X) as usize]
-            }
-            MAX_SHARED_MEMORY_PER_BLOCK => Self::DEFAULT_SHARED,
-            RESERVED_SHARED_MEMORY_PER_BLOCK => self.reserved_shared(),
-            MAX_REGISTERS_PER_BLOCK | MAX_REGISTERS_PER_MULTIPROCESSOR => Self::REGISTERS,
-            WARP_SIZE => grace_ptx::WARP_SIZE,
-            TOTAL_CONSTANT_MEMORY => 64 << 10,
-            MAX_PITCH => i32::MAX as u32,
-            TEXTURE_ALIGNMENT | GLOBAL_MEMORY_BUS_WIDTH => 512,
-            CLOCK_RATE | MEMORY_CLOCK_RATE => 1_000_000, // kHz
-            L2_CACHE_SIZE => 4 << 20,
-            CAN_MAP_HOST_MEMORY | HOST_REGISTER_SUPPORTED | UNIFIED_ADDRESSING => 1,
-            MANAGED_MEMORY | CONCURRENT_MANAGED_ACCESS | COOPERATIVE_LAUNCH => 1,
-            CLUSTER_LAUNCH | TENSOR_MAP_ACCESS_SUPPORTED => (self.architecture >= 90).into(),
-            _ => 0,
-        }
     }
 }
 

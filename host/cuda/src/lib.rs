@@ -14,6 +14,7 @@
 #[macro_use]
 mod functions;
 
+mod attributes;
 mod card;
 pub mod constants;
 mod driver;
@@ -21,6 +22,7 @@ mod error;
 mod export;
 mod handles;
 mod launch;
+mod models;
 mod occupancy;
 mod pointer;
 mod structures;

@@ -41,6 +41,12 @@ impl Architecture {
         Some(Self(newest.unwrap_or(card).to_string()))
     }
 
+    /// Its number, with no suffix.
+    pub fn number(&self) -> u32 {
+        let digits = self.0.trim_end_matches(char::is_alphabetic);
+        digits.parse().unwrap_or_default()
+    }
+
     /// The option that makes nvcc produce only PTX.
     pub fn ptx_option(&self) -> String {
         format!("-arch=compute_{}", self.0)

@@ -17,6 +17,7 @@ mod sources;
 mod text;
 mod verdict;
 mod warps;
+mod without_ptx;
 mod words;
 
 pub use accept::{Baseline, FileError, Suppressions};
@@ -26,6 +27,7 @@ pub use identity::{FindingIndex, Line};
 pub use model::*;
 pub use sources::Sources;
 pub use verdict::Verdict;
+pub use without_ptx::WithoutPtx;
 pub use words::plural;
 
 /// What `write` writes, which must be UTF-8.

@@ -32,6 +32,7 @@ impl Report {
             for finding in other.findings {
                 findings.add(&mut self.findings, finding);
             }
+            add_new(&mut self.without_ptx, other.without_ptx);
             kernels.extend(other.kernels);
             unchecked.extend(other.unchecked);
             warnings.extend(other.warnings);

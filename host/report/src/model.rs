@@ -24,6 +24,8 @@ pub struct Report {
     pub findings: Vec<Finding>,
     /// What was not checked.
     pub unchecked: Vec<Unchecked>,
+    /// The kernels that had no PTX, and do not make it incomplete.
+    pub without_ptx: Vec<crate::WithoutPtx>,
     /// What the user should know that does not change the verdict, a sentence each.
     pub warnings: Vec<String>,
     /// How much work was done, summed over the launches.

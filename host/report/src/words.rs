@@ -357,6 +357,7 @@ impl Report {
         let mut parts: Vec<_> = counts.map(|(n, noun)| plural(n, noun)).collect();
         parts.extend((suppressed > 0).then(|| format!("{suppressed} suppressed")));
         parts.push(self.coverage());
+        parts.extend(self.kernels_without_ptx());
         parts.push(match &self.device {
             Some(device) => format!("backend {} on {device}", self.backend),
             None => format!("backend {}", self.backend),

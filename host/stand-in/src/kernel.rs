@@ -233,6 +233,12 @@ impl CompiledKernel {
         let Some(cluster) = asked.or(own) else {
             return Ok(None);
         };
+        require!(
+            self.card.architecture >= 90 || product(&cluster) == 1,
+            INVALID_CLUSTER_SIZE,
+            "an sm_{} card has no clusters",
+            self.card.architecture
+        );
         let most = match self.get(NON_PORTABLE_CLUSTER_SIZE_ALLOWED) {
             0 => Card::PORTABLE_CLUSTER,
             _ => Card::MAX_CLUSTER,

@@ -4,11 +4,11 @@
 //! schedules are made here.
 
 use std::ffi::CStr;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use anyhow::{Result, anyhow};
 use grace_cuda::threads::with_deep_stack;
-use grace_cuda::{Error, Status};
+use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
     Backend, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent, Trials,
@@ -22,6 +22,15 @@ use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream}
 pub struct Watcher;
 
 impl Embedder for Watcher {
+    /// It is chosen when the program first uses CUDA, and stays.
+    fn card(&self) -> Option<Card> {
+        static CARD: LazyLock<Option<Card>> = LazyLock::new(|| {
+            let asked = monitor::get().settings.architecture;
+            Card::emulated(asked.unwrap_or_else(grace_stand_in_api::suitable_architecture))
+        });
+        *CARD
+    }
+
     fn hostile(&self) -> Option<Hostile> {
         let monitor = monitor::get();
         monitor.has_hooks().then_some(Hostile {

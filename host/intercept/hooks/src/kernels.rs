@@ -23,6 +23,7 @@ use crate::driver_context::DriverContext;
 use crate::handles::Live;
 use crate::monitor::{self, Analysed};
 use crate::registry::KernelRecord;
+use crate::without_ptx::Excuse;
 
 const BEYOND_LIMITS: &str = "it was launched beyond its own limits";
 const UNSEEN: &str = "it was loaded in a way that grace-rs does not see, as NVIDIA's libraries may do; \
@@ -35,6 +36,8 @@ pub struct ContextKernel {
     function: Live<FunctionHandle>,
     /// The error is why its PTX cannot be had.
     code: Result<(Arc<Unit>, KernelCache<Arc<Runnable>>), String>,
+    /// Why it needs no check, if it has no PTX.
+    excuse: Option<Arc<Excuse>>,
 }
 
 /// A kernel, ready for the launches of one class.
@@ -90,7 +93,13 @@ impl ContextKernel {
             };
             Ok((unit, KernelCache::new(code, Policy::Program)))
         });
+        let excuse = || Status::Ok(Excuse::find(record, function, target));
         Ok(Self {
+            excuse: code
+                .is_err()
+                .then(|| context.with(excuse))
+                .transpose()?
+                .flatten(),
             context: context.clone(),
             record: record.clone(),
             function,
@@ -108,6 +117,11 @@ impl ContextKernel {
         mut grouping: Grouping,
         arguments: Arguments<'a>,
     ) -> Result<(Arc<Runnable>, Vec<&'a [u8]>)> {
+        if let Some(excuse) = &self.excuse
+            && excuse.holds_with(shape.shared_bytes)
+        {
+            return Err(excuse.clone().into());
+        }
         let (unit, cache) = self.code.as_ref().map_err(|reason| anyhow!("{reason}"))?;
         // SAFETY: the PTX is that of the kernel that they were given for.
         let arguments = unsafe { arguments.split(cache.code().kernel()) };

@@ -15,6 +15,7 @@ use crate::kernels::{Runnable, Substitute};
 use crate::monitor::{self, PendingLaunch};
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
+use crate::without_ptx::NotChecked;
 use crate::{system, waits};
 
 pub const FORKED: &str = "it was launched by a process that was forked from one that had used CUDA";
@@ -105,7 +106,7 @@ impl LaunchCall<'_> {
         let ((runnable, arguments), context) = match prepare() {
             Ok(prepared) => prepared,
             Err(reason) => {
-                let note = |_: &()| monitor::get().unchecked(&kernel.name, format!("{reason:#}"));
+                let note = |_: &()| NotChecked::from(reason).record(&kernel.name);
                 return self.forward().inspect(note);
             }
         };

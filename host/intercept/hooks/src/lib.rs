@@ -11,13 +11,14 @@
 //! |---|---|
 //! | `launch`, `graph`, `modules`, `lookup`, `waits` | The hooks |
 //! | `registry`, `kernels` | What the program's handles stand for, and each kernel's launch classes |
+//! | `without_ptx` | Which kernels need no check |
 //! | `context`, `driver_context`, `device`, `buffers` | What is kept and owned in each context |
 //! | `real`, `handles` | The driver underneath, and safe calls on its handles |
 //! | `system` | Replaces `dlsym` and `_exit` |
 //! | `monitor` | Chooses the launches to check, and keeps the process's journal |
 //!
 //! Invariant: a launch that succeeds is either checked, left out by the user's filter, or named in
-//! the journal as unchecked.
+//! the journal as unchecked or as having no PTX.
 //!
 //! # Locks
 //!
@@ -58,6 +59,7 @@ mod real;
 mod registry;
 pub mod system;
 mod waits;
+mod without_ptx;
 
 pub use export::note_panic;
 pub use handles::Live;

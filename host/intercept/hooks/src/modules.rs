@@ -70,7 +70,11 @@ where
     {
         image.parts.splice(..0, inputs.iter().cloned());
     }
-    let loaded = Arc::new(LoadedImage { container, image });
+    let loaded = Arc::new(LoadedImage {
+        container,
+        unpacked_by: crate::without_ptx::unpacker(&image),
+        image,
+    });
     registry::get().loaded.insert(loaded.owner(), loaded);
     Ok(())
 }
@@ -110,8 +114,15 @@ fn unloading(unload: impl FnOnce() -> Status, owner: Owner) -> Status {
 }
 
 fn note_input(link: LinkHandle, kind: c_int, parts: impl FnOnce() -> Parts) -> Status {
-    if is_active() && kind <= jit_input::FATBINARY {
-        let parts = parts();
+    if is_active() && kind <= jit_input::LIBRARY {
+        let mut parts = parts();
+        if kind >= jit_input::OBJECT {
+            let fatbins = parts
+                .iter()
+                .flatten()
+                .flat_map(|file| grace_image::fatbins_in(file));
+            parts = fatbins.map(|fatbin| Ok(fatbin.to_vec())).collect();
+        }
         lock(&LINKS).entry(link).or_default().extend(parts);
     }
     Ok(())

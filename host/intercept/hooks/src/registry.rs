@@ -33,6 +33,8 @@ pub enum Owner {
 pub struct LoadedImage {
     pub container: Container,
     pub image: Image,
+    /// The library of NVIDIA's that loaded it, if no file holds it.
+    pub unpacked_by: Option<String>,
 }
 
 impl LoadedImage {

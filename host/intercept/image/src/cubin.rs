@@ -43,6 +43,14 @@ pub fn compiled_for(image: &[u8]) -> Option<u32> {
     (number != 0).then_some(number)
 }
 
+pub fn may_launch(image: &[u8]) -> bool {
+    let Ok(cubin) = Cubin::parse(image) else {
+        return true;
+    };
+    let is_launcher = |name: &str| name.contains("LaunchDevice") || name.contains("GraphLaunch");
+    (cubin.symbols()).any(|symbol| symbol.name().is_ok_and(is_launcher))
+}
+
 pub fn recover(image: &[u8]) -> Result<Vec<String>, Error> {
     let damaged = |_| Error::Damaged("the cubin is not a whole ELF file");
     let cubin = Cubin::parse(image).map_err(damaged)?;

@@ -9,7 +9,7 @@
 use std::borrow::Cow;
 use std::io::Read;
 
-use crate::{Error, MAX_PAYLOAD_BYTES, Target, bounded, cubin, field, text};
+use crate::{Error, MAX_PAYLOAD_BYTES, Support, Target, bounded, cubin, field, text};
 
 const PTX: u16 = 1;
 const CUBIN: u16 = 2;
@@ -102,6 +102,39 @@ pub fn substitute(fatbin: &[u8], device: u32) -> Option<String> {
     let entries = entries(fatbin).ok()?;
     let ptx = best(&entries, PTX, |ptx| ptx.fits(device))?;
     text(&ptx.unpack().ok()?).ok()
+}
+
+pub fn support(fatbin: &[u8], devices: &[u32]) -> Option<Vec<Support>> {
+    let mut entries = entries(fatbin).ok()?;
+    entries.retain(|entry| [PTX, CUBIN].contains(&entry.kind));
+    let oldest = *devices.first()?;
+    let of_entry = |entry: &Entry<'_>, device| {
+        let runs = entry.fits(device) && (entry.kind == PTX || entry.is_of_generation(device));
+        match runs {
+            true if entry.architecture.max(oldest) == device => Support::Named,
+            true => Support::Runs,
+            false => Support::None,
+        }
+    };
+    let best = |&device| entries.iter().map(|entry| of_entry(entry, device)).max();
+    devices.iter().map(best).collect()
+}
+
+/// The fatbin that `bytes` start with, if they do.
+pub fn at_start(bytes: &[u8]) -> Option<&[u8]> {
+    // The magic number, version 1, and a header of 16 bytes.
+    (bytes.starts_with(&[0x50, 0xed, 0x55, 0xba, 1, 0, 16, 0])).then_some(())?;
+    entries(bytes).ok()?;
+    bytes.get(..length(bytes).ok()? as usize)
+}
+
+pub fn may_launch(fatbin: &[u8], device: u32) -> bool {
+    let Ok(entries) = entries(fatbin) else {
+        return true;
+    };
+    let runs = |cubin: &Entry<'_>| cubin.fits(device) && cubin.is_of_generation(device);
+    let code = best(&entries, CUBIN, runs).and_then(|cubin| cubin.unpack().ok());
+    code.is_none_or(|code| cubin::may_launch(&code))
 }
 
 impl<'a> Entry<'a> {

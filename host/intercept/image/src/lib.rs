@@ -51,6 +51,17 @@ pub struct Target {
     pub compiled_for: Option<u32>,
 }
 
+/// How an image suits a card.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Support {
+    /// It has no code that the card can run.
+    None,
+    /// The card can run code of it that was built for an older one.
+    Runs,
+    /// It has code that was built for this card.
+    Named,
+}
+
 /// Why an image gives no PTX. Each message is a clause about the kernel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
@@ -72,6 +83,13 @@ pub enum Error {
     /// It is past a limit.
     #[error("its image is larger than {} MiB, or its PTX than {} MiB; split the module", MAX_IMAGE_BYTES >> 20, MAX_PAYLOAD_BYTES >> 20)]
     TooLarge,
+}
+
+impl Error {
+    /// Whether the image is sound, and was only built with no PTX.
+    pub fn is_lack_of_ptx(&self) -> bool {
+        matches!(self, Self::NoPtx(_) | Self::NoPtxWithFeatures(..))
+    }
 }
 
 /// The length of the fatbin or cubin that starts with `header`. A driver is given no length.
@@ -105,6 +123,37 @@ pub fn recover(image: &[u8], target: Target) -> Result<Vec<String>, Error> {
 /// the emulator run the program, though it may be other code than a GPU would run.
 pub fn substitute(image: &[u8], device: u32) -> Option<String> {
     (Format::of(image) == Format::Fatbin).then(|| fatbin::substitute(image, device))?
+}
+
+/// How a fatbin suits each of `devices`, which go from the oldest to the newest. Code for an older
+/// card than the first counts as built for that. Gives `None` for a fatbin with no code.
+pub fn support(fatbin: &[u8], devices: &[u32]) -> Option<Vec<Support>> {
+    (Format::of(fatbin) == Format::Fatbin).then(|| fatbin::support(fatbin, devices))?
+}
+
+/// The fatbins in an object file or an archive that nvcc made.
+pub fn fatbins_in(file: &[u8]) -> Vec<&[u8]> {
+    let (mut found, mut rest) = (Vec::new(), file);
+    while let Some((_, after)) = rest.split_first() {
+        match fatbin::at_start(rest) {
+            Some(fatbin) => {
+                found.push(fatbin);
+                rest = &rest[fatbin.len()..];
+            }
+            None => rest = after,
+        }
+    }
+    found
+}
+
+/// Whether machine code in the image names a function by which kernels launch others. An image
+/// that cannot be read may.
+pub fn may_launch(image: &[u8], device: u32) -> bool {
+    match Format::of(image) {
+        Format::Cubin => cubin::may_launch(image),
+        Format::Fatbin => fatbin::may_launch(image, device),
+        Format::Wrapper | Format::Text => true,
+    }
 }
 
 /// PTX, which ends at the first NUL.

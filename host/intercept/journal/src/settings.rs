@@ -29,6 +29,8 @@ pub enum Mode {
 pub struct Settings {
     /// What runs the kernels.
     pub mode: Mode,
+    /// The architecture of the emulated card, if the user chose one.
+    pub architecture: Option<u32>,
     /// Whether every epoch's tables go to the host.
     pub every_epoch: bool,
     /// Whether sites that are proved safe are checked all the same.

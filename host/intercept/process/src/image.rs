@@ -1,10 +1,10 @@
 //! The images that a program loads, kept until a kernel of theirs is needed.
 
+use std::borrow::Cow;
 use std::ffi::OsStr;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read};
-use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -12,25 +12,46 @@ use std::sync::{Arc, Mutex};
 
 use grace_cuda::Text;
 use grace_cuda::threads::{lock, with_deep_stack};
-use grace_image::{Error, Format, HEADER_BYTES, MAX_IMAGE_BYTES, Target};
+use grace_image::{Error, Format, HEADER_BYTES, MAX_IMAGE_BYTES, Support, Target};
 use grace_ptx::{FunctionId, Module};
 
+use crate::link;
+use crate::loaded::LoadedFile;
 use crate::pages::PAGE;
 
 const UNREADABLE: Error = Error::Damaged("it claims memory that the program does not have");
 /// The most fatbins that one wrapper may list.
 const MAX_UNITS: usize = 1 << 16;
 
-/// The PTX of one translation unit.
+/// The PTX of one translation unit, or of several that are linked.
 pub struct Unit {
     /// What reports call it.
     pub name: String,
-    /// The PTX as the program gave it.
+    /// The PTX as the program gave it. Linked units have [`link::SEPARATOR`] between them.
     pub text: String,
     /// The same, parsed.
     pub module: Arc<Module>,
     /// If this is not the PTX of the code that a GPU would run: why that cannot be had.
     pub mismatch: Option<String>,
+}
+
+impl Unit {
+    pub(crate) fn new(text: String, module: Module, mismatch: Option<String>) -> Self {
+        Self {
+            name: format!("module-{:012x}.ptx", digest(&text) >> 16),
+            text,
+            module: Arc::new(module),
+            mismatch,
+        }
+    }
+
+    /// Its PTX as one module, which a compiler can read.
+    pub fn whole_text(&self) -> Cow<'_, str> {
+        match self.text.contains(link::SEPARATOR) {
+            true => self.module.to_string().into(),
+            false => self.text.as_str().into(),
+        }
+    }
 }
 
 /// The units of an image, and why it may have more than those.
@@ -40,6 +61,8 @@ pub struct Code {
     pub units: Vec<Arc<Unit>>,
     /// Why another could not.
     pub trouble: Option<String>,
+    /// Whether some of it could not be read, as against being built with no PTX.
+    pub is_unreadable: bool,
 }
 
 impl Code {
@@ -61,6 +84,8 @@ pub struct Image {
     /// The addresses of more parts, which are linked into the program and so will stay. Its
     /// libraries may have gigabytes of them, of which it uses few.
     linked: Vec<usize>,
+    /// The address of its fatbin, its cubin or its text, if it came from memory.
+    source: Option<usize>,
     parsed: Mutex<Vec<(Target, Code)>>,
 }
 
@@ -70,20 +95,28 @@ impl Image {
         Self {
             parts,
             linked: Vec::new(),
+            source: None,
             parsed: Mutex::default(),
         }
     }
 
     /// The image at `address`. Its headers are not trusted.
     pub fn at(address: usize) -> Self {
-        let (copied, linked) = match Reader::new().and_then(|reader| reader.fatbins(address)) {
-            Ok(Some(fatbins)) => fatbins.into_iter().partition(|&at| !is_in_loaded_file(at)),
-            _ => (vec![address], Vec::new()),
-        };
+        let (copied, linked): (Vec<_>, Vec<_>) =
+            match Reader::new().and_then(|reader| reader.fatbins(address)) {
+                Ok(Some(fatbins)) => fatbins.into_iter().partition(|&at| !is_in_loaded_file(at)),
+                _ => (vec![address], Vec::new()),
+            };
         Self {
+            source: linked.last().or(copied.last()).copied(),
             linked,
             ..Self::new(copied.into_iter().map(copy).collect())
         }
+    }
+
+    /// The file of the program's that holds it, if one does.
+    pub fn holder(&self) -> Option<LoadedFile> {
+        LoadedFile::at(self.source?)
     }
 
     /// The image in a file.
@@ -99,6 +132,32 @@ impl Image {
         matches!(self.parts.as_slice(), [Ok(bytes)] if Format::of(bytes) == Format::Text)
     }
 
+    /// How it suits each of `devices`, which go from the oldest to the newest.
+    pub fn support(&self, devices: impl Iterator<Item = u32>) -> Vec<Support> {
+        let devices = Vec::from_iter(devices);
+        // The linked machine code comes last, and is what runs. With only PTX, a unit speaks for all.
+        let parts = self.all_parts();
+        let mut telling = parts
+            .last()
+            .into_iter()
+            .chain(parts.first())
+            .flat_map(|part| &**part);
+        let found = telling.find_map(|part| grace_image::support(part, &devices));
+        found.unwrap_or(vec![Support::None; devices.len()])
+    }
+
+    /// Whether its machine code may launch kernels.
+    pub fn may_launch(&self, device: u32) -> bool {
+        let parts = self.all_parts();
+        let linked = parts.last().and_then(|part| (**part).as_ref().ok());
+        linked.is_none_or(|part| grace_image::may_launch(part, device))
+    }
+
+    fn all_parts(&self) -> Vec<Cow<'_, Result<Vec<u8>, Error>>> {
+        let linked = self.linked.iter().map(|&address| Cow::Owned(copy(address)));
+        self.parts.iter().map(Cow::Borrowed).chain(linked).collect()
+    }
+
     /// Its PTX for a card. It is parsed once for each.
     pub fn code(&self, target: Target) -> Code {
         let mut parsed = lock(&self.parsed);
@@ -108,41 +167,44 @@ impl Image {
         let code = with_deep_stack(|| self.parse(target)).unwrap_or_else(|error| Code {
             units: Vec::new(),
             trouble: Some(error.to_string()),
+            is_unreadable: true,
         });
         parsed.push((target, code.clone()));
         code
     }
 
     fn parse(&self, target: Target) -> Code {
-        let mut code = Code::default();
-        let linked: Vec<_> = self.linked.iter().copied().map(copy).collect();
-        for part in self.parts.iter().chain(&linked) {
-            let bytes = part.as_ref().map_err(Clone::clone);
+        let (mut code, mut units) = (Code::default(), Vec::new());
+        for part in self.all_parts() {
+            let bytes = (*part).as_ref().map_err(Clone::clone);
             let (texts, mismatch) = match bytes.and_then(|bytes| recover(bytes, target)) {
                 Ok(recovered) => recovered,
                 Err(error) => {
+                    code.is_unreadable |= !error.is_lack_of_ptx();
                     code.trouble.get_or_insert(error.to_string());
                     continue;
                 }
             };
-            for text in texts {
-                match grace_ptx::parse(&text) {
-                    Ok(mut module) => {
-                        grace_trim::spell_out_printed_strings(&mut module);
-                        code.units.push(Arc::new(Unit {
-                            name: format!("module-{:012x}.ptx", digest(&text) >> 16),
-                            text,
-                            module: Arc::new(module),
-                            mismatch: mismatch.as_ref().map(Error::to_string),
-                        }));
-                    }
+            for text in texts.iter().flat_map(|text| text.split(link::SEPARATOR)) {
+                match grace_ptx::parse(text) {
+                    Ok(module) => units.push(link::Input {
+                        text: text.into(),
+                        module,
+                        mismatch: mismatch.as_ref().map(Error::to_string),
+                    }),
                     Err(error) => {
                         let (line, message) = (error.line, error.message);
+                        code.is_unreadable = true;
                         code.trouble =
                             Some(format!("line {line} of its PTX cannot be read: {message}"));
                     }
                 }
             }
+        }
+        if let Some(mut unit) = link::link(units) {
+            grace_trim::spell_out_printed_strings(&mut unit.module);
+            let unit = Unit::new(unit.text, unit.module, unit.mismatch);
+            code.units.push(Arc::new(unit));
         }
         code
     }
@@ -172,9 +234,7 @@ fn copy(address: usize) -> Result<Vec<u8>, Error> {
 }
 
 fn is_in_loaded_file(address: usize) -> bool {
-    let mut info = MaybeUninit::uninit();
-    // SAFETY: the address is only compared, and there is room for the result.
-    unsafe { libc::dladdr(address as _, info.as_mut_ptr()) != 0 }
+    LoadedFile::at(address).is_some()
 }
 
 /// Reads this process's memory through a file, so that a wrong address is an error and no crash.
@@ -210,7 +270,7 @@ impl Reader {
     }
 
     /// What a wrapper points to, if this is one. It has its version at 4 and its fatbin at 8, and
-    /// version 2 lists its units' fatbins at 16.
+    /// version 2 lists its units' fatbins at 16. Those come first, since their PTX is the better.
     fn fatbins(&self, address: usize) -> Result<Option<Vec<usize>>, Error> {
         if Format::of(&self.read(address, 4)?) != Format::Wrapper {
             return Ok(None);
@@ -221,6 +281,7 @@ impl Reader {
             let units = (0..MAX_UNITS).map_while(|n| self.word(list.wrapping_add(8 * n)).ok());
             fatbins.extend(units.take_while(|&unit| unit != 0));
         }
+        fatbins.rotate_left(1);
         Ok(Some(fatbins))
     }
 

@@ -5,6 +5,7 @@
 pub mod export;
 pub mod image;
 pub mod installed;
+pub mod link;
 pub mod loaded;
 pub mod order;
 pub mod pages;

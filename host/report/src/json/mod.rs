@@ -29,6 +29,8 @@ struct Report<F> {
     kernels: Option<Vec<Launches>>,
     findings: F,
     unchecked: Vec<Unchecked>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    without_ptx: Vec<crate::WithoutPtx>,
     #[serde(default)]
     warnings: Vec<String>,
     stats: Stats,

@@ -91,6 +91,7 @@ impl From<Stored> for model::Report {
             kernels: kernels.into_iter().map(launches).collect(),
             findings: each(report.findings),
             unchecked: each(report.unchecked),
+            without_ptx: report.without_ptx,
             warnings: report.warnings,
             stats: report.stats,
         }

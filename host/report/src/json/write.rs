@@ -89,6 +89,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
             kernels: Some(launches.collect()),
             findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
+            without_ptx: report.without_ptx.clone(),
             warnings: report.warnings.clone(),
             stats: report.stats,
         }

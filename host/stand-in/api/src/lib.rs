@@ -34,3 +34,4 @@ pub use driver::kernel::{LoadedKernel, QueuedLaunch};
 pub use driver::queue::finish;
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};
+pub use runtime::architecture::suitable_architecture;

@@ -18,6 +18,7 @@ use crate::kernels::Runnable;
 use crate::monitor;
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
+use crate::without_ptx::NotChecked;
 
 /// How many buffers are kept for kernels that updates have replaced.
 const SPARE_BUFFERS: usize = 16;
@@ -28,7 +29,7 @@ pub struct PlannedNode {
     pub node: NodeHandle,
     pub kernel: Arc<KernelRecord>,
     /// The error is why it is not checked.
-    pub runnable: Result<Arc<Runnable>, String>,
+    pub runnable: Result<Arc<Runnable>, NotChecked>,
     pub buffers: Option<Arc<Lease>>,
 }
 
@@ -242,7 +243,7 @@ impl Executable {
             }
             Ok(runnable)
         };
-        let runnable = attempt().map_err(|error: anyhow::Error| format!("{error:#}"));
+        let runnable = attempt().map_err(|error: anyhow::Error| error.into());
         PlannedNode {
             node: node.handle(),
             kernel,
@@ -308,7 +309,7 @@ impl Executable {
             match runnable {
                 _ if !kernel.name.is_admitted() => monitor.leave_out(1),
                 Ok(runnable) => runnable.launched(kernel, &self.context.driver, None),
-                Err(reason) => monitor.unchecked(&kernel.name, reason),
+                Err(reason) => reason.record(&kernel.name),
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use super::context::initialised;
 use crate::embedder::{embedder, enter};
 
 pub const UUID: Uuid = Uuid {
-    bytes: *b"grace-rs sm_90  ",
+    bytes: *b"grace-rs emulate",
 };
 /// The version of CUDA.
 pub const VERSION: c_int = 13_000;

@@ -9,6 +9,7 @@ pub mod copy;
 pub mod graph;
 pub mod kernel;
 pub mod launch;
+mod link;
 pub mod lookup;
 pub mod memory;
 mod module;

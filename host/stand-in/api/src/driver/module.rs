@@ -6,9 +6,9 @@ use std::sync::{Arc, Mutex, OnceLock};
 use grace_cuda::abi::*;
 use grace_cuda::constants::{jit_option, module_loading};
 use grace_cuda::threads::lock;
-use grace_cuda::{Error, Status, export};
+use grace_cuda::{Card, Error, Status, export};
 use grace_emulate::Variables;
-use grace_image::Target;
+use grace_image::{Support, Target};
 use grace_instrument::alias::{self, Addresses};
 use grace_process::image::{Code, Image, Unit};
 use grace_ptx::{Module, Variable};
@@ -19,7 +19,6 @@ use super::card::GPU;
 use super::context::{initialised, ready, strictly_ready};
 use super::copy::cuMemcpyDtoD_v2;
 use super::kernel::LoadedKernel;
-use super::lookup::uncovered;
 use super::memory::{self, Kind};
 use super::queue;
 use super::table::{Table, new_handle};
@@ -66,7 +65,7 @@ impl Resident {
     /// What `ptxas` counts for each kernel, if the card asks it.
     fn registers(&self) -> Result<&Registers, &Refusal> {
         let count = || {
-            GPU.count_registers(&self.unit.text, &self.unit.module)
+            GPU.count_registers(&self.unit.whole_text(), &self.unit.module)
                 .inspect_err(|error| {
                     embedder()
                         .not_compiled(&format!("a module does not compile for an H100: {error}"));
@@ -103,8 +102,23 @@ static MODULES: Table<ModuleHandle, Loaded> = Table::new();
 static LIBRARIES: Table<LibraryHandle, Loaded> = Table::new();
 pub(super) static FUNCTIONS: Table<FunctionHandle, LoadedKernel> = Table::new();
 pub(super) static KERNELS: Table<KernelHandle, LoadedKernel> = Table::new();
-/// The inputs of each link.
-static LINKS: Table<LinkHandle, Mutex<Vec<Vec<u8>>>> = Table::new();
+
+/// The code that the card takes from an image.
+pub(super) fn target() -> Target {
+    Target {
+        device: GPU.card().architecture,
+        compiled_for: None,
+    }
+}
+
+/// Why code that needs another of the emulator's cards does not run, if one that `suits` it is newer.
+fn needs_newer_card(suits: impl Fn(u32) -> bool) -> Option<String> {
+    let own = GPU.card().architecture;
+    let needed = Card::emulated_architectures().find(|&card| suits(card));
+    needed.filter(|&needed| needed > own).map(|needed| {
+        format!("it is built for sm_{needed}, and the emulated card is sm_{own}; pass --arch sm_{needed}")
+    })
+}
 
 /// PTX text is compiled at once, and `log` gets the reason if that fails. Other images are compiled
 /// when a kernel of theirs is looked up.
@@ -114,10 +128,21 @@ fn load(
     log: impl FnOnce(&str),
 ) -> Status<Arc<Loaded>> {
     embedder().loading();
-    let code = image.code(Target {
-        device: GPU.card().architecture,
-        compiled_for: None,
-    });
+    let mut code = image.code(target());
+    if code.trouble.is_some() && code.units.is_empty() {
+        let cards = Card::emulated_architectures();
+        let support = BTreeMap::from_iter(cards.clone().zip(image.support(cards)));
+        code.trouble = needs_newer_card(|card| support[&card] != Support::None).or(code.trouble);
+    }
+    // PTX that is loaded as text, or found in a cubin, may be for any card.
+    let newest = code
+        .units
+        .iter()
+        .flat_map(|unit| unit.module.architecture())
+        .max();
+    if let Some(reason) = needs_newer_card(|card| Some(card) == newest) {
+        (code.units, code.trouble) = (Vec::new(), Some(reason));
+    }
     let residents = code
         .units
         .iter()
@@ -164,7 +189,7 @@ fn from_memory(image: HostAddress) -> Status<Image> {
     Ok(Image::at(image.0))
 }
 
-fn from_file(path: Text<'_>) -> Status<Image> {
+pub(super) fn from_file(path: Text<'_>) -> Status<Image> {
     Image::from_file(path).or(Err(Error::FILE_NOT_FOUND))
 }
 
@@ -257,11 +282,6 @@ impl Loaded {
     }
 }
 
-fn link_input(link: LinkHandle, bytes: &[u8]) -> Status {
-    lock(&*LINKS.get(link)?).push([bytes, &[0]].concat());
-    Ok(())
-}
-
 export! { "driver", enter;
     fn cuModuleLoad(module: Out<ModuleHandle>, path: Text) {
         load_module(module, &from_file(path)?, |_| ())
@@ -346,34 +366,5 @@ export! { "driver", enter;
         address: Out<DeviceAddress>, size: Out<usize>, library: LibraryHandle, name: Text,
     ) {
         LIBRARIES.get(library)?.variable(name, address, size, true)
-    }
-
-    fn cuLinkCreate_v2(
-        _count: c_uint, _options: InArray<c_int>, _values: OutArray<HostAddress>,
-        link: Out<LinkHandle>,
-    ) {
-        ready().and_then(|()| link.set(LINKS.add(Mutex::default())))
-    }
-
-    unsafe fn cuLinkAddData_v2(link: LinkHandle, _kind: c_int, data: InArray<u8>, size: usize, ..) {
-        // SAFETY: the size is the data's.
-        link_input(link, unsafe { data.items(size) }?)
-    }
-
-    fn cuLinkAddFile_v2(link: LinkHandle, _kind: c_int, path: Text, ..) {
-        let bytes = from_file(path)?.parts.pop().and_then(Result::ok);
-        link_input(link, &bytes.unwrap_or_default())
-    }
-
-    /// The result is the one input, which the link keeps until it is destroyed.
-    fn cuLinkComplete(link: LinkHandle, image: Out<HostAddress>, size: Out<usize>) {
-        if let [only] = lock(&*LINKS.get(link)?).as_slice() {
-            return image.set(HostAddress::of(only)).inspect(|()| size.offer(only.len()));
-        }
-        uncovered("cuLinkComplete with other than one input")
-    }
-
-    fn cuLinkDestroy(link: LinkHandle) {
-        LINKS.remove(link).map(drop)
     }
 }

@@ -18,9 +18,11 @@ macro_rules! renamed {
     };
 }
 
+pub mod architecture;
 mod device;
 mod launch;
 mod memory;
+mod properties;
 mod register;
 mod stream;
 

@@ -2,7 +2,7 @@
 //!
 //! A fatbin is loaded when something of it is first used.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ffi::CStr;
 use std::sync::{Arc, Mutex, OnceLock};
 
@@ -66,6 +66,12 @@ fn load(image: HostAddress) -> Status<LibraryHandle> {
         }
     }
     Ok(library)
+}
+
+/// The wrappers that have a kernel or a variable.
+pub fn images() -> BTreeSet<HostAddress> {
+    let registry = lock(&REGISTRY);
+    registry.symbols.values().map(|s| s.image).collect()
 }
 
 fn find(host: HostAddress) -> Option<Symbol> {
