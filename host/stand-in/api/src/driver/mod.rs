@@ -15,6 +15,7 @@ mod device_runtime;
 pub mod graph;
 pub mod kernel;
 pub mod launch;
+mod link;
 pub mod lookup;
 mod mapping;
 pub mod memory;

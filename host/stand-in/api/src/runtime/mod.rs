@@ -21,6 +21,7 @@ macro_rules! renamed {
     };
 }
 
+pub mod architecture;
 mod array;
 mod device;
 mod graph;
@@ -28,6 +29,7 @@ mod launch;
 mod library;
 mod memory;
 mod peer;
+mod properties;
 mod register;
 mod stream;
 mod texture;
