@@ -49,6 +49,10 @@ pub fn runtime_function(name: &str, parameters: &[&str]) -> Assertion {
     Assertion(name.into(), condition, Api::Runtime)
 }
 
+pub fn condition(name: &str, condition: String) -> Assertion {
+    Assertion(name.into(), condition, Api::Driver)
+}
+
 pub fn constant(name: &str, value: i64) -> Assertion {
     // A special stream is a number that is cast to a pointer, which no constant expression may do.
     let number = format!("[] {{ using CUstream = long; return (long long)({name}); }}()");
@@ -119,7 +123,12 @@ fn flatten(field: &Field) -> Vec<(String, &'static str, usize)> {
 
 /// Compiles the assertions, and gives the names of those that are false.
 pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
-    let mut source = format!("{}namespace rust {{\n", include_str!("kinds.h"));
+    failures_with("", "", assertions)
+}
+
+/// Likewise, after some more declarations, and with more flags for nvcc.
+pub fn failures_with<'a>(more: &str, flags: &str, assertions: &'a [Assertion]) -> Vec<&'a str> {
+    let mut source = format!("{}{more}namespace rust {{\n", include_str!("kinds.h"));
     for (name, in_header, _) in HANDLES {
         source += &format!("using {name} = OneOf<{in_header}, const {in_header}>;\n");
     }
@@ -147,6 +156,7 @@ pub fn failures(assertions: &[Assertion]) -> Vec<&str> {
     std::fs::write(folder.path().join("abi.cpp"), source + "}}\n").unwrap();
     let mut nvcc = Command::new("nvcc");
     nvcc.args(["-std=c++17", "-w", "-c", "abi.cpp"]);
+    nvcc.args(flags.split_whitespace());
     let output = nvcc.current_dir(&folder).output().unwrap();
     let log = String::from_utf8_lossy(&output.stderr);
     let errors: Vec<_> = log.lines().filter(|line| line.contains("error:")).collect();

@@ -7,6 +7,8 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod libraries;
 mod graphs;
 mod textures;
 mod kernels;
+mod origin;

@@ -4,8 +4,8 @@ use std::collections::{BTreeSet, HashMap};
 
 use crate::library::is_library;
 use crate::{
-    Access, Check, Finding, Fix, Insertion, Kind, Op, Position, Report, Scope, Severity, Sources,
-    Unchecked, printable, printable_lines,
+    Access, Check, Finding, Fix, Insertion, Kind, Op, Origin, Position, Report, Scope, Severity,
+    Sources, Unchecked, printable, printable_lines,
 };
 
 /// Why a report of no launch is incomplete.
@@ -35,10 +35,14 @@ pub(crate) fn full_kernel_name(mangled: &str) -> String {
     printable(&grace_demangle::function(mangled))
 }
 
-/// The accessed variable's name, in backquotes.
+/// The accessed variable's name, in backquotes if a source has it.
 pub(crate) fn variable_name(access: &Access) -> Option<String> {
     let name = grace_demangle::variable(access.symbol.as_ref()?);
-    Some(format!("`{}`", printable(&name)))
+    // Triton packs all of a kernel's buffers into one array, whose name is in nobody's source.
+    Some(match &*name {
+        "global_smem" => "Triton's shared memory".into(),
+        name => format!("`{}`", printable(name)),
+    })
 }
 
 pub(crate) fn triple([x, y, z]: [u32; 3]) -> String {
@@ -203,6 +207,11 @@ impl Finding {
             .collect()
     }
 
+    /// What is said of the program's launch, after all that is said of the kernel.
+    pub(crate) fn whence(&self) -> Vec<String> {
+        self.origin.iter().flat_map(Origin::notes).collect()
+    }
+
     /// The calls that led to an access, innermost first, if it is inlined.
     fn inlined_frames(&self, access: &Access) -> Option<String> {
         let (innermost, _) = access.stack.split_first()?;
@@ -331,7 +340,7 @@ impl Report {
                 }),
             }
         }
-        if gaps.is_empty() && self.kernels.is_empty() {
+        if gaps.is_empty() && self.lacks_launch() {
             gaps.push(Gap {
                 kernel: "",
                 at: None,

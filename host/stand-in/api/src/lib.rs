@@ -27,10 +27,12 @@
 
 mod driver;
 mod embedder;
+pub mod library;
 mod runtime;
 
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
-pub use driver::queue::finish;
+pub use driver::memory::allocation_at;
+pub use driver::queue::{finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};
 pub use runtime::architecture::suitable_architecture;

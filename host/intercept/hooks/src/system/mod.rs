@@ -2,6 +2,7 @@
 
 mod compilers;
 mod exit;
+mod python;
 
 use std::arch::naked_asm;
 use std::ffi::CStr;
@@ -11,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use grace_cuda::Text;
 
 pub use self::exit::{WAIT_FOR_DRIVER, launching};
-pub(crate) use self::exit::{finish_at_exit, is_exiting};
+pub(crate) use self::exit::{account_for_launches, finish_at_exit, is_exiting};
 use crate::{monitor, real};
 
 /// The C library's `dlsym`. This takes no lock and allocates nothing, since allocators call it.
@@ -55,6 +56,9 @@ extern "C" fn replacement(library: usize, name: Text<'_>) -> usize {
         [b'c', b'u', b'A'..=b'Z', ..] if library != libc::RTLD_DEFAULT as usize => {
             driver_function(library, text)
         }
+        bytes if bytes.starts_with(b"cublas") || bytes.starts_with(b"curand") => {
+            library_function(library, text)
+        }
         bytes => compilers::wrap(bytes, || lookup(library, name)),
     }
 }
@@ -74,6 +78,13 @@ fn driver_function(library: usize, name: &CStr) -> usize {
         );
     }
     hook.filter(|_| drivers == Some(found)).unwrap_or(0)
+}
+
+/// With no GPU, one that opens cuBLAS or cuRAND by its full path gets the stand-in all the same.
+fn library_function(library: usize, name: &CStr) -> usize {
+    let ours = real::facade(name);
+    // This comes last, since the program may ask `dlerror` about it.
+    ours.filter(|_| lookup(library, name.into()) != 0).unwrap_or(0)
 }
 
 /// `dlsym` finds its caller by the return address, so this must end in a jump.

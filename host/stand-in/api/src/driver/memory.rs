@@ -72,6 +72,11 @@ pub fn find(address: u64) -> Option<Allocation> {
     (address - allocation.start < allocation.size as u64).then_some(allocation)
 }
 
+/// The start and the size of that allocation.
+pub fn allocation_at(address: u64) -> Option<(u64, usize)> {
+    find(address).map(|allocation| (allocation.start, allocation.size))
+}
+
 pub fn free_bytes() -> usize {
     let allocations = lock(&ALLOCATIONS);
     let on_device = allocations
@@ -106,6 +111,10 @@ pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<u64> {
     Error::OUT_OF_MEMORY.unless(start + size as u64 <= end)?;
     allocations.insert(start, Allocation { start, size, kind });
     Ok(start)
+}
+
+pub fn is_in_arena(address: u64) -> bool {
+    (ARENA.iter()).any(|arena| (address as usize).wrapping_sub(arena.address()) < arena.size())
 }
 
 /// Tells `memory` how far the arena is in use, which is all that a scratch copy of it needs.

@@ -289,6 +289,12 @@ pub fn health() -> Status {
     lock(&QUEUE).fault
 }
 
+/// Ruins the contexts, as a kernel's fault does.
+pub fn ruin(error: Error) {
+    lock(&QUEUE).fault = Err(error);
+}
+
+/// Forgets a fault, so that later work runs again.
 pub fn recover() {
     lock(&QUEUE).fault = Ok(());
 }
