@@ -7,4 +7,6 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod graphs;
 mod textures;
+mod kernels;

@@ -53,7 +53,10 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Cpu => symlink(CUDA, folder.join(DRIVER))?,
     }
     for name in RUNTIMES {
-        let exports = parts.stand_in("runtime", grace_cuda::RUNTIME_NAMES);
+        let mut exports = parts.stand_in("runtime", grace_cuda::RUNTIME_NAMES);
+        if name.ends_with(".12") {
+            parts.prefer("runtime12", &mut exports);
+        }
         preloads.push(put(name, true, &[CUDA, LIBRARY], exports)?);
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;
@@ -68,6 +71,16 @@ impl<'a> Parts<'a> {
         let file = ElfFile64::<LittleEndian>::parse(library).context("the library is damaged")?;
         let defined = file.dynamic_symbols().filter(ObjectSymbol::is_definition);
         Ok(Self(defined.flat_map(|symbol| symbol.name()).collect()))
+    }
+
+    /// Leads each export to this part's function of the same name, if there is one.
+    fn prefer(&self, part: &str, exports: &mut [Export]) {
+        for export in exports {
+            let name = export.name.trim_end_matches(PER_THREAD[1]);
+            if let Some(&own) = self.0.get(format!("grace_{part}_{name}").as_str()) {
+                (export.target, export.passes_name) = (own.into(), false);
+            }
+        }
     }
 
     fn exports(&self, part: &str) -> Vec<Export> {
@@ -136,5 +149,15 @@ mod tests {
         assert_eq!(find("cuInit_ptsz").target, "grace_driver_cuInit");
         assert_eq!(find("cuOther").target, "grace_uncovered_driver");
         assert!(find("cuOther").passes_name && !find("cuInit").passes_name);
+    }
+
+    #[test]
+    fn an_older_runtime_has_its_own_form_of_a_function() {
+        let parts = Parts(["grace_new_a", "grace_new_b", "grace_old_a"].into());
+        let mut exports = parts.stand_in("new", "a b");
+        parts.prefer("old", &mut exports);
+        let find = |name| exports.iter().find(|export| export.name == name).unwrap();
+        assert_eq!(find("a_ptsz").target, "grace_old_a");
+        assert_eq!(find("b").target, "grace_new_b");
     }
 }

@@ -50,6 +50,11 @@ pub trait Embedder: Sync {
         launch.plain()
     }
 
+    /// Runs a launch that a kernel has made, now. Like an [`Execution`], it may not call the driver.
+    fn run_child(&self, launch: &QueuedLaunch, memory: &Memory) -> Status<(Vec<u8>, Option<Stop>)> {
+        Ok(launch.plain()?(memory))
+    }
+
     /// Makes a call of the program's that launches kernels.
     fn launching(&self, call: &mut dyn FnMut() -> Status) -> Status {
         call()
@@ -69,6 +74,9 @@ pub trait Embedder: Sync {
 
     /// The program needs what the stand-in lacks. `kernel` is empty if it concerns no one kernel.
     fn not_covered(&self, _kernel: &str, _reason: &str) {}
+
+    /// NVIDIA's own runtime, which cannot run on the stand-in, tries to. It holds `address`.
+    fn nvidias_runtime_starts(&self, _address: usize) {}
 
     /// A real card would run other code for this kernel than the PTX that the stand-in runs.
     fn runs_other_code(&self, _kernel: &str, _reason: &str) {}

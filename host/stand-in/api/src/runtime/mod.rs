@@ -1,4 +1,4 @@
-//! A stand-in for the documented part of NVIDIA's runtime, for programs built with `-cudart shared`.
+//! A stand-in for the documented part of NVIDIA's runtime, whether that is shared or static.
 //!
 //! Like the real one, it calls the driver through `libcuda.so.1`, so whatever lies over the driver
 //! sees its calls. Its handles are the driver's.
@@ -6,10 +6,13 @@
 /// Defines functions that are the driver's under other names, with the same parameters.
 macro_rules! renamed {
     ($($($name:ident)|+ = $function:ident;)*) => {
-        $(grace_cuda::signature! { $function, renamed, @one $($name)|+ = $function })*
+        renamed! { "runtime": $($($name)|+ = $function;)* }
     };
-    (@one $($name:ident)|+ = $function:ident ($($argument:ident: $ty:ty),* $(,)?)) => {
-        export! { unlisted "runtime", enter;
+    ($part:literal: $($($name:ident)|+ = $function:ident;)*) => {
+        $(grace_cuda::signature! { $function, renamed, @one $part $($name)|+ = $function })*
+    };
+    (@one $part:literal $($name:ident)|+ = $function:ident ($($argument:ident: $ty:ty),* $(,)?)) => {
+        export! { unlisted $part, enter;
             unsafe fn $($name)|+($($argument: $ty),*) {
                 // SAFETY: the two functions have the same contract.
                 unsafe { DRIVER.$function($($argument),*) }
@@ -20,11 +23,15 @@ macro_rules! renamed {
 
 mod array;
 mod device;
+mod graph;
 mod launch;
+mod library;
 mod memory;
+mod peer;
 mod register;
 mod stream;
 mod texture;
+mod twelve;
 mod volume;
 
 use std::cell::Cell;
