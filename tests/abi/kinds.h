@@ -84,6 +84,7 @@ using u64 = OneOf<unsigned long long, void *, const void *>;
 using FunctionHandle = OneOf<cudaFunction_t, void *>;
 using ConditionHandle = OneOf<cudaGraphConditionalHandle>;
 using ArrayHandle = OneOf<cudaArray_t, cudaArray_const_t>;
+using MipmapHandle = OneOf<cudaMipmappedArray_t, cudaMipmappedArray_const_t>;
 using StreamCallback = OneOf<cudaStreamCallback_t>;
 }
 }

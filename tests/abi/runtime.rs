@@ -18,6 +18,7 @@ pub const ALIKE: &[(&str, &str, &str)] = &[
     ("AllocationNode", "cudaMemAllocNodeParams", ""),
     ("AnyNode", "cudaGraphNodeParams", ""),
     ("AttributeValue", "cudaLaunchAttributeValue", ""),
+    ("BatchCopy", "cudaMemcpy3DBatchOp", ""),
     ("ChildNode", "cudaChildGraphNodeParams", ""),
     ("ConditionalNode", "cudaConditionalNodeParams", "ctx="),
     ("EdgeData", "cudaGraphEdgeData", ""),

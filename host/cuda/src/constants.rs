@@ -138,6 +138,7 @@ constants! {
     jit_input: c_int = "CU_JIT_INPUT_" { CUBIN = 0, PTX = 1, FATBINARY = 2 }
     module_loading: c_int = "CU_MODULE_" { LAZY_LOADING = 2 }
     lookup_flag: u64 = "CU_GET_PROC_ADDRESS_" { PER_THREAD_DEFAULT_STREAM = 2 }
+    operand_type: c_int = "CU_MEMCPY_OPERAND_TYPE_" { POINTER = 1, ARRAY = 2 }
     array_format: c_int = "CU_AD_FORMAT_" {
         UNSIGNED_INT8 = 1, UNSIGNED_INT16 = 2, UNSIGNED_INT32 = 3,
         SIGNED_INT8 = 8, SIGNED_INT16 = 9, SIGNED_INT32 = 10, HALF = 0x10, FLOAT = 0x20,

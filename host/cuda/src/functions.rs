@@ -265,6 +265,8 @@ list! { $
     cuMemcpy2DAsync_v2 | cuMemcpy2DAsync_v2_ptsz(planes: In<Planes>, stream: StreamHandle);
     cuMemcpy3D_v2 | cuMemcpy3D_v2_ptds(volumes: In<Volumes>);
     cuMemcpy3DAsync_v2 | cuMemcpy3DAsync_v2_ptsz(volumes: In<Volumes>, stream: StreamHandle);
+    cuMemcpy3DBatchAsync(count: usize, copies: InArray<BatchCopy>, failed: Out<usize>, flags: u64, stream: StreamHandle);
+    cuMemcpy3DBatchAsync_v2(count: usize, copies: InArray<BatchCopy>, flags: u64, stream: StreamHandle);
     cuMemcpy3DPeer(copy: In<PeerVolumes>);
     cuMemcpy3DPeerAsync(copy: In<PeerVolumes>, stream: StreamHandle);
     cuMemcpyHtoA_v2(to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize);

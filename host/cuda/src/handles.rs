@@ -60,7 +60,6 @@ handles! {
     PhysicalHandle(usize) = "CUmemGenericAllocationHandle",
     ArrayHandle(usize) = "CUarray",
     MipmapHandle(usize) = "CUmipmappedArray",
-    RuntimeArray(usize) = "cudaArray_t",
     TextureHandle(u64) = "CUtexObject",
     SurfaceHandle(u64) = "CUsurfObject",
     DeviceAddress(u64) = "CUdeviceptr",

@@ -48,6 +48,7 @@ pub mod abi {
     pub use crate::structures::graph::*;
     pub use crate::structures::memory::*;
     pub use crate::structures::runtime::*;
+    pub use crate::structures::texture::*;
     pub use crate::structures::types::*;
 }
 

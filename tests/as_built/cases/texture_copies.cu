@@ -55,6 +55,20 @@ void volumes(cudaStream_t stream) {
     bool is_copied = x >= 3 && y >= 1 && y < 3 && z < 2;
     EXPECT(flat[i] == (is_copied ? numbers[z + 1][y + 1][x - 2] : x == 0 && y < 2 && z < 2 ? -1 : 0));
   }
+  cudaMemcpy3DBatchOp batch[2] = {};
+  batch[0].src.type = batch[1].dst.type = cudaMemcpyOperandTypePointer;
+  batch[0].dst.type = batch[1].src.type = cudaMemcpyOperandTypeArray;
+  batch[0].src.op.ptr = {numbers, W, H};
+  batch[0].dst.op.array = batch[1].src.op.array = {array, {1, 1, 1}};
+  batch[1].dst.op.ptr.ptr = got;
+  for (auto &copy : batch) {
+    copy.extent = {2, 2, 2};
+    copy.srcAccessOrder = cudaMemcpySrcAccessOrderStream;
+    CALL(cudaMemcpy3DBatchAsync(1, &copy, 0, stream));
+  }
+  CALL(cudaStreamSynchronize(stream));
+  for (int i = 0; i < 8; i++) EXPECT(flat[i] == numbers[i / 4][i / 2 % 2][i % 2]);
+
   down.srcPos.z = 1;
   EXPECT(cudaMemcpy3D(&down) == cudaErrorInvalidValue);
   box.dstPos.z = 2;

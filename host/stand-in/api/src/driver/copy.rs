@@ -213,7 +213,7 @@ impl Transfer {
 
     /// # Safety
     /// As for [`Transfer::new`].
-    unsafe fn linear(to: Volume, from: Volume, bytes: usize) -> Status<Self> {
+    pub unsafe fn linear(to: Volume, from: Volume, bytes: usize) -> Status<Self> {
         // SAFETY: the caller answers for the memory.
         unsafe { Self::new(flat(to, from, bytes, 1)) }
     }
@@ -393,74 +393,5 @@ export! { "driver", enter;
     unsafe fn cuMemcpy2DAsync_v2(planes: In<Planes>, stream: StreamHandle) {
         // SAFETY: the program answers for its own memory.
         unsafe { Transfer::planar(planes.get()?) }?.start(Some(stream))
-    }
-
-    unsafe fn cuMemcpy3D_v2(volumes: In<Volumes>) {
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::new(volumes.get()?) }?.start(None)
-    }
-
-    unsafe fn cuMemcpy3DAsync_v2(volumes: In<Volumes>, stream: StreamHandle) {
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::new(volumes.get()?) }?.start(Some(stream))
-    }
-
-    /// All contexts share one address space, so it does not matter which the copy names.
-    unsafe fn cuMemcpy3DPeer(copy: In<PeerVolumes>) {
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::new(copy.get()?.volumes) }?.start(None)
-    }
-
-    unsafe fn cuMemcpy3DPeerAsync(copy: In<PeerVolumes>, stream: StreamHandle) {
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::new(copy.get()?.volumes) }?.start(Some(stream))
-    }
-
-    unsafe fn cuMemcpyHtoA_v2(to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize) {
-        let (to, from) = (in_array(to, offset, 0), in_memory(HOST, from.0 as u64, bytes));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
-    }
-
-    unsafe fn cuMemcpyHtoAAsync_v2(
-        to: ArrayHandle, offset: usize, from: HostAddress, bytes: usize, stream: StreamHandle,
-    ) {
-        let (to, from) = (in_array(to, offset, 0), in_memory(HOST, from.0 as u64, bytes));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(Some(stream))
-    }
-
-    unsafe fn cuMemcpyAtoH_v2(to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize) {
-        let (to, from) = (in_memory(HOST, to.0 as u64, bytes), in_array(from, offset, 0));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
-    }
-
-    unsafe fn cuMemcpyAtoHAsync_v2(
-        to: HostAddress, from: ArrayHandle, offset: usize, bytes: usize, stream: StreamHandle,
-    ) {
-        let (to, from) = (in_memory(HOST, to.0 as u64, bytes), in_array(from, offset, 0));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(Some(stream))
-    }
-
-    unsafe fn cuMemcpyDtoA_v2(to: ArrayHandle, offset: usize, from: DeviceAddress, bytes: usize) {
-        let (to, from) = (in_array(to, offset, 0), in_memory(DEVICE, from.0, bytes));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
-    }
-
-    unsafe fn cuMemcpyAtoD_v2(to: DeviceAddress, from: ArrayHandle, offset: usize, bytes: usize) {
-        let (to, from) = (in_memory(DEVICE, to.0, bytes), in_array(from, offset, 0));
-        // SAFETY: the program answers for its own memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
-    }
-
-    fn cuMemcpyAtoA_v2(
-        to: ArrayHandle, to_offset: usize, from: ArrayHandle, from_offset: usize, bytes: usize,
-    ) {
-        let (to, from) = (in_array(to, to_offset, 0), in_array(from, from_offset, 0));
-        // SAFETY: neither side is in host memory.
-        unsafe { Transfer::linear(to, from, bytes) }?.start(None)
     }
 }

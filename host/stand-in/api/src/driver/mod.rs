@@ -29,4 +29,5 @@ mod table;
 mod tensor;
 pub mod texel;
 pub mod texture;
+mod volume;
 mod values;

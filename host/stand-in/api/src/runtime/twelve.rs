@@ -19,6 +19,7 @@ renamed! { "runtime12":
     cudaMemAdvise = cuMemAdvise;
     cudaMemPrefetchAsync = cuMemPrefetchAsync;
     cudaMemcpyBatchAsync = cuMemcpyBatchAsync;
+    cudaMemcpy3DBatchAsync = cuMemcpy3DBatchAsync;
 }
 
 export! { unlisted "runtime12", enter;

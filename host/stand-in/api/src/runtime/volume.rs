@@ -37,7 +37,7 @@ fn element(array: ArrayHandle) -> Status<Option<usize>> {
 pub fn volumes(copy: RuntimeVolumes) -> Status<Volumes> {
     let (source, destination) = memory_types(copy.kind)?;
     let side = |side: RuntimeVolume, kind| {
-        let (array, [x, y, z]) = (ArrayHandle(side.array.0), side.position);
+        let (array, [x, y, z]) = (side.array, side.position);
         let PitchedPointer {
             address,
             pitch,
@@ -89,7 +89,7 @@ pub fn runtime_volumes(copy: Volumes) -> Status<RuntimeVolumes> {
             kind => (kind, pitched(HostAddress(side.device.0 as usize))),
         };
         let volume = RuntimeVolume {
-            array: array.0.into(),
+            array,
             position: [side.x / element.unwrap_or(1), side.y, side.z],
             memory,
         };
@@ -197,6 +197,10 @@ fn fill_slices(
     let slice = memory.rows.saturating_mul(memory.pitch) as u64;
     (0..depth as u64)
         .try_for_each(|z| fill(start.saturating_add(z.saturating_mul(slice)).into(), height))
+}
+
+renamed! {
+    cudaMemcpy3DBatchAsync = cuMemcpy3DBatchAsync_v2;
 }
 
 export! { unlisted "runtime", enter;
