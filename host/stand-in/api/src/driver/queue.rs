@@ -219,7 +219,7 @@ fn execute(work: Work) -> Status {
     Ok(())
 }
 
-fn run_kernel(shape: &Shape, execution: Execution) -> Status {
+fn run_kernel(launch: &QueuedLaunch, execution: Execution) -> Status {
     let memory = GPU.memory();
     memory::measure_arena(&memory);
     device_runtime::run_with_children(launch, execution, &memory)
