@@ -219,7 +219,6 @@ fn calls_unknown(module: &Module, instruction: &Instruction) -> bool {
     let is_defined = |id| module.function(id).is_defined;
     !module.find_function(name).is_some_and(is_defined)
         && !matches!(&**name, "vprintf" | "malloc" | "free" | "__assertfail")
-        && &**name != "cudaGraphSetConditional"
         && DeviceFunction::from_symbol(name).is_none()
 }
 

@@ -29,8 +29,6 @@ pub enum Builtin {
     AssertFail,
     Malloc,
     Free,
-    /// The stand-in's handle of a graph's condition is the address of its value.
-    SetCondition,
 }
 
 /// One lane's call to a [`Builtin`].
@@ -49,7 +47,6 @@ impl Builtin {
             "__assertfail" => (Self::AssertFail, 5),
             "malloc" => (Self::Malloc, 1),
             "free" => (Self::Free, 1),
-            "cudaGraphSetConditional" => (Self::SetCondition, 2),
             _ => return None,
         })
     }
@@ -72,12 +69,6 @@ impl SystemCall<'_, '_> {
             Builtin::Malloc => {
                 self.cx.launch.grid.wait_until_oldest(self.cx.cluster);
                 Ok(heap.allocate(arguments[0]).unwrap_or(0))
-            }
-            Builtin::SetCondition => {
-                self.cx.regs.set(self.scratch, self.lane, arguments[1]);
-                let access = Access::plain(Target::Generic, Value::ZERO, arguments[0], 4);
-                access.store(self.cx, 1 << self.lane, &[self.scratch.low])?;
-                Ok(0)
             }
             Builtin::Free => match arguments[0] {
                 0 => Ok(0),

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use grace_cuda::constants::{launch_attribute, node_type};
 use grace_cuda::{Grouping, Status, abi::*, fetch};
 use grace_process::order;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::conditional;
 use crate::buffers::{Event, Lease};
@@ -85,6 +85,8 @@ pub struct Executable {
     /// Marks the end of its latest launch. The driver runs its launches one at a time.
     event: Arc<Event>,
     pub plan: GraphPlan,
+    /// The nodes that the program has switched off. They stay so through updates.
+    pub disabled: FxHashSet<NodeHandle>,
     buffers: Vec<(Chain, Arc<Lease>)>,
 }
 
@@ -109,6 +111,7 @@ impl Executable {
             event: Event::new(&context.driver)?,
             context,
             plan: GraphPlan::default(),
+            disabled: FxHashSet::default(),
             buffers: Vec::new(),
         })
     }
@@ -296,7 +299,9 @@ impl Executable {
     pub fn launch(&self, stream: Live<StreamHandle>, launch: impl FnOnce() -> Status) -> Status {
         let monitor = monitor::get();
         monitor.open()?;
-        let leases = || self.plan.kernels.iter().flat_map(|node| &node.buffers);
+        let is_enabled = |planned: &&PlannedNode| !self.disabled.contains(&planned.node);
+        let kernels = || self.plan.kernels.iter().filter(is_enabled);
+        let leases = || kernels().flat_map(|node| &node.buffers);
         let turn = leases().next().map(|_| self.event.take_turn());
         let is_lost = |lease: &&Arc<Lease>| turn.as_ref().is_some_and(|turn| !lease.0.engage(turn));
         let lost = leases().filter(is_lost).count();
@@ -308,7 +313,7 @@ impl Executable {
             node.buffers.iter().for_each(|lease| lease.0.begin(&origin));
             origin
         };
-        let origins = Vec::from_iter(self.plan.kernels.iter().map(begin));
+        let origins = Vec::from_iter(kernels().map(begin));
         launch().inspect_err(|_| leases().for_each(|lease| lease.0.in_flight.cancel()))?;
         if let Some(Err(error)) = turn.map(|turn| turn.finish(stream)) {
             let reason = format!("the end of a graph cannot be waited for: {error}");
@@ -318,7 +323,7 @@ impl Executable {
             monitor.gap("", "a graph was launched whose tables are no longer read");
         }
         self.plan.gaps.iter().for_each(|gap| monitor.gap("", gap));
-        for (node, origin) in self.plan.kernels.iter().zip(&origins) {
+        for (node, origin) in kernels().zip(&origins) {
             let kernel = &node.kernel;
             match &node.runnable {
                 _ if !kernel.name.is_admitted() => monitor.leave_out(1),

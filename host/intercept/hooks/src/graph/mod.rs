@@ -164,6 +164,18 @@ hooks! {
             }
         }
     };
+    cuGraphNodeSetEnabled(executable, node, is_enabled) => |forward| {
+        let Some(executable) = find(executable) else {
+            return forward();
+        };
+        let disabled = &mut lock(&executable).disabled;
+        forward()?;
+        match is_enabled {
+            0 => disabled.insert(node),
+            _ => disabled.remove(&node),
+        };
+        Ok(())
+    };
 
     cuGraphLaunch(executable, stream) => |forward| {
         // SAFETY: the program answers for its stream during its call.

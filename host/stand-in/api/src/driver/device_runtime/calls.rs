@@ -220,9 +220,8 @@ impl Call<'_, '_, '_> {
                 let extent = std::array::from_fn(|field| self.field(2, field));
                 self.transfer(to, Source::Byte(b as u8), extent, d)
             }
-            GraphSetConditional => {
-                Err(CallFailure::unsupported("a call to `cudaGraphSetConditional`".into()).into())
-            }
+            // A condition's handle is the address of its value.
+            GraphSetConditional => self.give_number(b as u32),
         }
     }
 
