@@ -160,6 +160,7 @@ pub fn failures_with<'a>(more: &str, flags: &str, assertions: &'a [Assertion]) -
     assert(&mut source, Api::Driver);
     source += "namespace runtime {\n";
     for (name, in_runtime, _) in ALIKE {
+        let in_runtime = in_runtime.trim_end_matches('.');
         source += &format!("using {name} = OneOf<{in_runtime}>;\n");
     }
     assert(&mut source, Api::Runtime);

@@ -6,18 +6,19 @@ use grace_cuda::{SIGNATURES_SECTION, layouts};
 use grace_needs::needs;
 use object::{Object, ObjectSection};
 
-use crate::assertions::{Assertion, alike, failures, runtime_function};
+use crate::assertions::{alike, failures, runtime_function};
 use crate::names::DROPPED;
 
 static LIBRARY: &[u8] = grace_embed::shared_library!(grace_emulated);
 
-/// The driver's structures that the runtime passes on as its own: our name, the runtime's, and each
+/// The structures that also stand for one of the runtime's: our name, the runtime's, and each
 /// field that the runtime names otherwise, as `driver's=runtime's`. One that it lacks has no name.
 pub const ALIKE: &[(&str, &str, &str)] = &[
     ("AccessGrant", "cudaMemAccessDesc", ""),
     ("AllocationNode", "cudaMemAllocNodeParams", ""),
     ("AnyNode", "cudaGraphNodeParams", ""),
     ("AttributeValue", "cudaLaunchAttributeValue", ""),
+    ("BatchCopy", "cudaMemcpy3DBatchOp", ""),
     ("ChildNode", "cudaChildGraphNodeParams", ""),
     ("ConditionalNode", "cudaConditionalNodeParams", "ctx="),
     ("EdgeData", "cudaGraphEdgeData", ""),
@@ -36,7 +37,9 @@ pub const ALIKE: &[(&str, &str, &str)] = &[
         "gridDimX=gridDim.x blockDimX=blockDim.x",
     ),
     ("PoolProperties", "cudaMemPoolProps", ""),
+    ("RuntimeResource", "cudaResourceDesc..", ""),
     ("UpdateResult", "cudaGraphExecUpdateResultInfo", ""),
+    ("View", "cudaResourceViewDesc..", ""),
 ];
 
 /// Each function of the runtime's documented API, with the types of its parameters.
@@ -81,6 +84,6 @@ fn a_wrong_signature_of_the_runtime_is_caught() {
             &["NodeHandle", "In<FillNode>"],
         ),
     ];
-    let names = Vec::from_iter(wrong.iter().map(|Assertion(name, ..)| name));
+    let names = Vec::from_iter(wrong.iter().map(|assertion| &assertion.0));
     assert_eq!(failures(&wrong), names);
 }

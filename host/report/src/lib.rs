@@ -18,6 +18,7 @@ mod sources;
 mod text;
 mod verdict;
 mod warps;
+mod without_ptx;
 mod words;
 
 pub use accept::{Baseline, FileError, Suppressions};
@@ -28,6 +29,7 @@ pub use model::*;
 pub use origin::{HostFrame, Origin};
 pub use sources::Sources;
 pub use verdict::Verdict;
+pub use without_ptx::WithoutPtx;
 pub use words::plural;
 
 /// What `write` writes, which must be UTF-8.

@@ -16,6 +16,7 @@ use crate::monitor::{self, PendingLaunch};
 use crate::origin::{self, LaunchOrigin};
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
+use crate::without_ptx::NotChecked;
 use crate::{system, waits};
 
 pub const FORKED: &str = "it was launched by a process that was forked from one that had used CUDA";
@@ -106,7 +107,7 @@ impl LaunchCall<'_> {
         let ((runnable, arguments), context) = match prepare() {
             Ok(prepared) => prepared,
             Err(reason) => {
-                let note = |_: &()| monitor::get().unchecked(&kernel.name, format!("{reason:#}"));
+                let note = |_: &()| NotChecked::from(reason).record(&kernel.name);
                 return self.forward().inspect(note);
             }
         };

@@ -11,6 +11,7 @@
 //! |---|---|
 //! | `launch`, `graph`, `modules`, `lookup`, `waits` | The hooks |
 //! | `registry`, `kernels` | What the program's handles stand for, and each kernel's launch classes |
+//! | `without_ptx` | Which kernels need no check |
 //! | `context`, `driver_context`, `device`, `buffers` | What is kept and owned in each context |
 //! | `real`, `handles` | The driver underneath, and safe calls on its handles |
 //! | `system` | Replaces `dlsym` and `_exit` |
@@ -18,7 +19,7 @@
 //! | `origin`, `session` | The test and the stack that a launch comes from; what Python calls between tests |
 //!
 //! Invariant: a launch that succeeds is either checked, left out by the user's filter, or named in
-//! the journal as unchecked.
+//! the journal as unchecked or as having no PTX.
 //!
 //! # Locks
 //!
@@ -64,6 +65,7 @@ mod registry;
 pub mod session;
 pub mod system;
 mod waits;
+mod without_ptx;
 
 pub use export::note_panic;
 pub use handles::Live;

@@ -31,6 +31,8 @@ struct Report<F> {
     allows_no_launch: bool,
     findings: F,
     unchecked: Vec<Unchecked>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    without_ptx: Vec<crate::WithoutPtx>,
     #[serde(default)]
     warnings: Vec<String>,
     stats: Stats,

@@ -92,6 +92,7 @@ impl From<Stored> for model::Report {
             allows_no_launch: report.allows_no_launch,
             findings: each(report.findings),
             unchecked: each(report.unchecked),
+            without_ptx: report.without_ptx,
             warnings: report.warnings,
             stats: report.stats,
         }

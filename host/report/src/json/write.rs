@@ -90,6 +90,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
             allows_no_launch: report.allows_no_launch,
             findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
+            without_ptx: report.without_ptx.clone(),
             warnings: report.warnings.clone(),
             stats: report.stats,
         }

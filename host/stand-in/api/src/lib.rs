@@ -35,3 +35,4 @@ pub use driver::memory::allocation_at;
 pub use driver::queue::{finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};
+pub use runtime::architecture::suitable_architecture;

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, ensure};
 use grace_cuda::constants::{launch_attribute, node_type};
 use grace_cuda::{Grouping, Status, abi::*, fetch};
 use grace_process::order;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::conditional;
 use crate::buffers::{Event, Lease};
@@ -20,6 +20,7 @@ use crate::monitor;
 use crate::origin::{self, LaunchOrigin};
 use crate::real::DRIVER;
 use crate::registry::{self, KernelRecord};
+use crate::without_ptx::NotChecked;
 
 /// How many buffers are kept for kernels that updates have replaced.
 const SPARE_BUFFERS: usize = 16;
@@ -30,7 +31,7 @@ pub struct PlannedNode {
     pub node: NodeHandle,
     pub kernel: Arc<KernelRecord>,
     /// The error is why it is not checked.
-    pub runnable: Result<Arc<Runnable>, String>,
+    pub runnable: Result<Arc<Runnable>, NotChecked>,
     pub buffers: Option<Arc<Lease>>,
 }
 
@@ -84,6 +85,8 @@ pub struct Executable {
     /// Marks the end of its latest launch. The driver runs its launches one at a time.
     event: Arc<Event>,
     pub plan: GraphPlan,
+    /// The nodes that the program has switched off. They stay so through updates.
+    pub disabled: FxHashSet<NodeHandle>,
     buffers: Vec<(Chain, Arc<Lease>)>,
 }
 
@@ -108,6 +111,7 @@ impl Executable {
             event: Event::new(&context.driver)?,
             context,
             plan: GraphPlan::default(),
+            disabled: FxHashSet::default(),
             buffers: Vec::new(),
         })
     }
@@ -250,7 +254,7 @@ impl Executable {
             }
             Ok(runnable)
         };
-        let runnable = attempt().map_err(|error: anyhow::Error| format!("{error:#}"));
+        let runnable = attempt().map_err(|error: anyhow::Error| error.into());
         PlannedNode {
             node: node.handle(),
             kernel,
@@ -296,7 +300,9 @@ impl Executable {
     pub fn launch(&self, stream: Live<StreamHandle>, launch: impl FnOnce() -> Status) -> Status {
         let monitor = monitor::get();
         monitor.open()?;
-        let leases = || self.plan.kernels.iter().flat_map(|node| &node.buffers);
+        let is_enabled = |planned: &&PlannedNode| !self.disabled.contains(&planned.node);
+        let kernels = || self.plan.kernels.iter().filter(is_enabled);
+        let leases = || kernels().flat_map(|node| &node.buffers);
         let turn = leases().next().map(|_| self.event.take_turn());
         let is_lost = |lease: &&Arc<Lease>| turn.as_ref().is_some_and(|turn| !lease.0.engage(turn));
         let lost = leases().filter(is_lost).count();
@@ -308,7 +314,7 @@ impl Executable {
             node.buffers.iter().for_each(|lease| lease.0.begin(&origin));
             origin
         };
-        let origins = Vec::from_iter(self.plan.kernels.iter().map(begin));
+        let origins = Vec::from_iter(kernels().map(begin));
         launch().inspect_err(|_| leases().for_each(|lease| lease.0.in_flight.cancel()))?;
         if let Some(Err(error)) = turn.map(|turn| turn.finish(stream)) {
             let reason = format!("the end of a graph cannot be waited for: {error}");
@@ -318,12 +324,12 @@ impl Executable {
             monitor.gap("", "a graph was launched whose tables are no longer read");
         }
         self.plan.gaps.iter().for_each(|gap| monitor.gap("", gap));
-        for (node, origin) in self.plan.kernels.iter().zip(&origins) {
+        for (node, origin) in kernels().zip(&origins) {
             let kernel = &node.kernel;
             match &node.runnable {
                 _ if !kernel.name.is_admitted() => monitor.leave_out(1),
                 Ok(runnable) => runnable.launched(kernel, &self.context.driver, origin, None),
-                Err(reason) => monitor.unchecked(&kernel.name, reason),
+                Err(reason) => reason.record(&kernel.name),
             }
         }
         Ok(())
