@@ -119,11 +119,14 @@ fn with_source_lines(
     // speaks for all, unless one is an access, whose line is what a report shows.
     let mut lines: Vec<String> = ptx.lines().map(Into::into).collect();
     let (mut gap, mut is_settled) = (None, false);
+    // A `.loc` cannot stand outside a body, and a comment before one leaves an empty line too.
+    let mut is_in_header = false;
     for index in 0..lines.len() {
-        if lines[index].is_empty() {
+        let starts_function = lines[index].contains(".entry") || lines[index].contains(".func");
+        is_in_header = (is_in_header || starts_function) && !lines[index].contains('{');
+        if lines[index].is_empty() && !is_in_header {
             (gap, is_settled) = (Some(index), false);
-        } else if lines[index].contains(".entry") || lines[index].contains(".func") {
-            // A `.loc` cannot stand outside a body.
+        } else if starts_function {
             gap = None;
         } else if let (Some(gap), Some(line)) = (gap, by_ptx_line.get(&(index as u64 + 1))) {
             let is_access = lines[index].contains(".shared");
