@@ -18,8 +18,16 @@ fn a_mistake_is_a_fault_and_what_is_not_covered_is_named() {
         ("freed", "fault", "is not a texture object"),
         ("surface", "fault", "is not a texture object"),
         ("overrun", "fault", "out-of-bounds read of 4 bytes"),
-        ("outside", "fault", "out-of-bounds write of 4 bytes at (16, 1) of a surface of (16, 2)"),
-        ("misaligned", "fault", "misaligned write of 4 bytes at (3, 1)"),
+        (
+            "outside",
+            "fault",
+            "out-of-bounds write of 4 bytes at (16, 1) of a surface of (16, 2)",
+        ),
+        (
+            "misaligned",
+            "fault",
+            "misaligned write of 4 bytes at (3, 1)",
+        ),
         ("depth", "incomplete", "a comparison of depths"),
         ("compressed", "incomplete", "block-compressed"),
     ] {

@@ -187,6 +187,40 @@ __global__ void bindless(const Texture *textures, int *out) {
   if (threadIdx.x % 3 != 2) out[threadIdx.x] = tex1Dfetch<int>(textures[threadIdx.x % 3], threadIdx.x);
 }
 
+// Each lane has its own level and point, and some lie outside. It must get what it would alone.
+__global__ void scatter(Texture plane, Texture cube, float *out) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  float x = i * 0.0625f - 1, y = i * 7 % 16 * 0.125f - 0.75f;
+  if (i % 5 != 4) out[i] = tex2DLod<float>(plane, x, y, i % 9 * 0.25f) + texCubemap<float>(cube, x, y, 1.f - i % 3);
+}
+
+void whole_warps() {
+  float texels[96], *out;
+  for (int i = 0; i < 96; i++) texels[i] = i * i % 37;
+  cudaResourceDesc resource = {};
+  resource.resType = cudaResourceTypeMipmappedArray;
+  auto format = cudaCreateChannelDesc<float>();
+  CALL(cudaMallocMipmappedArray(&resource.res.mipmap.mipmap, &format, {12, 6, 0}, 3));
+  for (int level = 0; level < 3; level++) {
+    cudaArray_t array;
+    CALL(cudaGetMipmappedArrayLevel(&array, resource.res.mipmap.mipmap, level));
+    upload(array, texels + level);
+  }
+  auto how = sampling(LINEAR, cudaAddressModeMirror, true);
+  how.addressMode[1] = cudaAddressModeBorder;
+  how.mipmapFilterMode = LINEAR;
+  how.maxMipmapLevelClamp = 2;
+  Texture plane = texture_of(resource, how);
+  how.seamlessCubemap = true;
+  Texture cube = texture_of(resource_of(array_of(texels, {4, 4, 6}, cudaArrayCubemap)), how);
+  CALL(cudaMallocManaged(&out, 96 * sizeof(float)));
+  CALL(cudaMemset(out, 0, 96 * sizeof(float)));
+  scatter<<<1, 48>>>(plane, cube, out);
+  scatter<<<48, 1>>>(plane, cube, out + 48);
+  CALL(cudaDeviceSynchronize());
+  for (int i = 0; i < 48; i++) EXPECT(out[i] == out[48 + i] && (out[i] == 0) == (i % 5 == 4));
+}
+
 void linear_memory() {
   int *numbers, *out;
   Texture *textures;
@@ -225,6 +259,7 @@ int main() {
   cubes();
   mipmaps();
   formats();
+  whole_warps();
   linear_memory();
   return finish();
 }

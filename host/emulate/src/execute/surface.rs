@@ -154,7 +154,7 @@ impl SurfaceAccess {
             Boundary::Trap => return trap("out-of-bounds"),
         }
         let [x, y, z, layer] = nearest.map(|index| index as u32);
-        Ok(Some(level.row(layer, y, z) + u64::from(x)))
+        Ok(Some(level.address + level.row(layer, y, z) + u64::from(x)))
     }
 
     /// Those of x, y, z and the layer that the instruction has, in brackets.

@@ -9,12 +9,12 @@ use grace_ptx::Space;
 use super::launch::LaunchState;
 use super::{Context, Halt};
 use crate::FaultKind;
-use crate::lanes::{self, Row};
-use crate::memory::{SLOT_BITS, Segment, slot_address};
+use crate::lanes::{self, Row, mask_where};
+use crate::memory::{SLOT_BITS, slot_address};
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::high_word;
-use crate::step::Flow;
-use crate::texture::{Lookup, Sampler, Texel, TexelFormat, Texels, Texture};
+use crate::step::{Flow, run_vectorized};
+use crate::texture::{Lookup, Sampler, TexelFormat, TexelMemory, Texels, Texture, assign};
 
 /// The operand `[handle, coordinates]`. What an instruction lacks is zero.
 #[derive(Clone, Copy)]
@@ -60,61 +60,53 @@ fn no_object(cx: &Context, lane: usize, handle: u64, is_surface: bool) -> Box<Ha
     )
 }
 
-/// Reads texels from global memory. The first that lies outside every allocation is remembered.
+/// Reads texels from global memory.
 struct Reader<'a> {
     launch: &'a LaunchState<'a>,
     format: TexelFormat,
-    /// The whole of the allocation that was last read.
-    segment: Segment<'a>,
     read_host: bool,
-    stray: Option<u64>,
+    /// The first lane whose texel lay outside its allocation, and the texel's address.
+    overrun: Option<(usize, u64)>,
 }
 
-impl Reader<'_> {
-    /// Turns to the allocation that holds the texel at `address`, if there is one.
-    #[inline(never)]
-    fn turn_to(&mut self, address: u64) -> bool {
-        self.segment = self
-            .launch
-            .segment(high_word(slot_address(address >> SLOT_BITS)));
-        self.read_host |= self.segment.mapped;
-        let is_found = self.holds(address);
-        if !is_found {
-            self.stray.get_or_insert(address);
-        }
-        is_found
-    }
-
-    #[inline(always)]
-    fn holds(&self, address: u64) -> bool {
-        let offset = address.wrapping_sub(self.segment.address);
-        offset < self.segment.len && self.segment.len - offset >= self.format.bytes().into()
-    }
-}
-
-impl Texels for Reader<'_> {
-    #[inline(always)]
-    fn read(&mut self, address: u64) -> Texel {
-        if !self.holds(address) && !self.turn_to(address) {
-            return [0; 4];
-        }
-        let Self {
-            segment, format, ..
-        } = *self;
-        let offset = (address - segment.address) as usize;
-        if let Some(source) = segment.source {
-            source.fetch(offset, format.bytes() as usize);
-        }
-        format.decode(
+impl TexelMemory for Reader<'_> {
+    fn read(&mut self, start: u64, offsets: &[u64; 32], lanes: u32) -> Texels {
+        let segment = (self.launch).segment(high_word(slot_address(start >> SLOT_BITS)));
+        let (format, first) = (self.format, start.wrapping_sub(segment.address));
+        let (room, bytes) = (segment.len.saturating_sub(first), u64::from(format.bytes()));
+        self.read_host |= segment.mapped;
+        run_vectorized(
             #[inline(always)]
-            |channel| match format.channel_bytes {
-                4 => segment.cells::<AtomicU32>()[offset / 4 + channel].load(Relaxed),
-                2 => segment.cells::<AtomicU16>()[offset / 2 + channel]
-                    .load(Relaxed)
-                    .into(),
-                _ => segment.cells::<AtomicU8>()[offset + channel]
-                    .load(Relaxed)
-                    .into(),
+            || {
+                let mut texels = [Row::ZERO; 4];
+                let outside = lanes & mask_where(|lane| offsets[lane].wrapping_add(bytes) > room);
+                if outside != 0 {
+                    let lane = lanes::first(outside);
+                    (self.overrun).get_or_insert((lane, start.wrapping_add(offsets[lane])));
+                    return texels;
+                }
+                let at = |lane: usize| first.wrapping_add(offsets[lane]) as usize;
+                if let Some(source) = segment.source {
+                    lanes::each(lanes).for_each(|lane| source.fetch(at(lane), bytes as usize));
+                }
+                for (channel, row) in texels[..format.channels as usize].iter_mut().enumerate() {
+                    macro_rules! load {
+                        ($cell:ty) => {{
+                            let cells = segment.cells::<$cell>();
+                            lanes::for_each(lanes, |lane| {
+                                let cell = &cells[at(lane) / size_of::<$cell>() + channel];
+                                row[lane] = cell.load(Relaxed).into();
+                            })
+                        }};
+                    }
+                    match format.channel_bytes {
+                        1 => load!(AtomicU8),
+                        2 => load!(AtomicU16),
+                        _ => load!(AtomicU32),
+                    }
+                }
+                format.decode(&mut texels);
+                texels
             },
         )
     }
@@ -148,11 +140,11 @@ pub struct Sample {
 impl Sample {
     #[inline(always)]
     pub fn execute(&self, cx: &mut Context<'_>, lanes: u32) -> Flow {
-        let (mut values, mut left) = ([Row::ZERO; 4], lanes);
+        let (mut values, mut left) = self.sample_first(cx, lanes)?;
         while left != 0 {
-            let (texture, same) = first_object(cx, self.location.handle, left, false)?;
-            left &= !same;
-            self.sample(cx, texture, same, &mut values)?;
+            let (more, rest) = self.sample_first(cx, left)?;
+            assign(&mut values, left & !rest, &more);
+            left = rest;
         }
         for (&slot, words) in self.results.iter().zip(&values) {
             cx.regs.write(slot, lanes, words);
@@ -161,15 +153,11 @@ impl Sample {
         Ok(())
     }
 
+    /// The values of those of `all` lanes that name the same texture as the first, and the other lanes.
     #[inline(always)]
-    fn sample(
-        &self,
-        cx: &mut Context<'_>,
-        texture: &Texture,
-        lanes: u32,
-        values: &mut [Row; 4],
-    ) -> Flow {
-        let Location { geometry, .. } = self.location;
+    fn sample_first(&self, cx: &mut Context<'_>, all: u32) -> Flow<(Texels, u32)> {
+        let (texture, lanes) = first_object(cx, self.location.handle, all, false)?;
+        let geometry = self.location.geometry;
         if geometry.is_cube() && !texture.layering.is_cubemap {
             let message = "a cubemap is read from a texture that is not one";
             return Err(Halt::trap(lanes::first(lanes), message));
@@ -177,57 +165,39 @@ impl Sample {
         let mut memory = Reader {
             launch: cx.launch,
             format: texture.format,
-            segment: Segment::empty(0),
             read_host: false,
-            stray: None,
+            overrun: None,
         };
-        let rows = |slots: [Slot; 3]| slots.map(|slot| cx.regs.row(slot));
-        let (coordinates, offsets) = (rows(self.location.coordinates), rows(self.offsets));
-        let layers = cx.regs.row(self.location.layer);
-        let sampler = texture.sampler.as_ref().unwrap_or(&Sampler::LINEAR_MEMORY);
-        for lane in lanes::each(lanes) {
-            let integers = |[x, y, z]: [&Row; 3]| [x[lane] as i32, y[lane] as i32, z[lane] as i32];
-            let float = |row: &Row| f32::from_bits(row[lane]);
-            let floats = |[x, y, z]: [&Row; 3]| [float(x), float(y), float(z)];
-            let lookup = Lookup {
-                texture,
-                sampler,
-                geometry,
-                layer: layers[lane],
-                offsets: integers(offsets),
-            };
-            let point = floats(coordinates);
-            let texel = match self.method {
-                Method::Fetch(level) => {
-                    lookup.fetch(&mut memory, integers(coordinates), cx.regs.row(level)[lane])
-                }
-                Method::Base => lookup.sample(&mut memory, point),
-                Method::Level(level) => {
-                    lookup.sample_at(&mut memory, point, float(cx.regs.row(level)))
-                }
-                Method::Gradients(gradients) => {
-                    let detail = lookup.detail(point, gradients.map(|slots| floats(rows(slots))));
-                    lookup.sample_at(&mut memory, point, detail)
-                }
-                Method::Gather(channel) => lookup.gather(&mut memory, point, channel),
-            };
-            if let Some(address) = memory.stray {
-                return Err(Box::new(Halt::Fault {
-                    lane,
-                    kind: FaultKind::OutOfBounds,
-                    space: Space::Global,
-                    address,
-                    size: texture.format.bytes(),
-                    write: false,
-                }));
-            }
-            for (row, word) in values.iter_mut().zip(texel) {
-                row[lane] = word;
-            }
+        let rows = |[x, y, z]: [Slot; 3]| [cx.regs.row(x), cx.regs.row(y), cx.regs.row(z)];
+        let mut lookup = Lookup {
+            memory: &mut memory,
+            texture,
+            sampler: texture.sampler.as_ref().unwrap_or(&Sampler::LINEAR_MEMORY),
+            geometry,
+            layers: cx.regs.row(self.location.layer),
+            coordinates: rows(self.location.coordinates),
+            offsets: rows(self.offsets),
+        };
+        let values = match self.method {
+            Method::Fetch(level) => lookup.fetch(cx.regs.row(level), lanes),
+            Method::Base => lookup.sample(lanes),
+            Method::Level(level) => lookup.sample_at(cx.regs.row(level), lanes),
+            Method::Gradients(slots) => lookup.sample_at(&lookup.details(slots.map(rows)), lanes),
+            Method::Gather(channel) => lookup.gather(channel, lanes),
+        };
+        if let Some((lane, address)) = memory.overrun {
+            return Err(Box::new(Halt::Fault {
+                lane,
+                kind: FaultKind::OutOfBounds,
+                space: Space::Global,
+                address,
+                size: texture.format.bytes(),
+                write: false,
+            }));
         }
         cx.cluster.effects.read_global = true;
         cx.cluster.effects.read_host |= memory.read_host;
-        Ok(())
+        Ok((values, all & !lanes))
     }
 }
 

@@ -39,14 +39,12 @@ pub fn project_gradient(direction: [f32; 3], gradient: [f32; 3]) -> [f32; 3] {
 }
 
 /// The face and the texel that stand for one just over an edge of `face`, whose sides have `size` texels.
-pub fn neighbour(face: u32, texel: [i64; 2], size: u32) -> (u32, [i64; 2]) {
-    let last = i64::from(size) - 1;
-    let is_outside = |index: i64| !(0..=last).contains(&index);
+pub fn neighbour(face: u32, texel: [i32; 2], size: u32) -> (u32, [i32; 2]) {
+    let last = size as i32 - 1;
     // In units of half a texel from the cube's centre, the texel is folded down over the edge.
-    let [across, down] = texel.map(|index| (2 * index - last) as f32);
+    let [across, down] = texel.map(|index| 2.0 * index as f32 - last as f32);
     let (half, out) = (size as f32, last as f32);
     let folded = [across, down, out].map(|along| along.clamp(-half, half));
-    debug_assert!(is_outside(texel[0]) != is_outside(texel[1]));
     let mut direction = [0.0; 3];
     for (&(axis, sign), along) in AXES[face as usize].iter().zip(folded) {
         direction[axis] = along * sign;
@@ -54,7 +52,7 @@ pub fn neighbour(face: u32, texel: [i64; 2], size: u32) -> (u32, [i64; 2]) {
     let (face, point) = project(direction);
     (
         face,
-        point.map(|along| ((along * half) as i64).clamp(0, last)),
+        point.map(|along| ((along * half) as i32).clamp(0, last)),
     )
 }
 
@@ -65,9 +63,9 @@ mod tests {
     #[test]
     fn the_way_over_each_edge_leads_back() {
         const SIZE: u32 = 5;
-        let last = i64::from(SIZE) - 1;
+        let last = SIZE as i32 - 1;
         let steps = [[-1, 0], [1, 0], [0, -1], [0, 1]];
-        let neighbours = |face, [x, y]: [i64; 2]| {
+        let neighbours = |face, [x, y]: [i32; 2]| {
             let beside = steps.into_iter().map(move |[dx, dy]| [x + dx, y + dy]);
             let outside = beside.filter(move |texel| texel.iter().any(|n| !(0..=last).contains(n)));
             outside.map(move |texel| neighbour(face, texel, SIZE))

@@ -3,10 +3,10 @@
 use std::sync::LazyLock;
 
 use crate::float::{Format, Rounding};
-use crate::lanes::{low_bits, sign_extend};
+use crate::lanes::{Row, low_bits, sign_extend};
 
-/// A word for each channel: red, green, blue and alpha. It holds an integer or an `f32`.
-pub type Texel = [u32; 4];
+/// A warp's texels: a row for each of red, green, blue and alpha. A word is an integer or an `f32`.
+pub type Texels = [Row; 4];
 
 const ALPHA: usize = 3;
 
@@ -46,6 +46,11 @@ static INTENSITIES: LazyLock<[f32; 256]> = LazyLock::new(|| {
     })
 });
 
+#[inline(always)]
+fn floats(row: &Row, convert: impl Fn(u32) -> f32) -> Row {
+    Row::from_fn(|lane| convert(row[lane]).to_bits())
+}
+
 impl TexelFormat {
     /// The size of a texel.
     #[inline(always)]
@@ -59,36 +64,34 @@ impl TexelFormat {
         !matches!(self.encoding, Encoding::Unsigned | Encoding::Signed)
     }
 
-    /// The texel whose channels are stored as `stored(channel)`. Those that it lacks are 0, or 1 for alpha.
+    /// Turns the stored bits of each channel into what a kernel sees. A channel that the format
+    /// lacks is 0, or 1 for alpha.
     #[inline(always)]
-    pub(crate) fn decode(self, stored: impl Fn(usize) -> u32) -> Texel {
-        let one = if self.is_read_as_float() {
-            1f32.to_bits()
-        } else {
-            1
-        };
-        let word = |channel: usize, absent| match self.channel_bytes {
-            _ if channel >= self.channels as usize => absent,
-            4 => stored(channel),
-            _ => self.widen(stored(channel), channel),
-        };
-        [word(0, 0), word(1, 0), word(2, 0), word(ALPHA, one)]
-    }
-
-    /// The word for a channel of 8 or 16 bits.
-    #[inline(always)]
-    fn widen(self, stored: u32, channel: usize) -> u32 {
+    pub(crate) fn decode(self, texels: &mut Texels) {
+        if self.channels as usize <= ALPHA {
+            let is_float = self.is_read_as_float();
+            texels[ALPHA] = Row::splat(if is_float { 1f32.to_bits() } else { 1 });
+        }
         let bits = self.channel_bytes * 8;
-        let signed = sign_extend(stored.into(), bits);
-        let float = match self.encoding {
-            Encoding::Unsigned => return stored,
-            Encoding::Signed => return signed as u32,
-            Encoding::Float => Format::F16.value(stored.into()) as f32,
-            Encoding::Srgb if channel != ALPHA => INTENSITIES[stored as u8 as usize],
-            Encoding::Srgb | Encoding::UnsignedFraction => stored as f32 / low_bits(bits) as f32,
-            Encoding::SignedFraction => (signed as f32 / low_bits(bits - 1) as f32).max(-1.0),
-        };
-        float.to_bits()
+        let (highest, highest_signed) = (low_bits(bits) as f32, low_bits(bits - 1) as f32);
+        let signed = |word: u32| sign_extend(word.into(), bits) as i32;
+        for (channel, row) in texels[..self.channels as usize].iter_mut().enumerate() {
+            *row = match self.encoding {
+                _ if bits == 32 => return,
+                Encoding::Unsigned => return,
+                Encoding::Signed => Row::from_fn(|lane| signed(row[lane]) as u32),
+                Encoding::Float => floats(row, |word| Format::F16.value(word.into()) as f32),
+                Encoding::Srgb if channel != ALPHA => {
+                    floats(row, |word| INTENSITIES[word as u8 as usize])
+                }
+                Encoding::Srgb | Encoding::UnsignedFraction => {
+                    floats(row, |word| word as i32 as f32 / highest)
+                }
+                Encoding::SignedFraction => {
+                    floats(row, |word| (signed(word) as f32 / highest_signed).max(-1.0))
+                }
+            };
+        }
     }
 
     /// The bits that a formatted store leaves in a channel: the nearest value that it can hold.

@@ -9,8 +9,8 @@ mod sample;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-pub use format::{Encoding, Texel, TexelFormat};
-pub use sample::{Lookup, Texels};
+pub use format::{Encoding, TexelFormat, Texels};
+pub use sample::{Lookup, TexelMemory, assign};
 
 use crate::Memory;
 
@@ -49,16 +49,16 @@ pub struct Level {
     /// The width, height and depth of a layer, in texels. An axis that it lacks has 1.
     pub extent: [u32; 3],
     /// The bytes from one row to the next, a multiple of a texel's.
-    pub pitch: u64,
+    pub pitch: u32,
 }
 
 impl Level {
-    /// The address of a row's first texel.
+    /// The offset of a row's first texel from the level's. A row that it lacks may have any.
     #[inline(always)]
     pub(crate) fn row(&self, layer: u32, y: u32, z: u32) -> u64 {
-        let [_, height, depth] = self.extent.map(u64::from);
-        let slice = u64::from(layer) * depth + u64::from(z);
-        self.address + (slice * height + u64::from(y)) * self.pitch
+        let [_, height, depth] = self.extent;
+        let slice = layer.wrapping_mul(depth).wrapping_add(z);
+        u64::from(slice.wrapping_mul(height).wrapping_add(y)) * u64::from(self.pitch)
     }
 }
 

@@ -76,7 +76,7 @@ impl Array {
         Level {
             address: self.address + (first_layer * height * pitch) as u64,
             extent: [self.shape.width, height, depth].map(|n| n as u32),
-            pitch: pitch as u64,
+            pitch: pitch as u32,
         }
     }
 }

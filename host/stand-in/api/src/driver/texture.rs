@@ -73,7 +73,7 @@ fn over_memory(resource: &Resource) -> Status<Texture> {
     let is_linear = resource.kind == resource_type::LINEAR;
     let (extent, pitch) = if is_linear {
         Error::INVALID_VALUE.unless(width / bytes <= LINEAR_WIDTH)?;
-        ([width / bytes, 1, 1], width)
+        ([width / bytes, 1, 1], 0)
     } else {
         let mut sizes = [width, height, pitch].into_iter().zip(PITCHED_SIZE);
         let fits = sizes.all(|(size, most)| (1..=most).contains(&size)) && width * bytes <= pitch;
@@ -86,7 +86,7 @@ fn over_memory(resource: &Resource) -> Status<Texture> {
         levels: vec![Level {
             address: memory::device_address(address).unwrap_or(address),
             extent: extent.map(|n| n as u32),
-            pitch: pitch as u64,
+            pitch: pitch as u32,
         }],
         layering: Layering::NONE,
         is_mipmapped: false,
