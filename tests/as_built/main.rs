@@ -6,3 +6,5 @@ mod labelled;
 #[allow(dead_code, reason = "it is shared with the tests of programs")]
 #[path = "../programs/support.rs"]
 mod support;
+
+mod builds;

@@ -7,6 +7,7 @@ mod bench;
 mod devices;
 mod install;
 mod labelled;
+mod libraries;
 mod rules;
 mod script;
 

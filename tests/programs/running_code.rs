@@ -39,7 +39,7 @@ fn only_the_ptx_of_the_cards_machine_code_is_a_complete_check() {
     ] {
         let program = build("by_arch.cu", &format!("{old} -gencode {more}"));
         for backend in BACKENDS {
-            let run = check(&format!("--backend {backend}"), &[&program]);
+            let run = check(&format!("--backend {backend} --arch sm_90"), &[&program]);
             run.ends(verdict, verdict.exit_code().into())
                 .prints("ran\n");
             assert_eq!(run.report.arch.as_deref(), Some(arch), "{more}");
