@@ -134,6 +134,15 @@ fn the_card_suits_the_code_unless_the_user_chooses() {
         .ends(Incomplete, 3)
         .misses("pass --arch sm_80");
 
+    // As with `-arch=all`, the only PTX is too new. It runs, but is not the card's code.
+    let too_new =
+        program("-gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_120,code=compute_120");
+    for backend in BACKENDS {
+        let run = check(&format!("--backend {backend}"), &[&too_new]);
+        run.ends(Incomplete, 3).misses("-lineinfo");
+        assert!(run.stdout.starts_with("sm_90 runs 120"), "{}", run.stdout);
+    }
+
     let mut grace = Command::new(BINARY);
     let output = grace
         .args(["run", "--backend=cpu", "--arch=sm_61", "--", "true"])

@@ -80,7 +80,8 @@ pub fn recover(fatbin: &[u8], target: Target) -> Result<Vec<String>, Error> {
         Some(cubin::compiled_for(&image).unwrap_or(running.architecture))
     });
     let is_source = |ptx: &Entry<'_>| {
-        ptx.fits(target.device)
+        // The stand-in says which PTX it runs, and that may be a substitute for a newer card.
+        (ptx.fits(target.device) || target.compiled_for == Some(ptx.architecture))
             && compiled_for.is_none_or(|number| number == ptx.architecture)
             && running.is_none_or(|cubin| cubin.features() == ptx.features())
     };
@@ -100,7 +101,12 @@ pub fn recover(fatbin: &[u8], target: Target) -> Result<Vec<String>, Error> {
 
 pub fn substitute(fatbin: &[u8], device: u32) -> Option<String> {
     let entries = entries(fatbin).ok()?;
-    let ptx = best(&entries, PTX, |ptx| ptx.fits(device))?;
+    let newer = || {
+        best(&entries, CUBIN, |cubin| cubin.runs_on(device))?;
+        let is_portable = |e: &&Entry<'_>| e.kind == PTX && e.features() == Features::Portable;
+        entries.iter().filter(is_portable).min_by_key(|e| e.rank())
+    };
+    let ptx = best(&entries, PTX, |ptx| ptx.fits(device)).or_else(newer)?;
     text(&ptx.unpack().ok()?).ok()
 }
 
@@ -108,13 +114,10 @@ pub fn support(fatbin: &[u8], devices: &[u32]) -> Option<Vec<Support>> {
     let mut entries = entries(fatbin).ok()?;
     entries.retain(|entry| [PTX, CUBIN].contains(&entry.kind));
     let oldest = *devices.first()?;
-    let of_entry = |entry: &Entry<'_>, device| {
-        let runs = entry.fits(device) && (entry.kind == PTX || entry.is_of_generation(device));
-        match runs {
-            true if entry.architecture.max(oldest) == device => Support::Named,
-            true => Support::Runs,
-            false => Support::None,
-        }
+    let of_entry = |entry: &Entry<'_>, device| match entry.runs_on(device) {
+        true if entry.architecture.max(oldest) == device => Support::Named,
+        true => Support::Runs,
+        false => Support::None,
     };
     let best = |&device| entries.iter().map(|entry| of_entry(entry, device)).max();
     devices.iter().map(best).collect()
@@ -132,8 +135,8 @@ pub fn may_launch(fatbin: &[u8], device: u32) -> bool {
     let Ok(entries) = entries(fatbin) else {
         return true;
     };
-    let runs = |cubin: &Entry<'_>| cubin.fits(device) && cubin.is_of_generation(device);
-    let code = best(&entries, CUBIN, runs).and_then(|cubin| cubin.unpack().ok());
+    let code =
+        best(&entries, CUBIN, |cubin| cubin.runs_on(device)).and_then(|cubin| cubin.unpack().ok());
     code.is_none_or(|code| cubin::may_launch(&code))
 }
 
@@ -179,6 +182,10 @@ impl<'a> Entry<'a> {
             Features::Family => self.architecture <= device && self.is_of_generation(device),
             Features::Specific => self.architecture == device,
         }
+    }
+
+    fn runs_on(&self, device: u32) -> bool {
+        self.fits(device) && (self.kind == PTX || self.is_of_generation(device))
     }
 
     /// A GPU runs machine code of its own generation only. An emulator wants just the PTX in it.

@@ -121,6 +121,8 @@ pub fn recover(image: &[u8], target: Target) -> Result<Vec<String>, Error> {
 
 /// The newest PTX of a fatbin that `device` could compile. Where [`recover`] finds none, this lets
 /// the emulator run the program, though it may be other code than a GPU would run.
+///
+/// If the card has machine code and only newer cards have PTX, as with `-arch=all`, it is the oldest.
 pub fn substitute(image: &[u8], device: u32) -> Option<String> {
     (Format::of(image) == Format::Fatbin).then(|| fatbin::substitute(image, device))?
 }
