@@ -7,6 +7,7 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod builds;
 mod graphs;
 mod kernels;
 mod libraries;
