@@ -110,7 +110,12 @@ fn every_test_of_ctest_that_races_is_named() {
         "#
     );
     std::fs::write(folder.path().join("CTestTestfile.cmake"), tests).unwrap();
-    let command = ["ctest", "-j2", "--test-dir", folder.path().to_str().unwrap()];
+    let command = [
+        "ctest",
+        "-j2",
+        "--test-dir",
+        folder.path().to_str().unwrap(),
+    ];
     let run = check("--backend cpu", &command);
     let mut named = Vec::from_iter(only_origin(&run).tests());
     named.sort_unstable();
@@ -125,12 +130,26 @@ fn every_format_names_the_test_and_keeps_it_as_text() {
     let program = plain();
     for format in ["text", "json", "sarif", "junit", "html"] {
         let mut grace = Command::new(BINARY);
-        grace.args(["run", "--backend=cpu", "--format", format, "--", &program, "1"]);
+        grace.args([
+            "run",
+            "--backend=cpu",
+            "--format",
+            format,
+            "--",
+            &program,
+            "1",
+        ]);
         grace.env("PYTEST_CURRENT_TEST", "test_it[<b>\x1b] (call)");
         let report = String::from_utf8(grace.output().unwrap().stderr).unwrap();
-        assert!(report.contains("test_it[") && report.contains("first_way"), "{report}");
+        assert!(
+            report.contains("test_it[") && report.contains("first_way"),
+            "{report}"
+        );
         let is_markup = matches!(format, "junit" | "html");
-        assert!(!(report.contains('\x1b') || is_markup && report.contains("[<b>")), "{report}");
+        assert!(
+            !(report.contains('\x1b') || is_markup && report.contains("[<b>")),
+            "{report}"
+        );
     }
 }
 

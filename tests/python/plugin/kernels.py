@@ -9,22 +9,27 @@ PTX = b"""
 .version 8.0
 .target sm_75
 .address_size 64
+.file 1 "rotate.cu"
 .visible .entry rotate(.param .u32 distance, .param .u64 address, .param .u32 spins) {
   .reg .pred %p;
   .reg .b32 %r<6>;
   .reg .b64 %a;
   .shared .align 4 .b8 tile[256];
+  .loc 1 1 0
   ld.param.u32 %r0, [distance];
   ld.param.u64 %a, [address];
   ld.param.u32 %r5, [spins];
   mov.u32 %r1, %tid.x;
   mov.u32 %r2, tile;
   mad.lo.u32 %r3, %r1, 4, %r2;
+  .loc 1 2 0
   st.shared.u32 [%r3], %r1;
+  .loc 1 3 0
   add.u32 %r1, %r1, %r0;
   and.b32 %r1, %r1, 63;
   mad.lo.u32 %r3, %r1, 4, %r2;
   ld.volatile.shared.u32 %r4, [%r3];
+  .loc 1 4 0
   setp.ne.u64 %p, %a, 0;
   @%p st.global.u32 [%a], %r4;
   setp.ne.u32 %p, %r5, 0;

@@ -267,15 +267,19 @@ fn restore(
 fn files(launch: &Launch, sources: &dyn Sources, report: &Report) -> Vec<File> {
     let module = &launch.module;
     let first = launch.kernel().instructions().find_map(|(_, i)| i.location);
-    let own = first
-        .and_then(|id| module.frames(id).last())
-        .map(|at| at.file);
+    let first = first.and_then(|id| module.frames(id).last());
+    let own = first.map(|at| at.file);
     let accesses = report.findings.iter().flat_map(|finding| &finding.accesses);
     let named: BTreeSet<&str> = accesses.map(|access| &*access.at.file).collect();
     let open = |(&number, path): (&u32, &String)| {
         let is_own = own == Some(number);
-        let text = (is_own || named.contains(&**path)).then(|| sources.text(path))?;
-        let language = Language::of(path, &launch.ptx);
+        let mut text = (is_own || named.contains(&**path)).then(|| sources.text(path))?;
+        let mut language = Language::of(path, &launch.ptx, &launch.kernel().name);
+        if let (true, Some(python), Some(at)) = (is_own && path.ends_with(".py"), &text, first)
+            && let Some(string) = crate::source::string_around(python, at.line)
+        {
+            (language, text) = (Language::Cuda, Some(string));
+        }
         // Another file that cannot be read is a library's.
         (is_own || text.is_some()).then(|| File {
             number,

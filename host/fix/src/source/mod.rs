@@ -23,9 +23,11 @@ pub enum Language {
 }
 
 impl Language {
-    /// The language of a source file that was compiled to `ptx`.
-    pub fn of(file: &str, ptx: &str) -> Self {
-        let is_from_nvvm = || ptx.lines().take(8).any(|line| line.contains("NVVM"));
+    /// The language of a source file that was compiled to `ptx`, in which the kernel has this name.
+    pub fn of(file: &str, ptx: &str, kernel: &str) -> Self {
+        // PTX that comes out of a cubin has no header. Numba mangles names, and Triton does not.
+        let is_from_nvvm =
+            || kernel.starts_with("_ZN") || ptx.lines().take(8).any(|line| line.contains("NVVM"));
         match Path::new(file).extension().and_then(|text| text.to_str()) {
             Some("rs") => Self::Rust,
             Some("py") if is_from_nvvm() => Self::Numba,
@@ -148,6 +150,31 @@ fn code(text: &str, language: Language) -> String {
         rest = &rest[length..];
     }
     code
+}
+
+/// If this line of a Python file is inside a string, as the C++ of a CuPy kernel is: that string,
+/// after as many empty lines as keep the numbers of its own.
+pub fn string_around(python: &str, line: u32) -> Option<String> {
+    let (mut at, mut first) = (0, 1);
+    while let Some(skipped) = python[at..].find(['#', '"', '\'']) {
+        let rest = &python[at + skipped..];
+        let delimiters = ["\"\"\"", "'''", "\"", "'"];
+        let quote = delimiters.into_iter().find(|quote| rest.starts_with(quote));
+        let length = match quote {
+            Some(quote) => quote.len() + length_through(&rest[quote.len()..], quote),
+            None => rest.find('\n').unwrap_or(rest.len()),
+        };
+        first += python[at..at + skipped].matches('\n').count();
+        let last = first + rest[..length].matches('\n').count();
+        if let Some(quote) = quote.filter(|_| first < last)
+            && (first..=last).contains(&(line as usize))
+        {
+            let string = rest[quote.len()..length].strip_suffix(quote)?;
+            return Some("\n".repeat(first - 1) + string);
+        }
+        (at, first) = (at + skipped + length, last);
+    }
+    None
 }
 
 /// The length of `text` up to and including a `close` that is not escaped.

@@ -180,7 +180,9 @@ impl Buffers {
                 _ => evidence.gap(format!("the driver does not say whether it ended: {error}")),
             }
         }
-        self.runnable.analysed.record(&evidence, &self.in_flight, false);
+        self.runnable
+            .analysed
+            .record(&evidence, &self.in_flight, false);
         newest.inspect(|&number| self.in_flight.end(number));
         self.event.is_awaited.store(false, Relaxed);
     }

@@ -6,6 +6,7 @@ every test, as while modules are imported, fails the session.
 
 from __future__ import annotations
 
+import argparse
 import os
 import sys
 from collections.abc import Generator
@@ -55,7 +56,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     )
 
 
-def _report_options(options: Any) -> list[str]:
+def _report_options(options: argparse.Namespace) -> list[str]:
     """The options of `grace-rs run` that concern only reports."""
     flags = [f"--suppressions={os.path.abspath(path)}" for path in options.grace_suppressions]
     if options.grace_baseline:
@@ -68,7 +69,7 @@ def _report_options(options: Any) -> list[str]:
     return flags
 
 
-def _run_options(options: Any) -> list[str]:
+def _run_options(options: argparse.Namespace) -> list[str]:
     backend = [f"--backend={options.grace_backend}"] if options.grace_backend else []
     return [*backend, *_report_options(options), *options.grace_option]
 
@@ -187,11 +188,13 @@ class _Checker:
                 if rest is not None and not rest.passes:
                     fails = True
                     self.closing += ["Outside the tests:", "", rest.text]
-                self.closing += [f"warning: {text}" for text in whole.report["warnings"]]
-                if self.has_run_tests and not whole.report["kernels"] and not whole.passes:
+                has_run = self.has_run_tests or bool(whole.report["kernels"])
+                if has_run and not whole.passes and not self.run.has_any_failed():
+                    # Nothing was launched, or the cause is in a process that had no scope.
                     fails = True
                     self.closing.append(whole.text.rstrip())
-                elif self.has_run_tests or fails:
+                elif has_run or fails:
+                    self.closing += [f"warning: {text}" for text in whole.report["warnings"]]
                     self.closing.append(whole.summary)
         except Unavailable as error:
             fails = True
@@ -199,7 +202,7 @@ class _Checker:
         if fails and session.exitstatus in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED):
             session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    def pytest_terminal_summary(self, terminalreporter: pytest.TerminalReporter) -> None:
         if self.closing:
             terminalreporter.section("grace-rs")
             terminalreporter.line("\n".join(self.closing))

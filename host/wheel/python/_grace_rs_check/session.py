@@ -94,6 +94,8 @@ class Session:
         if (require_launch and not journals) or not all(map(_is_clean, journals)):
             flags = ["--require-launch"] if require_launch else []
             judgement = self._ask(["--scopes", ",".join(scopes), *flags])
+            if not judgement.passes:
+                (self.folder / "judged").touch()
             if self.backend != "gpu" and not judgement.passes:
                 # The library has cleared any fault, but the runtime would still tell of it once.
                 ctypes.CDLL(str(self.folder / "libcudart.so.13")).cudaGetLastError()
@@ -105,6 +107,10 @@ class Session:
                     path.unlink()
                     path.parent.rmdir()
         return judgement
+
+    def has_any_failed(self) -> bool:
+        """Whether any process has judged a scope that did not pass."""
+        return (self.folder / "judged").exists()
 
     def judge_all(self) -> Judgement:
         """Reports on the whole run so far, and writes the report file and the baseline."""

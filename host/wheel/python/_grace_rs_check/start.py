@@ -117,10 +117,10 @@ def load(options: Sequence[str]) -> Session:
     started = session.current()
     assert started is not None
     if started.backend != "gpu":
-        library = ctypes.CDLL(str(started.folder / "libgrace.so"))
+        # PyTorch loads NVIDIA's runtime as it is imported, and is bound to that one.
+        redirect = ctypes.CDLL(str(started.folder / "libgrace.so")).grace_session_redirect_runtime
         for path in runtimes:
-            if library.grace_session_replace_runtime(os.fsencode(path)) != 0:
-                raise Unavailable(f"{path} is in the way; import grace_rs before any CUDA package")
+            redirect(ctypes.CDLL(path).cudaMalloc)
     sys.path.append(str(started.folder / "python"))
     importlib.import_module("_grace_rs").start()
     return started

@@ -14,8 +14,11 @@ fn jump(target: usize) -> Vec<u8> {
 
 /// The address of a function in the facade of that name, which is preloaded.
 fn stand_in(facade: &CStr) -> Option<impl Fn(&str) -> Option<usize>> {
-    // SAFETY: the name ends in a NUL, and no library is loaded.
-    let library = unsafe { libc::dlopen(facade.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
+    // By its name alone it may be NVIDIA's, if Python loaded that before `import grace_rs`.
+    let path = grace_hooks::monitor::folder().join(facade.to_str().ok()?);
+    let path = CString::new(path.into_os_string().into_encoded_bytes()).ok()?;
+    // SAFETY: the path ends in a NUL, and no library is loaded.
+    let library = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD) };
     (!library.is_null()).then_some(move |name: &str| {
         let name = CString::new(name).ok()?;
         // SAFETY: the library is open, and both names end in a NUL.

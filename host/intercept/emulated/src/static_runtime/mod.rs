@@ -30,6 +30,8 @@ extern "C" fn gmon_start() {
     naked_asm!("mov rdi, [rsp]", "jmp {starting}", starting = sym starting)
 }
 
+/// Python calls this too, for a runtime that was loaded before `import grace_rs`, and is idle.
+#[unsafe(export_name = "grace_session_redirect_runtime")]
 extern "C" fn starting(caller: usize) {
     // The executable has had its turn.
     if let Some(file) = LoadedFile::at(caller).filter(LoadedFile::is_library) {

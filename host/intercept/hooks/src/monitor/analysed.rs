@@ -61,7 +61,13 @@ impl Analysed {
 
     /// Records what a run and its trials showed, as seen in that many launches; 0 if that is not
     /// known.
-    pub fn record_run(&self, evidence: &Evidence, trials: &Trials, launches: u64, origin: &LaunchOrigin) {
+    pub fn record_run(
+        &self,
+        evidence: &Evidence,
+        trials: &Trials,
+        launches: u64,
+        origin: &LaunchOrigin,
+    ) {
         let monitor = super::get();
         let mut report = self.subject.report(evidence, trials, &monitor.options);
         self.mark(&mut report, launches, |_| Some(origin.describe()));
@@ -69,7 +75,12 @@ impl Analysed {
     }
 
     /// Gives each finding its count of launches and its origin.
-    fn mark(&self, report: &mut Report, launches: u64, origin: impl FnOnce(&[Finding]) -> Option<Origin>) {
+    fn mark(
+        &self,
+        report: &mut Report,
+        launches: u64,
+        origin: impl FnOnce(&[Finding]) -> Option<Origin>,
+    ) {
         let origin = (!report.findings.is_empty()).then(|| origin(&report.findings));
         for finding in &mut report.findings {
             (finding.launches, finding.origin) = (launches, origin.clone().flatten());

@@ -205,7 +205,12 @@ impl Monitor {
 
     /// The same. If `is_late` says that its launches are accounted for, the scopes that this
     /// process is now in may be later ones, and do not get it.
-    fn add_unless_late(&self, mut report: Report, unit: Option<&Arc<Unit>>, is_late: impl FnOnce() -> bool) {
+    fn add_unless_late(
+        &self,
+        mut report: Report,
+        unit: Option<&Arc<Unit>>,
+        is_late: impl FnOnce() -> bool,
+    ) {
         if !self.is_target() {
             return;
         }

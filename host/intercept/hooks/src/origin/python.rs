@@ -166,8 +166,7 @@ impl Api {
             let qualified = self.text(object, c"co_qualname");
             let code = Arc::new(Code {
                 function: qualified.or_else(|| self.text(object, c"co_name")),
-                is_runner: (file.as_ref())
-                    .is_some_and(|file| file.contains("/pluggy/")),
+                is_runner: (file.as_ref()).is_some_and(|file| file.contains("/pluggy/")),
                 file,
             });
             if lock(&CODES).len() < MAX_CODES {
