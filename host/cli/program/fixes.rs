@@ -15,7 +15,8 @@ const NOT_SAVED: &str = "the launch's inputs were too large to save, or could no
                          check a smaller launch";
 const NOT_SAVED_ON_GPU: &str =
     "on a GPU the launch's inputs could not be saved cheaply; `--backend cpu` saves them";
-const NOT_SHOWN: &str = "the race does not show when its launch is run on its own";
+const NOT_SHOWN: &str = "the race does not show when its launch is run on its own, as happens \
+                         with textures, tensor maps and memory that the host writes";
 const LATE: &str = "the search ran out of time";
 
 fn lacks_fix(finding: &Finding) -> bool {

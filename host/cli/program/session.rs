@@ -48,6 +48,7 @@ pub const PYTEST_PLUGIN: &[(&str, &str)] = &[
 #[derive(Subcommand)]
 pub enum Step {
     /// Prints a checked program's environment, and keeps its libraries until standard input ends
+    #[command(args_override_self = true)]
     Hold(Box<RunArgs>),
     /// Prints, as JSON, the verdict and the text of a report on what has run so far
     Judge {
