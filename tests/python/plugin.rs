@@ -4,8 +4,11 @@ use std::path::Path;
 use std::process::Command;
 
 use grace_needs::needs;
-use grace_report::{Report, Verdict};
+use grace_report::{Fix, Report, Verdict};
 use tempfile::TempDir;
+
+#[path = "../hardware/install.rs"]
+mod install;
 
 use crate::support::{self, BACKENDS, BINARY};
 
@@ -41,6 +44,7 @@ impl Site {
         let mut command = Command::new(program);
         command.args(arguments).current_dir(here).env("PATH", path);
         command
+            .env("LD_LIBRARY_PATH", here)
             .env("PYTHONPATH", packages)
             .env("GRACE_OPTIONS", options);
         let output = command
@@ -221,4 +225,22 @@ fn a_block_raises_for_its_own_launches() {
         "",
     );
     assert!(code == 1 && output.starts_with("ok\n"), "{output}");
+}
+
+#[needs(GRACE_PYTHON)]
+#[test]
+fn on_a_gpu_tests_race_in_turn_and_a_fault_ends_the_session() {
+    let site = Site::new();
+    install::install_driver(site.0.path());
+    let flags = "--grace --grace-backend gpu --grace-report all.json";
+    let (code, output) = site.pytest("suite.py", flags);
+    assert!(
+        code == 1 && output.contains("4 failed, 2 passed"),
+        "{output}"
+    );
+    assert!(output.contains("context unusable"), "{output}");
+    let report = site.report("all.json");
+    let race = report.findings.iter().find(|f| f.kind.is_race()).unwrap();
+    assert_eq!(race.origin.as_ref().unwrap().tests().count(), 3);
+    assert!(matches!(race.fix, Some(Fix::Verified(_))), "{output}");
 }
