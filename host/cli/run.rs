@@ -46,8 +46,8 @@ pub struct RunArgs {
     pub backend: BackendArg,
     #[command(flatten)]
     pub probes: ProbeArgs,
-    /// What to look for; `shared` is races in shared memory, with hangs, faults and misused barriers [default: shared]
-    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = parse_check)]
+    /// What to look for; `shared` is races in shared memory, with hangs, faults and misused barriers [default: all that the backend can do]
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = check_parser())]
     check: Vec<Check>,
     /// Report this kind of finding as a note, which does not fail the check
     #[arg(long, value_name = "KIND", value_delimiter = ',', value_parser = kind_parser())]
@@ -81,14 +81,9 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
         .try_map(|name| Kind::from_name(&name).context("unknown kind"))
 }
 
-fn parse_check(name: &str) -> Result<Check> {
-    let missing = match name {
-        "global" => "races in global memory",
-        "streams" => "races between streams",
-        "undefined" => "reads of undefined values",
-        _ => return Check::from_name(name).context("the only check is `shared`"),
-    };
-    bail!("no backend looks for {missing}; the only check is `shared`")
+fn check_parser() -> impl TypedValueParser<Value = Check> {
+    PossibleValuesParser::new(Check::ALL.iter().map(|check| check.name()))
+        .try_map(|name| Check::from_name(&name).context("unknown check"))
 }
 
 /// Reads a time limit.
@@ -105,6 +100,10 @@ impl RunArgs {
     pub fn options(&self) -> Options {
         let options = self.probes.options();
         Options {
+            checks: match self.check.is_empty() {
+                true => Check::ALL.to_vec(),
+                false => self.check.clone(),
+            },
             allow: self.allow.clone(),
             seed: self.seed.unwrap_or(options.seed),
             schedule: self.schedule,
@@ -113,16 +112,19 @@ impl RunArgs {
         }
     }
 
-    /// The checks to make.
-    pub fn checks(&self) -> Vec<Check> {
-        let all = Check::ALL.iter().copied();
-        all.filter(|check| self.check.is_empty() || self.check.contains(check))
-            .collect()
+    /// Fails if `--check` names a check that `backend` cannot make.
+    pub fn refuse_checks_beyond(&self, backend: Backend) -> Result<()> {
+        if let Some(check) = (self.check.iter()).find(|check| !backend.checks().contains(check)) {
+            let (name, subject) = (backend.name(), check.subject());
+            bail!("--backend {name} does not check {subject}");
+        }
+        Ok(())
     }
 
     /// Opens the backend. If that was left to `auto`, says which it took.
     pub fn open_session(&self) -> Result<Session> {
         let session = Session::open(self.backend.into())?;
+        self.refuse_checks_beyond(session.backend())?;
         if self.backend == BackendArg::Auto {
             output::note(&match session.no_gpu_reason() {
                 Some(reason) => {

@@ -140,11 +140,11 @@ fn every_format_names_the_checks() {
         run.exits(0).prints(part);
     }
     folder
-        .grace("run launch.toml --check shared,global")
-        .refuses("races in global memory");
+        .grace("run launch.toml --backend gpu-sim --check shared,global")
+        .refuses("--backend gpu-sim does not check global memory");
     folder
         .grace("run launch.toml --check all")
-        .refuses("the only check is `shared`");
+        .refuses("possible values: shared, global, streams, undefined");
 }
 
 #[needs(nvcc)]

@@ -93,7 +93,7 @@ pub fn complete(
         Mode::GpuSim => Backend::GpuSim,
         Mode::Gpu => Backend::Gpu,
     };
-    report.checked = args.checks();
+    report.checked = args.options().checks_on(backend);
     report.backend = backend.name().into();
     if backend != Backend::Gpu {
         report.device = None;
@@ -162,7 +162,9 @@ pub fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
          which ends the program and still gives the findings so far"
     );
     let is_alone = programs.target_processes == Some(Processes::ApplicationOnly);
+    args.refuse_checks_beyond(backend)?;
     Ok(Settings {
+        checks: options.checks_on(backend),
         mode: match backend {
             Backend::Cpu => Mode::Cpu,
             Backend::GpuSim => Mode::GpuSim,

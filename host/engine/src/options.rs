@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use grace_emulate::Monitor;
 use grace_instrument::Limits;
-use grace_report::Kind;
+use grace_report::{Check, Kind};
 
 /// What runs the kernel.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -25,6 +25,14 @@ impl Backend {
     /// The architecture of the GPU that this backend would run on, as the number in `sm_90`.
     pub fn card(self) -> Option<u32> {
         matches!(self, Self::Auto | Self::Gpu).then(grace_gpu::architecture)?
+    }
+
+    /// The checks that it can make.
+    pub fn checks(self) -> &'static [Check] {
+        match self {
+            Self::Cpu => &[Check::Shared],
+            Self::Auto | Self::Gpu | Self::GpuSim => &[Check::Shared],
+        }
     }
 
     /// The name on the command line and in reports.
@@ -51,6 +59,8 @@ pub enum CopyBack {
 /// How to check a launch.
 #[derive(Clone, Debug)]
 pub struct Options {
+    /// The checks to make, as far as the backend [can](Backend::checks). The default is all.
+    pub checks: Vec<Check>,
     /// Which tables go to the host.
     pub copy_back: CopyBack,
     /// Whether sites that are proved safe go unchecked. The findings are the same.
@@ -77,9 +87,18 @@ pub struct Options {
     pub monitor: Option<Arc<Monitor>>,
 }
 
+impl Options {
+    /// The checks that a run on `backend` makes.
+    pub fn checks_on(&self, backend: Backend) -> Vec<Check> {
+        let possible = backend.checks().iter().copied();
+        Vec::from_iter(possible.filter(|check| self.checks.contains(check)))
+    }
+}
+
 impl Default for Options {
     fn default() -> Self {
         Self {
+            checks: Check::ALL.to_vec(),
             copy_back: CopyBack::default(),
             prune: true,
             lockstep_warps: false,

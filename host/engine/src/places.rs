@@ -63,6 +63,7 @@ impl Source {
             ptx_line: self.ptx_line,
             block: subject.shape.block_index(block),
             thread: subject.shape.thread_index(thread),
+            space: None,
             symbol: None,
             offset: 0,
             size: 0,

@@ -39,6 +39,23 @@ pub struct Report {
 pub enum Check {
     /// Races in shared memory, with hangs, faults and misused barriers.
     Shared,
+    /// Races in global memory, within one launch.
+    Global,
+    /// Races between launches, copies, fills and the host.
+    Streams,
+    /// Uses of values that were never written.
+    Undefined,
+}
+
+/// The memory that an access reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Space {
+    /// A block's shared memory.
+    Shared,
+    /// The device's memory, with managed and mapped memory.
+    Global,
+    /// A multiprocessor's tensor memory.
+    Tensor,
 }
 
 /// The launches of one kernel that a report covers.
@@ -86,6 +103,8 @@ pub enum Kind {
     BarrierCount,
     /// An access or a copy may still be in flight when the block that owns the memory exits.
     InFlightAtExit,
+    /// A value that was never written reaches an address, a branch or global memory.
+    UndefinedValue,
 }
 
 impl Kind {
@@ -124,8 +143,10 @@ pub enum Scope {
     IntraWarp,
     /// They are in different warps of one block.
     InterWarp,
-    /// They are in different blocks of one cluster.
+    /// They are in different blocks of one launch.
     InterBlock,
+    /// They are of different launches, or one is a copy, a fill or the host.
+    InterLaunch,
 }
 
 /// One race, hang or fault.
@@ -265,7 +286,9 @@ pub struct Access {
     pub block: [u32; 3],
     /// The thread's index.
     pub thread: [u32; 3],
-    /// The shared variable, as mangled.
+    /// The memory that it reaches. A wait, a trap, and an access to any other state space have none.
+    pub space: Option<Space>,
+    /// The variable, as mangled.
     pub symbol: Option<String>,
     /// Bytes from the start of the variable. Without one, the address in its state space.
     pub offset: i64,

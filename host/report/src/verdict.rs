@@ -3,7 +3,7 @@
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Barrier, Check, Kind, Op, Report, Scope, Severity};
+use crate::{Barrier, Check, Kind, Op, Report, Scope, Severity, Space};
 
 /// What a check concludes. Where several apply, the greatest wins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -100,11 +100,16 @@ names! {
         Hang "hang", OutOfBounds "out-of-bounds", Trap "trap",
         DivergentBarrier "divergent-barrier", MismatchedBarrier "mismatched-barrier",
         SyncwarpMask "syncwarp-mask", AmbiguousBarrier "ambiguous-barrier",
-        BarrierCount "barrier-count", InFlightAtExit "in-flight-at-exit"
+        BarrierCount "barrier-count", InFlightAtExit "in-flight-at-exit",
+        UndefinedValue "undefined-value"
     }
-    Check { Shared "shared" }
+    Check { Shared "shared", Global "global", Streams "streams", Undefined "undefined" }
+    Space { Shared "shared", Global "global", Tensor "tensor" }
     Severity { Error "error", Note "note" }
-    Scope { IntraWarp "intra-warp", InterWarp "inter-warp", InterBlock "inter-block" }
+    Scope {
+        IntraWarp "intra-warp", InterWarp "inter-warp",
+        InterBlock "inter-block", InterLaunch "inter-launch"
+    }
     Barrier { Warp "warp", Block "block", Cluster "cluster" }
     Op { Read "read", Write "write", Wait "wait", Trap "trap" }
 }

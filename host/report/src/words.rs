@@ -78,6 +78,7 @@ impl Kind {
             Self::InFlightAtExit => {
                 "An access may still be in flight when the block that owns its memory exits."
             }
+            Self::UndefinedValue => "A value that was never written is used.",
         }
     }
 
@@ -100,6 +101,7 @@ impl Kind {
                 "before the block exits, wait for each of its copies; if other blocks use its \
                  shared memory, meet them with `cluster.sync()`",
             ),
+            Self::UndefinedValue => Some("write the value first, or keep the thread from using it"),
             Self::ReadWrite | Self::WriteWrite | Self::Hang | Self::OutOfBounds | Self::Trap => {
                 None
             }
@@ -109,9 +111,12 @@ impl Kind {
 
 impl Check {
     /// What it covers, as a noun.
-    fn subject(self) -> &'static str {
+    pub fn subject(self) -> &'static str {
         match self {
             Self::Shared => "shared memory",
+            Self::Global => "global memory",
+            Self::Streams => "streams",
+            Self::Undefined => "undefined values",
         }
     }
 }
@@ -136,6 +141,8 @@ impl Finding {
                 &format!("an access to {name} is still in flight at exit")
             }
             (Kind::InFlightAtExit, None) => "an access is still in flight at exit",
+            (Kind::UndefinedValue, Some(name)) => &format!("undefined value from {name} is used"),
+            (Kind::UndefinedValue, None) => "undefined value is used",
         };
         format!("{what} in {kernel}")
     }
@@ -260,7 +267,8 @@ impl Finding {
         let scopes = self.scopes.iter().map(|scope| match scope {
             Scope::IntraWarp => "within a warp (intra-warp)",
             Scope::InterWarp => "between warps (inter-warp)",
-            Scope::InterBlock => "between blocks of a cluster (inter-block)",
+            Scope::InterBlock => "between blocks (inter-block)",
+            Scope::InterLaunch => "between launches (inter-launch)",
         });
         Some(match scopes.collect::<Vec<_>>().as_slice() {
             [] => place,

@@ -26,6 +26,7 @@ fn warp_tail_report() -> Report {
         ptx_line: 1,
         block: [0; 3],
         thread: [line, 0, 0],
+        space: None,
         symbol: None,
         offset: 0,
         size: 4,

@@ -6,6 +6,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::Result;
+use grace_report::Check;
 use serde::{Deserialize, Serialize};
 
 use crate::Filter;
@@ -29,6 +30,8 @@ pub enum Mode {
 pub struct Settings {
     /// What runs the kernels.
     pub mode: Mode,
+    /// The checks to make, all of which that mode can.
+    pub checks: Vec<Check>,
     /// The architecture of the emulated card, if the user chose one.
     pub architecture: Option<u32>,
     /// Whether every epoch's tables go to the host.

@@ -6,7 +6,9 @@ mod write;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Check, Insertion, Kind, Op, Position, Scope, Severity, Stats, Verdict, WarpState};
+use crate::{
+    Check, Insertion, Kind, Op, Position, Scope, Severity, Space, Stats, Verdict, WarpState,
+};
 
 pub use read::ReadError;
 pub use write::{to_string, write};
@@ -91,6 +93,8 @@ struct Access {
     ptx_line: u32,
     block: [u32; 3],
     thread: [u32; 3],
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    space: Option<Space>,
     #[serde(flatten)]
     symbol: Symbol,
     offset: i64,

@@ -129,6 +129,7 @@ impl From<Access> for model::Access {
             ptx_line: access.ptx_line,
             block: access.block,
             thread: access.thread,
+            space: access.space,
             symbol: access.symbol.mangled(),
             offset: access.offset,
             size: access.size,

@@ -146,6 +146,7 @@ impl From<&model::Access> for Access {
             ptx_line: access.ptx_line,
             block: access.block,
             thread: access.thread,
+            space: access.space,
             symbol: (&access.symbol).into(),
             offset: access.offset,
             size: access.size,

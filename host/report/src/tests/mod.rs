@@ -39,6 +39,7 @@ fn race(write: Position, read: Position) -> Report {
         ptx_line: 40,
         block: [0; 3],
         thread: [thread, 0, 0],
+        space: None,
         symbol: Some("_ZZ6reducePfE4tile".into()),
         offset: 4,
         size: 4,

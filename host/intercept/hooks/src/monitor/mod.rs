@@ -108,6 +108,7 @@ fn first_process() -> Option<u32> {
 fn options(settings: &Settings) -> Options {
     let is_allowed = |kind: &Kind| settings.allow.iter().any(|name| name == kind.name());
     Options {
+        checks: settings.checks.clone(),
         copy_back: match settings.every_epoch {
             true => CopyBack::EveryEpoch,
             false => CopyBack::Suspect,

@@ -31,5 +31,5 @@ mod table;
 mod tensor;
 pub mod texel;
 pub mod texture;
-mod volume;
 mod values;
+mod volume;

@@ -102,7 +102,7 @@ mod tests {
     #[test]
     fn each_degree_has_the_known_number_of_primitive_polynomials() {
         let count = |degree| {
-            (1 << degree..2 << degree)
+            (1_u32 << degree..2_u32 << degree)
                 .filter(|&p| p % 2 == 1 && is_primitive(p))
                 .count()
         };
