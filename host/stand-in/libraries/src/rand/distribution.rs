@@ -83,8 +83,8 @@ fn double(bits: u64) -> f64 {
 fn uniform(source: &mut Source, kind: Kind) -> f64 {
     let word = source.word();
     match (source.algorithm, kind) {
-        (Algorithm::Mrg, Kind::F32) => (f64::from(word) * (M1 as f64 + 1.0).recip()) as f32 as f64,
-        (Algorithm::Mrg, _) => f64::from(word) * (M1 as f64 + 1.0).recip(),
+        (Algorithm::Mrg, Kind::F32) => (f64::from(word) * (M1 as f64).recip()) as f32 as f64,
+        (Algorithm::Mrg, _) => f64::from(word) * (M1 as f64).recip(),
         (_, Kind::F32) => single(word),
         _ => double(u64::from(word) ^ u64::from(source.word()) << 21),
     }

@@ -63,7 +63,7 @@ impl Generator {
         match (self.sequence, distribution) {
             (Sequence::Sobol { .. }, _) => count / self.dimensions,
             (Sequence::Pseudo(Algorithm::Mt19937 | Algorithm::Mtgp32), _) => 0,
-            (Sequence::Pseudo(Algorithm::Philox), _) => count.div_ceil(4),
+            (Sequence::Pseudo(Algorithm::Philox), _) => count / 4,
             (Sequence::Pseudo(_), Distribution::Normal(_)) => count / 2,
             (Sequence::Pseudo(_), _) => count,
         }
