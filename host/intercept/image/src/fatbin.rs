@@ -81,7 +81,10 @@ pub fn recover(fatbin: &[u8], target: Target) -> Result<Vec<String>, Error> {
     });
     let is_source = |ptx: &Entry<'_>| {
         // The stand-in says which PTX it runs, and that may be a substitute for a newer card.
-        (ptx.fits(target.device) || target.compiled_for == Some(ptx.architecture))
+        let is_substitute = target.compiled_for == Some(ptx.architecture)
+            && ptx.architecture > target.device
+            && ptx.features() == Features::Portable;
+        (ptx.fits(target.device) || is_substitute)
             && compiled_for.is_none_or(|number| number == ptx.architecture)
             && running.is_none_or(|cubin| cubin.features() == ptx.features())
     };
