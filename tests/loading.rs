@@ -103,12 +103,14 @@ fn exports(library: &[u8]) -> Vec<&str> {
 }
 
 #[test]
-fn the_library_exports_only_functions_that_a_facade_leads_to() {
+fn the_library_exports_only_functions_that_a_facade_or_python_calls() {
     let lists = [grace_cuda::DRIVER_NAMES, grace_cuda::RUNTIME_NAMES];
-    let known: Vec<&str> = lists.into_iter().flat_map(grace_cuda::names).collect();
+    let libraries = grace_launcher::libraries::LIBRARIES.map(|library| library.names);
+    let lists = lists.into_iter().chain(libraries);
+    let known: Vec<&str> = lists.flat_map(grace_cuda::names).collect();
     let (hooks, emulated) = (exports(LIBRARIES.hooks), exports(LIBRARIES.emulated));
-    let is_hook =
-        |name: &&str| name.starts_with("grace_hook_") || name.starts_with("grace_system_");
+    let parts = ["grace_hook_", "grace_system_", "grace_session_"];
+    let is_hook = |name: &&str| parts.iter().any(|part| name.starts_with(part));
     assert!(hooks.iter().all(is_hook), "a real GPU gets no stand-in");
     assert!(hooks.iter().all(|hook| emulated.contains(hook)));
     for export in emulated {
@@ -118,7 +120,7 @@ fn the_library_exports_only_functions_that_a_facade_leads_to() {
             .expect(export);
         let name = name.trim_end_matches("_ptsz").trim_end_matches("_ptds");
         assert!(
-            ["system", "uncovered"].contains(&part) || known.contains(&name),
+            ["system", "session", "uncovered"].contains(&part) || known.contains(&name),
             "{export}"
         );
     }

@@ -35,7 +35,7 @@ fn installed(file: &str) -> String {
 
 /// It is linked so that the loader takes NVIDIA's files before any on the library path.
 fn calls() -> String {
-    let rpath = "-Xlinker --disable-new-dtags,-rpath,$ORIGIN/../nvidia";
+    let rpath = format!("-Xlinker --disable-new-dtags,-rpath,{}", installed(""));
     program("calls", &format!("-lcublas -lcurand {rpath}"))
 }
 

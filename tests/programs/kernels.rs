@@ -270,10 +270,10 @@ fn a_recursive_instrumented_kernel_gets_a_deeper_stack() {
 #[needs(nvcc)]
 #[test]
 fn a_call_that_is_not_covered_fails_by_name() {
-    let run = check("--backend cpu", &[&steps(), "safe", "array"]);
+    let run = check("--backend cpu", &[&steps(), "safe", "ipc"]);
     run.ends(Verdict::Incomplete, 3)
-        .prints("array: cudaErrorNotSupported\n")
-        .misses("cudaMallocArray");
+        .prints("ipc: cudaErrorNotSupported\n")
+        .misses("cudaIpcOpenMemHandle");
 }
 
 #[needs(nvcc)]

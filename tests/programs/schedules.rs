@@ -56,7 +56,10 @@ fn an_instrumented_kernel_that_hangs_is_dumped_as_on_cpu() {
         );
         run.ends(Verdict::Hang, 1)
             .prints("cudaErrorLaunchTimeout 0 0\n");
-        run.report.findings
+        // Each run has a process of its own.
+        let mut findings = run.report.findings;
+        (findings.iter_mut()).for_each(|finding| finding.origin.as_mut().unwrap().pid = 0);
+        findings
     });
     assert!(matches!(&cpu[..], [hang] if hang.kind == Kind::Hang && !hang.warps.is_empty()));
     assert_eq!(simulated, cpu);

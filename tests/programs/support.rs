@@ -1,6 +1,7 @@
 //! Builds the test programs, and runs them under grace-rs.
 
 use std::collections::BTreeMap;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::{Arc, Mutex, OnceLock};
@@ -28,7 +29,10 @@ pub fn folder() -> PathBuf {
 /// Compiles a source once, however many tests ask, and not again while it is unchanged.
 pub fn build(name: &str, flags: &str) -> String {
     static BUILT: Mutex<BTreeMap<PathBuf, Arc<OnceLock<()>>>> = Mutex::new(BTreeMap::new());
-    let path = folder().join(format!("{name}{flags}").replace([' ', '=', ',', '.', '/'], "_"));
+    // Flags can be longer than a file's name may be.
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one((name, flags));
+    let stem = Path::new(name).file_stem().unwrap().display();
+    let path = folder().join(format!("{stem}-{digest:016x}"));
     let once = BUILT
         .lock()
         .unwrap()

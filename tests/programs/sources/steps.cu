@@ -184,10 +184,10 @@ static void step(const char *word) {
     if (is("greedy")) shifted<<<1, 64, 100000>>>(fresh());
     if (is("sync")) printf("sync: %s\n", cudaGetErrorName(cudaDeviceSynchronize()));
     if (is("reset")) CHECK(cudaDeviceReset());
-    if (is("array")) {
-        cudaArray_t array;
-        cudaChannelFormatDesc format = {32};
-        printf("array: %s\n", cudaGetErrorName(cudaMallocArray(&array, &format, 8)));
+    if (is("ipc")) {
+        cudaIpcMemHandle_t handle = {};
+        void *memory;
+        printf("ipc: %s\n", cudaGetErrorName(cudaIpcOpenMemHandle(&memory, handle, 1)));
     }
     if (is("late")) atexit([] { step("racy"); });
     if (is("fork") && fork() != 0) exit(wait(&value) < 0);

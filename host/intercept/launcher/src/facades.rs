@@ -1,7 +1,8 @@
 //! Decides which libraries a program sees, and what each exports.
 //!
 //! The library behind them exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
-//! `system`, `driver`, `runtime`, `cublas` or `curand`.
+//! `system`, `driver`, `runtime`, `cublas` or `curand`. Those of the part `session` have no facade:
+//! grace-rs's Python files call them.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char};
@@ -44,9 +45,8 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         Mode::Gpu | Mode::GpuSim => (&[DRIVER, LIBRARY], parts.exports("hook")),
     };
     exports.extend(parts.exports("system"));
-    if mode != Mode::Gpu {
-        exports.extend(LIBRARIES.iter().flat_map(|library| parts.library(library)));
-    }
+    let libraries = LIBRARIES.iter().filter(|l| parts.stands_in_for(l.part));
+    exports.extend(libraries.clone().flat_map(|library| parts.library(library)));
     let mut preloads = vec![put(CUDA, false, needed, exports)?];
     symlink(CUDA, folder.join("libcuda.so"))?;
     match mode {
@@ -65,7 +65,7 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
         preloads.push(put(name, true, &[CUDA, LIBRARY], exports)?);
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;
-    for library in &LIBRARIES {
+    for library in libraries {
         for name in library.files {
             put(name, true, &[LIBRARY], parts.library(library))?;
         }
@@ -83,6 +83,10 @@ impl<'a> Parts<'a> {
         let file = ElfFile64::<LittleEndian>::parse(library).context("the library is damaged")?;
         let defined = file.dynamic_symbols().filter(ObjectSymbol::is_definition);
         Ok(Self(defined.flat_map(|symbol| symbol.name()).collect()))
+    }
+
+    fn stands_in_for(&self, part: &str) -> bool {
+        self.0.contains(format!("grace_uncovered_{part}").as_str())
     }
 
     /// Leads each export to this part's function of the same name, if there is one.

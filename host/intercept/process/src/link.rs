@@ -100,7 +100,8 @@ fn strong_names(module: &Module) -> impl Iterator<Item = &Name> {
 }
 
 fn public_names(module: &Module) -> impl Iterator<Item = Name> {
-    claims(module).filter_map(|(name, claim)| (claim != Claim::Private).then(|| name.clone()))
+    let public = claims(module).filter(|&(_, claim)| claim != Claim::Private);
+    public.map(|(name, _)| name.clone())
 }
 
 /// Renames what is the unit's own, where that is `taken`, and adds its names there.

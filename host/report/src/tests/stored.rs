@@ -69,7 +69,7 @@ fn merging_keeps_one_finding_for_each_kernel_kind_and_pair_of_lines() {
     };
     let mut merged = Report::default();
     merged.merge(changed(|f| {
-        (f.severity, f.scopes) = (Severity::Note, vec![Scope::InterBlock])
+        (f.severity, f.scopes) = (Severity::Note, vec![Scope::InterLaunch, Scope::InterBlock])
     }));
     merged.merge(changed(|f| f.accesses[0].thread = [9, 0, 0]));
     merged.merge(changed(|f| f.accesses.reverse()));

@@ -42,7 +42,7 @@ extern "C" fn starting(caller: usize) {
 
 /// Does the same for the executable, which has a `__gmon_start__` of its own if it is profiled.
 pub fn redirect_executable() {
-    LoadedFile::executable().inspect(|file| redirect(file));
+    LoadedFile::executable().inspect(redirect);
 }
 
 fn redirect(file: &LoadedFile) {

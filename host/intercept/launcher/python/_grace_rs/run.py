@@ -25,7 +25,7 @@ def runtime() -> ctypes.CDLL:
 
 @functools.cache
 def _host_address() -> Callable[[int, int], int]:
-    function = ctypes.CDLL(str(FOLDER / "libgrace.so")).grace_host_address
+    function = ctypes.CDLL(str(FOLDER / "libgrace.so")).grace_session_host_address
     function.argtypes = [ctypes.c_uint64, ctypes.c_size_t]
     function.restype = ctypes.c_size_t
     return function

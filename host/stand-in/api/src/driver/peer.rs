@@ -31,7 +31,7 @@ export! { "driver", enter;
     }
 
     unsafe fn cuMemcpyPeer(
-        to: DeviceAddress, _to: ContextHandle, from: DeviceAddress, _from: ContextHandle,
+        to: DeviceAddress, _target: ContextHandle, from: DeviceAddress, _source: ContextHandle,
         bytes: usize,
     ) {
         // SAFETY: the program answers for its own memory.
@@ -39,7 +39,7 @@ export! { "driver", enter;
     }
 
     unsafe fn cuMemcpyPeerAsync(
-        to: DeviceAddress, _to: ContextHandle, from: DeviceAddress, _from: ContextHandle,
+        to: DeviceAddress, _target: ContextHandle, from: DeviceAddress, _source: ContextHandle,
         bytes: usize, stream: StreamHandle,
     ) {
         // SAFETY: the program answers for its own memory.
