@@ -40,6 +40,8 @@ pub struct Program {
     pub(crate) const_window: u64,
     /// The module's `.global` variables.
     pub(crate) global_image: Image,
+    /// Where the module's `.global` and `.const` variables lie.
+    pub(crate) variables: std::sync::Arc<[crate::GlobalVariable]>,
     /// The memory operands that have a generic address and no site.
     pub(crate) generic_accesses: Vec<Place>,
     pub(crate) uses_heap: bool,
@@ -67,6 +69,11 @@ impl Program {
     /// How the order in which threads run may decide which paths they take.
     pub fn choices(&self) -> Choices {
         self.choices
+    }
+
+    /// The module's `.global` and `.const` variables, in the order of their addresses.
+    pub fn variables(&self) -> &std::sync::Arc<[crate::GlobalVariable]> {
+        &self.variables
     }
 
     pub(crate) fn routine(&self, function: usize) -> Option<&Routine> {

@@ -124,6 +124,7 @@ impl Emulation<'_> {
             thread_instructions: outcome.thread_instructions,
             printed: outcome.printed,
             missed,
+            names: crate::BufferNames::new(self.program.variables(), self.params),
             ..Evidence::default()
         };
         for mut part in outcome.observers.into_iter().map(W::into_evidence) {

@@ -82,6 +82,8 @@ pub struct Evidence {
     pub missed: Vec<Place>,
     /// Why some accesses were not checked.
     pub gaps: Vec<String>,
+    /// What the run's global addresses can be named by.
+    pub names: crate::BufferNames,
     /// What an emulated kernel printed.
     pub printed: Vec<u8>,
     /// Instructions that the emulator executed, per active lane.

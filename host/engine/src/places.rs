@@ -65,6 +65,7 @@ impl Source {
             thread: subject.shape.thread_index(thread),
             space: None,
             symbol: None,
+            buffer: None,
             offset: 0,
             size: 0,
         }

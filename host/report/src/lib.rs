@@ -1,6 +1,7 @@
 //! Findings; their text, JSON, HTML, SARIF and JUnit forms; and suppressions and baselines.
 
 mod accept;
+mod buffer;
 mod epoch;
 mod escape;
 mod fold;
@@ -22,6 +23,7 @@ mod without_ptx;
 mod words;
 
 pub use accept::{Baseline, FileError, Suppressions};
+pub use buffer::{Allocation, Buffer, MemoryKind, PointerArgument};
 pub use epoch::{Epoch, EpochSite, Touch};
 pub use escape::{printable, printable_lines};
 pub use identity::{FindingIndex, Line};

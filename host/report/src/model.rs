@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Epoch, Origin};
+use crate::{Buffer, Epoch, Origin};
 
 /// The result of checking one launch, or of several that were [merged](Report::merge).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -290,7 +290,10 @@ pub struct Access {
     pub space: Option<Space>,
     /// The variable, as mangled.
     pub symbol: Option<String>,
-    /// Bytes from the start of the variable. Without one, the address in its state space.
+    /// The buffer, if it is global memory and no variable's.
+    pub buffer: Option<Box<Buffer>>,
+    /// Bytes from the start of the variable or the buffer. With neither, the address in its state
+    /// space.
     pub offset: i64,
     /// Bytes accessed; 0 for a wait or a trap.
     pub size: u32,

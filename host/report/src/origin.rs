@@ -85,9 +85,7 @@ impl Origin {
             None => format!("launch {}", self.launch),
         };
         let (pid, command) = (self.pid, printable(&self.command));
-        let frames = self.host_stack.iter();
-        let frames = frames.map(|frame| format!("from {}", frame.describe()));
-        let frames = list(frames, LISTED_FRAMES, "more frame");
+        let frames = list_frames(&self.host_stack);
         notes.push(format!("{launch} of process {pid}, `{command}`{frames}"));
         if !self.other_tests.is_empty() {
             let count = plural(self.other_tests.len(), "other test");
@@ -98,6 +96,12 @@ impl Origin {
         }
         notes
     }
+}
+
+/// A stack, with each frame on an indented line.
+pub(crate) fn list_frames(stack: &[HostFrame]) -> String {
+    let frames = (stack.iter()).map(|frame| format!("from {}", frame.describe()));
+    list(frames, LISTED_FRAMES, "more frame")
 }
 
 /// The first `limit` items, each on an indented line, and a count of the rest.

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use crate::library::is_library;
 use crate::{
     Access, Check, Finding, Fix, Insertion, Kind, Op, Origin, Position, Report, Scope, Severity,
-    Sources, Unchecked, printable, printable_lines,
+    Sources, Space, Unchecked, printable, printable_lines,
 };
 
 /// Why a report of no launch is incomplete.
@@ -35,8 +35,11 @@ pub(crate) fn full_kernel_name(mangled: &str) -> String {
     printable(&grace_demangle::function(mangled))
 }
 
-/// The accessed variable's name, in backquotes if a source has it.
+/// The accessed variable's or buffer's name, in backquotes if a source has it.
 pub(crate) fn variable_name(access: &Access) -> Option<String> {
+    if let Some(buffer) = &access.buffer {
+        return Some(buffer.phrase());
+    }
     let name = grace_demangle::variable(access.symbol.as_ref()?);
     // Triton packs all of a kernel's buffers into one array, whose name is in nobody's source.
     Some(match &*name {
@@ -129,7 +132,13 @@ impl Finding {
             (Kind::Hang, _) => return format!("{kernel} does not finish"),
             (Kind::Trap, _) => return format!("{kernel} was stopped"),
             (Kind::ReadWrite | Kind::WriteWrite, Some(name)) => &format!("data race on {name}"),
-            (Kind::ReadWrite | Kind::WriteWrite, None) => "data race on shared memory",
+            (Kind::ReadWrite | Kind::WriteWrite, None) => {
+                match self.accesses.iter().find_map(|access| access.space) {
+                    None | Some(Space::Shared) => "data race on shared memory",
+                    Some(Space::Global) => "data race on global memory",
+                    Some(Space::Tensor) => "data race on tensor memory",
+                }
+            }
             (Kind::OutOfBounds, Some(name)) => &format!("invalid access to {name}"),
             (Kind::OutOfBounds, None) => "invalid memory access",
             (Kind::DivergentBarrier, _) => "lanes of one warp wait at different barriers",
@@ -216,7 +225,10 @@ impl Finding {
 
     /// What is said of the program's launch, after all that is said of the kernel.
     pub(crate) fn whence(&self) -> Vec<String> {
-        self.origin.iter().flat_map(Origin::notes).collect()
+        let mut buffers = self.accesses.iter().flat_map(|access| &access.buffer);
+        let allocation = buffers.find_map(|buffer| buffer.note());
+        let origin = self.origin.iter().flat_map(Origin::notes);
+        allocation.into_iter().chain(origin).collect()
     }
 
     /// The calls that led to an access, innermost first, if it is inlined.

@@ -27,6 +27,7 @@ fn warp_tail_report() -> Report {
         block: [0; 3],
         thread: [line, 0, 0],
         space: None,
+        buffer: None,
         symbol: None,
         offset: 0,
         size: 4,

@@ -172,6 +172,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
     homes.push(Home::Predicate(Predicate::CARRY));
     let cluster = module.function(entry).cluster();
     Program {
+        variables: Default::default(),
         shape: *shape,
         cluster,
         cluster_size: cluster.iter().product(),

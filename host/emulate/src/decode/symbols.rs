@@ -44,6 +44,7 @@ impl<'a> Symbols<'a> {
         let mut variables = loaded.unwrap_or(&own).clone();
         [program.global_image, program.const_image] = variables.add(module, own.starts[0]);
         program.const_window = variables.starts[1];
+        program.variables = variables.all().into();
         if loaded.is_some() && program.const_image.size > 0 {
             let cause = "the module has `.const` variables that were not loaded";
             return Err(DecodeError::new(module.function(entry).line, cause));

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 use super::symbols::{append, literal};
 use crate::program::Image;
 use crate::space::function_address;
-use crate::{Memory, MemoryError};
+use crate::{GlobalVariable, Memory, MemoryError};
 
 /// The variables of a module that is loaded in a [`Memory`]. They last from launch to launch.
 #[derive(Clone, Debug, Default)]
@@ -43,6 +43,20 @@ impl Variables {
     pub fn find(&self, name: &str) -> Option<(u64, u64)> {
         let placed = self.get(None, &name.into())?;
         Some((self.generic(placed), placed.size))
+    }
+
+    /// All of them, in the order of their addresses.
+    pub fn all(&self) -> Vec<GlobalVariable> {
+        let all = self
+            .placed
+            .iter()
+            .map(|((_, name), &placed)| GlobalVariable {
+                name: name.clone(),
+                bytes: self.generic(placed)..self.generic(placed).saturating_add(placed.size),
+            });
+        let mut all = Vec::from_iter(all);
+        all.sort_by_key(|variable| (variable.bytes.start, variable.bytes.end));
+        all
     }
 
     pub(super) fn get(&self, owner: Option<&Function>, name: &Name) -> Option<Placed> {

@@ -23,6 +23,7 @@ impl Subject {
     pub fn report(&self, evidence: &Evidence, trials: &Trials, options: &Options) -> Report {
         let mut report = report(self, evidence, options);
         trials.add_to(&mut report, self, options);
+        evidence.names.apply(&mut report, self.code.kernel());
         report.arch = (self.code.module.architecture()).map(|number| format!("sm_{number}"));
         report
     }
@@ -158,6 +159,7 @@ impl Builder<'_> {
         );
         Access {
             atomic: site.atomic,
+            space: Some(grace_report::Space::Shared),
             symbol,
             offset,
             size: site.size,

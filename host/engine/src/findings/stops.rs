@@ -90,6 +90,11 @@ impl Builder<'_> {
             .symbol_at(fault.address as u32)
             .filter(|_| fault.space == Space::Shared);
         let access = Access {
+            space: match fault.space {
+                Space::Shared | Space::SharedCluster => Some(grace_report::Space::Shared),
+                Space::Global => Some(grace_report::Space::Global),
+                Space::Local | Space::Const | Space::Param | Space::Reg => None,
+            },
             symbol: symbol.map(|symbol| symbol.name.to_string()),
             offset: (fault.address as i64)
                 .wrapping_sub(symbol.map_or(0, |symbol| symbol.bytes.start.into())),

@@ -2,6 +2,7 @@
 //! stand-in, which know nothing of each other, and exports the functions of both.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 
+mod allocations;
 mod inputs;
 mod static_runtime;
 mod watch;

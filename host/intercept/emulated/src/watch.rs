@@ -19,9 +19,9 @@ use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAP
 use grace_hooks::origin::{self, LaunchOrigin};
 use grace_hooks::{Live, originals, system};
 use grace_ptx::{Place, Shape};
-use grace_stand_in_api::{Embedder, Execution, QueuedLaunch, Refuser, own_stream};
+use grace_stand_in_api::{Allocation, Embedder, Execution, QueuedLaunch, Refuser, own_stream};
 
-use crate::inputs;
+use crate::{allocations, inputs};
 
 thread_local! {
     /// Where the host made the launch that this thread is running. Its children have that origin too.
@@ -124,6 +124,16 @@ impl Embedder for Watcher {
 
     fn driver_function(&self, name: &CStr) -> Option<usize> {
         grace_hooks::driver_function(name)
+    }
+
+    fn allocated(&self, allocation: Allocation, variable: Option<&str>) {
+        if !monitor::get().has_hooks() {
+            allocations::note(allocation, variable);
+        }
+    }
+
+    fn freed(&self, allocation: Allocation) {
+        allocations::forget(allocation);
     }
 
     fn tensor_map_encoded(&self, map: &TensorMap, bytes: &[u8; 128]) {
@@ -284,7 +294,8 @@ impl Watched {
     }
 
     fn run(&self, memory: &Memory, trials: &Trials, origin: &LaunchOrigin) -> Ending {
-        let evidence = self.emulation().run(memory);
+        let mut evidence = self.emulation().run(memory);
+        evidence.names.allocations = Some(allocations::find);
         self.class.analysed.record_run(&evidence, trials, 1, origin);
         match evidence.interruption {
             Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),

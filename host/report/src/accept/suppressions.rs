@@ -148,12 +148,8 @@ impl Entry {
 
     fn matches_access(&self, access: &Access) -> bool {
         let name = access.symbol.as_deref().map(grace_demangle::variable);
-        let names: Vec<_> = access
-            .symbol
-            .iter()
-            .chain(&name)
-            .map(String::as_str)
-            .collect();
+        let name = name.or_else(|| access.buffer.as_ref().map(|buffer| buffer.name()));
+        let names = Vec::from_iter(access.symbol.iter().chain(&name).map(String::as_str));
         let mut frames = std::iter::once(&access.at).chain(&access.stack);
         allows(self.variable.as_deref(), &names) && frames.any(|at| self.matches_position(at))
     }

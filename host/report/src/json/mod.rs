@@ -97,6 +97,8 @@ struct Access {
     space: Option<Space>,
     #[serde(flatten)]
     symbol: Symbol,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    buffer: Option<Box<crate::Buffer>>,
     offset: i64,
     size: u32,
 }

@@ -130,7 +130,8 @@ impl From<Access> for model::Access {
             block: access.block,
             thread: access.thread,
             space: access.space,
-            symbol: access.symbol.mangled(),
+            symbol: access.symbol.mangled().filter(|_| access.buffer.is_none()),
+            buffer: access.buffer,
             offset: access.offset,
             size: access.size,
         }

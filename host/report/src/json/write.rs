@@ -147,7 +147,14 @@ impl From<&model::Access> for Access {
             block: access.block,
             thread: access.thread,
             space: access.space,
-            symbol: (&access.symbol).into(),
+            symbol: match &access.buffer {
+                Some(buffer) => Symbol {
+                    symbol: Some(buffer.name()),
+                    ptx_symbol: None,
+                },
+                None => (&access.symbol).into(),
+            },
+            buffer: access.buffer.clone(),
             offset: access.offset,
             size: access.size,
         }

@@ -40,6 +40,7 @@ fn race(write: Position, read: Position) -> Report {
         block: [0; 3],
         thread: [thread, 0, 0],
         space: None,
+        buffer: None,
         symbol: Some("_ZZ6reducePfE4tile".into()),
         offset: 4,
         size: 4,

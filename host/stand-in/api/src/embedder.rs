@@ -6,7 +6,7 @@ use std::sync::OnceLock;
 use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Stop, TensorMap};
 
-use crate::QueuedLaunch;
+use crate::{Allocation, QueuedLaunch};
 
 static EMBEDDER: OnceLock<&dyn Embedder> = OnceLock::new();
 
@@ -68,6 +68,12 @@ pub trait Embedder: Sync {
 
     /// The program is loading a module or a library.
     fn loading(&self) {}
+
+    /// This thread has made an allocation. If that is for a managed variable, a second call names it.
+    fn allocated(&self, _allocation: Allocation, _variable: Option<&str>) {}
+
+    /// An allocation is about to be freed. No work that uses it is left.
+    fn freed(&self, _allocation: Allocation) {}
 
     /// A tensor map was encoded as these bytes.
     fn tensor_map_encoded(&self, _map: &TensorMap, _bytes: &[u8; 128]) {}

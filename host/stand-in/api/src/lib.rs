@@ -31,7 +31,7 @@ pub mod library;
 mod runtime;
 
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
-pub use driver::memory::allocation_at;
+pub use driver::memory::{Allocation, Kind as AllocationKind, allocation_at};
 pub use driver::queue::{finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

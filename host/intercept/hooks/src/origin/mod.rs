@@ -8,6 +8,7 @@ mod googletest;
 mod in_flight;
 mod native;
 mod python;
+mod site;
 
 use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
@@ -20,14 +21,14 @@ use grace_report::Origin;
 
 pub(crate) use self::ctest::ctest_child;
 pub(crate) use self::in_flight::InFlight;
+pub use self::site::CallSite;
 
 /// One call of the program's that launches a kernel or a graph.
 #[derive(Default)]
 struct Call {
     test: Option<String>,
     period: u64,
-    native: Arc<native::Stack>,
-    python: Vec<python::Frame>,
+    site: CallSite,
 }
 
 /// One launch of one kernel.
@@ -51,9 +52,8 @@ thread_local! {
 
 /// Notes the call that this thread is in. No lock may be held, since it may wait for Python's.
 pub fn note_call() {
-    let python = python::stack();
-    let native = native::stack((!python.is_empty()).then(python::interpreter).flatten());
-    let may_ask = !native.is_in_exit && !crate::system::is_exiting();
+    let site = CallSite::current();
+    let may_ask = !site.native.is_in_exit && !crate::system::is_exiting();
     let test = match (pytest(), may_ask.then(googletest::running_test).flatten()) {
         (Some(outer), Some(inner)) => Some(format!("{outer}: {inner}")),
         (outer, inner) => outer.or(inner),
@@ -65,8 +65,7 @@ pub fn note_call() {
     let call = Arc::new(Call {
         test,
         period: PERIOD.load(Relaxed),
-        native,
-        python,
+        site,
     });
     *latest = Some(call.clone());
     // A thread that is ending has no locals, and goes by `LATEST`.
@@ -113,14 +112,12 @@ impl LaunchOrigin {
             let arguments = ctest::list_of("self", "cmdline");
             Vec::from_iter(arguments.iter().map(|argument| quoted(argument))).join(" ")
         });
-        let Call { native, python, .. } = &*self.call;
-        let python = python.iter().map(python::Frame::describe);
         Origin {
             command: COMMAND.clone(),
             pid: std::process::id(),
             launch: self.number,
             test: self.call.test.clone(),
-            host_stack: native.frames.iter().cloned().chain(python).collect(),
+            host_stack: self.call.site.frames(),
             ..Origin::default()
         }
     }

@@ -19,6 +19,14 @@ const MAX_STACKS: usize = 256;
 /// The size of the C library's `exit`, which only calls the function that runs the handlers.
 const EXIT_BYTES: usize = 32;
 
+/// Parts of the paths of the libraries that hold PyTorch's and CuPy's caching allocators.
+const CACHING_ALLOCATORS: [&str; 4] = [
+    "/libc10_cuda.so",
+    "/libtorch_cuda.so",
+    "/cupy/cuda/memory.",
+    "/cupy/cuda/pinned_memory.",
+];
+
 /// A stack that has been unwound.
 #[derive(Default)]
 pub struct Stack {
@@ -26,6 +34,8 @@ pub struct Stack {
     pub frames: Vec<HostFrame>,
     /// Whether `exit` is on it.
     pub is_in_exit: bool,
+    /// Whether a library that has a caching allocator is on it.
+    pub is_in_caching_allocator: bool,
     /// Where each return address lies, and what it is.
     slots: Vec<(usize, usize)>,
 }
@@ -119,8 +129,12 @@ impl Stack {
         };
         let own = addresses().filter(|address| !walk.boundary.contains(address));
         let exit = system::lookup(libc::RTLD_DEFAULT as usize, c"exit".into());
+        let frames: Vec<_> = own.filter_map(frame).collect();
+        let mut paths = frames.iter().flat_map(|frame| &frame.object);
         Self {
-            frames: own.filter_map(frame).collect(),
+            is_in_caching_allocator: paths
+                .any(|path| CACHING_ALLOCATORS.iter().any(|part| path.contains(part))),
+            frames,
             is_in_exit: addresses().any(|address| (exit..=exit + EXIT_BYTES).contains(&address)),
             slots: walk.slots,
         }

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use grace_journal::Entry;
-use grace_report::{HostFrame, Origin};
+use grace_report::{Finding, HostFrame, Origin};
 
 /// Remembers what it has looked up, for the other processes of a run.
 pub struct Resolver<'a> {
@@ -31,23 +31,24 @@ impl<'a> Resolver<'a> {
     /// Completes the origin of each finding of one process.
     pub fn resolve(&mut self, entry: &mut Entry) {
         let findings = &mut entry.report.findings;
-        let origins = findings.iter().flat_map(|finding| &finding.origin);
-        self.look_up(origins.flat_map(|origin| &origin.host_stack));
+        let all = findings.iter_mut().flat_map(stacks);
+        self.look_up(all.flat_map(|(stack, _)| &*stack));
         let outer = entry
             .ctest
             .as_ref()
             .and_then(|child| self.tests.name(child));
         for finding in findings {
+            for (stack, kernel) in stacks(finding) {
+                let named = |frame: HostFrame| match frame.object.clone().zip(frame.address) {
+                    Some(key) => self.frames.get(&key).cloned().unwrap_or(vec![frame]),
+                    None => vec![frame],
+                };
+                let frames = std::mem::take(stack).into_iter().flat_map(named);
+                *stack = own::frames(frames.collect(), kernel, self.folder);
+            }
             let Some(origin) = &mut finding.origin else {
                 continue;
             };
-            let named = |frame: HostFrame| match frame.object.clone().zip(frame.address) {
-                Some(key) => self.frames.get(&key).cloned().unwrap_or(vec![frame]),
-                None => vec![frame],
-            };
-            let frames = std::mem::take(&mut origin.host_stack).into_iter();
-            let frames = frames.flat_map(named).collect();
-            origin.host_stack = own::frames(frames, &finding.kernel, self.folder);
             origin.test = origin.test.take().or_else(|| googletest_on_stack(origin));
             if let Some(outer) = &outer {
                 origin.test = Some(outer.around(origin.test.as_deref()));
@@ -77,6 +78,17 @@ impl<'a> Resolver<'a> {
             }
         }
     }
+}
+
+/// Each host stack of a finding, with the kernel that it launches, or with no name.
+fn stacks(finding: &mut Finding) -> Vec<(&mut Vec<HostFrame>, &str)> {
+    let origin = finding.origin.as_mut();
+    let mut stacks = Vec::from_iter(origin.map(|it| (&mut it.host_stack, &*finding.kernel)));
+    for access in &mut finding.accesses {
+        let allocation = access.buffer.as_mut().and_then(|it| it.allocation.as_mut());
+        stacks.extend(allocation.map(|allocation| (&mut allocation.host_stack, "")));
+    }
+    stacks
 }
 
 /// `TEST(Suite, Name)` defines `Suite_Name_Test::TestBody`. This serves where the process could

@@ -4,13 +4,18 @@ use std::path::Path;
 
 use grace_report::HostFrame;
 
-/// How the names of the functions between a `<<<...>>>` and the driver begin.
+/// How the names of the functions between the user's call and the driver begin. The
+/// runtime's headers wrap some calls in templates of the same name.
 const LAUNCHERS: &[&str] = &[
     "__device_stub_",
     "__wrapper__device_stub_",
     "__cuda",
     "cudaLaunch",
     "cudaGraphLaunch",
+    "cudaMalloc",
+    "cudaHostAlloc",
+    "cudaMemcpy",
+    "cudaMemset",
     "libcudart_static_",
 ];
 /// The same for what starts a program, a thread or a test.

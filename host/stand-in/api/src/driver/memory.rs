@@ -20,13 +20,16 @@ use crate::embedder::{embedder, enter};
 
 const PITCH: usize = 512;
 
+/// What kind of memory an allocation is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
+    /// The card's own.
     Device,
     /// In the arena, where the host and the device use the same addresses.
     Managed,
     /// Likewise. Only if it is mapped does the driver tell its address on the device.
     Pinned {
+        /// Whether it is.
         is_mapped: bool,
     },
     /// The program's own memory, which the device sees at this other address.
@@ -35,11 +38,25 @@ pub enum Kind {
     Reserved,
 }
 
+/// Memory that the program has allocated or registered.
 #[derive(Clone, Copy)]
 pub struct Allocation {
+    /// The address that the program holds.
     pub start: u64,
+    /// Its bytes.
     pub size: usize,
+    /// What it is.
     pub kind: Kind,
+}
+
+impl Allocation {
+    /// The address at which kernels see its first byte.
+    pub fn seen_at(self) -> u64 {
+        match self.kind {
+            Kind::Registered(mapped) => mapped + self.start % 8,
+            Kind::Device | Kind::Managed | Kind::Pinned { .. } | Kind::Reserved => self.start,
+        }
+    }
 }
 
 /// Host memory that is mapped at the address at which the emulator shows it.
@@ -86,7 +103,9 @@ pub fn free_bytes() -> usize {
 }
 
 pub fn note(start: u64, size: usize, kind: Kind) -> u64 {
-    lock(&ALLOCATIONS).insert(start, Allocation { start, size, kind });
+    let allocation = Allocation { start, size, kind };
+    lock(&ALLOCATIONS).insert(start, allocation);
+    embedder().allocated(allocation, None);
     start
 }
 
@@ -109,7 +128,10 @@ pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<u64> {
         start = next.start + next.size.next_multiple_of(PAGE) as u64;
     }
     Error::OUT_OF_MEMORY.unless(start + size as u64 <= end)?;
-    allocations.insert(start, Allocation { start, size, kind });
+    let allocation = Allocation { start, size, kind };
+    allocations.insert(start, allocation);
+    drop(allocations);
+    embedder().allocated(allocation, None);
     Ok(start)
 }
 
@@ -132,7 +154,9 @@ pub fn measure_arena(memory: &Memory) {
 }
 
 /// Frees an allocation. Its address becomes free last, since another thread may then be given it.
-pub fn release(Allocation { start, size, kind }: Allocation) {
+pub fn release(allocation: Allocation) {
+    let Allocation { start, size, kind } = allocation;
+    embedder().freed(allocation);
     let buffer = match kind {
         Kind::Device | Kind::Reserved => Some(start),
         Kind::Registered(address) => Some(address),

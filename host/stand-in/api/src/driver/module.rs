@@ -53,6 +53,7 @@ impl Resident {
         for variable in unit.module.variables.iter().filter(is_managed) {
             let (first, size) = resident.find(&variable.name)?;
             let address = memory::allocate_in_arena(size, Kind::Managed)?;
+            memory::find(address).inspect(|&it| embedder().allocated(it, Some(&variable.name)));
             // SAFETY: both sides are device memory.
             unsafe { cuMemcpyDtoD_v2(address.into(), first.into(), size) }?;
             resident.managed.insert(variable.name.clone(), address);

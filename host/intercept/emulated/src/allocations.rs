@@ -1,0 +1,65 @@
+//! What the program has allocated, and where it did so.
+
+use std::collections::BTreeMap;
+use std::sync::Mutex;
+
+use grace_cuda::threads::lock;
+use grace_emulate::{Region, region_of};
+use grace_engine::Allocated;
+use grace_hooks::origin::CallSite;
+use grace_report::MemoryKind;
+use grace_stand_in_api::{Allocation, AllocationKind};
+
+#[derive(Clone)]
+struct Record {
+    bytes: u64,
+    memory: MemoryKind,
+    variable: Option<String>,
+    site: CallSite,
+}
+
+/// By the address at which kernels see them.
+static RECORDS: Mutex<BTreeMap<u64, Record>> = Mutex::new(BTreeMap::new());
+
+/// Notes an allocation that this thread has just made.
+pub fn note(allocation: Allocation, variable: Option<&str>) {
+    let record = Record {
+        bytes: allocation.size as u64,
+        memory: match allocation.kind {
+            AllocationKind::Device | AllocationKind::Reserved => MemoryKind::Device,
+            AllocationKind::Managed => MemoryKind::Managed,
+            AllocationKind::Pinned { .. } | AllocationKind::Registered(_) => MemoryKind::Pinned,
+        },
+        variable: variable.map(Into::into),
+        site: CallSite::of_allocation(),
+    };
+    lock(&RECORDS).insert(allocation.seen_at(), record);
+}
+
+pub fn forget(allocation: Allocation) {
+    lock(&RECORDS).remove(&allocation.seen_at());
+}
+
+/// The allocation that holds `address`, or else the nearest in its part of the address space.
+pub fn find(address: u64) -> Option<Allocated> {
+    let Region::Allocation(region) = region_of(address) else {
+        return None;
+    };
+    let records = lock(&RECORDS);
+    let below = records.range(region.start..=address).next_back();
+    let (&start, record) = below.or_else(|| records.range(address..region.end).next())?;
+    Some(Allocated {
+        start,
+        memory: record.memory,
+        variable: record.variable.clone(),
+        allocation: grace_report::Allocation {
+            bytes: record.bytes,
+            offset: 0,
+            is_cached: record.site.is_in_caching_allocator(),
+            host_stack: match record.site.is_in_caching_allocator() {
+                true => Vec::new(),
+                false => record.site.frames(),
+            },
+        },
+    })
+}
