@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
-use crate::Schedule;
+use crate::{Schedule, Shown};
 
 /// Asking reads several files, which would be too slow for each launch.
 static CORES: LazyLock<usize> =
@@ -31,6 +31,8 @@ pub struct Config {
     pub schedule: Option<Schedule>,
     /// The [`Outcome::ops`](crate::Outcome::ops) after which the run is abandoned.
     pub budget: Option<u64>,
+    /// What the observer is shown of global memory, and of the order between threads.
+    pub shown: Shown,
 }
 
 /// Makes the emulator as unhelpful as hardware may be: every resident block and every warp is
@@ -56,6 +58,7 @@ impl Default for Config {
             hostile: None,
             schedule: None,
             budget: None,
+            shown: Shown::Watched,
         }
     }
 }

@@ -3,7 +3,7 @@
 //! [`Program::decode`] turns a kernel into closures, once. [`run`] executes them a warp at a time,
 //! over rows of 32 lanes, with blocks in parallel. Every access is checked, so no pointer of a
 //! kernel's can reach the host's memory. The crate knows nothing of races: an [`Observer`] can
-//! watch shared memory and barriers, and draw its own conclusions.
+//! watch memory and barriers, and draw its own conclusions.
 
 mod config;
 mod decode;
@@ -12,6 +12,7 @@ mod float;
 mod lanes;
 mod memory;
 mod observe;
+mod observe_global;
 mod program;
 mod random;
 mod regions;
@@ -31,6 +32,7 @@ pub use execute::device_runtime::{CallFailure, Caller, DeviceFunction, DeviceRun
 pub use execute::{Outcome, run};
 pub use memory::{HostWords, Memory, MemoryError};
 pub use observe::{Observer, SharedAccess, Watch};
+pub use observe_global::{Effect, GlobalAccess, GlobalRange, Order, Shown};
 pub use program::{Choices, Program};
 pub use regions::{GlobalVariable, Region, region_of};
 pub use schedule::Schedule;

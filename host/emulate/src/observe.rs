@@ -4,6 +4,7 @@ use grace_ir::Capture;
 
 use crate::lanes::mask_where;
 use crate::step::run_vectorized;
+use crate::{GlobalAccess, GlobalRange, Order};
 
 /// How an instruction is shown to the [`Observer`].
 #[derive(Clone, Debug, PartialEq)]
@@ -63,6 +64,16 @@ pub trait Observer {
     /// `lanes` have executed a traced instruction, and nothing has happened since. `values` has a
     /// row for each capture. At a barrier, this is called when the lanes arrive.
     fn trace(&mut self, _id: u32, _warp: u32, _lanes: u32, _values: &[[u64; 32]]) {}
+
+    /// Lanes access global memory. This and the next two are called only as far as
+    /// [`Config::shown`](crate::Config::shown) asks.
+    fn global_access(&mut self, _access: &GlobalAccess<'_>) {}
+
+    /// A thread accesses a range of global memory.
+    fn global_range(&mut self, _range: &GlobalRange<'_>) {}
+
+    /// Something has happened that may order threads.
+    fn order(&mut self, _order: Order<'_>) {}
 
     /// `lanes` have met at a `bar.warp.sync`. Lanes that have exited are not among them.
     fn warp_sync(&mut self, warp: u32, lanes: u32);

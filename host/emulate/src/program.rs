@@ -44,6 +44,7 @@ pub struct Program {
     pub(crate) variables: std::sync::Arc<[crate::GlobalVariable]>,
     /// The memory operands that have a generic address and no site.
     pub(crate) generic_accesses: Vec<Place>,
+    pub(crate) memory_instructions: Vec<Place>,
     pub(crate) uses_heap: bool,
     pub(crate) uses_workspace: bool,
     pub(crate) choices: Choices,
@@ -74,6 +75,12 @@ impl Program {
     /// The module's `.global` and `.const` variables, in the order of their addresses.
     pub fn variables(&self) -> &std::sync::Arc<[crate::GlobalVariable]> {
         &self.variables
+    }
+
+    /// The instructions that have a memory operand, or use a texture or a surface. An index here
+    /// is the `site` of a [`GlobalAccess`](crate::GlobalAccess).
+    pub fn memory_instructions(&self) -> &[Place] {
+        &self.memory_instructions
     }
 
     pub(crate) fn routine(&self, function: usize) -> Option<&Routine> {
@@ -161,7 +168,7 @@ pub enum Control {
     Collective(Collective),
     /// A step that all live lanes of the warp take together.
     Aligned(Step),
-    ClusterArrive,
+    ClusterArrive(grace_ir::Ordering),
     ClusterWait,
 }
 

@@ -49,6 +49,7 @@ impl Decoder<'_, '_> {
             global_update: update(true).filter(|_| ty == Type::F32),
             operands,
             polls: is_read,
+            compares: operation == Operation::CompareAndSwap,
             result: if is_read || self.is_traced {
                 result.clone()
             } else {

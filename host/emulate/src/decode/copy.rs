@@ -16,9 +16,9 @@ use crate::execute::copy::{BulkCopy, Payload, SmallCopy, Tile};
 use crate::execute::mbarrier::{Change, Handle};
 use crate::execute::resolve::Use;
 use crate::execute::transfer::{Family, Reduction};
-use crate::lanes;
 use crate::registers::Predicate;
 use crate::tensor_map::{Element, Field};
+use crate::{Effect, Order, lanes};
 
 fn reduction(operation: Operation, ty: Type) -> Option<Arc<Reduction>> {
     let size = ty.bytes();
@@ -33,7 +33,7 @@ impl Decoder<'_, '_> {
             Queue::Bulk => Family::Bulk,
             Queue::Products => return self.product_group(group),
         };
-        self.ignore(&["read"]);
+        let only_reads = self.take("read");
         let (commits, spared) = match group {
             Group::Commit => (true, None),
             Group::Wait => (false, Some(self.number()? as usize)),
@@ -42,9 +42,18 @@ impl Decoder<'_, '_> {
         self.step(move |cx, lanes| {
             if commits {
                 cx.commit_group(lanes, family);
+                cx.show_order(|warp| Order::Commit { warp, lanes, queue });
             }
             if let Some(spared) = spared {
                 cx.wait_group(lanes, family, spared);
+                let spared = spared as u32;
+                cx.show_order(|warp| Order::Wait {
+                    warp,
+                    lanes,
+                    queue,
+                    spared,
+                    only_reads,
+                });
             }
             Ok(())
         });
@@ -175,6 +184,7 @@ impl Decoder<'_, '_> {
     ) -> Decoded {
         let mut copy = BulkCopy {
             payload,
+            instruction: self.memory_instruction(),
             reduction,
             mbarrier: None,
             multicast: None,
@@ -208,7 +218,9 @@ impl Decoder<'_, '_> {
         self.aligned(Box::new(move |cx, lanes| {
             let lane = lanes::first(lanes);
             let bytes: [u8; 128] = cx.fetch(lane, from.pointer(cx, lane), 16)?;
+            let by = (to.instruction, lane);
             let to = cx.resolve(lane, to.pointer(cx, lane), (128, 16), Use::Write)?;
+            cx.show_range(by, Effect::Write, (to, 128), &bytes);
             to.write(cx.cluster, cx.launch, &bytes);
             Ok(())
         }));

@@ -124,6 +124,7 @@ impl<'a> Decoder<'a, '_> {
         count: usize,
     ) -> Decoded<Access> {
         Ok(Access {
+            is_strong: described.semantics != Semantics::Weak,
             synchronizes: is_ordered(described),
             releases_to_host: matches!(
                 described.semantics,
@@ -149,9 +150,19 @@ impl<'a> Decoder<'a, '_> {
         });
         Ok(Access {
             site: self.site,
+            instruction: self.memory_instruction(),
             unwatched,
             ..self.place_of(address, space, size)?
         })
+    }
+
+    /// The instruction's index among the program's `memory_instructions`.
+    pub fn memory_instruction(&mut self) -> Option<u32> {
+        let all = &mut self.builder.program.memory_instructions;
+        if all.last() != Some(&self.place) {
+            all.push(self.place);
+        }
+        Some(all.len() as u32 - 1)
     }
 
     pub fn place_of(

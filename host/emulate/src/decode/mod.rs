@@ -190,6 +190,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         const_window: 0,
         global_image: Image::default(),
         generic_accesses: Vec::new(),
+        memory_instructions: Vec::new(),
         uses_heap: false,
         uses_workspace: false,
         choices: Choices::default(),

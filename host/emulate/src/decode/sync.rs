@@ -9,6 +9,7 @@ use grace_ptx::Type::{self, B32};
 use super::instruction::{is_word, malformed};
 use super::operands::Fit;
 use super::{Decoded, Decoder};
+use crate::Order;
 use crate::execute::system::fence_system;
 use crate::execute::{Arrival, Barrier, Collective, Exchange, Fold, Shuffle, Tally, Vote};
 use crate::lanes::{self, Row};
@@ -71,6 +72,17 @@ impl Decoder<'_, '_> {
                 });
             }
         }
+        if let Fence::Memory(ordering, scope) = kind {
+            self.step(move |cx, lanes| {
+                cx.show_order(|warp| Order::Fence {
+                    warp,
+                    lanes,
+                    ordering,
+                    scope,
+                });
+                Ok(())
+            });
+        }
         self.modifiers.clear();
         self.operands = &[];
         Ok(())
@@ -80,7 +92,9 @@ impl Decoder<'_, '_> {
         match barrier {
             ir::Barrier::Warp => return self.with_members(collective(Exchange::Sync)),
             ir::Barrier::Block { arrival, .. } => return self.block_barrier(arrival),
-            ir::Barrier::ClusterArrive(_) => self.push_control(Control::ClusterArrive),
+            ir::Barrier::ClusterArrive(ordering) => {
+                self.push_control(Control::ClusterArrive(ordering))
+            }
             ir::Barrier::ClusterWait => self.push_control(Control::ClusterWait),
         }
         Ok(())

@@ -194,6 +194,7 @@ impl Decoder<'_, '_> {
         };
         Ok(Location {
             handle: self.read(handle, Type::B64, Fit::Exact)?,
+            instruction: self.memory_instruction(),
             geometry,
             layer,
             coordinates: self.axes(coordinates, geometry.axes(), ty)?,

@@ -31,6 +31,10 @@ pub struct Access {
     pub site: Option<u32>,
     /// If it is generic and has no site, its index among the program's `generic_accesses`.
     pub unwatched: Option<u32>,
+    /// Its instruction's index among the program's `memory_instructions`.
+    pub instruction: Option<u32>,
+    /// Whether it is volatile or atomic.
+    pub is_strong: bool,
     /// Whether it is volatile or atomic, and so may be waiting for another thread or signalling one.
     pub synchronizes: bool,
     /// Whether it releases at `.sys` scope.
@@ -74,6 +78,8 @@ impl Access {
             size,
             site: None,
             unwatched: None,
+            instruction: None,
+            is_strong: false,
             synchronizes: false,
             releases_to_host: false,
         }

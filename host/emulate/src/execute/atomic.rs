@@ -6,6 +6,7 @@ use std::sync::{Mutex, PoisonError};
 
 use super::Context;
 use super::access::{Access, Part, Region, clear, insert};
+use crate::Effect;
 use crate::lanes::{self, Row, low_bits};
 use crate::memory::Segment;
 use crate::registers::{Registers, Slot};
@@ -26,6 +27,8 @@ pub struct Atomic {
     pub result: Vec<Slot>,
     /// Whether the kernel reads the result.
     pub polls: bool,
+    /// Whether it is a `cas`, which writes only if it finds its first operand.
+    pub compares: bool,
 }
 
 impl Atomic {
@@ -53,9 +56,10 @@ impl Atomic {
 
     fn update_part(&self, cx: &mut Context<'_>, part: &Part, lanes: u32) {
         let size = self.access.size;
-        let mut update = &self.update;
+        let (mut update, mut locked, mut failed) = (&self.update, None, 0);
         if let Region::Buffer(segment) = part.region {
             self.access.before_read(cx, segment, &part.offsets, lanes);
+            locked = self.access.lock_flags(cx);
             update = self.global_update.as_ref().unwrap_or(update);
         }
         for lane in lanes::each(lanes) {
@@ -80,6 +84,7 @@ impl Atomic {
                     old
                 }
             };
+            failed |= u32::from(self.compares && (old ^ a) << (128 - size * 8) != 0) << lane;
             if self.polls && cx.launch.config.schedule.is_some() {
                 cx.cluster.has_updated |= (update(old) ^ old) << (128 - size * 8) != 0;
             }
@@ -87,6 +92,12 @@ impl Atomic {
                 cx.regs.row_mut(slot)[lane] = (old >> (32 * word)) as u32;
             }
         }
+        if let Region::Buffer(segment) = part.region {
+            self.access
+                .show(cx, Effect::Update, (segment, &part.offsets.0, lanes), &[]);
+        }
+        self.access.show_flags(cx, part, lanes, lanes & !failed);
+        drop(locked);
     }
 }
 

@@ -7,11 +7,11 @@ use super::dump::Wait;
 use super::paths::{Path, Paths};
 use super::warp::Warp;
 use super::{Context, Halt};
-use crate::Observer;
 use crate::lanes::{self, ALL, Row};
 use crate::program::Program;
 use crate::registers::{Predicate, Registers, Slot};
 use crate::step::Flow;
+use crate::{Observer, Order};
 
 const BARRIERS: u32 = 16;
 /// Each warpgroup meets at a barrier of its own, whose id follows those that a kernel can name.
@@ -109,13 +109,14 @@ impl Barriers {
     }
 
     /// Takes note of a warp none of whose lanes can run, and opens any barrier that this completes.
-    /// Returns the warps that can run again.
+    /// Returns the warps that can run again. `shown` is the block's rank, if the observer is to be
+    /// shown its barriers.
     pub fn warp_stopped(
         &mut self,
         program: &Program,
         warps: &mut [Warp],
         index: usize,
-        observer: &mut dyn Observer,
+        (observer, shown): (&mut dyn Observer, Option<u32>),
     ) -> u32 {
         let mut woken = 0;
         let ids = if warps[index].lanes.live == 0 {
@@ -123,6 +124,13 @@ impl Barriers {
             self.in_use
         } else if let Some(id) = self.arrive(&mut warps[index], index) {
             woken |= u32::from(!warps[index].lanes.ready.is_empty()) << index;
+            if let Some(rank) = shown
+                && id < BARRIERS
+                && self.states[id as usize].waiting >> index & 1 == 0
+            {
+                let warp = rank * warps.len() as u32 + index as u32;
+                observer.order(Order::BarrierArrive { warp, id });
+            }
             1 << id
         } else {
             0
@@ -135,6 +143,15 @@ impl Barriers {
                 } = std::mem::take(&mut self.states[id]);
                 if waiting == self.live && waiting != 0 && id < BARRIERS as usize {
                     observer.block_barrier();
+                }
+                if let Some(rank) = shown
+                    && id < BARRIERS as usize
+                {
+                    observer.order(Order::BarrierOpen {
+                        rank,
+                        id: id as u32,
+                        warps: waiting,
+                    });
                 }
                 if reduces {
                     reduce(program, warps, waiting);
@@ -207,17 +224,22 @@ pub struct ClusterBarrier {
 }
 
 impl ClusterBarrier {
-    pub fn wait(&mut self, Path { pc, lanes }: Path, ready: &mut Paths) {
-        ready.add(pc + 1, lanes & self.may_pass);
+    /// Returns the lanes that pass.
+    pub fn wait(&mut self, Path { pc, lanes }: Path, ready: &mut Paths) -> u32 {
+        let passing = lanes & self.may_pass;
+        ready.add(pc + 1, passing);
         self.waiting.add(pc, lanes & !self.may_pass);
         self.may_pass &= !lanes;
+        passing
     }
 
-    pub fn complete(&mut self, ready: &mut Paths) {
+    /// Returns the lanes that pass.
+    pub fn complete(&mut self, ready: &mut Paths) -> u32 {
         self.may_pass |= std::mem::take(&mut self.arrived);
-        for path in std::mem::take(&mut self.waiting).iter() {
-            self.wait(path, ready);
-        }
+        let waiting = std::mem::take(&mut self.waiting);
+        waiting
+            .iter()
+            .fold(0, |passing, path| passing | self.wait(path, ready))
     }
 }
 

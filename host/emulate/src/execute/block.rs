@@ -7,10 +7,10 @@ use super::context::{BlockId, ClusterState};
 use super::pace::Pace;
 use super::warp::Warp;
 use super::watch::Watch;
-use crate::Stop;
 use crate::lanes::low_bits;
 use crate::program::Program;
 use crate::registers::Registers;
+use crate::{Shown, Stop};
 
 /// How much older a poll makes a cluster that runs by a schedule, in ops.
 const AGE_OF_POLL: u64 = 8;
@@ -86,8 +86,13 @@ impl Block {
         watch.grow_older(age);
         if warp.lanes.ready.is_empty() {
             self.ready &= !(1 << index);
-            self.ready |=
-                (self.barriers).warp_stopped(program, &mut self.warps, index, around.observer);
+            let shown = (around.launch.shown >= Shown::Barriers).then_some(self.id.rank);
+            self.ready |= (self.barriers).warp_stopped(
+                program,
+                &mut self.warps,
+                index,
+                (around.observer, shown),
+            );
         }
         Ok(spent)
     }

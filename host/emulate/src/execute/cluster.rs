@@ -12,7 +12,7 @@ use crate::lanes;
 use crate::memory::POISON;
 use crate::program::Program;
 use crate::random::{Random, mix};
-use crate::{Hostile, Observer, Stop};
+use crate::{Hostile, Observer, Order, Shown, Stop};
 
 /// The shortest time slice of a warp, in ops, outside a hostile run.
 const SLICE: u32 = 512;
@@ -256,22 +256,33 @@ impl Cluster {
         let shared = (&mut self.state, &mut self.watch);
         let spent = self.blocks[rank].run_warp(index, slice, shared, around)?;
         if self.state.barrier_in_use {
-            self.settle_barrier();
+            self.settle_barrier(around);
         }
         Ok(spent)
     }
 
     /// Completes a phase of `barrier.cluster` if every live thread has arrived.
-    fn settle_barrier(&mut self) {
+    fn settle_barrier(&mut self, around: &mut Surroundings) {
         let is_late = |warp: &Warp| warp.lanes.live & !warp.lanes.cluster_barrier.arrived != 0;
         if self.warps().any(is_late) {
             return;
         }
         self.state.barrier_in_use = false;
+        let mut show = |order| {
+            if around.launch.shown >= Shown::Barriers {
+                around.observer.order(order);
+            }
+        };
+        show(Order::ClusterComplete);
         for block in &mut self.blocks {
+            let first = block.id.rank * block.warps.len() as u32;
             for (index, warp) in block.warps.iter_mut().enumerate() {
                 let lanes = &mut warp.lanes;
-                lanes.cluster_barrier.complete(&mut lanes.ready);
+                let passing = lanes.cluster_barrier.complete(&mut lanes.ready);
+                show(Order::ClusterPass {
+                    warp: first + index as u32,
+                    lanes: passing,
+                });
                 block.ready |= u32::from(!lanes.ready.is_empty()) << index;
             }
         }

@@ -10,12 +10,12 @@ use super::mbarrier::{Change, Handle};
 use super::resolve::{Use, advance};
 use super::transfer::{Completion, Family, Piece, Reduction, Source};
 use super::{Context, Halt};
-use crate::TensorMap;
 use crate::lanes;
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::SHARED_BASE;
 use crate::step::Flow;
 use crate::tensor_map::{Element, swizzle};
+use crate::{Effect, Shown, TensorMap};
 
 /// A `cp.async`.
 pub struct SmallCopy {
@@ -44,9 +44,23 @@ impl SmallCopy {
             };
             let zeros = (to.plus(read as usize), Source::Pattern(0), size - read);
             let pieces = [(to, from, read), zeros].map(|(to, from, len)| Piece { to, from, len });
+            show_pieces(cx, (self.from.instruction, lane), &pieces, Effect::Write);
             cx.issue(lane, &pieces, None, Completion::Group(Family::Plain));
         }
         Ok(())
+    }
+}
+
+/// Shows the global memory that a copy reads, and that which it has `effect` on.
+fn show_pieces(cx: &mut Context, by: (Option<u32>, usize), pieces: &[Piece], effect: Effect) {
+    if cx.launch.shown < Shown::Accesses {
+        return;
+    }
+    for piece in pieces {
+        if let Source::Memory(from) = piece.from {
+            cx.show_range(by, Effect::Read, (from, piece.len), &[]);
+        }
+        cx.show_range(by, effect, (piece.to, piece.len), &[]);
     }
 }
 
@@ -79,6 +93,8 @@ pub struct Tile {
 /// A copy that completes on an mbarrier or, without one, in a bulk group.
 pub struct BulkCopy {
     pub payload: Payload,
+    /// See [`Access::instruction`].
+    pub instruction: Option<u32>,
     pub reduction: Option<Arc<Reduction>>,
     pub mbarrier: Option<Access>,
     /// The blocks that each get the bytes and the signal, one bit each.
@@ -141,6 +157,8 @@ impl BulkCopy {
         if reduction.is_some() && self.mbarrier.is_none() {
             cx.launch.grid.wait_until_oldest(cx.cluster);
         }
+        let effect = reduction.as_ref().map_or(Effect::Write, |_| Effect::Update);
+        show_pieces(cx, (self.instruction, lane), &pieces, effect);
         cx.issue(lane, &pieces, reduction.as_ref(), completion);
         Ok(())
     }

@@ -66,7 +66,7 @@ impl Caller<'_, '_> {
 
     /// Allocates on the heap of `malloc`, and gives the address.
     pub fn allocate(&mut self, bytes: u64) -> Option<u64> {
-        self.0.cx.launch.heap.allocate(bytes)
+        self.0.allocate(bytes)
     }
 
     /// Frees what is on that heap. Returns whether it was allocated.

@@ -1,8 +1,8 @@
 //! Sets up a launch, and gathers what it leaves behind.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
 use grace_ptx::{Place, Space};
@@ -17,7 +17,7 @@ use crate::space::{
     block_workspace, high_word,
 };
 use crate::texture::Textures;
-use crate::{Config, DeviceRuntime, Memory, MemoryError, Observer, Stop};
+use crate::{Config, DeviceRuntime, Memory, MemoryError, Observer, Shown, Stop};
 
 /// The most threads that one multiprocessor holds.
 const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
@@ -212,6 +212,9 @@ pub struct LaunchState<'a> {
     pub program: &'a Program,
     pub config: &'a Config,
     pub workers: usize,
+    pub shown: Shown,
+    /// Held while a flag in global memory is used and shown.
+    pub flags: Mutex<()>,
     pub is_on_scratch: bool,
     pub textures: Option<&'a Textures>,
     pub deadline: Option<Instant>,
@@ -256,6 +259,8 @@ impl<'a> LaunchState<'a> {
             program,
             config,
             workers,
+            shown: config.shown,
+            flags: Mutex::new(()),
             is_on_scratch: memory.is_scratch,
             textures: memory.textures.as_ref(),
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, fence};
 
 use super::Context;
 use super::access::{Access, Region, Target, clear};
+use crate::Effect;
 use crate::lanes::{self, Row};
 use crate::memory::Segment;
 use crate::registers::Slot;
@@ -50,11 +51,17 @@ impl Access {
         self.check(cx, &part, allowed, false)?;
         match part.region {
             _ if allowed == 0 => {}
-            Region::Shared(rank) => load_shared(cx, rank, offsets, allowed, slots),
+            Region::Shared(rank) => {
+                load_shared(cx, rank, offsets, allowed, slots);
+                self.show_flags(cx, &part, allowed, 0);
+            }
             Region::Local => load_local(cx, offsets, allowed, slots),
             Region::Buffer(segment) => {
                 self.before_read(cx, segment, offsets, allowed);
+                let _locked = self.lock_flags(cx);
                 load_buffer(cx, segment, offsets, allowed, slots);
+                self.show_flags(cx, &part, allowed, 0);
+                self.show(cx, Effect::Read, (segment, &offsets.0, allowed), &[]);
             }
         }
         if self.size < 4 {

@@ -8,6 +8,7 @@ use grace_ir::{Pointer, Role};
 use super::Context;
 use super::access::Access;
 use super::resolve::{Use, advance};
+use crate::Effect;
 use crate::float::{Format, Rounding};
 use crate::lanes::{self, Row, low_bits, sign_extend};
 use crate::registers::{Predicate, Registers, Slot, Value};
@@ -257,11 +258,23 @@ impl FragmentAccess {
             if self.usage == Use::Read {
                 let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..size as usize];
                 resolved.read(cx.cluster, cx.launch, bytes);
+                cx.show_range(
+                    (self.memory.instruction, lane),
+                    Effect::Read,
+                    (resolved, size),
+                    &[],
+                );
                 elements.for_each(|(at, element)| *element = words[at / 64] >> (at % 64));
             } else {
                 words.fill(0);
                 elements.for_each(|(at, element)| words[at / 64] |= *element << (at % 64));
                 let bytes = &bytemuck::cast_slice(&words)[..size as usize];
+                cx.show_range(
+                    (self.memory.instruction, lane),
+                    Effect::Write,
+                    (resolved, size),
+                    bytes,
+                );
                 resolved.write(cx.cluster, cx.launch, bytes);
             }
         }

@@ -5,6 +5,7 @@ use grace_ir::Pointer;
 use super::access::Access;
 use super::resolve::{Resolved, Use};
 use super::{Context, Halt, transfer};
+use crate::Order;
 use crate::lanes::{self, low_bits, sign_extend};
 use crate::registers::{Predicate, Value};
 use crate::step::Flow;
@@ -137,6 +138,8 @@ impl Operation {
         if let Self::Test { done, phase } = self {
             return test(cx, access, lanes, done, phase);
         }
+        // Lanes that arrive in one phase are shown together.
+        let mut arrived: Option<((u32, bool), u32)> = None;
         for lane in lanes::each(lanes) {
             let handle = Handle::at(cx, lane, access.pointer(cx, lane))?;
             let shared = &mut cx.cluster.shared;
@@ -149,6 +152,9 @@ impl Operation {
                         ..Mbarrier::default()
                     };
                     handle.set(shared, state);
+                    cx.show_order(|_| Order::MbarrierInit {
+                        mbarrier: handle.0 as u32,
+                    });
                 }
                 Self::Expect { bytes, sign } => {
                     handle.apply(shared, Change::bytes(get(bytes).wrapping_mul(sign)));
@@ -164,13 +170,35 @@ impl Operation {
                         dropped: if drops { get(count) } else { 0 },
                         bytes: get(bytes),
                     };
-                    cx.regs
-                        .set(token, lane, handle.apply(shared, change).to_bits());
+                    let before = handle.apply(shared, change);
+                    cx.regs.set(token, lane, before.to_bits());
+                    let phase = (handle.0 as u32, before.parity);
+                    if let Some((earlier, lanes)) =
+                        arrived.take_if(|(earlier, _)| *earlier != phase)
+                    {
+                        show_arrivals(cx, access, earlier, lanes);
+                    }
+                    arrived.get_or_insert((phase, 0)).1 |= 1 << lane;
                 }
                 Self::Invalidate | Self::Test { .. } => {}
             }
         }
+        if let Some((phase, lanes)) = arrived {
+            show_arrivals(cx, access, phase, lanes);
+        }
         Ok(())
+    }
+}
+
+fn show_arrivals(cx: &mut Context, access: &Access, (mbarrier, parity): (u32, bool), lanes: u32) {
+    if let Some(site) = access.instruction {
+        cx.show_order(|warp| Order::MbarrierArrive {
+            site,
+            warp,
+            lanes,
+            mbarrier,
+            parity,
+        });
     }
 }
 
@@ -183,7 +211,18 @@ fn test(cx: &mut Context, access: &Access, lanes: u32, done: Predicate, phase: V
         transfer::land_signals(cx.cluster, cx.launch, handle);
         let parity = handle.get(&cx.cluster.shared).parity;
         let phases = cx.regs.row(phase.low);
-        complete |= lanes & lanes::mask_where(|lane| (phases[lane] & 1 != 0) != parity);
+        let lanes = lanes & lanes::mask_where(|lane| (phases[lane] & 1 != 0) != parity);
+        complete |= lanes;
+        if let (Some(site), 1..) = (access.instruction, lanes) {
+            let (mbarrier, parity) = (handle.0 as u32, !parity);
+            cx.show_order(|warp| Order::MbarrierPass {
+                site,
+                warp,
+                lanes,
+                mbarrier,
+                parity,
+            });
+        }
     }
     cx.regs.write_predicate(done, lanes, complete);
     if complete != lanes {

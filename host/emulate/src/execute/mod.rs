@@ -22,6 +22,7 @@ mod pace;
 mod paths;
 mod printf;
 pub mod resolve;
+mod show;
 mod store;
 pub mod surface;
 pub mod system;

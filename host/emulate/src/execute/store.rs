@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32};
 
 use super::Context;
 use super::access::{Access, MAX_WORDS, Part, Region, Target, insert};
+use crate::Effect;
 use crate::lanes::{self, Row, low_bits};
 use crate::memory::Segment;
 use crate::registers::{Slot, Value};
@@ -63,10 +64,24 @@ impl Access {
         self.check(cx, &part, data.lanes, true)?;
         match part.region {
             _ if data.lanes == 0 => {}
-            Region::Shared(rank) => data.store_shared(cx, rank),
+            Region::Shared(rank) => {
+                data.store_shared(cx, rank);
+                self.show_flags(cx, &part, data.lanes, data.lanes);
+            }
             Region::Local => data.store_local(cx),
-            Region::Buffer(to) if to.mapped && cx.delayed.is_some() => data.store_late(cx, to),
-            Region::Buffer(to) => data.store_buffer(cx, to),
+            Region::Buffer(to) => {
+                let _locked = self.lock_flags(cx);
+                if !cx.cluster.effects.changed_global {
+                    cx.cluster.effects.changed_global =
+                        !cx.cluster.compares_stores || data.changes(cx, to);
+                }
+                self.show(cx, Effect::Write, (to, &part.offsets.0, data.lanes), slots);
+                match to.mapped && cx.delayed.is_some() {
+                    true => data.store_late(cx, to),
+                    false => data.store_buffer(cx, to),
+                }
+                self.show_flags(cx, &part, data.lanes, data.lanes);
+            }
         }
         match lanes & !part.lanes {
             0 => Ok(()),
@@ -141,9 +156,6 @@ impl Data<'_> {
     /// An aligned pair of words is written at once, since another host thread may be reading it.
     #[inline(always)]
     fn store_buffer(self, cx: &mut Context, to: Segment) {
-        if !cx.cluster.effects.changed_global {
-            cx.cluster.effects.changed_global = !cx.cluster.compares_stores || self.changes(cx, to);
-        }
         let (lanes, values) = (self.lanes, cx.regs.row(self.slots[0]));
         let at = |lane| self.offsets[lane] as usize;
         match self.size {

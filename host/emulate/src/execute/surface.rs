@@ -7,6 +7,7 @@ use super::atomic::{gather, update_buffer};
 use super::resolve::Use;
 use super::texture::{Location, first_object};
 use super::{Context, Halt};
+use crate::Effect;
 use crate::registers::Slot;
 use crate::space::high_word;
 use crate::step::Flow;
@@ -65,11 +66,13 @@ impl SurfaceAccess {
                 0
             };
         }
+        let by = (self.location.instruction, lane);
         match (self.operation, place.zip(address)) {
             (Operation::Load, _) => {
                 if let Some(place) = place {
                     let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..size as usize];
                     place.read(cx.cluster, cx.launch, bytes);
+                    cx.show_range(by, Effect::Read, (place, size), &[]);
                 }
                 for (&slot, word) in self.words.iter().zip(words) {
                     cx.regs.row_mut(slot)[lane] = word;
@@ -77,20 +80,21 @@ impl SurfaceAccess {
             }
             (_, None) => {}
             (Operation::Store, Some((place, _))) => {
-                place.write(
-                    cx.cluster,
-                    cx.launch,
-                    &bytemuck::cast_slice(&words)[..size as usize],
-                );
+                let bytes = &bytemuck::cast_slice(&words)[..size as usize];
+                cx.show_range(by, Effect::Write, (place, size), bytes);
+                place.write(cx.cluster, cx.launch, bytes);
             }
             (Operation::StoreTexel, Some((place, _))) => {
                 let channels = words[..format.channels as usize].iter().rev();
                 let texel = channels.fold(0u128, |texel, &word| {
                     texel << (8 * format.channel_bytes) | u128::from(format.encode(word))
                 });
-                place.write(cx.cluster, cx.launch, &texel.to_le_bytes()[..size as usize]);
+                let bytes = &texel.to_le_bytes()[..size as usize];
+                cx.show_range(by, Effect::Write, (place, size), bytes);
+                place.write(cx.cluster, cx.launch, bytes);
             }
-            (Operation::Reduce { update, is_signed }, Some((_, address))) => {
+            (Operation::Reduce { update, is_signed }, Some((place, address))) => {
+                cx.show_range(by, Effect::Update, (place, size), &[]);
                 let unused = 128 - 8 * size;
                 let extend =
                     |bits: u128| match is_signed.unwrap_or(format.encoding == Encoding::Signed) {

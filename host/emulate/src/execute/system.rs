@@ -6,6 +6,7 @@ use std::sync::atomic::fence;
 use super::access::{Access, Target};
 use super::printf::{self, Arguments};
 use super::{Context, Halt};
+use crate::Order;
 use crate::lanes::low_bits;
 use crate::registers::{Slot, Value};
 use crate::step::Flow;
@@ -68,7 +69,7 @@ impl SystemCall<'_, '_> {
             }
             Builtin::Malloc => {
                 self.cx.launch.grid.wait_until_oldest(self.cx.cluster);
-                Ok(heap.allocate(arguments[0]).unwrap_or(0))
+                Ok(self.allocate(arguments[0]).unwrap_or(0))
             }
             Builtin::Free => match arguments[0] {
                 0 => Ok(0),
@@ -79,6 +80,14 @@ impl SystemCall<'_, '_> {
                 }
             },
         }
+    }
+
+    /// Allocates on the heap, and gives the address.
+    pub(super) fn allocate(&mut self, bytes: u64) -> Option<u64> {
+        let address = self.cx.launch.heap.allocate(bytes)?;
+        self.cx
+            .show_order(|_| Order::Allocated(address..address + bytes));
+        Some(address)
     }
 
     /// Returns how many arguments the format took.

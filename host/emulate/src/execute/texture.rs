@@ -7,19 +7,22 @@ use grace_ir::{Geometry, Property};
 use grace_ptx::Space;
 
 use super::launch::LaunchState;
+use super::resolve::Resolved;
 use super::{Context, Halt};
-use crate::FaultKind;
 use crate::lanes::{self, Row, mask_where};
 use crate::memory::{SLOT_BITS, slot_address};
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::high_word;
 use crate::step::{Flow, run_vectorized};
 use crate::texture::{Lookup, Sampler, TexelFormat, TexelMemory, Texels, Texture, assign};
+use crate::{Effect, FaultKind, Shown};
 
 /// The operand `[handle, coordinates]`. What an instruction lacks is zero.
 #[derive(Clone, Copy)]
 pub struct Location {
     pub handle: Value,
+    /// See [`Access::instruction`](super::access::Access::instruction).
+    pub instruction: Option<u32>,
     pub geometry: Geometry,
     pub layer: Slot,
     pub coordinates: [Slot; 3],
@@ -67,6 +70,8 @@ struct Reader<'a> {
     read_host: bool,
     /// The first lane whose texel lay outside its allocation, and the texel's address.
     overrun: Option<(usize, u64)>,
+    /// Each texel that was read, by its lane and its address, if the observer is to be shown them.
+    shown: Option<Vec<(usize, u64)>>,
 }
 
 impl TexelMemory for Reader<'_> {
@@ -84,6 +89,11 @@ impl TexelMemory for Reader<'_> {
                     let lane = lanes::first(outside);
                     (self.overrun).get_or_insert((lane, start.wrapping_add(offsets[lane])));
                     return texels;
+                }
+                if let Some(shown) = &mut self.shown {
+                    shown.extend(
+                        lanes::each(lanes).map(|lane| (lane, start.wrapping_add(offsets[lane]))),
+                    );
                 }
                 let at = |lane: usize| first.wrapping_add(offsets[lane]) as usize;
                 if let Some(source) = segment.source {
@@ -167,6 +177,7 @@ impl Sample {
             format: texture.format,
             read_host: false,
             overrun: None,
+            shown: (cx.launch.shown >= Shown::Accesses).then(Vec::new),
         };
         let rows = |[x, y, z]: [Slot; 3]| [cx.regs.row(x), cx.regs.row(y), cx.regs.row(z)];
         let mut lookup = Lookup {
@@ -194,6 +205,10 @@ impl Sample {
                 size: texture.format.bytes(),
                 write: false,
             }));
+        }
+        for &(lane, address) in memory.shown.iter().flatten() {
+            let texel = (Resolved::Global(address), texture.format.bytes());
+            cx.show_range((self.location.instruction, lane), Effect::Read, texel, &[]);
         }
         cx.cluster.effects.read_global = true;
         cx.cluster.effects.read_host |= memory.read_host;

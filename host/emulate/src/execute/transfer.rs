@@ -7,6 +7,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use grace_ir::Queue;
+
 use super::Context;
 use super::atomic::{Update, update_buffer};
 use super::context::ClusterState;
@@ -14,7 +16,7 @@ use super::launch::LaunchState;
 use super::mbarrier::{Change, Handle};
 use super::resolve::Resolved;
 use crate::space::high_word;
-use crate::{Schedule, lanes};
+use crate::{Order, Schedule, lanes};
 
 /// How many committed groups are told apart. Older ones are merged.
 const MAX_GROUPS: usize = 256;
@@ -142,7 +144,10 @@ impl Context<'_> {
                     self.cluster.in_flight.grouped.push((ticket, transfer));
                 }
             }
-            Completion::Signal(handle, change) => self.signal(handle, change, transfer, None),
+            Completion::Signal(handle, change) => {
+                self.show_signal(lane, Queue::Bulk, handle);
+                self.signal(handle, change, transfer, None);
+            }
         }
         let InFlight { grouped, signals } = &self.cluster.in_flight;
         if grouped.len() + signals.len() > MAX_IN_FLIGHT {
@@ -154,6 +159,7 @@ impl Context<'_> {
     pub fn arrive_after_copies(&mut self, lane: usize, handle: Handle) {
         let ticket = self.next_ticket(lane, Family::Plain);
         self.activity.copies.of(lane, Family::Plain).awaited = ticket.number;
+        self.show_signal(lane, Queue::Copies, handle);
         self.signal(
             handle,
             Change::arrivals(1),
@@ -184,6 +190,18 @@ impl Context<'_> {
         let warp = self.warp_in_cluster;
         land_grouped(self.cluster, self.launch, |ticket| {
             (ticket.warp, ticket.family) == (warp, family) && ticket.number < limits[ticket.lane]
+        });
+    }
+
+    fn show_signal(&mut self, lane: usize, queue: Queue, handle: Handle) {
+        let parity = handle.get(&self.cluster.shared).parity;
+        let (lane, mbarrier) = (lane as u32, handle.0 as u32);
+        self.show_order(|warp| Order::CopySignal {
+            warp,
+            lane,
+            queue,
+            mbarrier,
+            parity,
         });
     }
 

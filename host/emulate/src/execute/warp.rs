@@ -10,12 +10,12 @@ use super::paths::{Path, Paths};
 use super::transfer::Copies;
 use super::watch::WarpWatch;
 use super::{Context, Halt};
-use crate::Stop;
 use crate::lanes::{self, Row};
 use crate::program::{Action, Control, Program};
 use crate::registers::{Registers, Slot};
 use crate::space::RANK_SHIFT;
 use crate::step::{Flow, Step, run_vectorized};
+use crate::{Order, Stop};
 
 /// Polls after which lanes are taken to be waiting for the other lanes of their warp.
 const POLLS_BEFORE_YIELD: u32 = 32;
@@ -247,14 +247,22 @@ impl Lanes {
                 self.gathering.add(pc, lanes);
                 self.step_if_gathered(cx)?;
             }
-            Control::ClusterArrive => {
+            &Control::ClusterArrive(ordering) => {
+                cx.show_order(|warp| Order::ClusterArrive {
+                    warp,
+                    lanes,
+                    ordering,
+                });
                 cx.cluster.barrier_in_use = true;
                 self.cluster_barrier.arrived |= lanes;
                 self.ready.add(pc + 1, lanes);
             }
-            Control::ClusterWait => self
-                .cluster_barrier
-                .wait(Path { pc, lanes }, &mut self.ready),
+            Control::ClusterWait => {
+                let lanes = self
+                    .cluster_barrier
+                    .wait(Path { pc, lanes }, &mut self.ready);
+                cx.show_order(|warp| Order::ClusterPass { warp, lanes });
+            }
             Control::Barrier(barrier) => barrier.reach(cx, pc, lanes, &mut self.at_barrier)?,
             Control::Collective(collective) => {
                 let path = Path { pc, lanes };
