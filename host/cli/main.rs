@@ -56,7 +56,7 @@ enum Command {
     List,
     /// Show what static analysis decides for each shared-memory access
     Analyze(analyze::AnalyzeArgs),
-    /// Write the instrumented PTX that an sm_90 card would get
+    /// Write the instrumented PTX that a card would get
     Instrument(instrument::InstrumentArgs),
     /// Time the check beside the uninstrumented kernel, and beside racecheck
     Bench(bench::BenchArgs),

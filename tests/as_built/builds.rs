@@ -117,6 +117,16 @@ fn the_card_suits_the_code_unless_the_user_chooses() {
         (
             &several,
             "",
+            "sm_100 runs 100: 2048 threads, 32 blocks, 227 + 1 KiB, clusters 1",
+        ),
+        (
+            &several,
+            "--arch sm_120",
+            "sm_120 runs 100: 1536 threads, 24 blocks, 99 + 1 KiB, clusters 1",
+        ),
+        (
+            &several,
+            "--arch sm_86",
             "sm_86 runs 86: 1536 threads, 16 blocks, 99 + 1 KiB, clusters 0",
         ),
         (
@@ -139,6 +149,8 @@ fn the_card_suits_the_code_unless_the_user_chooses() {
         program("-gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_120,code=compute_120");
     for backend in BACKENDS {
         let run = check(&format!("--backend {backend}"), &[&too_new]);
+        run.ends(Clean, 0).prints("sm_120 runs 120");
+        let run = check(&format!("--backend {backend} --arch sm_90"), &[&too_new]);
         run.ends(Incomplete, 3).misses("-lineinfo");
         assert!(run.stdout.starts_with("sm_90 runs 120"), "{}", run.stdout);
     }

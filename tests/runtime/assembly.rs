@@ -71,7 +71,7 @@ fn registers(launch: &Launch, ptx: &str) -> u32 {
     counts.unwrap_or_else(|error| panic!("{name}: {error}"))[name]
 }
 
-fn hopper(launch: &Launch) -> &'static str {
+fn hopper(launch: &Launch) -> &str {
     grace_ptxas::architecture(&launch.module)
 }
 

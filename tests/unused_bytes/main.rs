@@ -46,8 +46,6 @@ fn untrimmed_output(launch: &Launch) -> Option<Vec<u8>> {
 fn verify_kernels(card: u32) {
     let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/unused_bytes/kernels.cu");
     let (_, ptx) = grace_launch::read_kernels_for(path, Some(card)).unwrap();
-    // The code is for any card, and the emulated one refuses a newer target.
-    let ptx = ptx.replace(".target sm_100", ".target sm_90");
     let mut faults = Vec::new();
     for (_, kernel) in grace_ptx::parse(&ptx).unwrap().entries() {
         let (name, launch) = (&*kernel.name, launch(&ptx, &kernel.name));

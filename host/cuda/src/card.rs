@@ -27,7 +27,7 @@ pub struct Card {
 }
 
 /// The cards that `GRACE_CARD` can name.
-const NAMED: &[(&str, Card)] = &[("h100", Card::H100)];
+const NAMED: &[(&str, Card)] = &[("h100", Card::H100), ("b200", Card::B200)];
 
 impl Card {
     /// An H100.
@@ -42,6 +42,15 @@ impl Card {
         shared_per_block: 227 << 10,
     };
 
+    /// A B200.
+    pub const B200: Self = Self {
+        name: "NVIDIA B200",
+        memory_bytes: 179 << 30,
+        architecture: 100,
+        multiprocessors: 148,
+        ..Self::H100
+    };
+
     /// What a program sees on the emulator. Programs size their grids by the number of
     /// multiprocessors, so a small card is quicker to emulate.
     pub const EMULATED: Self = Self {
@@ -53,7 +62,7 @@ impl Card {
 
     /// What a launch file runs on with `gpu-sim`. A grid of a few blocks has to reuse its tables.
     pub const SIMULATED: Self = Self {
-        name: "simulated sm_90 GPU",
+        name: "simulated GPU",
         multiprocessors: 2,
         blocks_per_multiprocessor: 2,
         ..Self::EMULATED

@@ -35,7 +35,7 @@ const fn model(
 }
 
 /// From the oldest to the newest.
-const MODELS: [Model; 7] = [
+const MODELS: [Model; 12] = [
     model(75, [1024, 16, 64], [1590, 5001, 256, 4, 32]), // T4
     model(80, [2048, 32, 164], [1410, 1215, 5120, 40, 2]), // A100
     model(86, [1536, 16, 100], [1695, 6251, 384, 6, 64]), // A10
@@ -43,6 +43,11 @@ const MODELS: [Model; 7] = [
     model(88, [1536, 16, 100], [1695, 6251, 384, 6, 64]), // as sm_86
     model(89, [1536, 24, 100], [2040, 6251, 192, 48, 64]), // L4
     model(90, [2048, 32, 228], [1980, 2619, 5120, 50, 2]), // H100
+    model(100, [2048, 32, 228], [1965, 3996, 7680, 126, 2]), // B200
+    model(103, [2048, 32, 228], [2032, 3996, 7680, 126, 64]), // B300
+    model(110, [1536, 24, 228], [1575, 4266, 256, 32, 64]), // Thor
+    model(120, [1536, 24, 100], [2407, 14001, 512, 96, 64]), // RTX 5090
+    model(121, [1536, 24, 100], [2418, 8533, 256, 24, 64]), // GB10
 ];
 
 impl Card {
@@ -65,6 +70,20 @@ impl Card {
         Some(card)
     }
 
+    /// This card, or if code for `architecture` needs a newer one, that one at the same scale.
+    pub fn at_least(self, architecture: u32) -> Self {
+        let needed = Self::emulated_architectures().find(|&known| known >= architecture);
+        let newer = needed.filter(|&needed| needed > self.architecture);
+        newer.and_then(Self::emulated).map_or(self, |newer| Self {
+            name: self.name,
+            memory_bytes: self.memory_bytes,
+            multiprocessors: self.multiprocessors,
+            blocks_per_multiprocessor: (self.blocks_per_multiprocessor)
+                .min(newer.blocks_per_multiprocessor),
+            ..newer
+        })
+    }
+
     /// The model of its architecture, or the nearest.
     pub(crate) fn model(&self) -> &'static Model {
         let mut models = MODELS.iter();
@@ -77,10 +96,10 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_newest_model_is_the_default_card() {
+    fn each_model_has_its_cards_shared_memory() {
         assert_eq!(Card::emulated(90), Some(Card::EMULATED));
-        assert_eq!(Card::emulated(100), None);
-        let shared = [75, 80, 86].map(|n| Card::emulated(n).unwrap().shared_per_block);
-        assert_eq!(shared, [65_536, 166_912, 101_376]);
+        assert_eq!(Card::emulated(130), None);
+        let shared = [75, 80, 86, 100, 120].map(|n| Card::emulated(n).unwrap().shared_per_block);
+        assert_eq!(shared, [65_536, 166_912, 101_376, 232_448, 101_376]);
     }
 }

@@ -22,7 +22,7 @@ static RUNTIME: LazyLock<Runtime> = LazyLock::new(|| {
     Runtime::parse(ptx).expect("the runtime that is built in is PTX")
 });
 
-/// The PTX that an sm_90 card would run for this launch.
+/// The PTX that an sm_90 card, or the newer one that the launch needs, would run for it.
 pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
     let subject = Subject::of(launch, options);
     if let Some(unchecked) = subject.unmodelled().first() {
@@ -32,7 +32,8 @@ pub fn instrument(launch: &Launch, options: &Options) -> Result<String> {
             .map_or(("", 0), |at| (&at.file, at.line));
         bail!("{file}:{line}: {}", unchecked.reason);
     }
-    let fit = Fit::new(&subject, options, Card::H100, &Original::default());
+    let card = Card::H100.at_least(launch.module.architecture().unwrap_or(0));
+    let fit = Fit::new(&subject, options, card, &Original::default());
     let rewritten = subject.rewrite(fit.grid(), fit.config(Budget::Tight), None)?;
     Ok(rewritten.map_or_else(|| launch.ptx.clone(), |rewritten| rewritten.ptx.clone()))
 }

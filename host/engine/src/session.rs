@@ -269,6 +269,7 @@ impl Session {
                 simulated = Simulated::new(SimConfig {
                     seed: options.seed,
                     split_warps,
+                    architecture: launch.module.architecture().unwrap_or(0),
                     ..card
                 });
                 &mut simulated

@@ -1,7 +1,7 @@
 //! The code of one traced instruction: its captures, its record, and when that is sent.
 
 use grace_analyze::{Moment, SurveyedKernel, TracedInstruction};
-use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Event, Pointer, describe};
+use grace_ir::{Barrier, Capture, DIGEST_FACTOR, Description, Pointer, describe};
 use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Type};
 
 use crate::access::word;
@@ -33,8 +33,8 @@ impl Tracer<'_> {
                 .collect();
             match self.traced.moment {
                 Moment::Whenever | Moment::Before => self.ahead(out, &words, instruction),
-                Moment::After if matches!(self.traced.event, Event::EditMap(_)) => {
-                    out.push(instruction);
+                Moment::After if !self.traced.event.is_mbarrier_wait() => {
+                    push_converged(out, instruction);
                     out.emit("mov.b32", (self.polling, 0));
                     self.record(out, &words);
                 }
@@ -73,6 +73,9 @@ impl Tracer<'_> {
                 (None, Capture::EditedMap { address, space, .. }) => {
                     Some(digest(out, address, *space))
                 }
+                (None, Capture::StoredWord(address, space)) => {
+                    Some(stored_word(out, address, *space))
+                }
                 _ => *word,
             };
             out.inline("grace_trace", word.map_or(Operand::int(0), Operand::from));
@@ -95,7 +98,7 @@ impl Tracer<'_> {
         self.record(out, words);
         out.place(recorded);
         let Description::Barrier(barrier) = describe(&instruction) else {
-            return out.push(instruction);
+            return push_converged(out, instruction);
         };
         if let (Barrier::Warp, Some(mask)) = (barrier, instruction.operands.first()) {
             let guard = barriers::holds_own_lane(out, mask.clone());
@@ -158,7 +161,9 @@ impl Tracer<'_> {
         Some(match capture {
             Capture::Address(address, space) => self.pointer(out, address, *space),
             Capture::Before(operand) => widen(out, operand),
-            Capture::After(_) | Capture::EditedMap { is_after: true, .. } => return None,
+            Capture::After(_)
+            | Capture::StoredWord(..)
+            | Capture::EditedMap { is_after: true, .. } => return None,
             Capture::EditedMap { address, space, .. } => digest(out, address, *space),
             Capture::SharedBase => {
                 let start = out.shared_address(0);
@@ -238,6 +243,24 @@ impl Tracer<'_> {
         out.place(elsewhere);
         result
     }
+}
+
+/// Adds an instruction. If it is one of tensor memory's for a whole warp, the lanes meet first.
+fn push_converged(out: &mut Emitter<'_>, instruction: Instruction) {
+    if matches!(describe(&instruction), Description::Tcgen05(kind) if kind.is_aligned()) {
+        out.emit("bar.warp.sync", -1);
+    }
+    out.push(instruction);
+}
+
+/// The word that the warp has just stored at `address`. No lane goes on, and perhaps writes over it,
+/// until all have read it.
+fn stored_word(out: &mut Emitter<'_>, address: &Address, space: Option<Space>) -> Reg {
+    let load = space.map_or("ld.u32".into(), |space| format!("ld.{}.u32", space.name()));
+    out.emit("bar.warp.sync", -1);
+    let word = out.compute(Type::B32, &load, Operand::Address(address.clone()));
+    out.emit("bar.warp.sync", -1);
+    widen(out, &word.into())
 }
 
 /// A new 64-bit register with an operand's bits, zero-extended.

@@ -12,6 +12,8 @@ pub enum Capture {
     Before(Operand),
     /// A register after the instruction, likewise.
     After(Operand),
+    /// The 32 bits that the instruction has stored in shared memory, for its whole warp.
+    StoredWord(Address, Option<Space>),
     /// The address at which the block's shared memory starts, as `mov` would give it.
     SharedBase,
     /// The [`digest`] of the 128 bytes at the generic address in this operand.
@@ -43,7 +45,7 @@ impl Capture {
     pub fn is_after(&self) -> bool {
         matches!(
             self,
-            Self::After(_) | Self::EditedMap { is_after: true, .. }
+            Self::After(_) | Self::StoredWord(..) | Self::EditedMap { is_after: true, .. }
         )
     }
 }

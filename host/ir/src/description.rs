@@ -5,7 +5,7 @@
 use grace_ptx::Type;
 
 use crate::named::named;
-use crate::{Ordering, Queue, Scope, Space, Texture};
+use crate::{CtaGroup, Ordering, Packing, Queue, Scope, Space, Tcgen05, Texture};
 
 /// What an instruction does. It depends on the opcode alone, never on the operands or the guard.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -14,18 +14,22 @@ pub enum Description<'a> {
     Compute(Computation<'a>),
     /// `ld`, `ldu`, `st`, `atom` or `red`.
     Access(Access),
+    /// `st.bulk`, which sets a range of shared memory to zero.
+    Fill(Option<Space>),
     /// `fence` or `membar`.
     Fence(Fence),
     /// `bar` or `barrier`.
     Barrier(Barrier),
     /// `mbarrier`
     Mbarrier(Mbarrier),
-    /// It starts work that completes later: `cp`, `st.async` or `red.async`.
+    /// It starts work that completes later: `cp`, `st.async`, `red.async` or a request to cancel.
     Copy(AsyncCopy),
     /// It ends a group of asynchronous operations, or waits for groups.
     Group(Queue, Group),
     /// It loads, stores or multiplies matrices.
     Matrix(Matrix),
+    /// It uses tensor memory, or the tensor cores that work there.
+    Tcgen05(Tcgen05),
     /// The lanes of a warp exchange values. It orders no memory.
     Collective(Collective),
     /// Control may not reach the next statement.
@@ -253,6 +257,13 @@ pub enum AsyncCopy {
         /// How many bytes, if the type is one that the parser knows.
         bytes: Option<u32>,
     },
+    /// `clusterlaunchcontrol.try_cancel`, which stores its answer and counts that on an mbarrier.
+    Cancel {
+        /// The space of the answer and of the mbarrier.
+        space: Option<Space>,
+        /// Whether every block of the cluster gets the answer.
+        is_multicast: bool,
+    },
 }
 
 /// A copy through the asynchronous proxy.
@@ -270,6 +281,10 @@ pub struct BulkCopy {
     pub completion: Completion,
     /// Whether an operand names several blocks to copy to.
     pub is_multicast: bool,
+    /// Whether its mbarrier may be in the peer of the block that it goes to.
+    pub group: CtaGroup,
+    /// `gather4` or `scatter4`: it moves four rows of a tensor, each with a coordinate of its own.
+    pub has_four_rows: bool,
 }
 
 named! {
@@ -315,17 +330,30 @@ pub enum Matrix {
     ProductFence,
 }
 
-/// An access to tiles of 8 by 8 halves. Each of the first `8 * count` lanes addresses one row.
+/// An access to tiles of 8 rows of 16 bytes. Each of the first `8 * count` lanes addresses one row.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tiles {
     /// Whether it is a store.
     pub writes: bool,
     /// The space of the addresses.
     pub space: Option<Space>,
-    /// 1, 2 or 4.
+    /// 1, 2 or 4: a register for each tile. A matrix of 16 by 16 bytes is two tiles.
     pub count: u32,
     /// Whether each tile is transposed.
     pub transposes: bool,
+    /// What a row holds.
+    pub element: TileElement,
+}
+
+/// The elements of [`Tiles`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TileElement {
+    /// Eight of 16 bits.
+    Half,
+    /// Sixteen bytes.
+    Byte,
+    /// Sixteen narrower ones, which are each widened to a byte.
+    Packed(Packing),
 }
 
 /// A warp's access to one whole operand of a product.

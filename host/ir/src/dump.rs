@@ -53,6 +53,13 @@ impl Display for Observation<'_> {
                 }
                 Capture::Before(operand) => write!(f, "{operand}"),
                 Capture::After(operand) => write!(f, "{operand} afterwards"),
+                Capture::StoredWord(address, _) => {
+                    write!(
+                        f,
+                        "the word at {} afterwards",
+                        Operand::Address(address.clone())
+                    )
+                }
                 Capture::SharedBase => write!(f, "the start of shared memory"),
                 Capture::TensorMap(operand) => write!(f, "digest of the map at {operand}"),
                 Capture::EditedMap { is_after, .. } => {

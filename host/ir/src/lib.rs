@@ -21,6 +21,7 @@ mod named;
 mod predicates;
 mod registers;
 pub mod respell;
+mod tcgen05;
 mod texture;
 
 pub use arithmetic::{Operation, Operator, Relation, Variant};
@@ -29,13 +30,17 @@ pub use describe::{control, describe, describe_with_rest, matrix_shape};
 pub use description::*;
 pub use device_runtime::DeviceFunction;
 pub use event::{
-    Atomic, Bits, Bulk, Event, Length, MapEdit, MapField, MbarrierEvent, Observation, Reach, Rows,
-    Word, Words, observe,
+    Atomic, Bits, Bulk, Event, LeftFactor, Length, MapEdit, MapField, MbarrierEvent, Observation,
+    ProductOperands, Reach, Receivers, Rows, Tcgen05Event, TensorAddress, Word, Words, observe,
 };
 pub use grace_model::{Ordering, Queue, Scope};
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
 pub use registers::{Dataflow, barrier_operands, inputs, visit_read, written};
+pub use tcgen05::{
+    AccessShape, CtaGroup, Packing, ProductKind, Tcgen05, TensorAccess, TensorCopy, TensorProduct,
+    WarpMulticast,
+};
 pub use texture::{
     Boundary, Channel, Geometry, LevelOfDetail, Property, SurfaceAccess, SurfaceAction, Texture,
 };

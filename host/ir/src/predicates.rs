@@ -4,7 +4,7 @@
 
 use crate::{
     Access, AccessKind, AsyncCopy, Barrier, Collective, Computation, Control, Description, Hint,
-    Matrix, MbarrierAction, Semantics, Space, TensorMapEdit,
+    Matrix, MbarrierAction, Semantics, Space, Tcgen05, TensorMapEdit,
 };
 
 /// What an instruction itself does to the memory of one space, through one of its operands.
@@ -143,9 +143,16 @@ impl Description<'_> {
             Self::Copy(AsyncCopy::Bulk(bulk)) => {
                 copy(Some(bulk.to), Some(bulk.from), bulk.update.is_some())
             }
-            Self::Copy(AsyncCopy::Arrive { space, .. } | AsyncCopy::Store { space, .. }) => {
-                one(space, true, true)
+            Self::Copy(
+                AsyncCopy::Arrive { space, .. }
+                | AsyncCopy::Store { space, .. }
+                | AsyncCopy::Cancel { space, .. },
+            ) => one(space, true, true),
+            Self::Fill(space) | Self::Tcgen05(Tcgen05::Allocate { space, .. }) => {
+                one(space, false, true)
             }
+            Self::Tcgen05(Tcgen05::Commit { .. }) => one(Some(Space::SharedCluster), true, true),
+            Self::Tcgen05(Tcgen05::Copy(_) | Tcgen05::Product(_)) => one(shared, true, false),
             Self::Matrix(Matrix::Tiles(tiles)) => one(tiles.space, !tiles.writes, tiles.writes),
             Self::Matrix(Matrix::Fragment(fragment)) => {
                 one(fragment.space, !fragment.writes, fragment.writes)
@@ -160,6 +167,14 @@ impl Description<'_> {
                 | Matrix::Multiply
                 | Matrix::MultiplyFragments
                 | Matrix::ProductFence,
+            )
+            | Self::Tcgen05(
+                Tcgen05::Free(_)
+                | Tcgen05::Relinquish
+                | Tcgen05::Access(_)
+                | Tcgen05::Wait { .. }
+                | Tcgen05::Shift(_)
+                | Tcgen05::Fence { .. },
             )
             | Self::Compute(_)
             | Self::Fence(_)
@@ -186,8 +201,10 @@ impl Description<'_> {
             | Self::Mbarrier(_)
             | Self::Copy(_)
             | Self::Group(..)
+            | Self::Tcgen05(_)
             | Self::Matrix(Matrix::ProductFence) => true,
             Self::Compute(_)
+            | Self::Fill(_)
             | Self::Access(_)
             | Self::Matrix(_)
             | Self::Collective(_)
@@ -207,6 +224,7 @@ impl Description<'_> {
             Self::Access(access) => access.semantics != Semantics::Weak,
             Self::Control(control) => control == Control::Trap,
             Self::Compute(_)
+            | Self::Fill(_)
             | Self::Collective(Collective::Shuffle | Collective::Vote)
             | Self::Matrix(Matrix::Multiply) => false,
             Self::Fence(_)
@@ -214,6 +232,7 @@ impl Description<'_> {
             | Self::Mbarrier(_)
             | Self::Copy(_)
             | Self::Group(..)
+            | Self::Tcgen05(_)
             | Self::Matrix(_)
             | Self::Collective(_)
             | Self::Call
@@ -233,7 +252,9 @@ impl Description<'_> {
             Self::Group(queue, _) => queue == crate::Queue::Products,
             Self::TensorMap(edit) => edit == TensorMapEdit::Publish,
             Self::Hint(hint) => hint == Hint::SetRegisterCount,
+            Self::Tcgen05(instruction) => instruction.is_aligned(),
             Self::Compute(_)
+            | Self::Fill(_)
             | Self::Access(_)
             | Self::Fence(_)
             | Self::Mbarrier(_)
@@ -254,11 +275,12 @@ impl Description<'_> {
     /// shared memory be written by another block or another function.
     pub fn may_reach_further(self) -> bool {
         match self {
-            Self::Copy(_) | Self::Call | Self::Unknown(_) => true,
+            Self::Copy(_) | Self::Tcgen05(_) | Self::Call | Self::Unknown(_) => true,
             Self::Compute(computation) => computation == Computation::MapAddress,
             Self::Fence(fence) => matches!(fence, crate::Fence::AsyncProxy(_)),
             Self::Group(queue, _) => queue != crate::Queue::Products,
             Self::Access(_)
+            | Self::Fill(_)
             | Self::Barrier(_)
             | Self::Mbarrier(_)
             | Self::Matrix(_)
@@ -282,6 +304,8 @@ impl Description<'_> {
             Self::Unknown(_) => true,
             Self::Matrix(matrix) => matches!(matrix, Matrix::Product { .. }),
             Self::Compute(_)
+            | Self::Fill(_)
+            | Self::Tcgen05(_)
             | Self::Access(_)
             | Self::Fence(_)
             | Self::Barrier(_)

@@ -15,10 +15,13 @@ pub trait Dataflow {
 
     /// Calls `visit` with each register that it may write.
     fn visit_written(&self, visit: &mut impl FnMut(Reg)) {
-        if let Some(destination) = self.destination() {
-            destination.visit_registers(visit);
+        for operand in self.results() {
+            operand.visit_registers(visit);
         }
     }
+
+    /// The destination, and the second result of a `tcgen05.ld.red`.
+    fn results(&self) -> &[Operand];
 }
 
 impl Dataflow for Instruction {
@@ -28,6 +31,7 @@ impl Dataflow for Instruction {
         let writes = match self.opcode.name() {
             "bar" | "barrier" => self.opcode.has("red"),
             "call" => matches!(first, Operand::List(_)),
+            "tcgen05" => self.opcode.has("ld"),
             "bra" | "brx" | "nanosleep" | "stackrestore" => false,
             _ => !matches!(first, Operand::Address(_) | Operand::Indexed(_)),
         };
@@ -35,7 +39,16 @@ impl Dataflow for Instruction {
     }
 
     fn sources(&self) -> &[Operand] {
-        &self.operands[usize::from(self.destination().is_some())..]
+        &self.operands[self.results().len()..]
+    }
+
+    fn results(&self) -> &[Operand] {
+        let count = match self.destination() {
+            Some(Operand::Vector(_)) if self.opcode.has("red") && self.opcode.has("ld") => 2,
+            Some(_) => 1,
+            None => 0,
+        };
+        &self.operands[..count.min(self.operands.len())]
     }
 }
 

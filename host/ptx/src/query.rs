@@ -66,6 +66,18 @@ impl Module {
         name.trim_end_matches(char::is_alphabetic).parse().ok()
     }
 
+    /// Whether a card of this architecture can compile it. A target such as `sm_90a` is for that
+    /// card alone, and one such as `sm_100f` for the later ones of its generation too.
+    pub fn runs_on(&self, card: u32) -> bool {
+        let name = self.target.iter().find(|word| word.starts_with("sm_"));
+        let own = self.architecture().unwrap_or(0);
+        match name.and_then(|name| name.chars().last()) {
+            Some('a') => own == card,
+            Some('f') => own <= card && own / 10 == card / 10,
+            _ => own <= card,
+        }
+    }
+
     /// A location, then each call that it was inlined into; the outermost comes last.
     pub fn frames(&self, innermost: LocationId) -> impl Iterator<Item = &Location> {
         let first = &self.locations[innermost.index()];

@@ -91,11 +91,11 @@ impl Gpu {
         lock(&self.unloaded).push(variables);
     }
 
-    /// Refuses a module that is for a newer card.
+    /// Refuses a module that is for another card.
     pub fn check_target(&self, module: &Module) -> Result<(), Refusal> {
         let (target, own) = (module.architecture().unwrap_or(0), self.card.architecture);
         require!(
-            target <= own,
+            module.runs_on(own),
             NO_BINARY_FOR_GPU,
             "the PTX is for sm_{target}, and the simulated GPU is sm_{own}"
         );

@@ -67,7 +67,7 @@ impl CompiledKernel {
         let fixed = layout.symbols.iter().filter(|symbol| !symbol.is_dynamic);
         let fixed = fixed.map(|symbol| symbol.bytes.end).max().unwrap_or(0);
         // Code for one architecture alone, such as sm_90a, may declare all that a block can have.
-        let is_specific = |word: &str| word.starts_with("sm_") && word.ends_with('a');
+        let is_specific = |word: &str| word.starts_with("sm_") && word.ends_with(['a', 'f']);
         let room = match module.target.iter().any(|word| is_specific(word)) {
             true => card.shared_per_block,
             false => Card::DEFAULT_SHARED,

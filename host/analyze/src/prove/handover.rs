@@ -104,6 +104,8 @@ impl<'k> Roles<'k> {
                 | Event::Mbarrier { .. }
                 | Event::Bulk(_)
                 | Event::Rows(_)
+                | Event::Fill { .. }
+                | Event::Tcgen05(_)
                 | Event::EditMap(_)
                 | Event::PublishMap { .. }
                 | Event::Product { .. } => continue,

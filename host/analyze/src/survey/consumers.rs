@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{
-    AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, describe, inputs,
-    written,
+    AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, Tcgen05, describe,
+    inputs, written,
 };
 use grace_ptx::{Function, Instruction, Place, Reg, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -196,8 +196,12 @@ fn consumes_operands(description: Description<'_>) -> bool {
         Description::Matrix(Matrix::Tiles(tiles)) => tiles.writes,
         Description::Matrix(matrix) => matrix != Matrix::Transpose,
         Description::Collective(collective) => collective != Collective::Elect,
+        Description::Tcgen05(instruction) => {
+            !matches!(instruction, Tcgen05::Access(load) if !load.writes)
+        }
         Description::Mbarrier(_)
         | Description::Copy(_)
+        | Description::Fill(_)
         | Description::Group(..)
         | Description::Control(_)
         | Description::Call => true,
@@ -220,8 +224,10 @@ fn may_free_buffer(description: Description<'_>) -> bool {
         Description::Mbarrier(_)
         | Description::Barrier(_)
         | Description::Call
+        | Description::Tcgen05(_)
         | Description::Unknown(_) => true,
         Description::Compute(_)
+        | Description::Fill(_)
         | Description::Access(_)
         | Description::Fence(_)
         | Description::Matrix(_)

@@ -1,6 +1,6 @@
 //! What to record of a kernel whose accesses are ordered by more than barriers.
 
-use grace_ir::{Capture, Completion, Dataflow, Event, MbarrierEvent, observe};
+use grace_ir::{Capture, Completion, Dataflow, Event, MbarrierEvent, Tcgen05Event, observe};
 use grace_ptx::{Function, Instruction, Operand, Place};
 
 use super::consumers::{Consumed, consumers};
@@ -184,6 +184,7 @@ fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Mome
         | Event::Atomic(_)
         | Event::Tiles { .. }
         | Event::Rows(_)
+        | Event::Fill { .. }
         | Event::Copy { .. } => has_site.then_some(Moment::Whenever),
         // It matters only to whether a lane can be late for an mbarrier.
         Event::Collective { .. } => has_mbarrier_waits.then_some(Moment::Before),
@@ -197,6 +198,19 @@ fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Mome
         // Another thread may copy through the map, and the host must then know its new bytes.
         Event::EditMap(_) => Some(Moment::After),
         Event::PublishMap { .. } => Some(Moment::Whenever),
+        Event::Tcgen05(event) => Some(match event {
+            Tcgen05Event::Allocate { .. } => Moment::After,
+            Tcgen05Event::Wait { .. } | Tcgen05Event::Fence { .. } => Moment::Whenever,
+            // Columns are given out in the order of the events. A warp's access is checked when its
+            // last lane's event comes, which must be before any lane has gone on.
+            Tcgen05Event::Free { .. }
+            | Tcgen05Event::Relinquish
+            | Tcgen05Event::Access { .. }
+            | Tcgen05Event::Commit { .. } => Moment::Before,
+            Tcgen05Event::Copy { .. } | Tcgen05Event::Shift(..) | Tcgen05Event::Product(_) => {
+                Moment::Whenever
+            }
+        }),
         Event::Bulk(bulk) => Some(match bulk.completion {
             Completion::Mbarrier => Moment::Before,
             Completion::Group => Moment::Whenever,

@@ -200,6 +200,8 @@ impl<'m> SurveyedKernel<'m> {
             | Event::Bulk(_)
             | Event::Product { .. }
             | Event::EditMap(_)
+            | Event::Fill { .. }
+            | Event::Tcgen05(_)
             | Event::PublishMap { .. }
             | Event::Use => true,
         };

@@ -70,6 +70,7 @@ impl Decoder<'_, '_> {
             AsyncCopy::Arrive { space, counts } => self.arrive_after_copies(space, !counts),
             AsyncCopy::Bulk(bulk) => self.bulk_copy(bulk),
             AsyncCopy::Store { space, update, .. } => self.store_async(space, update),
+            AsyncCopy::Cancel { .. } => Err(self.unsupported()),
         }
     }
 
@@ -113,7 +114,10 @@ impl Decoder<'_, '_> {
     }
 
     fn bulk_copy(&mut self, bulk: ir::BulkCopy) -> Decoded {
-        self.ignore(&["noftz", "cta_group::1"]);
+        if bulk.has_four_rows || bulk.group == ir::CtaGroup::Pair {
+            return Err(self.unsupported());
+        }
+        self.ignore(&["noftz"]);
         let mbarrier = (bulk.completion == Completion::Mbarrier).then_some(Some(bulk.to));
         if bulk.is_tensor {
             let tile = Payload::Tensor(self.tile(bulk)?);

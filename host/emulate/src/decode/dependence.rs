@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use grace_ir::{
     Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Dataflow,
-    Description, Matrix, Queue, Semantics, Stack, Update, describe, inputs,
+    Description, Matrix, Queue, Semantics, Stack, Tcgen05, Update, describe, inputs,
 };
 use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
@@ -144,7 +144,14 @@ pub fn of(
             origin.synchronises = true;
             origin.signals = !mbarrier.action.is_wait();
         }
-        Description::Copy(AsyncCopy::Store { .. }) => {
+        Description::Fill(_) => touches(&[], memory),
+        // Tensor memory counts as shared memory here.
+        Description::Tcgen05(instruction) => {
+            touches(&[SHARED], &[SHARED]);
+            origin.signals = matches!(instruction, Tcgen05::Commit { .. });
+            origin.steers = matches!(instruction, Tcgen05::Allocate { .. } | Tcgen05::Free(_));
+        }
+        Description::Copy(AsyncCopy::Store { .. } | AsyncCopy::Cancel { .. }) => {
             touches(memory, memory);
             origin.signals = true;
         }

@@ -134,6 +134,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
             Description::Stack(stack) => self.stack(stack),
             Description::TensorMap(edit) => self.edit_tensor_map(edit),
             Description::Texture(texture) => self.texture(texture),
+            Description::Fill(_) | Description::Tcgen05(_) => Err(self.unsupported()),
             Description::Hint(hint) => self.hint(hint),
             Description::Unknown(Unknown::Malformed(cause)) => Err(malformed(cause)),
             Description::Unknown(Unknown::Unmodelled(_)) => Err(self.unsupported()),

@@ -43,6 +43,9 @@ impl Decoder<'_, '_> {
             return Err(self.unsupported());
         }
         match matrix {
+            Matrix::Tiles(tiles) if tiles.element != ir::TileElement::Half => {
+                Err(self.unsupported())
+            }
             Matrix::Tiles(tiles) => self.tiles(tiles),
             Matrix::Fragment(fragment) => self.fragment_access(fragment),
             Matrix::Transpose => self.transpose_tile(),

@@ -22,6 +22,8 @@ enum Probe {
     Value(Value, u64),
     Predicate(Predicate),
     SharedBase,
+    /// The 32 bits at this address.
+    Word(Access),
     TensorMap(Access),
     Digest(Vec<Probe>),
     RowWord {
@@ -47,6 +49,11 @@ impl Probe {
             }
             Self::SharedBase => {
                 lanes::for_each(lanes, |lane| row[lane] = shared_base(cx.block.rank).into());
+            }
+            Self::Word(ref at) => {
+                for lane in lanes::each(lanes) {
+                    row[lane] = u32::from_le_bytes(cx.fetch(lane, at.pointer(cx, lane), 4)?).into();
+                }
             }
             Self::Digest(ref parts) => {
                 let mut words = [0; 32];
@@ -151,6 +158,7 @@ impl Decoder<'_, '_> {
         let probe = match capture {
             Capture::Address(address, space) => Probe::Pointer(self.place_of(address, *space, 1)?),
             Capture::Before(operand) | Capture::After(operand) => self.operand_probe(operand)?,
+            Capture::StoredWord(address, space) => Probe::Word(self.place_of(address, *space, 4)?),
             Capture::SharedBase => Probe::SharedBase,
             Capture::TensorMap(operand) => {
                 let address = self.read(operand, Type::B64, Fit::Exact)?;

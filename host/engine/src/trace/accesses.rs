@@ -65,6 +65,10 @@ impl Execution<'_, '_> {
                     source
                 });
             }
+            Event::Fill { address, bytes } => {
+                self.touch(site, words[address], words[bytes] as u32, Issue::Now, |_| 0);
+            }
+            Event::Tcgen05(_) => {}
             Event::Rows(ref rows) => self.rows(site, rows),
             Event::Bulk(ref bulk) => self.bulk(site, bulk),
             Event::EditMap(edit) => {

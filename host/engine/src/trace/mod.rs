@@ -234,6 +234,10 @@ impl Execution<'_, '_> {
     fn bulk_bytes(&mut self, length: Length) -> u32 {
         let bytes = match length {
             Length::Bytes(bytes) => Some(self.words[bytes] as u32),
+            Length::FourRows(map) => {
+                let row = self.follower.meaning.tensor_maps.box_bytes(self.words[map]);
+                row.and_then(|bytes| bytes.checked_mul(4))
+            }
             Length::TensorMap(map) => self.follower.meaning.tensor_maps.box_bytes(self.words[map]),
         };
         bytes.unwrap_or_else(|| {

@@ -69,11 +69,15 @@ impl Execution<'_, '_> {
                 Completion::Group => cluster.issue(thread, Queue::Bulk),
                 Completion::Mbarrier => self.count_bytes(bulk),
             },
+            Event::Tcgen05(_) => {
+                (self.follower).give_up("tensor memory is not modelled", self.evidence)
+            }
             Event::Product { .. } => cluster.issue_product(thread),
             Event::EditMap(ref edit) => self.follower.meaning.tensor_maps.edit(edit, words),
             Event::Collective { .. }
             | Event::Tiles { .. }
             | Event::Rows(_)
+            | Event::Fill { .. }
             | Event::PublishMap { .. }
             | Event::Use => {}
         }

@@ -2,7 +2,7 @@
 
 use grace_analyze::{Form, Site};
 use grace_check::{Role, Value};
-use grace_ir::{Event, MbarrierEvent, Scope};
+use grace_ir::{Event, MbarrierEvent, Scope, Tcgen05Event};
 
 /// A site, as the checker sees it. It has an `event` if it is traced.
 pub(crate) fn checked_site(site: &Site, event: Option<Event>) -> grace_check::Site {
@@ -42,6 +42,9 @@ pub(crate) fn checked_site(site: &Site, event: Option<Event>) -> grace_check::Si
             | MbarrierEvent::Wait { .. }
             | MbarrierEvent::CopyArrive { .. } => checked.role = Role::Mbarrier,
         },
+        Event::Fill { .. } => checked.value = Value::Stored,
+        Event::Tcgen05(Tcgen05Event::Commit { .. }) => checked.role = Role::Mbarrier,
+        Event::Tcgen05(event) => checked.proxy = !matches!(event, Tcgen05Event::Allocate { .. }),
         Event::Bulk(bulk) => checked.proxy = bulk.proxy,
         Event::Product { .. } => checked.proxy = true,
         Event::PublishMap { .. } => checked.role = Role::Invalidation,

@@ -26,6 +26,8 @@ pub struct SimConfig {
     pub seed: u64,
     /// Whether lanes that could run together are sometimes run apart.
     pub split_warps: bool,
+    /// The architecture of the code that it is to run. It is an sm_90 card unless that is newer.
+    pub architecture: u32,
     /// How many multiprocessors it has.
     pub multiprocessors: u32,
     /// The most blocks that one multiprocessor holds.
@@ -38,13 +40,14 @@ impl Default for SimConfig {
         Self {
             seed: 0,
             split_warps: true,
+            architecture: Card::SIMULATED.architecture,
             multiprocessors: Card::SIMULATED.multiprocessors,
             blocks_per_multiprocessor: Card::SIMULATED.blocks_per_multiprocessor,
         }
     }
 }
 
-/// A simulated sm_90 card. It runs the PTX text that a GPU would get.
+/// A simulated card. It runs the PTX text that a GPU would get.
 pub struct Simulated {
     gpu: Gpu,
     kernels: Vec<LoadedKernel>,
@@ -64,7 +67,7 @@ impl Simulated {
         let card = Card {
             multiprocessors: config.multiprocessors.max(1),
             blocks_per_multiprocessor: config.blocks_per_multiprocessor.max(1),
-            ..Card::SIMULATED
+            ..Card::SIMULATED.at_least(config.architecture)
         };
         let SimConfig {
             seed, split_warps, ..

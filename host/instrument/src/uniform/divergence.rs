@@ -153,6 +153,8 @@ impl Search<'_> {
             | Description::Call
             | Description::Stack(_)
             | Description::TensorMap(_)
+            | Description::Fill(_)
+            | Description::Tcgen05(_)
             | Description::Hint(_)
             | Description::Texture(_)
             | Description::Unknown(_) => false,

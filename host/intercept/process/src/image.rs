@@ -146,6 +146,17 @@ impl Image {
         found.unwrap_or(vec![Support::None; devices.len()])
     }
 
+    /// Whether it has the PTX of the code that `device` would run. That is not parsed.
+    pub fn has_ptx(&self, device: u32) -> bool {
+        let target = Target {
+            device,
+            compiled_for: None,
+        };
+        let parts = self.all_parts();
+        let mut readable = parts.iter().flat_map(|part| &**part);
+        readable.all(|part| grace_image::recover(part, target).is_ok())
+    }
+
     /// Whether its machine code may launch kernels.
     pub fn may_launch(&self, device: u32) -> bool {
         let parts = self.all_parts();

@@ -1,7 +1,9 @@
 //! `ldmatrix`, `stmatrix`, `wmma` and `wgmma`.
 
 use super::modifiers::{Modifiers, Read};
-use crate::{Description, Fragment, Group, Matrix, Queue, Role, Tiles, Unknown};
+use crate::{
+    Description, Fragment, Group, Matrix, Packing, Queue, Role, TileElement, Tiles, Unknown,
+};
 
 /// The M, N and K of a modifier such as `m16n8k16`.
 pub fn matrix_shape(modifier: &str) -> Option<[u32; 3]> {
@@ -12,15 +14,36 @@ pub fn matrix_shape(modifier: &str) -> Option<[u32; 3]> {
 }
 
 pub(super) fn tiles(writes: bool, modifiers: &mut Modifiers<'_>) -> Read<Matrix> {
-    if !modifiers.take("m8n8") || !modifiers.take("b16") {
-        return Err(Unknown::FORM);
-    }
+    use TileElement::{Byte, Half, Packed};
+    let shapes = [
+        ("m8n8", [8, 8]),
+        ("m8n16", [8, 16]),
+        ("m16n8", [16, 8]),
+        ("m16n16", [16, 16]),
+    ];
+    let (shape, transposes) = (modifiers.choose(&shapes), modifiers.take("trans"));
+    let element = match modifiers.take("b8x16") {
+        true => modifiers.take_with(Packing::from_name).map(Packed),
+        false => modifiers.choose(&[("b16", Half), ("b8", Byte)]),
+    };
+    let (element, per_matrix) = match (shape, element, writes, transposes) {
+        (Some([8, 8]), Some(element @ Half), ..)
+        | (Some([8, 16]), Some(element @ Packed(_)), false, false)
+        | (Some([16, 8]), Some(element @ Byte), true, true) => (element, 1),
+        (Some([16, 16]), Some(element @ (Byte | Packed(_))), false, true) => (element, 2),
+        _ => return Err(Unknown::FORM),
+    };
     let counts = [("x1", 1), ("x2", 2), ("x4", 4)];
+    let count = per_matrix * modifiers.one_of(&counts, "needs one of .x1, .x2, .x4")?;
+    if count > 4 {
+        return Err(Unknown::Malformed("has more rows than a warp has lanes"));
+    }
     Ok(Matrix::Tiles(Tiles {
         writes,
         space: modifiers.space(),
-        count: modifiers.one_of(&counts, "needs one of .x1, .x2, .x4")?,
-        transposes: modifiers.take("trans"),
+        count,
+        transposes,
+        element,
     }))
 }
 

@@ -4,13 +4,12 @@ use grace_ptx::Opcode;
 
 use super::modifiers::{Modifiers, Read};
 use crate::{
-    Access, AccessKind, AsyncCopy, BulkCopy, Cache, Completion, Description, Group, Hint, Ordering,
-    Queue, Scope, Semantics, Unknown,
+    Access, AccessKind, AsyncCopy, BulkCopy, Cache, Completion, CtaGroup, Description, Group, Hint,
+    Ordering, Queue, Scope, Semantics, Unknown,
 };
 
 pub(super) fn access(name: &str, opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Access> {
     let kind = match name {
-        "st" if modifiers.has("bulk") => return Err(Unknown::Unmodelled("a bulk store")),
         "st" => AccessKind::Store,
         "atom" => AccessKind::Atom(modifiers.update()?),
         "red" => AccessKind::Red(modifiers.update()?),
@@ -53,6 +52,18 @@ pub(super) fn async_store(
     })
 }
 
+/// `clusterlaunchcontrol.try_cancel`
+pub(super) fn cancel(modifiers: &mut Modifiers<'_>) -> Read<AsyncCopy> {
+    let completion = modifiers.take_with(Completion::from_name);
+    if !modifiers.take("async") || completion != Some(Completion::Mbarrier) {
+        return Err(Unknown::FORM);
+    }
+    Ok(AsyncCopy::Cancel {
+        space: modifiers.space(),
+        is_multicast: modifiers.take("multicast::cluster::all"),
+    })
+}
+
 /// `cp`
 pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
     modifiers.take("async");
@@ -82,6 +93,7 @@ pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> 
 }
 
 fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
+    let has_four_rows = modifiers.take("tile::gather4") || modifiers.take("tile::scatter4");
     let is_other_mode = |part: &&str| {
         part.starts_with("im2col") || part.starts_with("tile::") || *part == "cp_mask"
     };
@@ -99,5 +111,7 @@ fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
         is_tensor: modifiers.take("tensor"),
         completion: completion.ok_or(Unknown::FORM)?,
         is_multicast: modifiers.take("multicast::cluster"),
+        group: (modifiers.take_with(CtaGroup::from_name)).unwrap_or(CtaGroup::One),
+        has_four_rows,
     })
 }

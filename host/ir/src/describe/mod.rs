@@ -4,6 +4,7 @@ mod matrices;
 mod memory;
 mod modifiers;
 mod sync;
+mod tcgen05;
 mod textures;
 
 use grace_ptx::{Instruction, Opcode, Space};
@@ -56,6 +57,7 @@ fn by_name(opcode: &Opcode) -> Option<Description<'_>> {
         "add" | "sub" | "mad" => arithmetic(false, opcode.has("cc")),
         "addc" | "subc" | "madc" => arithmetic(true, opcode.has("cc")),
         _ if is_arithmetic(name) => arithmetic(false, false),
+        "clusterlaunchcontrol" if opcode.has("query_cancel") => arithmetic(false, false),
         "call" => Description::Call,
         "mma" => Description::Matrix(crate::Matrix::Multiply),
         "movmatrix" => Description::Matrix(crate::Matrix::Transpose),
@@ -87,6 +89,10 @@ fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Descript
         name @ ("st" | "red") if modifiers.take("async") => {
             Description::Copy(memory::async_store(name, opcode, modifiers)?)
         }
+        "st" if modifiers.take("bulk") => {
+            modifiers.take("weak");
+            Description::Fill(modifiers.space())
+        }
         name @ ("ld" | "ldu" | "st" | "atom" | "red") => {
             Description::Access(memory::access(name, opcode, modifiers)?)
         }
@@ -116,6 +122,10 @@ fn by_modifiers(opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Descript
         "stmatrix" => Description::Matrix(matrices::tiles(true, modifiers)?),
         "wmma" => Description::Matrix(matrices::wmma(modifiers)?),
         "wgmma" => matrices::wgmma(modifiers)?,
+        "tcgen05" => Description::Tcgen05(tcgen05::tcgen05(modifiers)?),
+        "clusterlaunchcontrol" if modifiers.take("try_cancel") => {
+            Description::Copy(memory::cancel(modifiers)?)
+        }
         "tensormap" if modifiers.take("replace") => {
             Description::TensorMap(TensorMapEdit::Replace(modifiers.space()))
         }

@@ -1,6 +1,7 @@
 //! What one execution of an instruction means for the order of accesses.
 
 mod read;
+mod tcgen05;
 mod words;
 
 use grace_ptx::Address;
@@ -8,6 +9,7 @@ use grace_ptx::Address;
 use crate::named::named;
 use crate::{Capture, Completion, Fragment, Ordering, Queue, Scope, Space};
 pub use read::observe;
+pub use tcgen05::{LeftFactor, ProductOperands, Tcgen05Event, TensorAddress};
 pub use words::{Word, Words};
 
 /// An instruction, as the checker must see it.
@@ -51,6 +53,13 @@ pub enum Event {
         writes: bool,
         /// Whether it is `.volatile`, in memory that another thread can reach.
         volatile: bool,
+    },
+    /// `st.bulk`
+    Fill {
+        /// Where the zeros start.
+        address: Word,
+        /// How many bytes.
+        bytes: Word,
     },
     /// An atomic access.
     Atomic(Atomic),
@@ -112,7 +121,7 @@ pub enum Event {
         /// Whether it ends a group first.
         commits: bool,
     },
-    /// A bulk copy, `st.async` or `red.async`.
+    /// A bulk copy, `st.async`, `red.async` or the answer to a request to cancel a cluster.
     Bulk(Bulk),
     /// `ldmatrix` or `stmatrix`.
     Tiles {
@@ -134,6 +143,8 @@ pub enum Event {
         /// B's descriptor.
         b: Word,
     },
+    /// `tcgen05`
+    Tcgen05(Tcgen05Event),
     /// `tensormap.replace`
     EditMap(MapEdit),
     /// `tensormap.cp_fenceproxy`
@@ -229,12 +240,26 @@ pub struct Bulk {
     pub mbarrier: Word,
     /// The mask of blocks that it goes to, or 0 for the one that its address names.
     pub blocks: Word,
+    /// Which blocks get its bytes and its signal.
+    pub receivers: Receivers,
     /// The address of each [`Reach`].
     pub addresses: Words,
     /// How it completes.
     pub completion: Completion,
     /// Whether it goes through the asynchronous proxy.
     pub proxy: bool,
+}
+
+/// See [`Bulk::receivers`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Receivers {
+    /// Each of [`Bulk::blocks`] gets both.
+    Named,
+    /// Each of those gets the bytes. The signal goes to the block of its pair whose rank has the
+    /// same parity as that of the mbarrier's address.
+    Pairs,
+    /// Every block of the cluster gets both.
+    All,
 }
 
 /// How a bulk copy's length is captured.
@@ -244,6 +269,8 @@ pub enum Length {
     Bytes(Word),
     /// As the digest of a tensor map, whose box is copied.
     TensorMap(Word),
+    /// Likewise, for a map whose box is one row, of which four are copied.
+    FourRows(Word),
 }
 
 /// See [`Event::EditMap`].

@@ -65,7 +65,7 @@ impl Captures {
         Word(self.many([capture]).start)
     }
 
-    /// No instruction has more than nine: an address and a vector of eight.
+    /// No instruction has more than sixteen.
     pub fn many(&mut self, captures: impl IntoIterator<Item = Capture>) -> Words {
         let start = self.0.len() as u8;
         self.0.extend(captures);

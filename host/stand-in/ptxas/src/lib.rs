@@ -1,4 +1,5 @@
-//! Asks the `ptxas` on the path how many registers kernels use on an H100.
+//! Asks the `ptxas` on the path how many registers kernels use on an H100, or on the newer card
+//! that they are for.
 //!
 //! The emulator allocates no registers. With these counts, a stand-in for the card can refuse what
 //! the card would, and hold no more blocks than it does.
@@ -12,12 +13,11 @@ use grace_ptx::Module;
 /// The registers that a thread of each kernel uses, by the kernel's name.
 pub type Registers = BTreeMap<String, u32>;
 
-/// What an H100 compiles `module` for, as `ptxas -arch` takes it.
-pub fn architecture(module: &Module) -> &'static str {
-    match module.target.iter().any(|word| word == "sm_90a") {
-        true => "sm_90a",
-        false => "sm_90",
-    }
+/// What that card compiles `module` for, as `ptxas -arch` takes it.
+pub fn architecture(module: &Module) -> &str {
+    let own = module.target.iter().find(|word| word.starts_with("sm_"));
+    own.filter(|_| module.architecture() >= Some(90))
+        .map_or("sm_90", String::as_str)
 }
 
 /// Assembles `ptx`, which is the text of `module`. If `ptxas` refuses, the error is what it said.

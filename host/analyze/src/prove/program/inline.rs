@@ -226,8 +226,8 @@ impl<'k, 'm> Translator<'k, 'm> {
                 }
             }
         }
-        if let Some(destination) = instruction.destination() {
-            self.clobber(destination);
+        for result in instruction.results() {
+            self.clobber(result);
         }
     }
 

@@ -4,8 +4,8 @@ use grace_ptx::Operand;
 
 use super::{Reach, Reader, literal};
 use crate::{
-    AsyncCopy, Bulk, BulkCopy, Capture, Completion, Event, Group, Length, MbarrierEvent, Queue,
-    Space,
+    AsyncCopy, Bulk, BulkCopy, Capture, Completion, CtaGroup, Event, Group, Length, MbarrierEvent,
+    Queue, Receivers, Space,
 };
 
 impl Reader<'_> {
@@ -55,12 +55,42 @@ impl Reader<'_> {
                     length: Length::Bytes(self.number(reach.size)),
                     mbarrier: self.pointer(mbarrier, space)?,
                     blocks: self.number(0),
+                    receivers: Receivers::Named,
                     addresses: self.captures.many(reach.capture()),
                     completion: Completion::Mbarrier,
                     proxy: false,
                 })
             }
-            (AsyncCopy::Arrive { .. } | AsyncCopy::Small { .. } | AsyncCopy::Store { .. }, _) => {
+            (
+                AsyncCopy::Cancel {
+                    space,
+                    is_multicast,
+                },
+                [to, mbarrier],
+            ) => {
+                let reach = Reach::new(to.address()?, space, true, 16);
+                self.reaches.push(reach);
+                Event::Bulk(Bulk {
+                    length: Length::Bytes(self.number(reach.size)),
+                    mbarrier: self.pointer(mbarrier, space)?,
+                    blocks: self.number(0),
+                    receivers: if is_multicast {
+                        Receivers::All
+                    } else {
+                        Receivers::Named
+                    },
+                    addresses: self.captures.many(reach.capture()),
+                    completion: Completion::Mbarrier,
+                    proxy: true,
+                })
+            }
+            (
+                AsyncCopy::Arrive { .. }
+                | AsyncCopy::Small { .. }
+                | AsyncCopy::Store { .. }
+                | AsyncCopy::Cancel { .. },
+                _,
+            ) => {
                 return None;
             }
         })
@@ -84,16 +114,24 @@ impl Reader<'_> {
         let mut rest = rest.iter();
         Some(Bulk {
             length: match map {
+                Some(map) if copy.has_four_rows => Length::FourRows(self.captures.one(map)),
                 Some(map) => Length::TensorMap(self.captures.one(map)),
                 None => Length::Bytes(self.value(rest.next()?)?),
             },
             mbarrier: match copy.completion {
                 Completion::Group => self.number(0),
+                Completion::Mbarrier if copy.group == CtaGroup::Pair => {
+                    self.pointer(rest.next()?, Some(Space::SharedCluster))?
+                }
                 Completion::Mbarrier => self.pointer(rest.next()?, Some(copy.to))?,
             },
             blocks: match copy.is_multicast {
                 true => self.value(rest.next()?)?,
                 false => self.number(0),
+            },
+            receivers: match copy.group {
+                CtaGroup::One => Receivers::Named,
+                CtaGroup::Pair => Receivers::Pairs,
             },
             addresses: (self.captures).many(self.reaches.iter().filter_map(Reach::capture)),
             completion: copy.completion,

@@ -3,11 +3,11 @@
 use grace_ptx::Operand;
 
 use super::{Reach, Reader, before};
-use crate::{Capture, Event, Fragment, Rows, Space, Tiles};
+use crate::{Capture, Event, Fragment, Rows, Space, TileElement, Tiles};
 
 impl Reader<'_> {
     pub(super) fn tiles(&mut self, tiles: Tiles) -> Option<Event> {
-        let stored = self.stored_registers(tiles.writes);
+        let stored = self.stored_registers(tiles.writes && tiles.element == TileElement::Half);
         let stored = stored.filter(|stored| stored.len() == tiles.count as usize);
         let words = stored.iter().flat_map(|matrices| {
             (0..4).map(|word| Capture::RowWord {

@@ -3,6 +3,7 @@
 mod copies;
 mod matrices;
 mod sync;
+mod tcgen05;
 mod tensor_maps;
 
 use grace_ptx::{Address, Immediate, Instruction, Operand, Type};
@@ -33,6 +34,8 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
             return Ok(None);
         }
         Description::Fence(Fence::AsyncProxy(_)) => Some(Event::ProxyFence),
+        Description::Fill(space) => reader.fill(space),
+        Description::Tcgen05(instruction) => reader.tcgen05(instruction).map(Event::Tcgen05),
         Description::Barrier(barrier) => reader.barrier(barrier),
         Description::Mbarrier(mbarrier) if mbarrier.action == MbarrierAction::PendingCount => {
             return Ok(None);
@@ -153,6 +156,16 @@ impl<'i> Reader<'i> {
     fn first_address(&self) -> Option<(usize, &'i Address)> {
         let mut operands = self.operands.iter().enumerate();
         operands.find_map(|(index, operand)| Some((index, operand.address()?)))
+    }
+
+    fn fill(&mut self, space: Option<Space>) -> Option<Event> {
+        let [at, bytes, _] = self.operands else {
+            return None;
+        };
+        Some(Event::Fill {
+            address: self.reach(Reach::new(at.address()?, space, true, 8))?,
+            bytes: self.value(bytes)?,
+        })
     }
 
     fn access(&mut self, access: Access) -> Option<Event> {

@@ -70,7 +70,7 @@ impl Resident {
             GPU.count_registers(&self.unit.whole_text(), &self.unit.module)
                 .inspect_err(|error| {
                     embedder()
-                        .not_compiled(&format!("a module does not compile for an H100: {error}"));
+                        .not_compiled(&format!("a module does not compile for the card: {error}"));
                 })
         };
         self.registers.get_or_init(count).as_ref()
@@ -113,11 +113,11 @@ pub(super) fn target() -> Target {
     }
 }
 
-/// Why code that needs another of the emulator's cards does not run, if one that `suits` it is newer.
-fn needs_newer_card(suits: impl Fn(u32) -> bool) -> Option<String> {
+/// Why code that needs another of the emulator's cards does not run, if one `suits` it.
+fn needs_another_card(suits: impl Fn(u32) -> bool) -> Option<String> {
     let own = GPU.card().architecture;
     let needed = Card::emulated_architectures().find(|&card| suits(card));
-    needed.filter(|&needed| needed > own).map(|needed| {
+    needed.filter(|_| !suits(own)).map(|needed| {
         format!("it is built for sm_{needed}, and the emulated card is sm_{own}; pass --arch sm_{needed}")
     })
 }
@@ -134,15 +134,13 @@ fn load(
     if code.trouble.is_some() && code.units.is_empty() {
         let cards = Card::emulated_architectures();
         let support = BTreeMap::from_iter(cards.clone().zip(image.support(cards)));
-        code.trouble = needs_newer_card(|card| support[&card] != Support::None).or(code.trouble);
+        code.trouble = needs_another_card(|card| support[&card] != Support::None).or(code.trouble);
     }
     // PTX that is loaded as text, or found in a cubin, may be for any card.
-    let newest = code
-        .units
-        .iter()
-        .flat_map(|unit| unit.module.architecture())
-        .max();
-    if let Some(reason) = needs_newer_card(|card| Some(card) == newest) {
+    // What only stands in for the card's own code has been marked as such.
+    let runs_on =
+        |card| (code.units.iter()).all(|unit| unit.mismatch.is_some() || unit.module.runs_on(card));
+    if let Some(reason) = needs_another_card(runs_on) {
         (code.units, code.trouble) = (Vec::new(), Some(reason));
     }
     let residents = code
