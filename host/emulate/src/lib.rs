@@ -24,6 +24,7 @@ mod step;
 mod stop;
 mod tensor_map;
 mod texture;
+mod tile;
 mod wgmma;
 
 pub use config::{Config, Hostile, Monitor};
@@ -38,6 +39,6 @@ pub use regions::{GlobalVariable, Region, region_of};
 pub use schedule::Schedule;
 pub use space::function_index;
 pub use stop::{Fault, FaultKind, Hang, Stop, Stuck};
-pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError};
+pub use tensor_map::{Element, Swizzle, TensorMap, TensorMapError, swizzle};
 pub use texture::{AddressMode, Encoding, Filter, Layering, Level, Sampler, TexelFormat, Texture};
-pub use wgmma::{Factor, wgmma_reads};
+pub use wgmma::{Factor, SharedFactor};

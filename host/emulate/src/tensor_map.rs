@@ -75,8 +75,9 @@ impl Swizzle {
 }
 
 /// Where the byte at a shared address really lies. The pattern starts `phase` rows of 128 bytes late.
-pub(crate) fn swizzle(address: u32, span: u32, phase: u32) -> u32 {
-    address ^ ((address >> 7).wrapping_sub(phase) % (span / 16)) << 4
+#[inline(always)]
+pub fn swizzle(address: u32, span: u32, phase: u32) -> u32 {
+    address ^ ((address >> 7).wrapping_sub(phase) & (span / 16 - 1)) << 4
 }
 
 /// A tensor in global memory, and the box of it that one copy moves. Dimensions go innermost first.
@@ -146,8 +147,8 @@ impl Field {
     }
 }
 
-/// Bytes of a box that are in one 16-byte chunk, and all inside or all outside the tensor.
-pub(crate) struct Chunk {
+/// Bytes of one row of a box that are all inside or all outside the tensor.
+pub(crate) struct Run {
     /// From the start of the box, before any swizzle.
     pub offset: u32,
     pub len: u32,
@@ -248,14 +249,26 @@ impl TensorMap {
         map.validate().map(|()| map)
     }
 
-    /// The bytes of shared memory that one copy reads or writes, if the map is valid.
+    /// The bytes that one copy moves, if the map is valid.
     pub fn box_bytes(&self) -> u64 {
         (self.row_counts()).fold(self.row_bytes().into(), |n, rows| {
             n.saturating_mul(rows.into())
         })
     }
 
-    pub(crate) fn row_bytes(&self) -> u32 {
+    /// The bytes from one row of the box to the next in shared memory. A short row is padded to the
+    /// span of its swizzle.
+    fn row_pitch(&self) -> u32 {
+        self.row_bytes().max(self.swizzle.span())
+    }
+
+    /// The bytes of shared memory that the box spans.
+    pub(crate) fn image_bytes(&self) -> u64 {
+        let rows = self.box_bytes() / u64::from(self.row_bytes());
+        rows.saturating_mul(self.row_pitch().into())
+    }
+
+    fn row_bytes(&self) -> u32 {
         self.box_dims
             .first()
             .map_or(0, |n| n.saturating_mul(self.element.bytes()))
@@ -278,29 +291,21 @@ impl TensorMap {
     }
 
     /// The box whose first element is at `origin`. It must fit in shared memory.
-    pub(crate) fn runs(&self, origin: &[i32]) -> Vec<Chunk> {
+    pub(crate) fn runs(&self, origin: &[i32]) -> impl Iterator<Item = Run> {
         let (size, row_bytes) = (i64::from(self.element.bytes()), self.row_bytes());
         let skipped = i64::from(origin[0]) * size;
-        let inside = -skipped..self.dims[0] as i64 * size - skipped;
-        let mut runs = Vec::new();
-        for row in 0..self.box_bytes() as u32 / row_bytes {
-            let start = self
-                .row_address(origin, row)
-                .map(|at| at.wrapping_add_signed(skipped));
-            for chunk in (0..i64::from(row_bytes)).step_by(16) {
-                let cuts = [chunk, inside.start, inside.end, chunk + 16];
-                let cuts = cuts.map(|cut| cut.clamp(chunk, chunk + 16) as u32);
-                for part in (0..3).filter(|&part| cuts[part] < cuts[part + 1]) {
-                    let start = start.filter(|_| part == 1);
-                    runs.push(Chunk {
-                        offset: row * row_bytes + cuts[part],
-                        len: cuts[part + 1] - cuts[part],
-                        address: start.map(|at| at.wrapping_add(cuts[part].into())),
-                    });
-                }
-            }
-        }
-        runs
+        let cuts = [0, -skipped, self.dims[0] as i64 * size - skipped, i64::MAX];
+        let cuts = cuts.map(|cut| cut.clamp(0, row_bytes.into()) as u32);
+        let pitch = self.row_pitch();
+        (0..self.box_bytes() as u32 / row_bytes).flat_map(move |row| {
+            let start = (self.row_address(origin, row)).map(|at| at.wrapping_add_signed(skipped));
+            let parts = (0..3).filter(move |&part| cuts[part] < cuts[part + 1]);
+            parts.map(move |part| Run {
+                offset: row * pitch + cuts[part],
+                len: cuts[part + 1] - cuts[part],
+                address: (start.filter(|_| part == 1)).map(|at| at.wrapping_add(cuts[part].into())),
+            })
+        })
     }
 
     /// The address of the tensor's row that a row of the box lies in, if there is one.

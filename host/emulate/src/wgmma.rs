@@ -3,7 +3,7 @@
 use grace_ir::{Description, Matrix, describe};
 use grace_ptx::{Immediate, Instruction, Operand};
 
-use crate::tensor_map::swizzle;
+use crate::tile::Descriptor;
 
 /// The rows of A and of the result that each warp of the four takes.
 pub(crate) const ROWS_PER_WARP: u32 = 16;
@@ -18,25 +18,18 @@ pub enum Factor {
 }
 
 /// The part of a factor that one warp reads. A line is a row of A or a column of B.
-#[derive(Clone, Copy)]
-pub(crate) struct SharedFactor {
+#[derive(Clone, Copy, Debug)]
+pub struct SharedFactor {
     factor: Factor,
-    pub lines: u32,
-    pub depth: u32,
+    lines: u32,
+    pub(crate) depth: u32,
     element_bytes: u32,
     /// Whether neighbours in memory are in neighbouring lines, not in one line.
-    is_transposed: bool,
-}
-
-/// Sixteen bytes of a factor.
-pub(crate) struct Chunk {
-    pub address: u32,
-    /// The index of its first element, as `line * depth + k`, and the distance to the next.
-    pub first: u32,
-    pub step: u32,
+    pub(crate) is_transposed: bool,
 }
 
 impl SharedFactor {
+    /// `None` if the factor is in registers, or if the instruction is sparse or not understood.
     pub fn of(instruction: &Instruction, factor: Factor) -> Option<Self> {
         let Description::Matrix(Matrix::Product {
             shape: [_, n, depth],
@@ -61,55 +54,27 @@ impl SharedFactor {
         })
     }
 
-    pub fn chunks(self, descriptor: u64, warp_in_group: u32) -> impl Iterator<Item = Chunk> {
-        let field = |shift: u32| (descriptor >> shift) as u32 % (1 << 14) * 16;
-        let (start, leading, stride) = (field(0), field(16), field(32));
-        let phase = (descriptor >> 49) as u32 % 8;
-        let span = [16, 128, 64, 32][(descriptor >> 62) as usize];
-        let skipped = match self.factor {
-            Factor::A => warp_in_group % 4 * ROWS_PER_WARP,
+    /// Its rows and columns, where a row is what lies together in memory.
+    pub(crate) fn shape_in_memory(self) -> [u32; 2] {
+        match self.is_transposed {
+            true => [self.depth, self.lines],
+            false => [self.lines, self.depth],
+        }
+    }
+
+    /// The 16-byte chunks that the warp with this number in its block reads, given the factor's
+    /// descriptor. They are shared addresses, without the bits that hold a block's rank in its cluster.
+    #[inline]
+    pub fn chunks(self, descriptor: u64, warp: u32) -> impl Iterator<Item = u32> {
+        let first = match self.factor {
+            Factor::A => warp % 4 * ROWS_PER_WARP,
             Factor::B => 0,
         };
-        // Eight rows of `span` bytes make an atom. These lead to the next atom across and down.
-        let (across, down) = match self.is_transposed && span == 16 {
-            true => (stride, leading),
-            false => (leading, stride),
-        };
-        let per_chunk = 16 / self.element_bytes;
-        (0..self.lines * 2).map(move |index| {
-            let (line, k, step) = match self.is_transposed {
-                true => (
-                    index / self.depth * per_chunk,
-                    index % self.depth,
-                    self.depth,
-                ),
-                false => (index / 2, index % 2 * per_chunk, 1),
-            };
-            let (row, column) = match self.is_transposed {
-                true => (k, skipped + line),
-                false => (skipped + line, k),
-            };
-            let byte = column * self.element_bytes;
-            let atom = start + row / 8 * down + byte / span * across;
-            Chunk {
-                address: swizzle(atom + row % 8 * span + byte % span, span, phase),
-                first: line * self.depth + k,
-                step,
-            }
-        })
+        let (mut rows, mut columns) = (first..first + self.lines, 0..self.depth);
+        if self.is_transposed {
+            std::mem::swap(&mut rows, &mut columns);
+        }
+        let bytes = columns.start * self.element_bytes..columns.end * self.element_bytes;
+        Descriptor::of_wgmma(descriptor).chunks(rows, bytes, self.is_transposed)
     }
-}
-
-/// The 16-byte chunks of a factor that one warp of a `wgmma.mma_async` reads, given the factor's
-/// descriptor. They are shared addresses, without the bits that hold a block's rank in its cluster.
-///
-/// `None` if the factor is in registers, or if the instruction is sparse or not understood.
-pub fn wgmma_reads(
-    instruction: &Instruction,
-    factor: Factor,
-    descriptor: u64,
-    warp_in_group: u32,
-) -> Option<Vec<u32>> {
-    let chunks = SharedFactor::of(instruction, factor)?.chunks(descriptor, warp_in_group);
-    Some(chunks.map(|chunk| chunk.address).collect())
 }

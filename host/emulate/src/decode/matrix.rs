@@ -7,13 +7,14 @@ use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
 use crate::execute::access::Access;
-use crate::execute::matrix::{
-    Fragment, FragmentAccess, Operand, Product, Scalar, TileAccess, transpose,
-};
+use crate::execute::fragment::Fragment;
+use crate::execute::matrix::{FragmentAccess, TileAccess, transpose};
+use crate::execute::product::{Operand, Product};
 use crate::execute::resolve::Use;
 use crate::float::Format;
 use crate::registers::{Predicate, Slot};
 use crate::step::vectorized;
+use crate::tile::Scalar;
 use crate::wgmma::{Factor, ROWS_PER_WARP, SharedFactor};
 
 const fn integer(bits: u32, signed: bool) -> Scalar {
@@ -98,7 +99,10 @@ impl Decoder<'_, '_> {
             transposes: described.transposes,
             usage,
         };
-        self.aligned(Box::new(move |cx, lanes| access.execute(cx, lanes)));
+        self.aligned(vectorized(
+            #[inline(always)]
+            move |cx, lanes| access.execute(cx, lanes),
+        ));
         Ok(())
     }
 
@@ -181,7 +185,7 @@ impl Decoder<'_, '_> {
             b: Operand::Registers(self.fragment(Role::B, b, shape, false)?),
             c: self.fragment(Role::Accumulator, c, shape, false)?,
             adds_c: Predicate::TRUE,
-            sign: 1.0,
+            negates: false,
             saturates: self.take("satfinite"),
         };
         self.multiply_matrices(product);
@@ -189,10 +193,7 @@ impl Decoder<'_, '_> {
     }
 
     fn multiply_matrices(&mut self, product: Product) {
-        self.aligned(vectorized(
-            #[inline(always)]
-            move |cx, lanes| product.execute(cx, lanes),
-        ));
+        self.aligned(Box::new(move |cx, lanes| product.execute(cx, lanes)));
     }
 
     fn fragment_access(&mut self, described: ir::Fragment) -> Decoded {
@@ -232,13 +233,13 @@ impl Decoder<'_, '_> {
             },
             b: self.described(Factor::B, b)?,
             adds_c: self.condition()?,
-            sign: 1.0,
+            negates: false,
             saturates: self.take("satfinite"),
         };
         // Up to two signs, and then the transposes, which `SharedFactor` has read.
         for index in 0..self.operands.len().min(4) {
             if self.number()? < 0 && index < 2 {
-                product.sign = -product.sign;
+                product.negates = !product.negates;
             }
         }
         self.multiply_matrices(product);

@@ -9,6 +9,7 @@ use super::transfer::{Copies, InFlight};
 use crate::lanes::Row;
 use crate::program::Program;
 use crate::registers::Registers;
+use crate::tile::Scratch;
 use crate::{Fault, FaultKind, Observer, Stop};
 
 /// The running warp, and its surroundings.
@@ -90,6 +91,8 @@ pub struct ClusterState {
     /// Whether every lower cluster has finished.
     pub is_oldest: bool,
     pub printed: Vec<u8>,
+    /// Room for a matrix product.
+    pub scratch: Option<Box<Scratch>>,
 }
 
 /// What a cluster has done to memory outside itself.

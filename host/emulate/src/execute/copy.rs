@@ -7,14 +7,14 @@ use grace_ir::Pointer;
 use super::access::{Access, Target};
 use super::atomic::gather;
 use super::mbarrier::{Change, Handle};
-use super::resolve::{Use, advance};
+use super::resolve::{Resolved, Use};
 use super::transfer::{Completion, Family, Piece, Reduction, Source};
 use super::{Context, Halt};
 use crate::lanes;
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::SHARED_BASE;
 use crate::step::Flow;
-use crate::tensor_map::{Element, swizzle};
+use crate::tensor_map::{Element, Swizzle, swizzle};
 use crate::{Effect, Shown, TensorMap};
 
 /// A `cp.async`.
@@ -56,11 +56,32 @@ fn show_pieces(cx: &mut Context, by: (Option<u32>, usize), pieces: &[Piece], eff
     if cx.launch.shown < Shown::Accesses {
         return;
     }
-    for piece in pieces {
-        if let Source::Memory(from) = piece.from {
-            cx.show_range(by, Effect::Read, (from, piece.len), &[]);
+    let read = pieces.iter().filter_map(|piece| match piece.from {
+        Source::Memory(from) => Some((from, piece.len)),
+        Source::Pattern(_) => None,
+    });
+    show_joined(cx, by, Effect::Read, read);
+    show_joined(
+        cx,
+        by,
+        effect,
+        pieces.iter().map(|piece| (piece.to, piece.len)),
+    );
+}
+
+/// Shows ranges that follow each other as one.
+fn show_joined(
+    cx: &mut Context,
+    by: (Option<u32>, usize),
+    effect: Effect,
+    ranges: impl Iterator<Item = (Resolved, u32)>,
+) {
+    let mut ranges = (ranges.filter(|(at, _)| matches!(at, Resolved::Global(_)))).peekable();
+    while let Some((at, mut len)) = ranges.next() {
+        while let Some((_, more)) = ranges.next_if(|(next, _)| *next == at.plus(len as usize)) {
+            len += more;
         }
-        cx.show_range(by, effect, (piece.to, piece.len), &[]);
+        cx.show_range(by, effect, (at, len), &[]);
     }
 }
 
@@ -171,9 +192,6 @@ impl Tile {
         let map = TensorMap::decode(&bytes).map_err(|error| invalid(error.to_string()))?;
         if map.dims.len() != self.coordinates.len() {
             return Err(invalid(format!("it has {} dimensions", map.dims.len())));
-        } else if map.swizzle.span() > map.row_bytes() {
-            let what = "a tensor copy whose rows are shorter than their swizzle";
-            return Err(Box::new(Halt::Unsupported(what.into())));
         }
         Ok(map)
     }
@@ -206,29 +224,33 @@ impl Tile {
         let Pointer::Shared { offset: start, .. } = image else {
             return Err(Halt::trap(lane, "a tensor's box must be in shared memory"));
         };
-        let bytes = u32::try_from(map.box_bytes()).unwrap_or(u32::MAX);
-        cx.resolve(lane, image, (bytes, 128), of_image)?;
+        let bytes = u32::try_from(map.image_bytes()).unwrap_or(u32::MAX);
+        let image = cx.resolve(lane, image, (bytes, 128), of_image)?;
         let origin: Vec<_> = (self.coordinates.iter())
             .map(|&slot| cx.regs.row(slot)[lane] as i32)
             .collect();
-        let mut pieces = Vec::new();
+        let (start, span) = (SHARED_BASE + start, map.swizzle.span());
+        let mut pieces = Vec::with_capacity(bytes as usize / 16);
         for run in map.runs(&origin) {
-            let address = swizzle(SHARED_BASE + start + run.offset, map.swizzle.span(), 0);
-            let shared = advance(image, address.wrapping_sub(SHARED_BASE + start).into());
-            let shared = cx.resolve(lane, shared, (run.len, 1), of_image)?;
             let global = run.address.map(|at| cx.pointer(Target::Global, at));
             let global = global.map(|at| cx.resolve(lane, at, (run.len, 1), of_tensor));
-            let (to, from) = match (global.transpose()?, self.is_load) {
-                (Some(global), true) => (shared, Source::Memory(global)),
-                (Some(global), false) => (global, Source::Memory(shared)),
-                (None, true) => (shared, Source::Pattern(map.filler())),
-                (None, false) => continue,
-            };
-            pieces.push(Piece {
-                to,
-                from,
-                len: run.len,
-            });
+            let (global, mut done) = (global.transpose()?, 0);
+            while done < run.len && (global.is_some() || self.is_load) {
+                let address = start + run.offset + done;
+                // A swizzle moves each chunk of 16 bytes within its row.
+                let len = match map.swizzle {
+                    Swizzle::None => run.len,
+                    _ => (run.len - done).min(16 - address % 16),
+                };
+                let shared = image.plus((swizzle(address, span, 0) - start) as usize);
+                let (to, from) = match global.map(|global| global.plus(done as usize)) {
+                    Some(global) if self.is_load => (shared, Source::Memory(global)),
+                    Some(global) => (global, Source::Memory(shared)),
+                    None => (shared, Source::Pattern(map.filler())),
+                };
+                pieces.push(Piece { to, from, len });
+                done += len;
+            }
         }
         Ok(pieces)
     }

@@ -152,6 +152,7 @@ impl Resolved {
         }
     }
 
+    #[inline(always)]
     pub fn read(self, cluster: &mut ClusterState, launch: &LaunchState, bytes: &mut [u8]) {
         match self {
             Self::Shared(index) => {
@@ -168,6 +169,7 @@ impl Resolved {
         }
     }
 
+    #[inline(always)]
     pub fn write(self, cluster: &mut ClusterState, launch: &LaunchState, bytes: &[u8]) {
         match self {
             Self::Shared(index) => {

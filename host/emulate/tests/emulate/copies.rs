@@ -118,6 +118,39 @@ fn a_tensor_copy_swizzles_fills_and_clips() {
 }
 
 #[test]
+fn short_rows_are_padded_to_their_swizzle() {
+    let body = ".shared .align 8 .b64 done; .shared .align 256 .b8 image[256];
+        ld.param.u64 %d0, [host]; mbarrier.init.shared.b64 [done], 1;
+        mov.u32 %r0, image;
+        fill: st.shared.u32 [%r0], 7; add.u32 %r0, %r0, 4; mov.u32 %r1, image + 256; setp.lt.u32 %p0, %r0, %r1; @%p0 bra fill;
+        mbarrier.arrive.expect_tx.shared.b64 _, [done], 96;
+        cp.async.bulk.tensor.3d.shared::cluster.global.mbarrier::complete_tx::bytes [image], [%d0, {0, 0, 0}], [done];
+        wait: mbarrier.try_wait.parity.shared.b64 %p0, [done], 0; @!%p0 bra wait;
+        cp.async.bulk.global.shared::cta.bulk_group [%out + 1024], [image], 256;";
+    let program = Kernel::new(1, 1, body).decode().unwrap();
+    let mut memory = Memory::new();
+    let [tensor, encoded] = [1280, 128].map(|bytes| memory.allocate(bytes).unwrap());
+    let mut words: Vec<u32> = (100..420).collect();
+    memory.write(tensor, bytemuck::cast_slice(&words)).unwrap();
+    let short = TensorMap {
+        box_dims: vec![4, 6, 1],
+        element_strides: vec![1; 3],
+        ..map(tensor)
+    };
+    memory.write(encoded, &short.encode().unwrap()).unwrap();
+    let params = [tensor, encoded].map(|address| address.to_le_bytes().to_vec());
+    let outcome = run(&program, &memory, &params, &Default::default(), || ());
+    assert_eq!(outcome.stop, None::<Stop>);
+    (memory.read(tensor, bytemuck::cast_slice_mut(&mut words))).unwrap();
+    let firsts: Vec<u32> = words[256..].iter().copied().step_by(4).collect();
+    // From byte 128 on, the two chunks of a row trade places.
+    assert_eq!(
+        firsts,
+        [100, 7, 112, 7, 124, 7, 136, 7, 7, 148, 7, 160, 7, 7, 7, 7]
+    );
+}
+
+#[test]
 fn a_tensor_map_keeps_to_the_drivers_rules() {
     assert_eq!(map(256).box_bytes(), 256);
     assert_eq!(TensorMap::decode(&map(256).encode().unwrap()), Ok(map(256)));

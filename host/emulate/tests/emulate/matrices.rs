@@ -1,6 +1,6 @@
 //! Tensor-core kernels that compilers made, and so laid out as a GPU needs, multiply exactly.
 
-use grace_emulate::{Config, Factor, wgmma_reads};
+use grace_emulate::{Config, Factor, SharedFactor};
 use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use half::f16;
@@ -126,7 +126,7 @@ fn wgmma_reads_follow_the_descriptor() {
             format!("wgmma.mma_async.sync.aligned.m64n8k16.f16.f16.f16 {{%r0, %r1}}, {operands};");
         let module = Kernel::new(1, 128, &body).module;
         let (_, instruction) = module.functions[0].instructions().last().unwrap();
-        wgmma_reads(instruction, factor, descriptor, 1)
+        SharedFactor::of(instruction, factor).map(|f| Vec::from_iter(f.chunks(descriptor, 1)))
     };
     let plain = 0x400 >> 4 | 128 >> 4 << 16 | 256 >> 4 << 32;
     let swizzled = 0x400 >> 4 | 1024 >> 4 << 32 | 1 << 62;

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use grace_analyze::SiteId;
 use grace_check::Issue;
-use grace_emulate::{Factor, wgmma_reads};
+use grace_emulate::{Factor, SharedFactor};
 use grace_ir::{Bulk, Completion, Event, MbarrierEvent, Pointer, Queue, Rows, digest};
 use grace_ptx::WARP_SIZE;
 use rustc_hash::FxBuildHasher;
@@ -12,9 +12,6 @@ use rustc_hash::FxBuildHasher;
 use super::Execution;
 use super::tensor_maps::MAP_BYTES;
 use crate::evidence::ThreadAccess;
-
-/// Warps in a warpgroup.
-const WARPGROUP: u32 = 4;
 
 impl Execution<'_, '_> {
     /// Gives the event's accesses to the checker.
@@ -124,7 +121,7 @@ impl Execution<'_, '_> {
     }
 
     fn bulk(&mut self, first: SiteId, bulk: &Bulk) {
-        let (words, bytes) = (self.words, self.bulk_bytes(bulk.length));
+        let (words, image) = (self.words, self.bulk_image(bulk.length));
         let issue = |mbarrier| match bulk.completion {
             Completion::Group => Issue::Queue(Queue::Bulk),
             Completion::Mbarrier => Issue::Mbarrier(self.flatten(mbarrier).unwrap_or(u32::MAX)),
@@ -139,7 +136,14 @@ impl Execution<'_, '_> {
                 vec![pointer]
             };
             for (pointer, &issue) in pointers.into_iter().zip(&issues) {
-                self.touch(site, pointer, bytes, issue, |_| 0);
+                let Pointer::Shared { rank, offset } = Pointer::decode(pointer) else {
+                    continue;
+                };
+                for (distance, bytes) in image.parts(offset) {
+                    let offset = offset.wrapping_add(distance);
+                    let pointer = Pointer::Shared { rank, offset }.encode();
+                    self.touch(site, pointer, bytes, issue, |_| 0);
+                }
             }
         }
     }
@@ -149,14 +153,13 @@ impl Execution<'_, '_> {
         let per_rank = self.follower.meaning.clusters.threads_per_rank();
         let (rank, warp) = (self.thread / per_rank, self.thread % per_rank / WARP_SIZE);
         for (site, (operand, descriptor)) in (first.0..).map(SiteId).zip(factors) {
-            let Some(chunks) = wgmma_reads(self.instruction, operand, descriptor, warp % WARPGROUP)
-            else {
+            let Some(factor) = SharedFactor::of(self.instruction, operand) else {
                 return self.follower.give_up(
                     "a matrix product had a shape or a layout that is not known",
                     self.evidence,
                 );
             };
-            for address in chunks {
+            for address in factor.chunks(descriptor, warp) {
                 // A descriptor has only the low bits of an address, without the block's rank.
                 let offset = address.wrapping_sub(base % (1 << 18));
                 self.touch(

@@ -19,6 +19,7 @@ use crate::evidence::{Evidence, Late, ThreadAccess};
 use crate::subject::Subject;
 pub(crate) use sites::checked_site;
 use stall::Latest;
+use tensor_maps::Image;
 pub use tensor_maps::{BoxShape, TensorMaps};
 use tiles::{TileMemory, TileVariables};
 
@@ -231,21 +232,19 @@ impl Execution<'_, '_> {
     }
 
     /// The bytes that a bulk copy moves.
-    fn bulk_bytes(&mut self, length: Length) -> u32 {
-        let bytes = match length {
-            Length::Bytes(bytes) => Some(self.words[bytes] as u32),
-            Length::FourRows(map) => {
-                let row = self.follower.meaning.tensor_maps.box_bytes(self.words[map]);
-                row.and_then(|bytes| bytes.checked_mul(4))
-            }
-            Length::TensorMap(map) => self.follower.meaning.tensor_maps.box_bytes(self.words[map]),
+    fn bulk_image(&mut self, length: Length) -> Image {
+        let maps = &self.follower.meaning.tensor_maps;
+        let image = match length {
+            Length::Bytes(bytes) => Some(Image::whole(self.words[bytes] as u32)),
+            Length::FourRows(map) => maps.image(self.words[map]).and_then(|row| row.times(4)),
+            Length::TensorMap(map) => maps.image(self.words[map]),
         };
-        bytes.unwrap_or_else(|| {
+        image.unwrap_or_else(|| {
             self.follower.give_up(
                 "a copy used a tensor map whose shape is not known",
                 self.evidence,
             );
-            0
+            Image::default()
         })
     }
 

@@ -146,7 +146,7 @@ impl Execution<'_, '_> {
     }
 
     fn count_bytes(&mut self, bulk: &Bulk) {
-        let bytes = self.bulk_bytes(bulk.length);
+        let bytes = self.bulk_image(bulk.length).bytes;
         for pointer in self.multicast(bulk, self.words[bulk.mbarrier]) {
             if let Some(at) = self.flatten(pointer) {
                 self.follower.cluster.count_bytes(self.thread, at, bytes);

@@ -1,4 +1,4 @@
-//! How many bytes a copy through a tensor map moves.
+//! Which bytes a copy through a tensor map moves.
 //!
 //! A map's 128 bytes are opaque, so it is known by their digest, wherever it is copied to. Whoever
 //! encodes one on the host says what its box is. A kernel's edit gives the digests before and
@@ -10,7 +10,7 @@ use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use grace_cuda::threads::lock;
-use grace_emulate::{Element, TensorMap};
+use grace_emulate::{Element, TensorMap, swizzle};
 use grace_ir::{MapEdit, MapField, digest};
 use rustc_hash::FxHashMap;
 
@@ -29,6 +29,42 @@ pub struct BoxShape {
     extents: [Option<u32>; MAX_RANK],
     element_strides: [Option<u32>; MAX_RANK],
     interleave: Option<u32>,
+    /// Its `CUtensorMapSwizzle`.
+    swizzle: Option<u32>,
+}
+
+/// The shared memory that a bulk copy reads or writes.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Image {
+    pub bytes: u32,
+    /// The bytes in a row and the span of the swizzle, if a row is shorter and so is padded.
+    padding: Option<(u32, u32)>,
+}
+
+impl Image {
+    pub fn whole(bytes: u32) -> Self {
+        let padding = None;
+        Self { bytes, padding }
+    }
+
+    /// That of `count` such boxes, one after another.
+    pub fn times(self, count: u32) -> Option<Self> {
+        let bytes = self.bytes.checked_mul(count)?;
+        Some(Self { bytes, ..self })
+    }
+
+    /// The distance from its start and the length of each part, if it starts at this offset. Shared
+    /// memory starts where a swizzle's pattern does.
+    pub fn parts(self, start: u32) -> impl Iterator<Item = (u32, u32)> {
+        let len = self.padding.map_or(self.bytes, |_| 16);
+        (0..self.bytes.checked_div(len).unwrap_or(0)).map(move |index| {
+            let Some((row, span)) = self.padding else {
+                return (0, len);
+            };
+            let plain = start.wrapping_add(index * len / row * span + index * len % row);
+            (swizzle(plain, span, 0).wrapping_sub(start), len)
+        })
+    }
 }
 
 impl BoxShape {
@@ -41,23 +77,38 @@ impl BoxShape {
             extents: known(extents),
             element_strides: known(element_strides),
             interleave: Some(0),
+            swizzle: None,
         }
+    }
+
+    /// The same box, with this `CUtensorMapSwizzle`.
+    pub fn swizzled(self, mode: u32) -> Self {
+        let swizzle = Some(mode);
+        Self { swizzle, ..self }
     }
 
     /// The box of one of the emulator's maps.
     pub fn of(map: &TensorMap) -> Self {
         Self::new(map.element.bytes(), &map.box_dims, &map.element_strides)
+            .swizzled(map.swizzle as u32)
     }
 
     /// `None` if a field that matters is not known, or if the map is interleaved.
-    fn bytes(&self) -> Option<u32> {
+    fn image(&self) -> Option<Image> {
         self.interleave.filter(|&layout| layout == 0)?;
         // The innermost stride does not count.
         let row = self.extents[0]?.checked_mul(self.element_bytes?)?;
-        (1..self.rank? as usize).try_fold(row, |bytes, dimension| {
+        let bytes = (1..self.rank? as usize).try_fold(row, |bytes, dimension| {
             let extent = (*self.extents.get(dimension)?)?;
             bytes.checked_mul(extent.div_ceil(self.element_strides[dimension]?.max(1)))
-        })
+        })?;
+        let padding = match self.swizzle.unwrap_or(0) {
+            mode @ 1..=3 => Some((row, 16 << mode)).filter(|&(row, span)| row < span),
+            // The later modes span 128 bytes, and move larger chunks.
+            4.. if row < 128 => return None,
+            _ => None,
+        };
+        Some(Image { bytes, padding })
     }
 
     fn replace(&mut self, field: MapField, dimension: usize, value: u32) {
@@ -68,6 +119,7 @@ impl BoxShape {
                 self.element_bytes = element.map(|element| element.bytes());
             }
             MapField::Interleave => self.interleave = Some(value),
+            MapField::Swizzle => self.swizzle = Some(value),
             MapField::BoxExtent | MapField::ElementStride if dimension >= MAX_RANK => {}
             MapField::BoxExtent => self.extents[dimension] = Some(value),
             MapField::ElementStride => self.element_strides[dimension] = Some(value),
@@ -85,6 +137,7 @@ impl BoxShape {
             extents: each(self.extents, other.extents),
             element_strides: each(self.element_strides, other.element_strides),
             interleave: self.interleave.or(other.interleave),
+            swizzle: self.swizzle.or(other.swizzle),
         }
     }
 }
@@ -135,9 +188,9 @@ impl TensorMaps {
         self.0.edited.notify_all();
     }
 
-    pub(super) fn box_bytes(&self, digest: u64) -> Option<u32> {
+    pub(super) fn image(&self, digest: u64) -> Option<Image> {
         let known = &self.0;
-        let find = |boxes: &FxHashMap<u64, BoxShape>| boxes.get(&digest)?.bytes();
+        let find = |boxes: &FxHashMap<u64, BoxShape>| boxes.get(&digest)?.image();
         let may_come = known.has_edits.load(Relaxed) && !known.has_waited.load(Relaxed);
         let is_awaited = |boxes: &mut _| may_come && find(boxes).is_none();
         let (boxes, wait) = (known.edited)

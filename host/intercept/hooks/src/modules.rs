@@ -211,13 +211,14 @@ hooks! {
         forward()
     };
 
-    cuTensorMapEncodeTiled(map, element, rank, _, _, _, extents, steps, interleave, ..) => |forward| {
+    cuTensorMapEncodeTiled(map, element, rank, _, _, _, extents, steps, interleave, swizzle, ..) => |forward| {
         let rank = rank as usize;
         // SAFETY: the driver sets the map, and both arrays have an element for each dimension.
         let (map, extents, steps) =
             unsafe { (outcome(forward, map)?, extents.items(rank)?, steps.items(rank)?) };
         let is_plain = interleave == tensor_map::INTERLEAVE_NONE;
-        note_map(map, box_shape(element, extents, steps).filter(|_| is_plain))
+        let shape = box_shape(element, extents, steps).filter(|_| is_plain);
+        note_map(map, shape.map(|shape| shape.swizzled(swizzle as u32)))
     };
     cuTensorMapReplaceAddress(map, _) => |forward| {
         // SAFETY: the map is an input too.

@@ -291,7 +291,7 @@ pub struct MapEdit {
 }
 
 named! {
-    /// A field of a tensor map that decides how many bytes a copy moves.
+    /// A field of a tensor map that decides which bytes of shared memory a copy moves.
     pub enum MapField {
         /// Its value is one less than the number of dimensions.
         Rank = "rank",
@@ -299,6 +299,7 @@ named! {
         ElementStride = "element_stride",
         Element = "elemtype",
         Interleave = "interleave_layout",
+        Swizzle = "swizzle_mode",
     }
 }
 

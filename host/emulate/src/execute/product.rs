@@ -1,0 +1,128 @@
+//! `mma`, `wmma.mma` and `wgmma.mma_async`.
+
+use grace_ir::Pointer;
+
+use super::Context;
+use super::fragment::Fragment;
+use super::resolve::Use;
+use crate::lanes;
+use crate::registers::{Predicate, Value};
+use crate::space::SHARED_BASE;
+use crate::step::Flow;
+use crate::tile::{Packed, Scalar, Scratch, Tile};
+use crate::wgmma::SharedFactor;
+
+/// A or B.
+pub enum Operand {
+    Registers(Fragment),
+    Shared {
+        layout: SharedFactor,
+        scalar: Scalar,
+        descriptor: Value,
+    },
+}
+
+impl Operand {
+    /// Decodes it into `tile`, whose rows are to run along K, or else across it.
+    fn load(
+        &self,
+        (cx, lane): (&mut Context, usize),
+        along_k: bool,
+        (packed, tile): (&mut Packed, &mut Tile),
+    ) -> Flow {
+        let (scalar, is_along_k) = match *self {
+            Self::Registers(ref fragment) => {
+                fragment.read(&cx.regs, packed);
+                (fragment.scalar, true)
+            }
+            Self::Shared {
+                layout,
+                scalar,
+                descriptor,
+            } => {
+                let descriptor = cx.regs.get(descriptor, lane);
+                packed.reshape(scalar.bits(), layout.shape_in_memory());
+                let chunks = layout.chunks(descriptor, cx.warp);
+                cx.read_chunks((lane, cx.block.rank), chunks, packed.bytes_mut())?;
+                (scalar, !layout.is_transposed)
+            }
+        };
+        if is_along_k != along_k {
+            packed.transpose();
+        }
+        tile.decode(scalar, packed);
+        Ok(())
+    }
+}
+
+impl Context<'_> {
+    /// Fills `bytes` from the 16-byte chunks at these shared addresses of the block of this rank.
+    #[inline]
+    pub fn read_chunks(
+        &self,
+        (lane, rank): (usize, u32),
+        addresses: impl Iterator<Item = u32>,
+        bytes: &mut [u8],
+    ) -> Flow {
+        let program = self.launch.program;
+        let shared: &[u8] =
+            bytemuck::cast_slice(&self.cluster.shared[program.shared_start(rank)..]);
+        let shared = shared[..program.shared_bytes as usize].as_chunks::<16>().0;
+        let (mut chunks, mut outside) = (bytes.as_chunks_mut::<16>().0.iter_mut(), None);
+        addresses.for_each(|address| {
+            let offset = address.wrapping_sub(SHARED_BASE);
+            match (chunks.next(), shared.get(offset as usize / 16)) {
+                (Some(to), Some(from)) => *to = *from,
+                _ => outside = outside.or(Some(offset)),
+            }
+        });
+        outside.map_or(Ok(()), |offset| {
+            let at = Pointer::Shared { rank, offset };
+            self.resolve(lane, at, (16, 16), Use::Read).map(drop)
+        })
+    }
+
+    /// Lends `work` the room for a product.
+    pub fn with_scratch<T>(&mut self, work: impl FnOnce(&mut Self, &mut Scratch) -> T) -> T {
+        let mut scratch = self.cluster.scratch.take().unwrap_or_default();
+        let result = work(self, &mut scratch);
+        self.cluster.scratch = Some(scratch);
+        result
+    }
+}
+
+/// An `mma`, a `wmma.mma`, or one warp's share of a `wgmma.mma_async`, which is done at once.
+pub struct Product {
+    pub a: Operand,
+    pub b: Operand,
+    pub c: Fragment,
+    pub d: Fragment,
+    pub adds_c: Predicate,
+    /// Whether the product is subtracted.
+    pub negates: bool,
+    pub saturates: bool,
+}
+
+impl Product {
+    pub fn execute(&self, cx: &mut Context, lanes: u32) -> Flow {
+        cx.with_scratch(|cx, Scratch { packed, a, b, sums }| {
+            let lane = lanes::first(lanes);
+            self.a.load((cx, lane), true, (packed, a))?;
+            self.b.load((cx, lane), false, (packed, b))?;
+            if self.negates {
+                a.values_mut().iter_mut().for_each(|x| *x = -*x);
+            }
+            if cx.regs.test(self.adds_c) & lanes == 0 {
+                sums.reshape([self.c.rows, self.c.columns]);
+                sums.values_mut().fill(0.0);
+            } else {
+                self.c.read(&cx.regs, packed);
+                sums.decode(self.c.scalar, packed);
+            }
+            sums.add_product(a, b);
+            sums.encode(self.d.scalar, self.saturates, packed);
+            self.d.write(&mut cx.regs, lanes, packed);
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,58 @@
+//! Where a matrix lies in shared memory.
+
+use std::ops::Range;
+
+use crate::tensor_map::swizzle;
+
+/// The fields of a shared-memory descriptor, in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Descriptor {
+    /// A shared address, without the bits that hold a block's rank.
+    pub start: u32,
+    pub leading: u32,
+    pub stride: u32,
+    /// How many rows of 128 bytes late the swizzle's pattern starts.
+    pub phase: u32,
+    /// The bytes within which chunks trade places: 32, 64 or 128, or 16 for no swizzle.
+    pub span: u32,
+}
+
+impl Descriptor {
+    /// Reads one of `wgmma`'s.
+    pub fn of_wgmma(bits: u64) -> Self {
+        let field = |shift: u32| (bits >> shift) as u32 % (1 << 14) * 16;
+        Self {
+            start: field(0),
+            leading: field(16),
+            stride: field(32),
+            phase: (bits >> 49) as u32 % 8,
+            span: [16, 128, 64, 32][(bits >> 62) as usize],
+        }
+    }
+
+    /// The address of each 16-byte chunk in these `bytes` of these `rows`, row after row. A row runs
+    /// along K, or along M or N if the matrix `is_transposed`.
+    #[inline]
+    pub fn chunks(
+        self,
+        rows: Range<u32>,
+        bytes: Range<u32>,
+        is_transposed: bool,
+    ) -> impl Iterator<Item = u32> {
+        let Self { span, phase, .. } = self;
+        // Eight rows of `span` bytes make an atom. These lead to the next atom across and down.
+        let (across, down) = match is_transposed && span == 16 {
+            true => (self.stride, self.leading),
+            false => (self.leading, self.stride),
+        };
+        let shift = span.trailing_zeros();
+        rows.flat_map(move |row| {
+            let start = self.start + row / 8 * down + row % 8 * span;
+            (bytes.start / 16..bytes.end / 16).map(move |chunk| {
+                let byte = chunk * 16;
+                let address = start + (byte >> shift) * across + (byte & (span - 1));
+                swizzle(address, span, phase)
+            })
+        })
+    }
+}
