@@ -8,6 +8,8 @@
 //! [`Checker`] takes blocks that synchronise by barriers alone, an epoch at a time. [`Cluster`]
 //! takes any other, an event at a time. Both compare accesses in the same shadow memory.
 //!
+//! [`global`] checks global memory, between blocks too.
+//!
 //! This crate knows sites and tables, and nothing of PTX or CUDA.
 
 mod archive;
@@ -15,6 +17,7 @@ mod arrivals;
 mod block;
 mod cell_index;
 mod clocks;
+pub mod global;
 mod known;
 mod lanes;
 mod ordered;

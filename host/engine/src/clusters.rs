@@ -24,6 +24,36 @@ impl Clusters {
         self.extents.iter().product()
     }
 
+    /// The grid as clusters.
+    fn grid(&self) -> Shape {
+        Shape {
+            grid: std::array::from_fn(|axis| self.shape.grid[axis] / self.extents[axis]),
+            ..self.shape
+        }
+    }
+
+    /// How many there are.
+    pub fn count(&self) -> u64 {
+        self.grid().blocks()
+    }
+
+    /// The number, among the clusters, of the one that has `block`.
+    pub fn number_of(&self, block: u64) -> u64 {
+        if self.size() == 1 {
+            return block;
+        }
+        let (index, grid) = (self.shape.block_index(block), self.grid().grid);
+        (0..3).rev().fold(0, |number, axis| {
+            number * u64::from(grid[axis]) + u64::from(index[axis] / self.extents[axis])
+        })
+    }
+
+    /// The first block of the cluster with this number.
+    pub fn first_block(&self, number: u64) -> u64 {
+        let index = self.grid().block_index(number);
+        self.distance(std::array::from_fn(|axis| index[axis] * self.extents[axis]))
+    }
+
     /// Threads are numbered across a cluster, with this many for each block.
     pub fn threads_per_rank(&self) -> u32 {
         self.shape.warps() * WARP_SIZE

@@ -11,6 +11,7 @@ use grace_launch::Launch;
 use crate::arguments::Bound;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
+use crate::global::GlobalCheck;
 use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::subject::Subject;
@@ -91,20 +92,36 @@ impl Emulation<'_> {
             timeout: config.timeout,
             ..options.clone()
         });
+        let global =
+            watched.and_then(|it| GlobalCheck::new(it, self.program, self.params, options));
+        let run = (memory, config, global.as_ref());
         match watched.filter(|subject| subject.needs_watching()) {
-            None => self.watched_by(memory, &config, || ()),
+            None => self.checked_by(run, || ()),
             Some(subject) if subject.method.traces => {
                 let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
-                self.watched_by(memory, &config, || Events::new(&meaning, &deadline))
+                self.checked_by(run, || Events::new(&meaning, &deadline))
             }
             Some(subject) => {
                 let (rules, must_stop) = (subject.rules(options), || deadline.has_passed());
-                self.watched_by(memory, &config, || {
+                self.checked_by(run, || {
                     let checker = Checker::new(&rules).knowing(known).until(&must_stop);
                     Epochs::new(subject, checker, options.lockstep_warps)
                 })
             }
         }
+    }
+
+    /// Puts the check of global memory, if there is one, around each watcher.
+    fn checked_by<W: Watcher>(
+        &self,
+        (memory, mut config, global): (&Memory, Config, Option<&GlobalCheck<'_>>),
+        watcher: impl Fn() -> W + Sync,
+    ) -> EmulatedRun {
+        let Some(global) = global else {
+            return self.watched_by(memory, &config, watcher);
+        };
+        config.shown = config.shown.max(global.shown());
+        self.watched_by(memory, &config, || global.around(watcher()))
     }
 
     fn watched_by<W: Watcher>(

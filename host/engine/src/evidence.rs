@@ -66,6 +66,10 @@ pub struct Stalled {
 pub struct Evidence {
     /// The races, by site.
     pub races: Races,
+    /// Those in global memory.
+    pub global_races: grace_check::global::Races,
+    /// An instruction that may race in an allocation which was taken to need no check.
+    pub unforeseen: Option<Place>,
     /// The first access of each site that left its bounds.
     pub out_of_bounds: BTreeMap<SiteId, ThreadAccess>,
     /// The first of each site that may come after the block whose memory it is in has exited.
@@ -122,6 +126,8 @@ impl Evidence {
     /// Adds what was found in other blocks of the same run.
     pub fn absorb(&mut self, other: Self) {
         self.races.merge(&other.races);
+        self.global_races.merge(&other.global_races);
+        self.unforeseen = self.unforeseen.into_iter().chain(other.unforeseen).min();
         self.misuses.merge(&other.misuses);
         self.breaches.merge(&other.breaches);
         other

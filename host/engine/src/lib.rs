@@ -30,6 +30,7 @@ mod drain;
 mod evidence;
 mod findings;
 mod fit;
+mod global;
 mod names;
 mod options;
 mod places;

@@ -191,6 +191,10 @@ impl Session {
         timed_runs: Option<usize>,
         afterwards: impl Fn(&mut dyn Runner) -> Result<T>,
     ) -> Result<(Measured, Vec<u8>, T)> {
+        let options = &Options {
+            checks: options.checks_on(self.backend),
+            ..options.clone()
+        };
         let start = Instant::now();
         let mut subject = self.analyse(launch, options)?;
         let mut costs = Costs {
@@ -206,7 +210,9 @@ impl Session {
             let shown = || trials.evidence().chain([evidence]);
             subject = if evidence.interruption.is_some() {
                 break outcome;
-            } else if subject.class.plan.is_some() && shown().any(|seen| !seen.missed.is_empty()) {
+            } else if subject.class.plan.is_some()
+                && shown().any(|seen| !seen.missed.is_empty() || seen.unforeseen.is_some())
+            {
                 // No proof counted on that access, so none of them holds.
                 let unpruned = Options {
                     prune: false,

@@ -1,6 +1,6 @@
 //! A class of launches of one kernel, analysed.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use grace_analyze::{Generic, Method, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled};
 use grace_check::{Known, Rules};
@@ -12,6 +12,7 @@ use grace_report::{Position, Stats, Unchecked};
 use crate::cache::{LaunchClass, Shared, SharedPlan};
 use crate::code::KernelCode;
 use crate::evidence::Evidence;
+use crate::global::GlobalSites;
 use crate::places::Source;
 use crate::{Options, Policy};
 
@@ -94,6 +95,8 @@ pub struct Subject {
     pub(crate) shared: Arc<Shared>,
     /// The races that the emulator has seen in its launches, if they are pooled.
     pub(crate) known: Known,
+    /// Its sites in global memory, once a launch has been checked there.
+    pub(crate) global: OnceLock<GlobalSites>,
     stats: Stats,
 }
 
@@ -122,6 +125,7 @@ impl Subject {
             method: Method::choose(&kernel, &plan),
             shape: class.shape,
             known: Known::default(),
+            global: OnceLock::new(),
             code,
             survey,
             plan,
@@ -155,6 +159,7 @@ impl Subject {
         Self {
             method: Method::tracing(&self.survey.kernel(&self.code, self.shape), &self.plan),
             known: Known::default(),
+            global: OnceLock::new(),
             code: self.code.clone(),
             survey: self.survey.clone(),
             plan: self.plan.clone(),

@@ -28,6 +28,12 @@ impl Subject {
 /// An observer that gathers evidence.
 pub(crate) trait Watcher: Observer + Send {
     fn into_evidence(self) -> Evidence;
+
+    /// See [`grace_check::Cluster::send_abroad`]. Only a trace follows such order.
+    fn send_abroad(&mut self, _thread: u32, _mark: u32) {}
+
+    /// See [`grace_check::Cluster::take_from_abroad`].
+    fn take_from_abroad(&mut self, _thread: u32, _known: &dyn Fn(u32) -> u32) {}
 }
 
 impl Watcher for () {
@@ -184,6 +190,18 @@ impl<'a> Events<'a> {
 }
 
 impl Watcher for Events<'_> {
+    fn send_abroad(&mut self, thread: u32, mark: u32) {
+        if let Some(follower) = &mut self.follower {
+            follower.cluster.send_abroad(thread, mark);
+        }
+    }
+
+    fn take_from_abroad(&mut self, thread: u32, known: &dyn Fn(u32) -> u32) {
+        if let Some(follower) = &mut self.follower {
+            follower.cluster.take_from_abroad(thread, known);
+        }
+    }
+
     fn into_evidence(self) -> Evidence {
         self.evidence
     }

@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use grace_engine::Options;
 use grace_launch::Launch;
-use grace_report::{Finding, Fix, Kind, Report, Severity, Sources};
+use grace_report::{Check, Finding, Fix, Kind, Report, Severity, Sources, Space};
 
 use crate::search::Search;
 
@@ -36,12 +36,17 @@ pub fn suggest(
     time: Duration,
     report: &mut Report,
 ) {
+    // A trial on the emulator must make no check that the report's own backend did not.
+    let mut options = options.clone();
+    options
+        .checks
+        .retain(|check| *check == Check::Shared || report.checked.contains(check));
     let races: Vec<&Finding> = report.findings.iter().filter(|f| needs_fix(f)).collect();
     if races.is_empty() {
         return;
     }
     let budget = Budget(Instant::now() + time);
-    let fixes: Vec<Fix> = match Search::new(launch, options, sources, report, budget) {
+    let fixes: Vec<Fix> = match Search::new(launch, &options, sources, report, budget) {
         Ok(mut search) => races.iter().map(|race| search.fix(race)).collect(),
         Err(stop) => vec![stop.into(); races.len()],
     };
@@ -52,7 +57,10 @@ pub fn suggest(
 }
 
 fn needs_fix(finding: &Finding) -> bool {
-    is_race(finding) && finding.severity == Severity::Error
+    // The check of global memory has said so itself, where no barrier can reach both threads.
+    let is_global = (finding.accesses.iter()).any(|access| access.space == Some(Space::Global));
+    let is_settled = is_global && matches!(finding.fix, Some(Fix::NoBarrier(_)));
+    is_race(finding) && finding.severity == Severity::Error && !is_settled
 }
 
 fn is_race(finding: &Finding) -> bool {

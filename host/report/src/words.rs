@@ -66,8 +66,8 @@ impl Kind {
     /// What a finding of this kind means, as a sentence.
     pub(crate) fn meaning(self) -> &'static str {
         match self {
-            Self::ReadWrite => "A read of shared memory races with a write.",
-            Self::WriteWrite => "Two writes to shared memory race.",
+            Self::ReadWrite => "A read races with a write.",
+            Self::WriteWrite => "Two writes race.",
             Self::Hang => "The kernel cannot finish.",
             Self::OutOfBounds => "An access lies outside its memory, or is misaligned.",
             Self::Trap => "The kernel trapped or failed an assertion, or the GPU stopped it.",

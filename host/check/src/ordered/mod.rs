@@ -7,6 +7,7 @@
 //! An asynchronous access is made by an agent of its own, which starts from what its thread knew.
 //! Nothing is ordered after it until a wait hands on that agent's time.
 
+mod abroad;
 mod atomics;
 mod barriers;
 mod causes;
@@ -23,6 +24,7 @@ use rustc_hash::FxHashMap;
 
 use crate::shadow::{Context, Shadow, Touch};
 use crate::{LANES, Races, Role, Rules, Site, Witness};
+use abroad::Abroad;
 use atomics::{Fences, Location};
 use barriers::{Barrier, ClusterBarrier, WarpArrival};
 use causes::InCluster;
@@ -131,6 +133,7 @@ pub struct Cluster<'r> {
     /// Whether it can matter that a load is still in flight.
     follows_loads: bool,
     locations: FxHashMap<u64, Location>,
+    abroad: Abroad,
     /// What every thread has come to know, if the shadow has not been cleared of it yet.
     common: Option<View>,
     /// Each block's, by rank.
@@ -174,6 +177,7 @@ impl<'r> Cluster<'r> {
             breaches: Breaches::default(),
             follows_loads: blocks > 1 || rules.sites.iter().any(|site| site.proxy && site.writes),
             locations: FxHashMap::default(),
+            abroad: Abroad::default(),
             lifetimes: (0..blocks).map(|_| Lifetime::new(rules.threads)).collect(),
             outliving: Vec::new(),
             common: None,

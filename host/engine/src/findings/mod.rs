@@ -1,5 +1,6 @@
 //! Turns the evidence of a run into findings.
 
+mod global;
 mod misuses;
 mod ordering;
 mod races;
@@ -50,6 +51,8 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
         builder.interruption(interruption, evidence.stall.as_ref(), options);
     }
     builder.races(&evidence.races);
+    builder.global_races(&evidence.global_races);
+    (evidence.unforeseen).inspect(|&place| builder.unforeseen(place));
     let Builder {
         mut findings,
         mut unchecked,

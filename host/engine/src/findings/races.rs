@@ -136,17 +136,22 @@ impl Builder<'_> {
 
     /// Why a barrier that stands between the two lines does not order them, if a thread missed it.
     fn early_exit(&self, race: &Race) -> Option<String> {
-        let [gone, other] = race.accesses.map(|side| {
-            let (_, thread) = self.clusters.locate(race.block, side.thread);
+        let threads = race
+            .accesses
+            .map(|side| self.clusters.locate(race.block, side.thread).1);
+        race.after_exit.then(|| self.exit_before_barrier(threads))
+    }
+
+    /// Says that the first of two threads of a block missed a barrier.
+    pub(super) fn exit_before_barrier(&self, threads: [u32; 2]) -> String {
+        let [gone, other] = threads.map(|thread| {
             let [x, y, z] = self.subject.shape.thread_index(thread);
             format!("thread ({x},{y},{z})")
         });
-        race.after_exit.then(|| {
-            format!(
-                "{gone} exited before the barrier that {other} passed, and a barrier orders only the \
+        format!(
+            "{gone} exited before the barrier that {other} passed, and a barrier orders only the \
                  threads that reach it"
-            )
-        })
+        )
     }
 
     /// The picture of the epoch of a finding's witness, for the block of its first thread, if the

@@ -72,7 +72,7 @@ pub(crate) struct Follower<'m> {
     meaning: &'m Meaning,
     /// The number in the grid of its first block.
     block: u64,
-    cluster: Cluster<'m>,
+    pub cluster: Cluster<'m>,
     latest: Vec<Latest>,
     /// Whether its events have stopped making sense, so that nothing more can be concluded.
     is_lost: bool,

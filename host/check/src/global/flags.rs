@@ -1,0 +1,320 @@
+//! Release and acquire, by an atomic alone or by a fence beside it.
+//!
+//! A flag carries what was released to it at each level of scope. What goes beyond the cluster is
+//! in the [`Shadow`](super::Shadow), where every cluster finds it. The rest stays with the cluster.
+
+use grace_model::{Ordering, Scope};
+use rustc_hash::FxHashMap;
+
+use super::grid_clock::GridClock;
+use super::shadow::lock;
+use super::threads::{Knowledge, LEVELS, Threads, View, level_of, with_thread};
+use crate::lanes;
+
+const DEVICE: usize = LEVELS - 1;
+
+/// What is carried at each level of scope.
+type ByLevel = [Knowledge; LEVELS];
+type ByLane = Vec<(u32, ByLevel)>;
+
+/// One warp's execution of a volatile or atomic instruction. Its lanes take their turns in order.
+#[derive(Clone, Copy, Debug)]
+pub struct Flags<'a> {
+    /// The warp's number in its cluster.
+    pub warp: u32,
+    /// The lanes that read their flag, and are given what they find.
+    pub readers: u32,
+    /// The lanes that write theirs.
+    pub writers: u32,
+    /// Whether a write keeps what the flag carries, as one that reads and modifies it does.
+    pub updates: bool,
+    /// Its ordering and its scope.
+    pub order: (Ordering, Scope),
+    /// Whether the flags are in the cluster's shared memory.
+    pub is_shared: bool,
+    /// What the offsets count from. No address may stand for a shared flag and a global one.
+    pub base: u64,
+    /// Each lane's offset.
+    pub offsets: &'a [u32; 32],
+}
+
+/// What a flag or an mbarrier carries to the threads of one cluster.
+#[derive(Clone, Default)]
+pub(super) struct Carried {
+    /// To those of each block, by rank.
+    within: Vec<Knowledge>,
+    /// To all of them, if their scope goes beyond the block.
+    across: Knowledge,
+}
+
+impl Carried {
+    fn of_block(&mut self, rank: usize) -> &mut Knowledge {
+        self.within
+            .resize_with(self.within.len().max(rank + 1), Knowledge::default);
+        &mut self.within[rank]
+    }
+
+    pub fn add(&mut self, rank: usize, given: &ByLevel) {
+        self.of_block(rank).join(&given[0]);
+        self.across.join(&given[1]);
+    }
+
+    pub fn join(&mut self, other: &Self) {
+        for (rank, theirs) in other.within.iter().enumerate() {
+            self.of_block(rank).join(theirs);
+        }
+        self.across.join(&other.across);
+    }
+
+    /// What a thread of this block finds, by level.
+    pub fn found(&self, rank: usize) -> ByLevel {
+        let within = self.within.get(rank).cloned().unwrap_or_default();
+        [within, self.across.clone(), Knowledge::default()]
+    }
+}
+
+/// What a flag in global memory carries to any thread of the device.
+#[derive(Default)]
+pub(super) struct GridFlag {
+    known: GridClock,
+    /// How often a store has ended its release sequence.
+    stores: u64,
+}
+
+/// What a cluster keeps of flags, by their addresses.
+#[derive(Default)]
+pub(super) struct OwnFlags {
+    /// Each holds while the flag's [`GridFlag::stores`] is what stands beside it.
+    carried: FxHashMap<u64, (u64, Carried)>,
+    /// What a warp's lanes have released at an address, which their later writes there carry too.
+    released: FxHashMap<(u32, u64), ByLane>,
+    /// What their relaxed reads have found there, which their next acquire there takes too.
+    observed: FxHashMap<(u32, u64), ByLane>,
+    /// The latest knowledge that was given to the device, and the same as one clock of the grid.
+    latest: (Knowledge, GridClock),
+}
+
+/// What `lane` has in one of the lists of [`OwnFlags`].
+fn of_lane(list: &mut ByLane, lane: u32) -> &mut ByLevel {
+    let index = list.iter().position(|(other, _)| *other == lane);
+    let index = index.unwrap_or_else(|| {
+        list.reserve_exact(1);
+        list.push((lane, Default::default()));
+        list.len() - 1
+    });
+    &mut list[index].1
+}
+
+fn join_levels(into: &mut ByLevel, from: &ByLevel) {
+    into.iter_mut()
+        .zip(from)
+        .for_each(|(into, from)| into.join(from));
+}
+
+impl Threads<'_> {
+    /// Lanes have executed a fence.
+    pub fn fence(&mut self, warp: u32, lanes: u32, (ordering, scope): (Ordering, Scope)) {
+        let state = &mut self.warps[warp as usize];
+        let (levels, now) = (..=level_of(scope), state.tick());
+        let is_blank = |(_, view): (u32, &View)| view.known.is_empty() && view.fences.is_none();
+        if now == 0 && state.views_of(lanes).all(is_blank) {
+            return;
+        }
+        self.changed(warp).update(lanes, |view| {
+            let (mut known, own) = (view.known.clone(), with_thread(view.waited, now));
+            let fences = view.fences_mut();
+            if ordering.acquires() {
+                let observed = fences.observed[levels].iter_mut();
+                observed.for_each(|observed| known.join(&std::mem::take(observed)));
+            }
+            if ordering.releases() {
+                fences.released[levels].fill((known.clone(), own));
+            }
+            view.known = known;
+        });
+    }
+
+    /// Lanes have used flags.
+    pub fn use_flags(&mut self, flags: &Flags<'_>) {
+        let all = flags.readers | flags.writers;
+        let offsets = lanes(all).map(|lane| flags.offsets[lane]);
+        if flags.writers == 0 || offsets.is_sorted_by(|a, b| a < b) {
+            // No lane finds what another has written.
+            self.read_flags(flags, flags.readers);
+            self.write_flags(flags, flags.writers);
+        } else {
+            for lane in lanes(all) {
+                self.read_flags(flags, flags.readers & 1 << lane);
+                self.write_flags(flags, flags.writers & 1 << lane);
+            }
+        }
+    }
+
+    /// Whether other clusters may find what these flags carry.
+    fn is_in_grid(&self, flags: &Flags<'_>) -> bool {
+        !flags.is_shared && self.rules().orders_clusters
+    }
+
+    fn read_flags(&mut self, flags: &Flags<'_>, readers: u32) {
+        // Neighbours that find the same keep sharing their view.
+        let mut alike: Option<(u32, ByLevel)> = None;
+        for lane in lanes(readers) {
+            let found = self.find(flags, lane);
+            let is_other = |(_, other): &mut (u32, ByLevel)| {
+                !std::iter::zip(&*other, &found).all(|(a, b)| a.is_same(b))
+            };
+            if let Some((lanes, found)) = alike.take_if(is_other) {
+                self.take(flags, lanes, &found);
+            }
+            alike.get_or_insert((0, found)).0 |= 1 << lane;
+        }
+        if let Some((lanes, found)) = alike {
+            self.take(flags, lanes, &found);
+        }
+    }
+
+    fn take(&mut self, flags: &Flags<'_>, lanes: u32, found: &ByLevel) {
+        for (level, found) in found.iter().enumerate() {
+            self.observe(flags.warp, lanes, found, level, flags.order.0.acquires());
+        }
+    }
+
+    /// What a lane's read finds, at the levels that its scope has.
+    fn find(&mut self, flags: &Flags<'_>, lane: usize) -> ByLevel {
+        let address = flags.base + u64::from(flags.offsets[lane]);
+        let (mut stores, mut others) = (0, GridClock::default());
+        if self.is_in_grid(flags)
+            && let Some(flag) = lock(&self.shadow.flags).get(&address)
+        {
+            (stores, others) = (flag.stores, flag.known.clone());
+        }
+        let mut found = match self.flags.carried.get(&address) {
+            Some((then, carried)) if *then == stores => carried.found(self.rank_of(flags.warp)),
+            _ => Default::default(),
+        };
+        let own = others.get(self.shadow.height, self.number).cloned();
+        found[DEVICE] = Knowledge {
+            own: own.unwrap_or_default(),
+            others,
+        };
+        let (ordering, scope) = flags.order;
+        let key = (flags.warp, address);
+        if ordering.acquires()
+            && let Some(list) = self.flags.observed.get_mut(&key)
+        {
+            join_levels(&mut found, of_lane(list, lane as u32));
+        }
+        found[level_of(scope) + 1..].fill(Knowledge::default());
+        if !ordering.acquires()
+            && self.rules().has_acquires
+            && !found.iter().all(Knowledge::is_empty)
+        {
+            let list = self.flags.observed.entry(key).or_default();
+            join_levels(of_lane(list, lane as u32), &found);
+        }
+        found
+    }
+
+    /// Lanes take what a read has found: at once if it `acquires`, else at their next fence.
+    pub(super) fn observe(
+        &mut self,
+        warp: u32,
+        lanes: u32,
+        found: &Knowledge,
+        level: usize,
+        acquires: bool,
+    ) {
+        if found.is_empty() {
+        } else if acquires {
+            self.acquire(warp, lanes, found);
+        } else {
+            let observe = |view: &mut View| view.fences_mut().observed[level].join(found);
+            self.changed(warp).update(lanes, observe);
+        }
+    }
+
+    /// Adds to `into` what these lanes' fences have released at `level`.
+    pub(super) fn add_fenced(&self, into: &mut Knowledge, warp: u32, lanes: u32, level: usize) {
+        for (lanes, view) in self.warps[warp as usize].views_of(lanes) {
+            if let Some(fences) = &view.fences {
+                let (known, own) = &fences.released[level];
+                into.join(known);
+                self.add_own(into, warp, lanes, *own);
+            }
+        }
+    }
+
+    /// What a write by these lanes gives at each level. Each level includes the next.
+    pub(super) fn given(
+        &mut self,
+        warp: u32,
+        lanes: u32,
+        (ordering, scope): (Ordering, Scope),
+    ) -> ByLevel {
+        let mut given = ByLevel::default();
+        let mut sum = Knowledge::default();
+        if ordering.releases() {
+            self.release(&mut sum, warp, lanes);
+        }
+        for level in (0..=level_of(scope)).rev() {
+            self.add_fenced(&mut sum, warp, lanes, level);
+            given[level] = sum.clone();
+        }
+        given
+    }
+
+    fn write_flags(&mut self, flags: &Flags<'_>, writers: u32) {
+        let (warp, (ordering, scope)) = (flags.warp, flags.order);
+        for lane in lanes(writers) {
+            let address = flags.base + u64::from(flags.offsets[lane]);
+            let mut given = self.given(warp, 1 << lane, flags.order);
+            if self.rules().has_stores {
+                if ordering.releases() && !given[0].is_empty() {
+                    let list = self.flags.released.entry((warp, address)).or_default();
+                    join_levels(of_lane(list, lane as u32), &given);
+                } else if let Some(list) = self.flags.released.get_mut(&(warp, address)) {
+                    join_levels(&mut given, of_lane(list, lane as u32));
+                    given[level_of(scope) + 1..].fill(Knowledge::default());
+                }
+            }
+            self.write_flag(flags, address, &given);
+        }
+    }
+
+    fn write_flag(&mut self, flags: &Flags<'_>, address: u64, given: &ByLevel) {
+        let (is_blank, mut stores) = (given[0].is_empty(), 0);
+        if is_blank && flags.updates {
+            return;
+        }
+        if self.is_in_grid(flags) {
+            if !self.flags.latest.0.is_same(&given[DEVICE]) {
+                let Knowledge { own, others } = &given[DEVICE];
+                let whole = others.with(self.shadow.height, self.number, own);
+                self.flags.latest = (given[DEVICE].clone(), whole);
+            }
+            let mut all = lock(&self.shadow.flags);
+            if is_blank && !all.contains_key(&address) {
+                return;
+            }
+            let flag = all.entry(address).or_default();
+            if !flags.updates {
+                (flag.known, flag.stores) = (GridClock::default(), flag.stores + 1);
+            }
+            flag.known.join(&self.flags.latest.1);
+            stores = flag.stores;
+            if !self.rules().has_narrow_scopes {
+                return;
+            }
+        }
+        if is_blank {
+            self.flags.carried.remove(&address);
+            return;
+        }
+        let rank = self.rank_of(flags.warp);
+        let (then, carried) = self.flags.carried.entry(address).or_default();
+        if !flags.updates || *then != stores {
+            (*then, *carried) = (stores, Carried::default());
+        }
+        carried.add(rank, given);
+    }
+}

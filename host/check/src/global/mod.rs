@@ -1,0 +1,130 @@
+//! The check of global memory: within a warp, within a block and between blocks.
+//!
+//! The definition is that of shared memory. All of a launch's blocks share one [`Shadow`], which
+//! keeps, for each site and word, the accesses that no later one there stands for. Each resident
+//! cluster has a [`Checker`], which follows what its threads know by vector clocks, and holds each
+//! access against the shadow as it is made. A cluster is usually a single block.
+//!
+//! It finds every pair of sites that race in the execution that it is given, and no other, in
+//! whichever order the blocks come. Calls must agree with happens-before, and flags at one address
+//! must come in the order in which they took effect. Two things are approximate:
+//!
+//! - Once a third store has changed a word, two stores that agreed may be taken to differ. That
+//!   third store is then in a harmful race itself.
+//! - A thread's bulk loads are taken to complete in order, even if they signal different mbarriers.
+
+mod barriers;
+mod clock;
+mod compare;
+mod crowd;
+mod flags;
+mod grid_clock;
+mod group;
+mod line;
+mod pieces;
+mod races;
+mod rules;
+mod run;
+mod shadow;
+mod threads;
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+
+use compare::Visit;
+pub use flags::Flags;
+use pieces::{Piece, Values};
+pub use pieces::{Row, Span};
+pub use races::{Race, Races, Side};
+pub use rules::{Agent, Atomicity, Rules, Site};
+use run::ThreadId;
+use shadow::Cursor;
+pub use shadow::Shadow;
+pub use threads::Threads;
+
+/// Checks one cluster after another.
+pub struct Checker<'s> {
+    /// The order between the cluster's threads.
+    pub threads: Threads<'s>,
+    /// What has been found in all of them.
+    pub races: Races,
+    shadow: &'s Shadow,
+    cursor: Cursor,
+}
+
+impl<'s> Checker<'s> {
+    /// One that has yet to [begin](Threads::begin) a cluster.
+    pub fn new(shadow: &'s Shadow) -> Self {
+        Self {
+            threads: Threads::new(shadow),
+            races: Races::default(),
+            shadow,
+            cursor: Cursor::default(),
+        }
+    }
+
+    /// Checks a warp's access. A store must not have happened yet, and is made here.
+    pub fn access(&mut self, row: &Row<'_>) {
+        let site = self.shadow.rules.site(row.site);
+        let (first, time) = self.stamp(row.warp, site);
+        let values = match site.has_values {
+            true => Values::OfLanes(row),
+            false => Values::Unknown,
+        };
+        row.pieces(site, first, time, |piece| {
+            self.visit(row.site, (row.base, row.memory), &piece, values);
+        });
+    }
+
+    /// Checks a thread's access to a range, likewise.
+    pub fn access_span(&mut self, span: &Span<'_>) {
+        let site = self.shadow.rules.site(span.site);
+        let (first, time) = self.stamp(span.warp, site);
+        let values = match site.has_values {
+            true => Values::OfSpan(span),
+            false => Values::Unknown,
+        };
+        span.pieces(first + u64::from(span.lane), time, |piece| {
+            self.visit(span.site, (span.base, span.memory), &piece, values);
+        });
+    }
+
+    /// Forgets the accesses to memory that has been allocated anew. It starts on a word.
+    pub fn forget(&mut self, addresses: Range<u64>) {
+        for (address, words) in pieces::lines_of(addresses) {
+            let line = self.cursor.line(self.shadow, address);
+            shadow::lock(line).forget(words);
+        }
+    }
+
+    /// The warp's first thread, and the time of an access that it makes now.
+    fn stamp(&mut self, warp: u32, site: &Site) -> (ThreadId, u32) {
+        if self.shadow.rules.lockstep {
+            self.threads.warp_barrier(warp, u32::MAX);
+        }
+        let time = self.threads.time_of_access(warp, site.agent);
+        (self.threads.id(warp * 32), time)
+    }
+
+    fn visit(
+        &mut self,
+        site: u32,
+        (base, memory): (u64, &[AtomicU32]),
+        piece: &Piece,
+        values: Values<'_>,
+    ) {
+        let address = base + u64::from(piece.line);
+        let mut visit = Visit {
+            shadow: self.shadow,
+            threads: &self.threads,
+            races: &mut self.races,
+            number: site,
+            site: self.shadow.rules.site(site),
+            address,
+            memory: &memory[piece.line as usize / 4..],
+            piece,
+            values,
+        };
+        shadow::lock(self.cursor.line(self.shadow, address)).access(&mut visit);
+    }
+}

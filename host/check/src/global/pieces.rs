@@ -1,0 +1,288 @@
+//! Cuts an access into pieces that each lie in one line, and have the form of a [`Run`].
+
+use std::ops::Range;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::rules::Site;
+use super::run::{LINE_BYTES, LINE_WORDS, Run, ThreadId, Words, elements, stretch};
+use crate::{LANES, lanes};
+
+/// One warp's execution of a load, a store or an atomic. Each lane's bytes are aligned and in bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Row<'a> {
+    /// Its index in [`Rules::sites`](super::Rules::sites).
+    pub site: u32,
+    /// The warp's number in its cluster.
+    pub warp: u32,
+    /// The lanes that take part: at least one.
+    pub lanes: u32,
+    /// The address that the offsets count from: a multiple of 4 GiB.
+    pub base: u64,
+    /// Each lane's offset.
+    pub offsets: &'a [u32; LANES],
+    /// Bytes for each lane: a power of two, up to 32.
+    pub size: u32,
+    /// If the site has values, `words[w][lane]`. A value narrower than a word is in the low bits.
+    pub words: &'a [&'a [u32; LANES]],
+    /// The memory from `base` on.
+    pub memory: &'a [AtomicU32],
+}
+
+/// One thread's access to consecutive bytes, which are in bounds.
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    /// See [`Row::site`].
+    pub site: u32,
+    /// The warp's number in its cluster.
+    pub warp: u32,
+    /// The thread's lane.
+    pub lane: u32,
+    /// See [`Row::base`].
+    pub base: u64,
+    /// Where the bytes start.
+    pub offset: u32,
+    /// How many there are: at least one.
+    pub len: u32,
+    /// If the site has values, those bytes.
+    pub bytes: &'a [u8],
+    /// The memory from `base` on.
+    pub memory: &'a [AtomicU32],
+}
+
+/// Which bytes of its words a site accesses.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Form {
+    /// The bytes of each word, one bit each.
+    pub bytes: u8,
+    /// An element, which is what one thread accesses, has `1 << shift` words.
+    pub shift: u8,
+}
+
+impl Form {
+    /// The bits of a word that are in `bytes`.
+    pub fn bits(bytes: u8) -> u32 {
+        ((u32::from(bytes) * 0x0020_4081) & 0x0101_0101) * 0xFF
+    }
+}
+
+/// A part of one access. Its threads are all in one warp.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Piece {
+    /// The offset of its line.
+    pub line: u32,
+    pub form: Form,
+    pub run: Run,
+    /// The lanes that have a part in it.
+    pub lanes: u32,
+}
+
+/// What a store writes.
+#[derive(Clone, Copy)]
+pub(super) enum Values<'a> {
+    Unknown,
+    OfLanes(&'a Row<'a>),
+    OfSpan(&'a Span<'a>),
+}
+
+impl Values<'_> {
+    /// What `piece` stores in a word of its line. Bytes that it does not store hold anything.
+    pub fn at(self, piece: &Piece, word: u32) -> Option<u32> {
+        let Form { bytes, shift } = piece.form;
+        match self {
+            Self::Unknown => None,
+            Self::OfLanes(row) => {
+                let lane = piece.run.thread_at(word, shift) as usize % LANES;
+                let value = row.words[word as usize % (1 << shift)][lane];
+                Some(value << (8 * bytes.trailing_zeros()))
+            }
+            Self::OfSpan(span) => {
+                let start = (piece.line + 4 * word).wrapping_sub(span.offset);
+                let byte = |index| span.bytes.get(start.wrapping_add(index) as usize);
+                let bytes = [0, 1, 2, 3].map(|index| byte(index).copied().unwrap_or(0));
+                Some(u32::from_le_bytes(bytes))
+            }
+        }
+    }
+
+    /// Makes the writes of `piece` in its line's `memory`.
+    pub fn store(self, piece: &Piece, memory: &[AtomicU32]) {
+        match self {
+            Self::Unknown => {}
+            Self::OfLanes(row) if row.size >= 4 => {
+                for (word, values) in row.words.iter().enumerate() {
+                    let memory = &row.memory[word..];
+                    let store = |lane: usize| {
+                        memory[row.offsets[lane] as usize / 4].store(values[lane], Relaxed);
+                    };
+                    lanes(piece.lanes).for_each(store);
+                }
+            }
+            Self::OfLanes(_) | Self::OfSpan(_) => {
+                let bits = Form::bits(piece.form.bytes);
+                for (word, _) in elements(piece.run.words, 0) {
+                    let (cell, new) = (&memory[word as usize], self.at(piece, word).unwrap_or(0));
+                    match bits {
+                        u32::MAX => cell.store(new, Relaxed),
+                        _ => _ = cell.update(Relaxed, Relaxed, |old| old & !bits | new & bits),
+                    }
+                }
+            }
+        }
+    }
+}
+
+impl Row<'_> {
+    /// Calls `visit` with each piece. `first` is the warp's first thread.
+    #[inline]
+    pub(super) fn pieces(
+        &self,
+        site: &Site,
+        first: ThreadId,
+        time: u32,
+        mut visit: impl FnMut(Piece),
+    ) {
+        let (low, count) = (self.lanes.trailing_zeros(), self.lanes.count_ones());
+        let origin = self.offsets[low as usize].wrapping_sub(low * self.size);
+        let is_in_step =
+            |lane: u32| self.offsets[lane as usize] == origin.wrapping_add(lane * self.size);
+        let is_dense = self.lanes >> low == u32::MAX >> (32 - count) && self.size >= 4;
+        if is_dense && (low..low + count).fold(true, |all, lane| all & is_in_step(lane)) {
+            return self.consecutive(low..low + count, first, time, visit);
+        }
+        if self.size >= 4 {
+            return self.scattered(self.lanes, site, (first, time), &mut visit);
+        }
+        // Lanes at the same place in their words go together.
+        let mut by_byte = [0; 4];
+        lanes(self.lanes).for_each(|lane| by_byte[self.offsets[lane] as usize % 4] |= 1 << lane);
+        for lanes in by_byte {
+            self.scattered(lanes, site, (first, time), &mut visit);
+        }
+    }
+
+    fn form(&self, offset: u32) -> Form {
+        Form {
+            bytes: ((1 << self.size.min(4)) - 1) << (offset % 4),
+            shift: self.size.max(4).ilog2() as u8 - 2,
+        }
+    }
+
+    /// The pieces of lanes whose elements follow each other.
+    #[inline]
+    fn consecutive(
+        &self,
+        mut lanes: Range<u32>,
+        first: ThreadId,
+        time: u32,
+        mut visit: impl FnMut(Piece),
+    ) {
+        let form = self.form(0);
+        while !lanes.is_empty() {
+            let offset = self.offsets[lanes.start as usize];
+            let word = offset % LINE_BYTES / 4;
+            let count = (lanes.end - lanes.start).min((LINE_WORDS - word) >> form.shift);
+            let thread = first + u64::from(lanes.start);
+            visit(Piece {
+                line: offset - offset % LINE_BYTES,
+                form,
+                run: Run {
+                    words: stretch(word, count << form.shift),
+                    first: thread.wrapping_sub((word >> form.shift).into()),
+                    step: 1,
+                    lanes: 1,
+                    time,
+                },
+                lanes: u32::MAX >> (32 - count) << lanes.start,
+            });
+            lanes.start += count;
+        }
+    }
+
+    /// The pieces of any lanes of one form.
+    fn scattered(
+        &self,
+        mut left: u32,
+        site: &Site,
+        (first, time): (ThreadId, u32),
+        visit: &mut impl FnMut(Piece),
+    ) {
+        let mut open: Option<Piece> = None;
+        while let Some(lane) = lanes(left).next() {
+            let offset = self.offsets[lane];
+            let joins = |&other: &usize| {
+                let agrees = |words: &&[u32; LANES]| words[other] == words[lane];
+                // Lanes that share an element are not held against each other's values.
+                self.offsets[other] == offset && (!site.has_values || self.words.iter().all(agrees))
+            };
+            let together = lanes(left)
+                .take_while(joins)
+                .fold(0, |mask, lane| mask | 1 << lane);
+            left &= !together;
+            let form = self.form(offset);
+            let words = stretch(offset % LINE_BYTES / 4, 1 << form.shift);
+            let piece = Piece {
+                line: offset - offset % LINE_BYTES,
+                form,
+                run: Run {
+                    lanes: together >> lane,
+                    ..Run::of(first + lane as u64, words, time)
+                },
+                lanes: together,
+            };
+            if let Some(open) = &mut open
+                && open.line == piece.line
+                && open.run.words & words == 0
+                && open.run.absorb(&piece.run, form.shift)
+            {
+                open.lanes |= together;
+            } else if let Some(done) = open.replace(piece) {
+                visit(done);
+            }
+        }
+        open.into_iter().for_each(visit);
+    }
+}
+
+impl Span<'_> {
+    /// Calls `visit` with each piece.
+    pub(super) fn pieces(&self, thread: ThreadId, time: u32, mut visit: impl FnMut(Piece)) {
+        let (mut at, end) = (
+            u64::from(self.offset),
+            u64::from(self.offset) + u64::from(self.len),
+        );
+        while at < end {
+            let (byte, word) = (at as u32 % 4, at as u32 % LINE_BYTES / 4);
+            let left = (end - at) as u32;
+            let (count, bytes) = match (byte, left / 4) {
+                (0, whole @ 1..) => (whole.min(LINE_WORDS - word), 4),
+                _ => (1, left.min(4 - byte)),
+            };
+            visit(Piece {
+                line: at as u32 - at as u32 % LINE_BYTES,
+                form: Form {
+                    bytes: ((1 << bytes) - 1) << byte,
+                    shift: 0,
+                },
+                run: Run::of(thread, stretch(word, count), time),
+                lanes: 1 << self.lane,
+            });
+            at += u64::from(count * bytes);
+        }
+    }
+}
+
+/// The address of each line that a range touches, with the words that it touches there.
+pub(super) fn lines_of(range: Range<u64>) -> impl Iterator<Item = (u64, Words)> {
+    let size = u64::from(LINE_BYTES);
+    let first = if range.is_empty() {
+        range.end
+    } else {
+        range.start - range.start % size
+    };
+    (first..range.end).step_by(size as usize).map(move |line| {
+        let start = range.start.saturating_sub(line) / 4;
+        let end = (range.end - line).min(size).div_ceil(4);
+        (line, stretch(start as u32, (end - start) as u32))
+    })
+}

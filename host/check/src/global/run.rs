@@ -1,0 +1,146 @@
+//! Many accesses in a few bytes: those to one line whose threads follow from their addresses.
+
+/// Bytes in a line, the unit of the shadow.
+pub(super) const LINE_BYTES: u32 = 512;
+pub(super) const LINE_WORDS: u32 = LINE_BYTES / 4;
+
+/// Some of the words of a line, one bit each.
+pub(super) type Words = u128;
+
+/// A thread of the grid: its cluster's number, and below that its own in the cluster.
+pub(super) type ThreadId = u64;
+pub(super) const THREAD_BITS: u32 = 14;
+
+pub(super) fn cluster_of(id: ThreadId) -> u64 {
+    id >> THREAD_BITS
+}
+
+pub(super) fn thread_of(id: ThreadId) -> u32 {
+    id as u32 % (1 << THREAD_BITS)
+}
+
+/// `count` words from `first` on, where there is at least one.
+pub(super) fn stretch(first: u32, count: u32) -> Words {
+    Words::MAX >> (LINE_WORDS - count) << first
+}
+
+pub(super) fn lowest(words: Words) -> u32 {
+    words.trailing_zeros()
+}
+
+pub(super) fn highest(words: Words) -> u32 {
+    words.ilog2()
+}
+
+/// Splits `words` by element, where an element has `1 << shift` words. Each part comes with its
+/// lowest word.
+pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32, Words)> {
+    std::iter::from_fn(move || {
+        let word = (words != 0).then(|| lowest(words))?;
+        let part = words & stretch(word >> shift << shift, 1 << shift);
+        words ^= part;
+        Some((word, part))
+    })
+}
+
+/// Accesses that were made at one time, to some elements of a line. The element of index `i` was
+/// accessed by the thread `first + i * step`, and by the lanes after it that `lanes` names.
+#[derive(Clone, Copy, Debug)]
+#[repr(C, packed(4))]
+pub(super) struct Run {
+    pub words: Words,
+    pub first: ThreadId,
+    pub step: i32,
+    /// Bit 0 is always set. All are lanes of one warp.
+    pub lanes: u32,
+    pub time: u32,
+}
+
+impl Run {
+    /// Accesses that one thread made.
+    pub fn of(thread: ThreadId, words: Words, time: u32) -> Self {
+        Self {
+            words,
+            first: thread,
+            step: 0,
+            lanes: 1,
+            time,
+        }
+    }
+
+    pub fn with_words(self, words: Words) -> Self {
+        Self { words, ..self }
+    }
+
+    /// The first thread that accessed a word.
+    pub fn thread_at(&self, word: u32, shift: u8) -> ThreadId {
+        (self.first).wrapping_add_signed(i64::from(self.step) * i64::from(word >> shift))
+    }
+
+    /// All the threads that did.
+    pub fn threads_at(&self, word: u32, shift: u8) -> impl Iterator<Item = ThreadId> + use<> {
+        let first = self.thread_at(word, shift);
+        crate::lanes(self.lanes).map(move |lane| first + lane as u64)
+    }
+
+    /// The lowest cluster that has a part in it.
+    pub fn lowest_cluster(&self, shift: u8) -> u64 {
+        let word = if self.step < 0 {
+            highest(self.words)
+        } else {
+            lowest(self.words)
+        };
+        cluster_of(self.thread_at(word, shift))
+    }
+
+    /// What decides the threads of each element.
+    pub fn pattern(&self) -> (ThreadId, i32, u32) {
+        (self.first, self.step, self.lanes)
+    }
+
+    /// Its only element's lowest word, if it has just one.
+    pub fn only_word(&self, shift: u8) -> Option<u32> {
+        let word = lowest(self.words);
+        (word >> shift == highest(self.words) >> shift).then_some(word)
+    }
+
+    /// Takes in `other`, if one run can stand for both.
+    pub fn absorb(&mut self, other: &Self, shift: u8) -> bool {
+        if (self.time, self.lanes) != (other.time, other.lanes) {
+            return false;
+        }
+        let agree_at = |word| self.thread_at(word, shift) == other.thread_at(word, shift);
+        let pattern = if self.pattern() == other.pattern() {
+            Some(*self)
+        } else {
+            match (self.only_word(shift), other.only_word(shift)) {
+                (_, Some(word)) if agree_at(word) => Some(*self),
+                (Some(word), _) if agree_at(word) => Some(*other),
+                (Some(ours), Some(theirs)) => self.through(ours, other, theirs, shift),
+                _ => None,
+            }
+        };
+        let joined = pattern.map(|pattern| pattern.with_words(self.words | other.words));
+        joined.inspect(|joined| *self = *joined).is_some()
+    }
+
+    /// A run that has this one's thread at the word `ours`, and `other`'s at `theirs`.
+    fn through(&self, ours: u32, other: &Self, theirs: u32, shift: u8) -> Option<Self> {
+        let start = self.thread_at(ours, shift);
+        let rise = other
+            .thread_at(theirs, shift)
+            .wrapping_sub(start)
+            .cast_signed();
+        let index = (ours >> shift).cast_signed();
+        let (rise, distance) = (
+            i32::try_from(rise).ok()?,
+            (theirs >> shift).cast_signed() - index,
+        );
+        let step = (rise.checked_rem(distance)? == 0).then(|| rise / distance)?;
+        Some(Self {
+            first: start.wrapping_add_signed(-i64::from(step) * i64::from(index)),
+            step,
+            ..*self
+        })
+    }
+}

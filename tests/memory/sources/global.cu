@@ -1,0 +1,312 @@
+// Kernels that share global memory. Each has a correct form, and with `racy` set a faulty one.
+// Each takes `(int *data, int *flags, int *out, int racy)`, and every buffer starts as zeros.
+#include <cooperative_groups.h>
+#include <mma.h>
+namespace cg = cooperative_groups;
+
+#define KERNEL(name) extern "C" __global__ void name(int *data, int *flags, int *out, int racy)
+#define FIRST_THREAD (threadIdx.x == 0)
+
+__device__ __forceinline__ int id() { return blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ unsigned shared_address(const void *p) { return __cvta_generic_to_shared(p); }
+__device__ __forceinline__ void wait_for(int *flag, int value) {
+  while (*(volatile int *)flag != value) {}
+}
+__device__ __forceinline__ int load_acquire(int *flag) {
+  int value;
+  asm volatile("ld.acquire.gpu.s32 %0, [%1];" : "=r"(value) : "l"(flag) : "memory");
+  return value;
+}
+__device__ __forceinline__ void store_release(int *flag, int value) {
+  asm volatile("st.release.gpu.s32 [%0], %1;" ::"l"(flag), "r"(value) : "memory");
+}
+
+KERNEL(between_lanes) {
+  data[id()] = id() + 1;
+  if (!racy) __syncwarp();
+  out[id()] = data[id() ^ 1];
+}
+
+KERNEL(between_warps) {
+  data[id()] = id() + 1;
+  if (racy) __syncwarp(); else __syncthreads();
+  out[id()] = data[id() ^ 32];
+}
+
+KERNEL(between_blocks) {
+  data[id()] = id() + 1;
+  if (racy) __syncthreads(); else cg::this_grid().sync();
+  out[id()] = data[id() ^ 64];
+}
+
+KERNEL(half_warps) {
+  data[id()] = id() + 1;
+  __syncwarp(threadIdx.x % 32 < 16 ? 0xffff : 0xffff0000);
+  out[id()] = data[id() ^ (racy ? 16 : 8)];
+}
+
+KERNEL(neighbouring_bytes) {
+  ((char *)data)[racy ? id() / 2 : id()] = id();
+}
+
+KERNEL(vector_over_scalar) {
+  if (id() == 0) ((int4 *)data)[0] = make_int4(1, 2, 3, 4);
+  if (id() == 70) data[racy ? 3 : 4] = 5;
+}
+
+KERNEL(exit_before_barrier) {
+  data[id()] = 1;
+  if (racy && threadIdx.x >= 32) return;
+  __syncthreads();
+  out[id()] = data[id() ^ 32];
+}
+
+KERNEL(fence_before_flag) {
+  if (!FIRST_THREAD || blockIdx.x > 1) return;
+  if (blockIdx.x == 0) {
+    data[0] = 1;
+    if (racy) __threadfence_block(); else __threadfence();
+    atomicExch(flags, 1);
+  } else {
+    wait_for(flags, 1);
+    __threadfence();
+    out[0] = data[0];
+  }
+}
+
+KERNEL(fence_after_spin) {
+  if (!FIRST_THREAD || blockIdx.x > 1) return;
+  if (blockIdx.x == 1) {
+    data[0] = 1;
+    store_release(flags, 1);
+  } else {
+    wait_for(flags, 1);
+    if (!racy) __threadfence();
+    out[0] = data[0];
+  }
+}
+
+KERNEL(write_after_release) {
+  if (!FIRST_THREAD || blockIdx.x > 1) return;
+  if (blockIdx.x == 0) {
+    data[0] = 1;
+    store_release(flags, 1);
+    data[1] = 1;
+  } else {
+    while (!load_acquire(flags)) {}
+    out[0] = data[racy];
+  }
+}
+
+KERNEL(release_without_barrier) {
+  if (blockIdx.x == 0) {
+    data[threadIdx.x] = 1;
+    if (!racy) __syncthreads();
+    if (FIRST_THREAD) store_release(flags, 1);
+  } else {
+    if (FIRST_THREAD) while (!load_acquire(flags)) {}
+    __syncthreads();
+    out[id()] = data[threadIdx.x];
+  }
+}
+
+// Every thread fences, and one takes the ticket, as PyTorch's reductions do.
+KERNEL(fence_barrier_ticket) {
+  __shared__ bool is_last;
+  data[id()] = 1;
+  if (!racy || FIRST_THREAD) __threadfence();
+  __syncthreads();
+  if (FIRST_THREAD) is_last = atomicAdd(flags, 1) == gridDim.x - 1;
+  __syncthreads();
+  if (!is_last) return;
+  __threadfence();
+  out[threadIdx.x] = data[threadIdx.x];
+}
+
+KERNEL(chain_of_blocks) {
+  if (!FIRST_THREAD) return;
+  if (blockIdx.x > 0) while (!load_acquire(&flags[blockIdx.x - 1])) {}
+  out[blockIdx.x] = data[0]++;
+  if (racy && blockIdx.x == 1) atomicExch(&flags[1], 1); else store_release(&flags[blockIdx.x], 1);
+}
+
+KERNEL(lock_for_every_thread) {
+  int *lock = &flags[racy ? blockIdx.x % 2 : 0];
+  for (bool is_done = threadIdx.x % 8 != 0; !is_done;) {
+    if (atomicCAS(lock, 0, 1) != 0) continue;
+    __threadfence();
+    data[0]++;
+    __threadfence();
+    atomicExch(lock, 0);
+    is_done = true;
+  }
+}
+
+KERNEL(lock_of_block_scope) {
+  if (threadIdx.x % 32 != 0) return;
+  while (atomicCAS(flags, 0, 1) != 0) {}
+  __threadfence_block();
+  data[racy ? 0 : blockIdx.x]++;
+  __threadfence_block();
+  atomicExch(flags, 0);
+}
+
+KERNEL(flag_in_shared_memory) {
+  __shared__ int flag;
+  if (FIRST_THREAD) flag = 0;
+  __syncthreads();
+  if (FIRST_THREAD) {
+    data[blockIdx.x] = 1;
+    if (!racy) __threadfence_block();
+    atomicExch(&flag, 1);
+  } else if (threadIdx.x == 32) {
+    while (!atomicOr(&flag, 0)) {}
+    __threadfence_block();
+    out[blockIdx.x] = data[blockIdx.x];
+  }
+}
+
+// Two warps hand shared memory over, by way of another block.
+KERNEL(shared_through_another_block) {
+  __shared__ int parcel;
+  if (id() == 0) {
+    parcel = data[0] + 1;
+    store_release(&flags[0], 1);
+  } else if (id() == 32) {
+    while (!load_acquire(&flags[1])) {}
+    out[0] = parcel;
+  } else if (id() == 64) {
+    if (racy) wait_for(&flags[0], 1); else while (!load_acquire(&flags[0])) {}
+    store_release(&flags[1], 1);
+  }
+}
+
+KERNEL(atomic_beside_plain) {
+  atomicAdd(&data[0], 1);
+  if (id() == 70) out[0] = data[!racy] + *(volatile int *)data;
+}
+
+KERNEL(atomics_of_two_sizes) {
+  if (racy && blockIdx.x == 1) atomicAdd((unsigned long long *)data, 1); else atomicAdd(&data[1], 1);
+}
+
+KERNEL(read_only_cache) {
+  data[id()] = 1;
+  __syncthreads();
+  out[id()] = racy ? __ldg(&data[id() ^ 1]) : data[id() ^ 1];
+}
+
+KERNEL(read_only_cache_in_place) {
+  data[id()] = __ldg(&data[id() + racy]) + 1;
+}
+
+KERNEL(named_barrier) {
+  if (threadIdx.x < 32) {
+    if (!racy) data[id()] = 1;
+    asm volatile("bar.arrive 1, 64;" ::: "memory");
+    if (racy) data[id()] = 2;
+  } else {
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    out[id()] = data[id() - 32];
+  }
+}
+
+KERNEL(mbarrier) {
+  __shared__ unsigned long long barrier;
+  unsigned at = shared_address(&barrier), is_done = 0;
+  if (FIRST_THREAD) asm volatile("mbarrier.init.shared.b64 [%0], 32;" ::"r"(at) : "memory");
+  __syncthreads();
+  if (threadIdx.x < 32) {
+    if (!racy) data[id()] = 1;
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(at) : "memory");
+    if (racy) data[id()] = 2;
+    return;
+  }
+  while (!is_done)
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared.b64 p, [%1], 0; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(is_done) : "r"(at) : "memory");
+  out[id()] = data[id() - 32];
+}
+
+extern "C" __global__ void __cluster_dims__(2) cluster_barrier(int *data, int *flags, int *out, int racy) {
+  data[id()] = 1;
+  cg::this_cluster().sync();
+  out[id()] = data[id() ^ (racy ? 128 : 64)];
+}
+
+KERNEL(source_of_copy) {
+  __shared__ int tile[64];
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&tile[threadIdx.x])),
+               "l"(&data[id()]) : "memory");
+  if (racy) data[id()] = 1;
+  asm volatile("cp.async.wait_all;" ::: "memory");
+  data[id()] = tile[threadIdx.x] + 2;
+}
+
+KERNEL(bulk_store) {
+  __shared__ alignas(16) int tile[64];
+  tile[threadIdx.x] = 1;
+  asm volatile("fence.proxy.async;" ::: "memory");
+  __syncthreads();
+  if (FIRST_THREAD) {
+    asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256; cp.async.bulk.commit_group;"
+                 ::"l"(&data[id()]), "r"(shared_address(tile)) : "memory");
+    if (racy) asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory");
+    else asm volatile("cp.async.bulk.wait_group 0;" ::: "memory");
+  }
+  __syncthreads();
+  out[id()] = data[id()];
+}
+
+KERNEL(matrix_store) {
+  using namespace nvcuda::wmma;
+  fragment<accumulator, 16, 16, 16, int> tile;
+  fill_fragment(tile, id() / 32);
+  store_matrix_sync(&data[id() / 32 * (racy ? 128 : 256)], tile, 16, mem_row_major);
+}
+
+KERNEL(heap_is_reused) {
+  __shared__ int *block;
+  if (FIRST_THREAD) block = (int *)malloc(64 * sizeof(int));
+  __syncthreads();
+  block[racy ? 0 : threadIdx.x] = id();
+  __syncthreads();
+  if (FIRST_THREAD) free(block);
+}
+
+__device__ int counts[4], total;
+
+KERNEL(variables) {
+  if (FIRST_THREAD) counts[blockIdx.x % 4]++;
+  if (FIRST_THREAD && (racy || blockIdx.x == 0)) total++;
+}
+
+// The address of `out` is worked out from that of `data`, so that no argument seems to be written.
+KERNEL(one_buffer_from_another) {
+  if (FIRST_THREAD) ((long long *)flags)[blockIdx.x] = out - data;
+  __syncthreads();
+  data[((long long *)flags)[blockIdx.x] + id()] = out[id() ^ racy] + 1;
+}
+
+// Its faulty form is only a note.
+KERNEL(same_value) {
+  data[racy ? 0 : id()] = 7;
+}
+
+// So is this one's.
+KERNEL(maximum_by_cas) {
+  int old = data[racy ? 0 : id()], assumed;
+  do {
+    assumed = old;
+    old = atomicCAS(&data[racy ? 0 : id()], assumed, max(assumed, id()));
+  } while (old != assumed);
+}
+
+// The second block's store agrees with what the first leaves, but not with what it stored before.
+KERNEL(overwritten_value) {
+  if (!FIRST_THREAD || blockIdx.x > racy) return;
+  for (int value = blockIdx.x + 1; value <= flags[0] + 2; value++) {
+    data[0] = value;
+    asm volatile("" ::: "memory");
+  }
+}
