@@ -45,7 +45,7 @@ pub use api::run::Run;
 pub use api::session::Session;
 pub use grace_engine::{Backend, CopyBack, Limits, Monitor, Options};
 pub use grace_ptx::Shape;
-pub use grace_report::{self as report, Verdict};
+pub use grace_report::{self as report, Check, Verdict};
 
 /// The PTX of the built-in examples, for the command and the tests.
 #[doc(hidden)]

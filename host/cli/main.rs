@@ -36,7 +36,7 @@ Examples:
 
 Exit codes: 0 clean or benign; 1 race, hang or fault; 2 bad usage or input; 3 incomplete.";
 
-/// Finds shared-memory data races in GPU kernels, on a GPU or without one.
+/// Finds data races in GPU kernels, on a GPU or without one.
 #[derive(Parser)]
 #[command(name = "grace-rs", version, after_help = AFTER_HELP)]
 struct Cli {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 use grace_engine::{Backend, Checked, Options, Session};
 use grace_examples::Size;
 use grace_launch::{Flags, Launch};
@@ -27,6 +27,7 @@ Examples:
   grace-rs run example
   grace-rs run reduction-racy --backend gpu-sim
   grace-rs run app.cu
+  grace-rs run --check shared,global -- ./program
   grace-rs run --kernel-name kns=reduce -- ./program --size 64
   grace-rs run launch.toml --format html -o report.html
   grace-rs run launch.toml --baseline baseline.json --format sarif -o grace.sarif
@@ -46,7 +47,10 @@ pub struct RunArgs {
     pub backend: BackendArg,
     #[command(flatten)]
     pub probes: ProbeArgs,
-    /// What to look for; `shared` is races in shared memory, with hangs, faults and misused barriers [default: all that the backend can do]
+    /// What to look for, separated by commas [default: all that the backend can do]
+    ///
+    /// The cpu backend can do all four, and the others only `shared`. Whatever stops a kernel, such
+    /// as a hang or a fault, is always reported.
     #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = check_parser())]
     check: Vec<Check>,
     /// Report this kind of finding as a note, which does not fail the check
@@ -82,7 +86,16 @@ fn kind_parser() -> impl TypedValueParser<Value = Kind> {
 }
 
 fn check_parser() -> impl TypedValueParser<Value = Check> {
-    PossibleValuesParser::new(Check::ALL.iter().map(|check| check.name()))
+    let help = |check: Check| match check {
+        Check::Shared => "Races in shared memory, and misused barriers",
+        Check::Global => "Races in global memory within one launch",
+        Check::Streams => "Races between a program's launches, copies, fills and host",
+        Check::Undefined => "Uses of values that were never written",
+    };
+    let values = Check::ALL
+        .iter()
+        .map(|&check| PossibleValue::new(check.name()).help(help(check)));
+    PossibleValuesParser::new(values)
         .try_map(|name| Check::from_name(&name).context("unknown check"))
 }
 
@@ -116,7 +129,11 @@ impl RunArgs {
     pub fn refuse_checks_beyond(&self, backend: Backend) -> Result<()> {
         if let Some(check) = (self.check.iter()).find(|check| !backend.checks().contains(check)) {
             let (name, subject) = (backend.name(), check.subject());
-            bail!("--backend {name} does not check {subject}");
+            bail!(
+                "--check {}: the {name} backend does not check {subject}, only shared memory; \
+                 use --backend cpu, or leave it out",
+                check.name()
+            );
         }
         Ok(())
     }
@@ -148,6 +165,14 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
         _ => return program::run(args),
     };
     args.programs.refuse()?;
+    ensure!(
+        args.check.is_empty() || args.check.iter().any(|&check| check != Check::Streams),
+        "--check streams looks for races between a program's launches, and this is one launch; \
+         add another check, or give `-- PROGRAM`"
+    );
+    if args.backend != BackendArg::Auto {
+        args.refuse_checks_beyond(args.backend.into())?;
+    }
     if path.as_os_str() == tour::NAME {
         target::refuse_flags(&flags)?;
         ensure!(

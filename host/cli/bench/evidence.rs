@@ -137,6 +137,7 @@ fn list(corpus: &Path) -> Result<()> {
 
 fn options(prune: bool, copy_back: CopyBack) -> Options {
     Options {
+        checks: vec![grace_report::Check::Shared],
         prune,
         copy_back,
         timeout: Some(LAUNCH_TIMEOUT),

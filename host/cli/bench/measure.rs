@@ -142,6 +142,8 @@ impl Bench {
         // The emulator knows a hang when it sees one, and may be slow for good reason.
         let on_gpu = self.session.backend() == Backend::Gpu;
         Options {
+            // That is what racecheck looks for, and all that a GPU does.
+            checks: vec![grace_report::Check::Shared],
             timeout: on_gpu.then(|| self.patience()),
             ..Options::default()
         }

@@ -48,6 +48,9 @@ pub fn run(args: &RunArgs) -> Result<ExitCode> {
     report_args.print_limit.get_or_insert(PRINT_LIMIT);
     let mut reporter = Reporter::open(&report_args, &inputs, Stream::Stderr)?;
 
+    if args.backend != crate::options::BackendArg::Auto {
+        args.refuse_checks_beyond(args.backend.into())?;
+    }
     let backend = choose_backend(args.backend.into())?;
     let settings = Settings {
         picture: reporter.wants_picture(),

@@ -26,7 +26,13 @@ impl Built {
         });
         let runtime = card.is_none().then(|| "--cudart=shared".into());
         let uses_driver = grace_launch::read_text(source)?.contains("cuda.h");
-        let options = [target, runtime, uses_driver.then(|| "-lcuda".into())];
+        // Debug information gives the host's lines, and leaves the device's code as it is.
+        let options = [
+            target,
+            runtime,
+            Some("-g".into()),
+            uses_driver.then(|| "-lcuda".into()),
+        ];
         let _folder = grace_launcher::private_folder()?;
         let path = _folder.path().join("program");
         grace_launch::nvcc(source, options.into_iter().flatten(), &path, "")?;

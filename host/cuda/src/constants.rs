@@ -97,8 +97,10 @@ constants! {
         COOPERATIVE = 2,
         CLUSTER_DIMENSION = 4,
         PROGRAMMATIC_STREAM_SERIALIZATION = 6,
+        PROGRAMMATIC_EVENT = 7,
         PRIORITY = 8,
         PREFERRED_CLUSTER_DIMENSION = 11,
+        LAUNCH_COMPLETION_EVENT = 12,
         DEVICE_UPDATABLE_KERNEL_NODE = 13,
     }
     launch_parameter: usize = "CU_LAUNCH_PARAM_" {

@@ -60,6 +60,20 @@ pub struct GlobalAccess<'a> {
     pub memory: &'a [AtomicU32],
 }
 
+impl GlobalAccess<'_> {
+    /// The lanes whose bytes are neither those of the lane before, nor the next after those. A lane
+    /// is among them too if the one before takes no part.
+    #[inline]
+    pub fn breaks(&self) -> u32 {
+        let step = |lane: usize| self.offsets[lane].wrapping_sub(self.offsets[lane.max(1) - 1]);
+        let jumps = crate::step::run_vectorized(
+            #[inline(always)]
+            || crate::lanes::mask_where(|lane| step(lane) & !self.size != 0),
+        );
+        self.lanes & (jumps | !(self.lanes << 1))
+    }
+}
+
 /// Consecutive bytes of global memory that one thread's copy, or a matrix, texture or surface
 /// instruction, accesses. They are in bounds. A copy is shown as it is issued, and a warp's matrix
 /// is shown as its first lane's.
@@ -162,4 +176,21 @@ pub enum Order<'a> {
     },
     /// `malloc` has handed out these addresses, which another thread may have freed.
     Allocated(Range<u64>),
+    /// Lanes have done something that orders their grid with another.
+    Grid {
+        warp: u32,
+        lanes: u32,
+        event: GridEvent,
+    },
+}
+
+/// What orders one grid with another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GridEvent {
+    /// `griddepcontrol.wait`
+    Wait,
+    /// `griddepcontrol.launch_dependents`
+    Trigger,
+    /// A launch, a copy or a fill through the device runtime.
+    Launch,
 }

@@ -29,6 +29,7 @@ pub enum Region {
 }
 
 /// The part that holds `address`.
+#[inline]
 pub fn region_of(address: u64) -> Region {
     match address >> SLOT_BITS {
         HEAP_SLOT => Region::Heap(slot_address(HEAP_SLOT)),

@@ -32,6 +32,8 @@ pub struct Emulation<'a> {
     pub maps: &'a TensorMaps,
     /// How to check it.
     pub options: &'a Options,
+    /// Where to gather what it touches in global memory, if that is wanted.
+    pub recording: Option<&'a crate::Recording<'a>>,
 }
 
 /// What one run on the emulator gave.
@@ -130,6 +132,22 @@ impl Emulation<'_> {
         config: &Config,
         watcher: impl Fn() -> W + Sync,
     ) -> EmulatedRun {
+        let Some(recording) = self.recording else {
+            return self.observed_by(memory, config, watcher);
+        };
+        let config = Config {
+            shown: config.shown.max(grace_emulate::Shown::Barriers),
+            ..config.clone()
+        };
+        self.observed_by(memory, &config, || recording.around(watcher()))
+    }
+
+    fn observed_by<W: Watcher>(
+        &self,
+        memory: &Memory,
+        config: &Config,
+        watcher: impl Fn() -> W + Sync,
+    ) -> EmulatedRun {
         let start = Instant::now();
         let outcome = grace_emulate::run(self.program, memory, self.params, config, watcher);
         let assumed = (self.subject).map_or(&[][..], |subject| &subject.survey.assumed_elsewhere);
@@ -196,6 +214,7 @@ impl<'a> EmulatorRunner<'a> {
             subject: self.subject,
             maps: &self.bound.tensor_maps,
             options: self.options,
+            recording: None,
         }
     }
 

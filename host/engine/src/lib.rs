@@ -1,4 +1,4 @@
-//! Checks a kernel launch for shared-memory data races.
+//! Checks a kernel launch for data races.
 //!
 //! Launch files, the library and programs all take one pipeline, and differ only by a [`Policy`]:
 //!
@@ -30,6 +30,7 @@ mod drain;
 mod evidence;
 mod findings;
 mod fit;
+mod footprint;
 mod global;
 mod names;
 mod options;
@@ -53,6 +54,7 @@ pub use code::KernelCode;
 pub use compile::{InstrumentedKernel, Original, instrument};
 pub use cpu::Emulation;
 pub use evidence::{Evidence, Interruption};
+pub use footprint::{Footprint, FootprintPart, GlobalSite, GlobalSites, Phase, Recording};
 pub use grace_analyze::Treatment;
 pub use grace_emulate::Monitor;
 pub use grace_instrument::Limits;

@@ -66,6 +66,7 @@ impl Source {
             space: None,
             symbol: None,
             buffer: None,
+            work: None,
             offset: 0,
             size: 0,
         }

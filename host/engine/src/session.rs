@@ -3,11 +3,11 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use grace_cuda::Card;
 use grace_gpu::{ExclusiveDevice, SimConfig, Simulated};
 use grace_launch::Launch;
-use grace_report::Report;
+use grace_report::{Check, Report};
 
 use crate::cache::KernelCache;
 use crate::code::KernelCode;
@@ -191,11 +191,16 @@ impl Session {
         timed_runs: Option<usize>,
         afterwards: impl Fn(&mut dyn Runner) -> Result<T>,
     ) -> Result<(Measured, Vec<u8>, T)> {
+        let (start, checks) = (Instant::now(), options.checks_on(self.backend));
+        ensure!(
+            checks.iter().any(|&check| check != Check::Streams),
+            "the {} backend can make none of the chosen checks on one launch",
+            self.backend.name()
+        );
         let options = &Options {
-            checks: options.checks_on(self.backend),
+            checks,
             ..options.clone()
         };
-        let start = Instant::now();
         let mut subject = self.analyse(launch, options)?;
         let mut costs = Costs {
             analysis: start.elapsed(),

@@ -16,6 +16,7 @@ pub type Line<'r> = (&'r str, u32);
 #[derive(PartialEq, Eq, Hash)]
 struct Identity<'r> {
     kind: Kind,
+    is_between_launches: bool,
     kernel: &'r str,
     variables: Vec<&'r str>,
     paths: Vec<Vec<Line<'r>>>,
@@ -96,6 +97,7 @@ impl Finding {
     fn identity(&self) -> Identity<'_> {
         Identity {
             kind: self.kind,
+            is_between_launches: self.is_between_launches(),
             kernel: &self.kernel,
             variables: self.variables(),
             paths: self.call_paths(),

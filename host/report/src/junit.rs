@@ -87,13 +87,13 @@ impl Report {
 
     /// The kernels that have no finding and no unchecked part.
     fn clean_kernels(&self) -> Vec<&str> {
-        let found = self.findings.iter().map(|finding| &finding.kernel);
+        let found = self.findings.iter().flat_map(Finding::kernels);
         let named: HashSet<_> = found
-            .chain(self.unchecked.iter().map(|part| &part.kernel))
+            .chain(self.unchecked.iter().map(|part| part.kernel.as_str()))
             .collect();
         let kernels = self.kernels.iter().map(|launches| &launches.kernel);
         kernels
-            .filter(|kernel| !named.contains(kernel))
+            .filter(|kernel| !named.contains(kernel.as_str()))
             .map(String::as_str)
             .collect()
     }

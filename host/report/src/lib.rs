@@ -21,6 +21,7 @@ mod verdict;
 mod warps;
 mod without_ptx;
 mod words;
+mod work;
 
 pub use accept::{Baseline, FileError, Suppressions};
 pub use buffer::{Allocation, Buffer, MemoryKind, PointerArgument};
@@ -33,6 +34,7 @@ pub use sources::Sources;
 pub use verdict::Verdict;
 pub use without_ptx::WithoutPtx;
 pub use words::plural;
+pub use work::{Work, WorkKind};
 
 /// What `write` writes, which must be UTF-8.
 fn written(write: impl FnOnce(&mut dyn std::io::Write) -> std::io::Result<()>) -> String {

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Buffer, Epoch, Origin};
+use crate::{Buffer, Epoch, Origin, Work};
 
 /// The result of checking one launch, or of several that were [merged](Report::merge).
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -156,7 +156,8 @@ pub struct Finding {
     pub kind: Kind,
     /// Whether it fails the check.
     pub severity: Severity,
-    /// The kernel's name, as mangled.
+    /// The kernel's name, as mangled. In a race between launches it is the first access's that has
+    /// one, and empty if neither has.
     pub kernel: String,
     /// For a race, every relation between two threads that was seen.
     pub scopes: Vec<Scope>,
@@ -292,6 +293,10 @@ pub struct Access {
     pub symbol: Option<String>,
     /// The buffer, if it is global memory and no variable's.
     pub buffer: Option<Box<Buffer>>,
+    /// In a race between launches, what it is a part of. `block` and `thread` are then zeros, and
+    /// unless that is a launch, `at` is the host's line. With no debug information that has the
+    /// program for a file, and line 0.
+    pub work: Option<Box<Work>>,
     /// Bytes from the start of the variable or the buffer. With neither, the address in its state
     /// space.
     pub offset: i64,

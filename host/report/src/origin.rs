@@ -76,8 +76,8 @@ impl Origin {
         }
     }
 
-    /// What people are told of it.
-    pub(crate) fn notes(&self) -> Vec<String> {
+    /// What people are told of it. A race between launches tells of each launch itself.
+    pub(crate) fn notes(&self, with_launch: bool) -> Vec<String> {
         let test = self.test.as_deref().map(printable);
         let mut notes = Vec::from_iter(test.map(|test| format!("in test `{test}`")));
         let launch = match self.last_launch {
@@ -86,7 +86,10 @@ impl Origin {
         };
         let (pid, command) = (self.pid, printable(&self.command));
         let frames = list_frames(&self.host_stack);
-        notes.push(format!("{launch} of process {pid}, `{command}`{frames}"));
+        notes.push(match with_launch {
+            true => format!("{launch} of process {pid}, `{command}`{frames}"),
+            false => format!("in process {pid}, `{command}`"),
+        });
         if !self.other_tests.is_empty() {
             let count = plural(self.other_tests.len(), "other test");
             let names = self.other_tests.iter();

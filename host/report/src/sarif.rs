@@ -13,7 +13,7 @@ use crate::sources::Files;
 use crate::warps::WarpTable;
 use crate::words::{Gap, full_kernel_name, place};
 use crate::{
-    Access, Finding, HostFrame, Insertion, Kind, Origin, Position, Report, Severity, Sources,
+    Access, Finding, HostFrame, Insertion, Kind, Position, Report, Severity, Sources,
     printable_lines,
 };
 
@@ -163,7 +163,10 @@ impl Writer<'_> {
             })
         });
         let related: Value = related.collect();
-        let at = labels.first().map(|&(_, at, _)| at);
+        let at = labels
+            .iter()
+            .map(|&(_, at, _)| at)
+            .min_by_key(|at| at.line == 0);
         let mut result = json!({
             "ruleId": finding.kind,
             "level": if finding.severity == Severity::Error { "error" } else { "note" },
@@ -178,8 +181,16 @@ impl Writer<'_> {
         let mut stacks: Vec<_> = inlined
             .map(|(access, _, label)| self.stack(access, label))
             .collect();
-        let launched = finding.origin.iter().filter(|o| !o.host_stack.is_empty());
-        stacks.extend(launched.map(|origin| self.host_stack(origin)));
+        let works = finding
+            .works()
+            .map(|work| (&work.host_stack, format!("of {}", work.noun())));
+        let origin = finding
+            .origin
+            .iter()
+            .filter(|_| !finding.is_between_launches());
+        let origin = origin.map(|origin| (&origin.host_stack, "that launched it".into()));
+        let calls = works.chain(origin).filter(|(stack, _)| !stack.is_empty());
+        stacks.extend(calls.map(|(stack, whose)| self.host_stack(stack, &whose)));
         if !stacks.is_empty() {
             result["stacks"] = stacks.into();
         }
@@ -206,8 +217,8 @@ impl Writer<'_> {
         json!({"message": message(label), "frames": frames})
     }
 
-    /// The host's calls that made the launch, innermost first.
-    fn host_stack(&mut self, origin: &Origin) -> Value {
+    /// Some of the host's calls, innermost first. `whose` goes on from "the host's calls".
+    fn host_stack(&mut self, stack: &[HostFrame], whose: &str) -> Value {
         let frame = |frame: &HostFrame| {
             let mut location = json!({});
             if let Some((file, line)) = frame.file.clone().zip(frame.line) {
@@ -220,8 +231,8 @@ impl Writer<'_> {
             }
             json!({"location": location})
         };
-        let frames: Value = origin.host_stack.iter().map(frame).collect();
-        json!({"message": message("the host's calls that launched it"), "frames": frames})
+        let frames: Value = stack.iter().map(frame).collect();
+        json!({"message": message(&format!("the host's calls {whose}")), "frames": frames})
     }
 
     fn gap(&mut self, gap: &Gap<'_>) -> Value {

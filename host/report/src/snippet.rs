@@ -49,7 +49,11 @@ impl<'s> Snippets<'s> {
         file: &str,
         positions: impl Iterator<Item = &'r Position>,
     ) -> bool {
-        let mut here = positions.filter(|at| at.file == file);
+        let mut here = positions.filter(|at| at.file == file).peekable();
+        // A call with no debug information has its program for a file.
+        if here.peek().is_some_and(|at| at.line == 0) {
+            return false;
+        }
         let is_whole = here.all(|at| self.files.code(at).is_some());
         if !is_whole && !self.missing.iter().any(|known| known == file) {
             self.missing.push(file.to_owned());
@@ -154,7 +158,10 @@ fn underline(line: &str, column: u32) -> Range<usize> {
 }
 
 fn without_code(label: &Label<'_>) -> [Element<'static>; 2] {
-    let origin = Origin::path(printable(&label.at.file)).line(label.at.line as usize);
+    let mut origin = Origin::path(printable(&label.at.file));
+    if label.at.line > 0 {
+        origin = origin.line(label.at.line as usize);
+    }
     [
         origin.into(),
         Level::NOTE.message(label.text.clone()).into(),

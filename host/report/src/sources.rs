@@ -55,8 +55,9 @@ impl<'s> Files<'s> {
 
     /// The line at a position, unless it is missing or blank.
     pub fn code(&mut self, at: &Position) -> Option<String> {
+        let index = at.line.checked_sub(1)? as usize;
         let lines = self.lines(&at.file);
-        let line = lines.get((at.line as usize).wrapping_sub(1))?;
+        let line = lines.get(index)?;
         (!line.trim().is_empty()).then(|| line.clone())
     }
 
@@ -89,6 +90,7 @@ impl Report {
                 .chain(warps)
                 .chain(fix)
                 .chain(sites.map(|site| &site.at));
+            let positions = positions.filter(|at| at.line > 0);
             files.extend(positions.map(|at| at.file.as_str()));
         }
         let unchecked = self.unchecked.iter().flat_map(|part| &part.at);

@@ -1,11 +1,11 @@
 //! The sentences that every form of a report shares. All of them are safe to print.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::library::is_library;
 use crate::{
-    Access, Check, Finding, Fix, Insertion, Kind, Op, Origin, Position, Report, Scope, Severity,
-    Sources, Space, Unchecked, printable, printable_lines,
+    Access, Check, Finding, Fix, Insertion, Kind, Op, Position, Report, Scope, Severity, Sources,
+    Space, Unchecked, printable, printable_lines,
 };
 
 /// Why a report of no launch is incomplete.
@@ -16,6 +16,8 @@ const NO_LINES: &str = "the PTX has no line information here; to see source line
 
 const NO_LINE_HERE: &str =
     "the compiler gave some of these instructions no source line, so their PTX is shown";
+
+const NO_HOST_LINES: &str = "to see the host's lines, build the program with `-g`";
 
 /// More frames of a library than this, one after another, are not all listed.
 const MAX_LIBRARY_FRAMES: usize = 3;
@@ -54,7 +56,10 @@ pub(crate) fn triple([x, y, z]: [u32; 3]) -> String {
 
 /// `FILE:LINE`.
 pub(crate) fn place(at: &Position) -> String {
-    format!("{}:{}", printable(&at.file), at.line)
+    match at.line {
+        0 => printable(&at.file),
+        line => format!("{}:{line}", printable(&at.file)),
+    }
 }
 
 /// A path without its folders, whichever system wrote it.
@@ -126,6 +131,9 @@ impl Check {
 
 impl Finding {
     pub(crate) fn title(&self) -> String {
+        if let Some(title) = self.title_between_launches() {
+            return title;
+        }
         let variable = self.accesses.iter().find_map(variable_name);
         let kernel = format!("kernel `{}`", kernel_name(&self.kernel));
         let what = match (self.kind, variable) {
@@ -159,11 +167,8 @@ impl Finding {
     /// The witness's lines, as they are shown: `a.cu:3 and a.cu:5`.
     pub(crate) fn places(&self) -> String {
         let shown = self.accesses.iter().map(|access| self.shown(access));
-        let lines: BTreeSet<_> = shown.map(|at| (&at.file, at.line)).collect();
-        let lines = lines
-            .iter()
-            .map(|(file, line)| format!("{}:{line}", printable(file)));
-        lines.collect::<Vec<_>>().join(" and ")
+        let lines: BTreeMap<_, _> = shown.map(|at| ((&at.file, at.line), place(at))).collect();
+        Vec::from_iter(lines.into_values()).join(" and ")
     }
 
     /// Each access of the witness, with the line that is shown for it and what its thread does.
@@ -181,6 +186,9 @@ impl Finding {
     }
 
     fn label(&self, access: &Access) -> String {
+        if let Some(work) = &access.work {
+            return self.label_of_work(access, work);
+        }
         let memory = || {
             let atomically = if access.atomic { " atomically" } else { "" };
             let place = match variable_name(access) {
@@ -210,7 +218,10 @@ impl Finding {
 
     /// What is said between the source and the table of warps.
     pub(crate) fn context(&self) -> Vec<String> {
-        let launches = (self.launches > 1).then(|| format!("seen in {} launches", self.launches));
+        let launches = (self.launches > 1).then(|| match self.is_between_launches() {
+            true => format!("seen {} times", self.launches),
+            false => format!("seen in {} launches", self.launches),
+        });
         let frames = self.accesses.iter().filter_map(|a| self.inlined_frames(a));
         let relation = self.relation().into_iter();
         let replay = self.replay.as_deref().map(printable);
@@ -227,8 +238,9 @@ impl Finding {
     pub(crate) fn whence(&self) -> Vec<String> {
         let mut buffers = self.accesses.iter().flat_map(|access| &access.buffer);
         let allocation = buffers.find_map(|buffer| buffer.note());
-        let origin = self.origin.iter().flat_map(Origin::notes);
-        allocation.into_iter().chain(origin).collect()
+        let works = self.works().map(|work| work.note());
+        let origin = (self.origin.iter()).flat_map(|it| it.notes(!self.is_between_launches()));
+        works.chain(allocation).chain(origin).collect()
     }
 
     /// The calls that led to an access, innermost first, if it is inlined.
@@ -237,12 +249,11 @@ impl Finding {
         let shown = self.shown(access);
         let callers: Vec<_> = access.frames().rev().skip(1).collect();
         let is_inner = |at: &Position| !std::ptr::eq(at, shown) && is_library(&at.file);
-        let mut text = format!(
-            "thread {}'s {} is at {}",
-            triple(access.thread),
-            access.op.name(),
-            place(innermost)
-        );
+        let owner = match &access.work {
+            Some(work) => work.noun(),
+            None => format!("thread {}", triple(access.thread)),
+        };
+        let mut text = format!("{owner}'s {} is at {}", access.op.name(), place(innermost));
         for mut run in callers.chunk_by(|a, b| is_inner(a) && is_inner(b)) {
             if run.len() > MAX_LIBRARY_FRAMES {
                 text += &format!("\n  inlined through {} frames of libraries", run.len() - 1);
@@ -268,6 +279,9 @@ impl Finding {
 
     /// Which block the witness is in, and how the racing threads are related.
     fn relation(&self) -> Option<String> {
+        if self.is_between_launches() {
+            return Some("no stream, event or wait orders the two (inter-launch)".into());
+        }
         let mut blocks: Vec<_> = self.accesses.iter().map(|a| triple(a.block)).collect();
         blocks.dedup();
         let place = match blocks.as_slice() {
@@ -311,6 +325,7 @@ impl Finding {
                     insertions.join(" and ")
                 )
             }
+            Some(Fix::NoBarrier(remedy)) if self.is_between_launches() => printable(remedy),
             Some(Fix::NoBarrier(reason)) => format!("no barrier can help: {}", printable(reason)),
             Some(Fix::NotFound(reason)) => format!("no fix was verified: {}", printable(reason)),
         })
@@ -392,11 +407,23 @@ impl Report {
             None => format!("backend {}", self.backend),
         });
         parts.extend(self.arch.iter().map(|arch| format!("arch {arch}")));
-        let checks: Vec<_> = self.checked.iter().map(|check| check.subject()).collect();
-        if !checks.is_empty() {
-            parts.push(format!("checked: {} only", checks.join(" and ")));
-        }
+        let is_all = Check::ALL.iter().all(|check| self.checked.contains(check));
+        let only = if is_all { "" } else { " only" };
+        parts.extend(
+            self.subjects()
+                .map(|checks| format!("checked: {checks}{only}")),
+        );
         printable(&parts.join(", "))
+    }
+
+    /// What was looked for: "shared memory, streams and undefined values".
+    pub(crate) fn subjects(&self) -> Option<String> {
+        let mut checks = Vec::from_iter(self.checked.iter().map(|check| check.subject()));
+        let last = checks.pop()?;
+        Some(match checks.is_empty() {
+            true => last.into(),
+            false => format!("{} and {last}", checks.join(", ")),
+        })
     }
 
     /// What was launched: "kernel `k`", "3 launches of kernel `k`" or "7 launches of 2 kernels".
@@ -439,7 +466,13 @@ impl Report {
                     false => NO_LINES,
                 }
             });
-        let advice: BTreeSet<_> = advice.collect();
+        let mut advice: BTreeSet<_> = advice.collect();
+        let mut accesses = self.findings.iter().flat_map(|finding| &finding.accesses);
+        advice.extend(
+            accesses
+                .any(Access::lacks_host_line)
+                .then_some(NO_HOST_LINES),
+        );
         not_found
             .chain(advice.into_iter().map(Into::into))
             .collect()

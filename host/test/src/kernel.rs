@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use bytemuck::NoUninit;
-use grace_rs::{Argument, Backend, Error, Launch, Options, Ptx, Run, Session, Shape};
+use grace_rs::{Argument, Backend, Check, Error, Launch, Options, Ptx, Run, Session, Shape};
 
 /// The size of a grid or a block: `256`, `(16, 16)` or `(8, 8, 4)`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,6 +106,13 @@ impl Kernel {
     /// there is one.
     pub fn backend(mut self, backend: Backend) -> Self {
         self.backend = backend;
+        self
+    }
+
+    /// Chooses what to look for. The default is all that the backend can do. [`Kernel::options`]
+    /// replaces this choice, so call that first.
+    pub fn checks(mut self, checks: &[Check]) -> Self {
+        self.options.checks = checks.into();
         self
     }
 

@@ -1,4 +1,4 @@
-//! Checks a GPU kernel for shared-memory data races inside an ordinary `#[test]`, with no GPU.
+//! Checks a GPU kernel for data races inside an ordinary `#[test]`, with no GPU.
 //!
 //! ```no_run
 //! use grace_test::Kernel;
@@ -12,5 +12,5 @@
 
 mod kernel;
 
-pub use grace_rs::{Backend, CopyBack, Error, Options, Run, Verdict, report};
+pub use grace_rs::{Backend, Check, CopyBack, Error, Options, Run, Verdict, report};
 pub use kernel::{Dimensions, Kernel};

@@ -28,6 +28,7 @@ fn warp_tail_report() -> Report {
         thread: [line, 0, 0],
         space: None,
         buffer: None,
+        work: None,
         symbol: None,
         offset: 0,
         size: 4,

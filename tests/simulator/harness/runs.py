@@ -71,7 +71,8 @@ class Runner:
 
     def reference(self, case: Case, folder: Path) -> Run:
         """The case on the `cpu` backend."""
-        return self.run(folder, [*_prepare(case, folder), "--backend", "cpu"], {})
+        like_a_gpu = ["--backend", "cpu", "--check", "shared"]
+        return self.run(folder, [*_prepare(case, folder), *like_a_gpu], {})
 
     def checked(self, case: Case, folder: Path, flags: list[str]) -> Run:
         return self.run(folder, [*_prepare(case, folder), "--backend", "gpu", *flags], {})

@@ -175,12 +175,21 @@ impl<'a, 'm> Decoder<'a, 'm> {
                 let result = self.destination(Type::B64)?;
                 self.copy(result, Value::ZERO);
             }
+            // The launch before this one has ended, so only an observer has a use for it.
+            Hint::GridDependency => {
+                let event = match self.take("wait") {
+                    true => crate::GridEvent::Wait,
+                    false => crate::GridEvent::Trigger,
+                };
+                self.step(move |cx, lanes| {
+                    cx.show_order(|warp| crate::Order::Grid { warp, lanes, event });
+                    Ok(())
+                });
+            }
             // These can affect only speed, whatever their modifiers.
-            Hint::Prefetch
-            | Hint::Discard
-            | Hint::SetRegisterCount
-            | Hint::GridDependency
-            | Hint::Profile => self.step(|_, _| Ok(())),
+            Hint::Prefetch | Hint::Discard | Hint::SetRegisterCount | Hint::Profile => {
+                self.step(|_, _| Ok(()))
+            }
         }
         self.operands = &[];
         self.modifiers.clear();

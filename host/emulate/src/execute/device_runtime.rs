@@ -69,6 +69,12 @@ impl Caller<'_, '_> {
         self.0.allocate(bytes)
     }
 
+    /// Tells the observer that the thread has given the device work.
+    pub fn show_launch(&mut self) {
+        let (lanes, event) = (1 << self.0.lane, crate::GridEvent::Launch);
+        (self.0.cx).show_order(|warp| crate::Order::Grid { warp, lanes, event });
+    }
+
     /// Frees what is on that heap. Returns whether it was allocated.
     pub fn free(&mut self, address: u64) -> bool {
         self.0.cx.launch.heap.free(address)

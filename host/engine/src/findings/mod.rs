@@ -67,6 +67,9 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
 
     unchecked.extend((evidence.missed.iter()).filter_map(|&place| subject.missed(place)));
 
+    if !options.checks.contains(&Check::Shared) {
+        findings.retain(|finding| !is_of_shared_check(finding));
+    }
     let is_allowed = |finding: &&mut Finding| {
         let mut kinds = options.allow.iter();
         finding.severity == Severity::Error && kinds.any(|kind| kind.covers(finding.kind))
@@ -94,8 +97,25 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
         findings,
         unchecked,
         stats,
-        checked: vec![Check::Shared],
+        checked: options.checks.clone(),
         ..Report::of_launch(subject.name())
+    }
+}
+
+/// Whether only the check of shared memory wants it. What stops a kernel, or keeps it from running
+/// as written, is reported by every check.
+fn is_of_shared_check(finding: &Finding) -> bool {
+    let is_global = |access: &Access| access.space == Some(grace_report::Space::Global);
+    match finding.kind {
+        Kind::ReadWrite | Kind::WriteWrite => !finding.accesses.iter().any(is_global),
+        Kind::DivergentBarrier
+        | Kind::MismatchedBarrier
+        | Kind::SyncwarpMask
+        | Kind::AmbiguousBarrier
+        | Kind::InFlightAtExit => true,
+        Kind::Hang | Kind::OutOfBounds | Kind::Trap | Kind::BarrierCount | Kind::UndefinedValue => {
+            false
+        }
     }
 }
 

@@ -229,6 +229,7 @@ impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
                 ..
             } => threads.wait(warp, lanes, queue, spared),
             Order::Allocated(addresses) => self.checker.forget(addresses),
+            Order::Grid { .. } => {}
         }
     }
 

@@ -41,13 +41,24 @@ pub fn forget(allocation: Allocation) {
 }
 
 /// The allocation that holds `address`, or else the nearest in its part of the address space.
-pub fn find(address: u64) -> Option<Allocated> {
+fn nearest(records: &BTreeMap<u64, Record>, address: u64) -> Option<(&u64, &Record)> {
     let Region::Allocation(region) = region_of(address) else {
         return None;
     };
-    let records = lock(&RECORDS);
     let below = records.range(region.start..=address).next_back();
-    let (&start, record) = below.or_else(|| records.range(address..region.end).next())?;
+    below.or_else(|| records.range(address..region.end).next())
+}
+
+/// The addresses and the kind of that allocation.
+pub fn extent(address: u64) -> Option<(std::ops::Range<u64>, MemoryKind)> {
+    let records = lock(&RECORDS);
+    nearest(&records, address).map(|(&start, it)| (start..start + it.bytes, it.memory))
+}
+
+/// What a report says of it.
+pub fn find(address: u64) -> Option<Allocated> {
+    let records = lock(&RECORDS);
+    let (&start, record) = nearest(&records, address)?;
     Some(Allocated {
         start,
         memory: record.memory,

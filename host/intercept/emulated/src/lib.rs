@@ -5,6 +5,7 @@
 mod allocations;
 mod inputs;
 mod static_runtime;
+mod streams;
 mod watch;
 
 /// The loader runs this before any code that is linked to the driver.

@@ -5,23 +5,27 @@
 
 use std::cell::RefCell;
 use std::ffi::CStr;
-use std::sync::{Arc, LazyLock};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, LazyLock, OnceLock};
 
 use anyhow::{Result, anyhow};
 use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
-    Backend, BoxShape, Emulation, Evidence, Interruption, KernelCache, KernelCode, Policy, Recent,
-    Trials, argument_value,
+    Backend, BoxShape, Emulation, Evidence, GlobalSites, Interruption, KernelCache, KernelCode,
+    Policy, Recent, Trials, argument_value,
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
 use grace_hooks::origin::{self, LaunchOrigin};
 use grace_hooks::{Live, originals, system};
 use grace_ptx::{Place, Shape};
+use grace_report::Check;
+use grace_stand_in_api::order::OrderWatcher;
 use grace_stand_in_api::{Allocation, Embedder, Execution, QueuedLaunch, Refuser, own_stream};
 
-use crate::{allocations, inputs};
+use crate::{allocations, inputs, streams};
 
 thread_local! {
     /// Where the host made the launch that this thread is running. Its children have that origin too.
@@ -126,6 +130,15 @@ impl Embedder for Watcher {
         grace_hooks::driver_function(name)
     }
 
+    fn order_watcher(&self) -> Option<&'static dyn OrderWatcher> {
+        let monitor = monitor::get();
+        static IS_WANTED: OnceLock<bool> = OnceLock::new();
+        let is_wanted = || monitor.options.checks.contains(&Check::Streams) && monitor.is_target();
+        IS_WANTED
+            .get_or_init(is_wanted)
+            .then_some(&streams::Streams)
+    }
+
     fn allocated(&self, allocation: Allocation, variable: Option<&str>) {
         if !monitor::get().has_hooks() {
             allocations::note(allocation, variable);
@@ -186,12 +199,34 @@ struct KernelState {
     watched: KernelCache<Result<Arc<WatchedClass>, String>>,
     /// By the shape and the cluster.
     unwatched: Recent<(Shape, Option<[u32; 3]>), Arc<Program>>,
+    /// Whether it has been decoded, and found to [poll](polls).
+    polls: AtomicBool,
 }
 
 /// A kernel that is decoded so that the engine sees its accesses.
-struct WatchedClass {
-    analysed: Arc<Analysed>,
+pub struct WatchedClass {
+    pub analysed: Arc<Analysed>,
     program: Program,
+    global_sites: OnceLock<GlobalSites>,
+}
+
+impl WatchedClass {
+    pub fn global_sites(&self) -> &GlobalSites {
+        (self.global_sites).get_or_init(|| GlobalSites::new(&self.analysed.subject, &self.program))
+    }
+
+    pub fn polls(&self) -> bool {
+        polls_global(&self.program)
+    }
+}
+
+fn polls_global(program: &Program) -> bool {
+    program.choices().polls_global && program.choices().by_flags
+}
+
+/// Whether what a flag in global memory holds may decide what a kernel does. It must be decoded.
+pub fn polls(launch: &QueuedLaunch) -> bool {
+    state(launch).polls.load(Relaxed)
 }
 
 fn state(launch: &QueuedLaunch) -> &KernelState {
@@ -206,6 +241,7 @@ fn state(launch: &QueuedLaunch) -> &KernelState {
             name: KernelName::new(kernel.name().into()),
             watched: KernelCache::new(code, Policy::Program),
             unwatched: Recent::default(),
+            polls: AtomicBool::new(false),
         }
     })
 }
@@ -217,7 +253,8 @@ fn decode(
 ) -> Result<Program> {
     let variables = launch.kernel.variables();
     let program = Program::decode_with(&code.module, variables, code.entry, &launch.shape, watch);
-    program.map_err(|error| {
+    let note = |program: &_| _ = state(launch).polls.fetch_or(polls_global(program), Relaxed);
+    program.inspect(note).map_err(|error| {
         let (line, cause) = (error.line, error.cause);
         anyhow!("the emulator cannot run line {line} of its PTX: {cause}")
     })
@@ -263,6 +300,7 @@ impl Watched {
             anyhow::Ok(Arc::new(WatchedClass {
                 program: with_deep_stack(work)??,
                 analysed: Analysed::new(launch.kernel.unit(), subject),
+                global_sites: OnceLock::new(),
             }))
         };
         let class = (prepared.runnable).get_or_init(|| make().map_err(|error| error.to_string()));
@@ -279,6 +317,7 @@ impl Watched {
             subject: Some(&self.class.analysed.subject),
             maps: &TENSOR_MAPS,
             options: &monitor::get().options,
+            recording: None,
         }
     }
 
@@ -294,8 +333,8 @@ impl Watched {
     }
 
     fn run(&self, memory: &Memory, trials: &Trials, origin: &LaunchOrigin) -> Ending {
-        let mut evidence = self.emulation().run(memory);
-        evidence.names.allocations = Some(allocations::find);
+        let kernel = (&self.class, self.launch.kernel.unit());
+        let evidence = streams::run_recorded(self.emulation(), kernel, memory);
         self.class.analysed.record_run(&evidence, trials, 1, origin);
         match evidence.interruption {
             Some(Interruption::Emulator(stop, _)) => (evidence.printed, Some(stop)),

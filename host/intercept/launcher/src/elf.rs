@@ -29,6 +29,8 @@ pub struct Export {
     pub target: String,
     /// Whether the first argument is replaced by `name`.
     pub passes_name: bool,
+    /// A function that it jumps to first, which finds the target's address in `r11`.
+    pub by_way_of: Option<&'static str>,
 }
 
 pub struct Facade<'a> {
@@ -45,7 +47,9 @@ impl Facade<'_> {
     /// The file. It has a segment of names and code, then one of tables, and every address in it
     /// is an offset in the file.
     pub fn to_bytes(&self) -> Result<Vec<u8>> {
-        let targets = BTreeSet::from_iter(self.exports.iter().map(|e| e.target.as_str()));
+        let detours = self.exports.iter().filter_map(|export| export.by_way_of);
+        let targets = self.exports.iter().map(|export| export.target.as_str());
+        let targets = BTreeSet::from_iter(targets.chain(detours));
         let targets = Vec::from_iter(targets);
         let exported = self.exports.iter().map(|export| export.name.as_str());
         let symbols: Vec<&str> = targets.iter().copied().chain(exported).collect();
@@ -76,12 +80,12 @@ impl Facade<'_> {
         let got_size = targets.len() as u64 * SLOT;
         for (export, &name) in self.exports.iter().zip(&names[targets.len()..]) {
             let name = dynstr + u64::from(file.dynamic_string_offset(Some(name)));
-            let target = targets.partition_point(|&target| target < export.target.as_str());
-            let slot = got + target as u64 * SLOT;
+            let slot = |name| got + targets.partition_point(|&it| it < name) as u64 * SLOT;
             file.write(&stub(
                 file.offset(),
                 export.passes_name.then_some(name),
-                slot,
+                slot(export.target.as_str()),
+                export.by_way_of.map(slot),
             ));
         }
         file.pad_until(got + got_size);
@@ -217,7 +221,8 @@ impl Facade<'_> {
 }
 
 /// The code at `start` that jumps through `slot`, with `name` as the first argument if it is given.
-fn stub(start: u64, name: Option<u64>, slot: u64) -> Vec<u8> {
+/// With no name, it may go by way of the function in the slot `detour`.
+fn stub(start: u64, name: Option<u64>, mut slot: u64, detour: Option<u64>) -> Vec<u8> {
     let mut code = Vec::new();
     let mut instruction = |opcode: &[u8], address: u64| {
         code.extend(opcode);
@@ -226,6 +231,9 @@ fn stub(start: u64, name: Option<u64>, slot: u64) -> Vec<u8> {
     };
     if let Some(name) = name {
         instruction(&[0x48, 0x8d, 0x3d], name); // lea rdi, [rip + name]
+    } else if let Some(detour) = detour {
+        instruction(&[0x4c, 0x8b, 0x1d], slot); // mov r11, [rip + slot]
+        slot = detour;
     }
     instruction(&[0xff, 0x25], slot); // jmp [rip + slot]
     code.resize(STUB as usize, 0xcc); // int3
@@ -244,6 +252,7 @@ mod tests {
             name: name.into(),
             target: "strlen".into(),
             passes_name,
+            by_way_of: None,
         };
         let facade = Facade {
             name: "libtest.so.1",

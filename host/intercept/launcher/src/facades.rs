@@ -106,6 +106,7 @@ impl<'a> Parts<'a> {
                 name: target.strip_prefix(&prefix)?.into(),
                 target: target.into(),
                 passes_name: false,
+                by_way_of: None,
             })
         };
         self.0.iter().filter_map(export).collect()
@@ -122,6 +123,7 @@ impl<'a> Parts<'a> {
                 false => format!("grace_uncovered_{part}"),
             },
             passes_name: !is_covered,
+            by_way_of: None,
         }
     }
 
@@ -132,6 +134,7 @@ impl<'a> Parts<'a> {
             PER_THREAD.map(|ending| Export {
                 name: format!("{name}{ending}"),
                 target: plain.target.clone(),
+                by_way_of: (!ending.is_empty()).then_some("grace_with_per_thread_stream"),
                 ..plain
             })
         };

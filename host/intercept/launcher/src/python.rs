@@ -26,6 +26,7 @@ const FILES: &[(&str, &str)] = files![
     "_grace_rs/for_torch/cuda_only.py",
     "_grace_rs/for_torch/memory.py",
     "_grace_rs/for_torch/operator.py",
+    "_grace_rs/for_torch/order.py",
     "_grace_rs/for_torch/precision.py",
     "_grace_rs/for_torch/seeds.py",
     "_grace_rs/for_triton.py",

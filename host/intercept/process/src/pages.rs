@@ -24,6 +24,26 @@ impl Pages {
         Self::map(bytes, None, libc::MAP_NORESERVE)
     }
 
+    /// Maps the same memory twice: at `place`, and anywhere. Each can be protected on its own.
+    pub fn twice(bytes: usize, place: usize) -> io::Result<[Self; 2]> {
+        let placed = Self::new(bytes, Some(place))?;
+        let (bytes, access) = (placed.bytes, libc::PROT_READ | libc::PROT_WRITE);
+        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | libc::MAP_FIXED;
+        // SAFETY: this replaces only the mapping that was just made. With an old size of zero,
+        // `mremap` maps the same pages again and leaves the first mapping as it is.
+        let second = unsafe {
+            match libc::mmap(place as _, bytes, access, flags, -1, 0) {
+                libc::MAP_FAILED => libc::MAP_FAILED,
+                first => libc::mremap(first, 0, bytes, libc::MREMAP_MAYMOVE),
+            }
+        };
+        if second == libc::MAP_FAILED {
+            return Err(io::Error::last_os_error());
+        }
+        let address = second as usize;
+        Ok([placed, Self { address, bytes }])
+    }
+
     fn map(bytes: usize, place: Option<usize>, flags: libc::c_int) -> io::Result<Self> {
         let bytes = bytes.next_multiple_of(PAGE);
         let flags = flags | libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;

@@ -28,3 +28,14 @@ pub fn spawn(work: impl FnOnce() + Send + 'static, on_panic: fn()) -> io::Result
     unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, before.as_ptr(), ptr::null_mut()) };
     spawned.map(drop)
 }
+
+/// Lets a handler see this thread's segmentation faults, which would otherwise end the process.
+pub fn take_own_faults() {
+    let mut faults = MaybeUninit::uninit();
+    // SAFETY: the set is filled in before it is read.
+    unsafe {
+        libc::sigemptyset(faults.as_mut_ptr());
+        libc::sigaddset(faults.as_mut_ptr(), libc::SIGSEGV);
+        libc::pthread_sigmask(libc::SIG_UNBLOCK, faults.as_ptr(), ptr::null_mut());
+    }
+}

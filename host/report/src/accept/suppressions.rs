@@ -135,7 +135,7 @@ impl Entry {
         let is_about_accesses =
             self.variable.is_some() || self.file.is_some() || self.lines.is_some();
         self.kind.is_none_or(|kind| kind.covers(finding.kind))
-            && self.matches_kernel(&finding.kernel)
+            && finding.kernels().any(|kernel| self.matches_kernel(kernel))
             && !(is_about_accesses && finding.accesses.is_empty())
             && finding.accesses.iter().all(|a| self.matches_access(a))
     }

@@ -61,7 +61,11 @@ impl Report {
             @for text in &self.warnings { (remark("warning", &printable_lines(text))) }
             @for text in self.hints(&snippets.missing, sources) { (remark("help", &text)) }
             @if self.findings.is_empty() && gaps.is_empty() {
-                section { "Every access to shared memory was checked, and nothing was found." }
+                section {
+                    "Nothing was found"
+                    @if let Some(subjects) = self.subjects() { " in the checks of " (subjects) }
+                    "."
+                }
             }
             @if self.kernels.len() > 1 { (launches(self)) }
             footer { "The verdict holds for the launches and inputs that were checked." }

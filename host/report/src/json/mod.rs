@@ -101,6 +101,8 @@ struct Access {
     buffer: Option<Box<crate::Buffer>>,
     offset: i64,
     size: u32,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    work: Option<Box<crate::Work>>,
 }
 
 #[derive(Serialize, Deserialize)]

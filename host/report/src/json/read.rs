@@ -132,6 +132,7 @@ impl From<Access> for model::Access {
             space: access.space,
             symbol: access.symbol.mangled().filter(|_| access.buffer.is_none()),
             buffer: access.buffer,
+            work: access.work,
             offset: access.offset,
             size: access.size,
         }

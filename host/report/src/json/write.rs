@@ -155,6 +155,7 @@ impl From<&model::Access> for Access {
                 None => (&access.symbol).into(),
             },
             buffer: access.buffer.clone(),
+            work: access.work.clone(),
             offset: access.offset,
             size: access.size,
         }

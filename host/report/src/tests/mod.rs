@@ -41,6 +41,7 @@ fn race(write: Position, read: Position) -> Report {
         thread: [thread, 0, 0],
         space: None,
         buffer: None,
+        work: None,
         symbol: Some("_ZZ6reducePfE4tile".into()),
         offset: 4,
         size: 4,

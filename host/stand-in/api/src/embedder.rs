@@ -66,6 +66,11 @@ pub trait Embedder: Sync {
         crate::driver::lookup::public_function(name)
     }
 
+    /// Who is told what CUDA orders each piece of work after. The answer must never change.
+    fn order_watcher(&self) -> Option<&'static dyn crate::order::OrderWatcher> {
+        None
+    }
+
     /// The program is loading a module or a library.
     fn loading(&self) {}
 

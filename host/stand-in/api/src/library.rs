@@ -11,6 +11,7 @@ use crate::driver::memory::{self, Kind};
 use crate::driver::step::Step;
 use crate::driver::{context, copy, lookup, queue, stream};
 use crate::embedder::{self, embedder};
+use crate::order;
 
 /// Runs a call of the program's. If it panics, the embedder is told.
 pub fn enter(call: &mut dyn FnMut()) {
@@ -40,12 +41,20 @@ pub fn is_capturing(stream: StreamHandle) -> Status<bool> {
     stream::is_capturing(stream)
 }
 
-/// Puts work on a stream, or in the graph that it is captured into. An error ruins the context.
-pub fn give(stream: StreamHandle, work: Arc<dyn Fn() -> Status + Send + Sync>) -> Status {
+/// Puts a function's work on a stream, or in the graph that it is captured into. An error ruins
+/// the context.
+pub fn give(
+    stream: StreamHandle,
+    function: &'static str,
+    work: Arc<dyn Fn() -> Status + Send + Sync>,
+) -> Status {
     static FIRST: Once = Once::new();
     FIRST.call_once(|| embedder().library_works());
     let run = move || work().unwrap_or_else(queue::ruin);
-    stream::give(stream, Step::Host(Arc::new(run)))
+    stream::give(
+        stream,
+        Step::Host(queue::Purpose::Library(function), Arc::new(run)),
+    )
 }
 
 /// Waits for a stream's work.
@@ -127,11 +136,13 @@ impl CardMemory {
 
     /// Fills `bytes`.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> Status {
+        order::touch(address, bytes.len(), false, None);
         self.0.read(address, bytes).or(Err(Error::ILLEGAL_ADDRESS))
     }
 
     /// Stores `bytes`.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Status {
+        order::touch(address, bytes.len(), true, Some(&self.0));
         self.0.write(address, bytes).or(Err(Error::ILLEGAL_ADDRESS))
     }
 }

@@ -32,5 +32,5 @@ pub fn give(stream: StreamHandle, operands: Vec<View>, work: Work) -> Result {
             grace_cuda::Error::ILLEGAL_ADDRESS
         })
     };
-    Ok(library::give(stream, Arc::new(run))?)
+    Ok(library::give(stream, function, Arc::new(run))?)
 }

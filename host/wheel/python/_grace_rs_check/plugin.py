@@ -32,6 +32,11 @@ def pytest_addoption(parser: pytest.Parser) -> None:
         help="where kernels run (default: the GPU if there is one, else cpu)",
     )
     group.addoption(
+        "--grace-check",
+        metavar="LIST",
+        help="any of shared, global, streams and undefined (default: all that the backend can do)",
+    )
+    group.addoption(
         "--grace-suppressions",
         action="append",
         default=[],
@@ -71,7 +76,8 @@ def _report_options(options: argparse.Namespace) -> list[str]:
 
 def _run_options(options: argparse.Namespace) -> list[str]:
     backend = [f"--backend={options.grace_backend}"] if options.grace_backend else []
-    return [*backend, *_report_options(options), *options.grace_option]
+    checks = [f"--check={options.grace_check}"] if options.grace_check else []
+    return [*backend, *checks, *_report_options(options), *options.grace_option]
 
 
 def _is_whole_process(config: pytest.Config) -> bool:

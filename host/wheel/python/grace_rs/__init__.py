@@ -1,4 +1,4 @@
-"""Finds shared-memory data races in the GPU kernels that a block of Python launches.
+"""Finds data races in the GPU kernels that a block of Python launches.
 
     import grace_rs
 

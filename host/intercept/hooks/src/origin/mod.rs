@@ -52,7 +52,11 @@ thread_local! {
 
 /// Notes the call that this thread is in. No lock may be held, since it may wait for Python's.
 pub fn note_call() {
-    let site = CallSite::current();
+    note_call_from(CallSite::current());
+}
+
+/// The same for a call whose stack has been taken.
+pub fn note_call_from(site: CallSite) {
     let may_ask = !site.native.is_in_exit && !crate::system::is_exiting();
     let test = match (pytest(), may_ask.then(googletest::running_test).flatten()) {
         (Some(outer), Some(inner)) => Some(format!("{outer}: {inner}")),
@@ -101,13 +105,23 @@ impl LaunchOrigin {
         }
     }
 
+    /// Where the program made the call.
+    pub fn site(&self) -> &CallSite {
+        &self.call.site
+    }
+
+    /// Whether one call made both, as that of a graph may.
+    pub fn is_same_call(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.call, &other.call)
+    }
+
     /// Launches of one period belong to one test, and to the same scopes.
     pub(crate) fn period(&self) -> u64 {
         self.call.period
     }
 
     /// As a report has it. Frames of machine code have only their addresses.
-    pub(crate) fn describe(&self) -> Origin {
+    pub fn describe(&self) -> Origin {
         static COMMAND: LazyLock<String> = LazyLock::new(|| {
             let arguments = ctest::list_of("self", "cmdline");
             Vec::from_iter(arguments.iter().map(|argument| quoted(argument))).join(" ")

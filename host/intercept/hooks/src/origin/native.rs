@@ -83,7 +83,7 @@ unsafe extern "C" {
         visit: extern "C" fn(*mut c_void, *mut c_void) -> c_int,
         data: *mut c_void,
     ) -> c_int;
-    fn _Unwind_GetIP(context: *mut c_void) -> usize;
+    fn _Unwind_GetIPInfo(context: *mut c_void, is_interrupted: &mut c_int) -> usize;
     fn _Unwind_GetCFA(context: *mut c_void) -> usize;
 }
 
@@ -97,7 +97,10 @@ extern "C" fn visit(context: *mut c_void, walk: *mut c_void) -> c_int {
     // SAFETY: the unwinder gives a live context, and the `Walk` that `unwind` lent it.
     let (walk, address, frame) = unsafe {
         let walk = &mut *walk.cast::<Walk>();
-        (walk, _Unwind_GetIP(context), _Unwind_GetCFA(context))
+        // A frame that a signal has interrupted is at an instruction, and not after a call.
+        let mut is_interrupted = 0;
+        let address = _Unwind_GetIPInfo(context, &mut is_interrupted) + is_interrupted as usize;
+        (walk, address, _Unwind_GetCFA(context))
     };
     // A call pushes its return address just under the frame address of its callee.
     let slot = frame.wrapping_sub(size_of::<usize>());

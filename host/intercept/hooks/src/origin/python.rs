@@ -72,6 +72,12 @@ pub struct Frame {
     line: c_int,
 }
 
+impl std::hash::Hash for Frame {
+    fn hash<H: std::hash::Hasher>(&self, hasher: &mut H) {
+        (&self.code.file, self.line).hash(hasher);
+    }
+}
+
 impl Frame {
     pub fn describe(&self) -> HostFrame {
         HostFrame {

@@ -1,5 +1,6 @@
 //! The host's stack at a call that launches nothing, such as an allocation or a copy.
 
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
 use grace_report::HostFrame;
@@ -44,5 +45,12 @@ impl CallSite {
     pub fn frames(&self) -> Vec<HostFrame> {
         let python = self.python.iter().map(python::Frame::describe);
         self.native.frames.iter().cloned().chain(python).collect()
+    }
+}
+
+impl Hash for CallSite {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        (self.native.frames.iter()).for_each(|frame| frame.address.hash(hasher));
+        self.python.hash(hasher);
     }
 }

@@ -63,12 +63,15 @@ def _refuse(name: str, *_args: object, **_kwargs: object) -> None:
     raise RuntimeError(f"grace-rs cannot run {name} with no GPU: its kernels have no PTX")
 
 
-def _view(address: int, dtype: Any, shape: Sequence[int]) -> Any:
-    """Device memory as a NumPy array, once the stream's work is done."""
-    cupy.cuda.get_current_stream().synchronize()
+def _view(address: int, dtype: Any, shape: Sequence[int], is_written: bool) -> Any:
+    """Device memory as a NumPy array for a sort, once the stream's work is done."""
+    stream = cupy.cuda.get_current_stream()
+    stream.synchronize()
     size = math.prod(shape) * numpy.dtype(dtype).itemsize
     if size == 0:
         return numpy.empty(shape, dtype)
+    used = run.Array(address, is_written, size, [], [])
+    run.ran_operator(ctypes.c_void_p(stream.ptr), "cupy.sort", [used], host_waits=True)
     memory = (ctypes.c_char * size).from_address(run.host_address(address, size))
     return numpy.frombuffer(memory, dtype).reshape(shape)
 
@@ -85,18 +88,20 @@ def _order(values: Any, descending: bool) -> Any:
 def _sort(
     dtype: Any, data: int, _keys: int, shape: Sequence[int], descending: bool = False
 ) -> None:
-    values = _view(data, dtype, shape)
+    values = _view(data, dtype, shape, is_written=True)
     values[...] = numpy.take_along_axis(values, _order(values, descending), -1)
 
 
 def _argsort(
     dtype: Any, indices: int, data: int, _keys: int, shape: Sequence[int], descending: bool = False
 ) -> None:
-    _view(indices, numpy.int64, shape)[...] = _order(_view(data, dtype, shape), descending)
+    order = _order(_view(data, dtype, shape, is_written=False), descending)
+    _view(indices, numpy.int64, shape, is_written=True)[...] = order
 
 
 def _lexsort(dtype: Any, indices: int, keys: int, count: int, length: int) -> None:
-    _view(indices, numpy.int64, [length])[...] = numpy.lexsort(_view(keys, dtype, [count, length]))
+    order = numpy.lexsort(_view(keys, dtype, [count, length], is_written=False))
+    _view(indices, numpy.int64, [length], is_written=True)[...] = order
 
 
 def _on_host(function: Callable[..., Any]) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ use std::collections::HashMap;
 use std::path::Path;
 
 use grace_journal::Entry;
-use grace_report::{Finding, HostFrame, Origin};
+use grace_report::{Access, Finding, HostFrame, Op, Origin};
 
 /// Remembers what it has looked up, for the other processes of a run.
 pub struct Resolver<'a> {
@@ -45,6 +45,11 @@ impl<'a> Resolver<'a> {
                 };
                 let frames = std::mem::take(stack).into_iter().flat_map(named);
                 *stack = own::frames(frames.collect(), kernel, self.folder);
+            }
+            finding.accesses.iter_mut().for_each(place_on_host);
+            if finding.is_between_launches() && finding.kernel.is_empty() {
+                (finding.accesses)
+                    .sort_by_key(|access| (access.op != Op::Write, access.at.clone()));
             }
             let Some(origin) = &mut finding.origin else {
                 continue;
@@ -87,8 +92,19 @@ fn stacks(finding: &mut Finding) -> Vec<(&mut Vec<HostFrame>, &str)> {
     for access in &mut finding.accesses {
         let allocation = access.buffer.as_mut().and_then(|it| it.allocation.as_mut());
         stacks.extend(allocation.map(|allocation| (&mut allocation.host_stack, "")));
+        let work = access.work.as_deref_mut();
+        stacks.extend(work.map(|it| (&mut it.host_stack, it.name.as_deref().unwrap_or(""))));
     }
     stacks
+}
+
+/// Gives an access that is no kernel's the line of the host's call, or else its program.
+fn place_on_host(access: &mut Access) {
+    if let Some(work) = access.work.as_ref().filter(|work| work.kernel().is_none()) {
+        let frame = work.host_stack.first().cloned().unwrap_or_default();
+        let without_line = (frame.object.unwrap_or_else(|| "the host".into()), 0);
+        (access.at.file, access.at.line) = frame.file.zip(frame.line).unwrap_or(without_line);
+    }
 }
 
 /// `TEST(Suite, Name)` defines `Suite_Name_Test::TestBody`. This serves where the process could

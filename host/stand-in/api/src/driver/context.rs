@@ -77,6 +77,7 @@ fn check_handle(context: ContextHandle) -> Status {
 /// Waits for the work of a context that was removed, and clears the card if it was the last.
 fn clean_up() {
     queue::finish();
+    crate::order::host_waited_for(queue::Lane::All);
     // These are listed first, so that a context that starts meanwhile keeps what it allocates.
     let allocations = memory::allocations();
     if CONTEXTS.is_empty() {
@@ -232,11 +233,11 @@ export! { "driver", enter;
     }
 
     fn cuCtxSynchronize() {
-        current().and_then(|_| queue::wait())
+        current().and_then(|_| queue::synchronize())
     }
 
     fn cuCtxSynchronize_v2(_context: ContextHandle) {
-        initialised().and_then(|()| queue::wait())
+        initialised().and_then(|()| queue::synchronize())
     }
 
     /// These tune a real card, and change no result.

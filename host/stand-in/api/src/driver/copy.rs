@@ -10,16 +10,47 @@ use super::card::GPU;
 use super::context::ready;
 use super::graph::Step;
 use super::memory::{self, Kind};
+use super::queue::Work;
 use super::{array, queue, stream};
 use crate::embedder::enter;
+use crate::order::{self, Branch, Position, Return};
 
 /// The most bytes that are moved at a time.
 const PIECE: usize = 1 << 20;
+
+/// The kinds of memory that CUDA's rules for waiting tell apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Side {
+    Device,
+    Managed,
+    Pinned,
+    Pageable,
+}
+
+/// Does a copy or a fill before it returns, and lets the host know as much as CUDA would.
+fn do_now(stream: Option<StreamHandle>, returns: Return, work: Work) -> Status {
+    let (lane, start) = (stream::lane(stream.unwrap_or_default())?, Branch::default());
+    let place = Position::from(lane);
+    order::note_call();
+    if returns == Return::Staged {
+        queue::do_now(place.clone(), Work::Record(start.clone(), None))?;
+    }
+    queue::do_now(place, work)?;
+    match returns {
+        Return::AtOnce => {}
+        Return::Staged => start.host_waited(),
+        Return::Done => order::host_waited_for(lane),
+    }
+    Ok(())
+}
 
 /// Rows of bytes, in slices.
 #[derive(Clone, Copy)]
 struct Rows {
     is_on_device: bool,
+    side: Side,
+    /// What to add to an address to get the one that kernels use.
+    shift: u64,
     address: u64,
     pitch: usize,
     /// How many rows there are from the start of one slice to the next.
@@ -29,13 +60,21 @@ struct Rows {
 impl Rows {
     /// `kind` is a `CUmemorytype` other than that of arrays.
     fn new(kind: c_int, address: u64, pitch: usize) -> Self {
-        let is_on_device = match memory::find(address) {
+        let allocation = memory::find(address);
+        let is_on_device = match allocation {
             Some(allocation) => !matches!(allocation.kind, Kind::Registered(_)),
             None if kind == UNIFIED => GPU.memory().read(address, &mut [0]).is_ok(),
             None => kind == DEVICE,
         };
         Self {
             is_on_device,
+            side: match allocation.map(|allocation| allocation.kind) {
+                Some(Kind::Managed) => Side::Managed,
+                Some(Kind::Pinned { .. } | Kind::Registered(_)) => Side::Pinned,
+                None if !is_on_device => Side::Pageable,
+                Some(Kind::Device | Kind::Reserved) | None => Side::Device,
+            },
+            shift: allocation.map_or(0, |it| it.seen_at().wrapping_sub(it.start)),
             address,
             pitch,
             rows: 0,
@@ -103,7 +142,16 @@ impl Rows {
         })
     }
 
+    /// Tells whoever watches the order of an access. The program's calls wait for pageable memory.
+    fn touch(self, address: u64, bytes: usize, writes: bool) {
+        if self.side != Side::Pageable {
+            let address = address.wrapping_add(self.shift);
+            order::touch(address, bytes, writes, Some(&GPU.memory()));
+        }
+    }
+
     fn read(self, address: u64, bytes: &mut [u8]) -> Status {
+        self.touch(address, bytes.len(), false);
         if self.is_on_device {
             return GPU
                 .memory()
@@ -116,6 +164,7 @@ impl Rows {
     }
 
     fn write(self, address: u64, bytes: &[u8]) -> Status {
+        self.touch(address, bytes.len(), true);
         if self.is_on_device {
             return GPU
                 .memory()
@@ -243,7 +292,23 @@ impl Transfer {
             Some(stream) if stream::is_capturing(stream)? || is_queued() => {
                 stream::give(stream, Step::Copy(self.into()))
             }
-            _ => stream::wait(stream.unwrap_or_default()).and_then(|()| self.execute()),
+            _ => {
+                let returns = self.returns(stream.is_some());
+                do_now(stream, returns, Work::Copy(self.into(), returns))
+            }
+        }
+    }
+
+    /// When a GPU's call would return. Where CUDA's rules are silent, as for managed memory, a
+    /// synchronous call is taken to wait.
+    fn returns(&self, is_asynchronous: bool) -> Return {
+        use Side::{Device, Managed, Pageable, Pinned};
+        match (self.from.side, self.to.side) {
+            (_, Pageable) | (Pinned | Pageable, Pinned) => Return::Done,
+            _ if is_asynchronous => Return::AtOnce,
+            (Device, Device) => Return::AtOnce,
+            (Pageable, Device) => Return::Staged,
+            (Managed | Pinned, _) | (_, Managed | Pinned) => Return::Done,
         }
     }
 
@@ -310,7 +375,13 @@ impl Fill {
     pub fn start(self, stream: Option<StreamHandle>) -> Status {
         match stream {
             Some(stream) => stream::give(stream, Step::Fill(self)),
-            None => stream::wait(StreamHandle::NULL).and_then(|()| self.execute()),
+            None => {
+                let returns = match self.to.side {
+                    Side::Device => Return::AtOnce,
+                    Side::Managed | Side::Pinned | Side::Pageable => Return::Done,
+                };
+                do_now(None, returns, Work::Fill(self, returns))
+            }
         }
     }
 

@@ -15,15 +15,18 @@ use super::step::Step;
 use super::stream;
 use super::table::Table;
 use crate::embedder::enter;
+use crate::order::{Branch, Position};
 
 #[derive(Default)]
 struct Recording {
     mark: Mark,
+    branch: Branch,
     time: Option<Instant>,
     /// Where it was last recorded, if that was in a capture.
     cursor: Option<Cursor>,
 }
 
+#[derive(Default)]
 pub struct Event {
     is_timed: bool,
     recording: Mutex<Recording>,
@@ -37,22 +40,32 @@ impl Event {
     }
 
     /// Makes it stand for the work that has been given so far.
-    pub fn record(self: &Arc<Self>, lane: Lane) -> Status {
-        if self.is_timed {
-            queue::give(lane, Work::Record(self.clone()))?;
-        }
+    pub fn record(self: &Arc<Self>, place: Position) -> Status {
+        let (lane, branch) = (place.lane, Branch::default());
+        queue::give(
+            place,
+            Work::Record(branch.clone(), self.is_timed.then(|| self.clone())),
+        )?;
         let (mark, mut recording) = (queue::mark(lane), lock(&self.recording));
-        (recording.mark, recording.cursor) = (mark, None);
+        (recording.mark, recording.branch, recording.cursor) = (mark, branch, None);
         Ok(())
     }
 
-    /// Makes the lane's later work wait for what the event stands for.
-    pub fn hold_back(&self, lane: Lane) -> Status {
-        queue::give(lane, Work::After(self.mark()))
+    /// Makes later work at this place wait for what the event stands for.
+    pub fn hold_back(&self, place: Position) -> Status {
+        let (mark, branch) = self.latest();
+        queue::give(place, Work::After(mark, vec![(branch, false)]))
     }
 
-    fn mark(&self) -> Mark {
-        lock(&self.recording).mark
+    /// If `reach` succeeds for what the event stands for, the host has waited for that.
+    fn tell_host(&self, reach: fn(Mark) -> Status) -> Status {
+        let (mark, branch) = self.latest();
+        reach(mark).inspect(|()| branch.host_waited())
+    }
+
+    fn latest(&self) -> (Mark, Branch) {
+        let recording = lock(&self.recording);
+        (recording.mark, recording.branch.clone())
     }
 }
 
@@ -91,24 +104,24 @@ export! { "driver", enter;
         let cursor = lock(&event.recording).cursor.clone();
         match cursor.is_some_and(|cursor| capture::join(lane, cursor)) {
             true => Ok(()),
-            false => event.hold_back(lane),
+            false => event.hold_back(lane.into()),
         }
     }
 
     fn cuCtxRecordEvent(_context: ContextHandle, event: EventHandle) {
-        EVENTS.get(event)?.record(Lane::All)
+        EVENTS.get(event)?.record(Lane::All.into())
     }
 
     fn cuCtxWaitEvent(_context: ContextHandle, event: EventHandle) {
-        EVENTS.get(event)?.hold_back(Lane::All)
+        EVENTS.get(event)?.hold_back(Lane::All.into())
     }
 
     fn cuEventQuery(event: EventHandle) {
-        queue::poll(EVENTS.get(event)?.mark())
+        EVENTS.get(event)?.tell_host(queue::poll)
     }
 
     fn cuEventSynchronize(event: EventHandle) {
-        queue::wait_for(EVENTS.get(event)?.mark())
+        EVENTS.get(event)?.tell_host(queue::wait_for)
     }
 
     fn cuEventElapsedTime | cuEventElapsedTime_v2(

@@ -87,6 +87,8 @@ pub struct QueuedLaunch {
     pub accepted: AcceptedLaunch,
     /// The bytes of each argument.
     pub arguments: Arc<[Vec<u8>]>,
+    /// Whether it may start before the kernel in front of it has ended.
+    pub is_dependent: bool,
 }
 
 impl QueuedLaunch {
@@ -116,6 +118,7 @@ impl QueuedLaunch {
             kernel,
             shape,
             arguments,
+            is_dependent: false,
         })
     }
 

@@ -4,9 +4,13 @@ use std::sync::Arc;
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::function_state;
+use grace_cuda::constants::launch_attribute::{
+    LAUNCH_COMPLETION_EVENT, PROGRAMMATIC_EVENT, PROGRAMMATIC_STREAM_SERIALIZATION,
+};
 use grace_cuda::{Error, Grouping, Status, export, parameter_ranges};
 
 use super::context::{initialised, ready, strictly_ready};
+use super::event::cuEventRecord;
 use super::graph::Step;
 use super::kernel::{LoadedKernel, QueuedLaunch};
 use super::module::{FUNCTIONS, KERNELS};
@@ -25,14 +29,15 @@ pub fn callee(handle: FunctionHandle) -> Status<Arc<LoadedKernel>> {
 unsafe fn launch(
     function: FunctionHandle,
     dimensions: Dimensions,
-    grouping: Grouping,
+    (grouping, is_dependent): (Grouping, bool),
     stream: StreamHandle,
     arguments: Arguments<'_>,
 ) -> Status {
     // SAFETY: the caller answers for the arguments.
     let launch = ready()
         .and_then(|()| unsafe { QueuedLaunch::read(function, dimensions, grouping, arguments) });
-    let give = |launch: QueuedLaunch| {
+    let give = |mut launch: QueuedLaunch| {
+        launch.is_dependent = is_dependent;
         embedder().launching(&mut || stream::give(stream, Step::Kernel(launch.clone())))
     };
     (launch.and_then(give)).inspect_err(|&error| note_refusal(function, error, Refuser::LaunchCall))
@@ -58,7 +63,7 @@ export! { "driver", enter;
         let dimensions = Dimensions::new([gx, gy, gz], [bx, by, bz], shared);
         let arguments = Arguments::new(pointers, extra);
         // SAFETY: the program gives the function's arguments.
-        unsafe { launch(function, dimensions, Grouping::default(), stream, arguments) }
+        unsafe { launch(function, dimensions, (Grouping::default(), false), stream, arguments) }
     }
 
     unsafe fn cuLaunchCooperativeKernel(
@@ -68,17 +73,27 @@ export! { "driver", enter;
         let dimensions = Dimensions::new([gx, gy, gz], [bx, by, bz], shared);
         let arguments = Arguments::new(pointers, Extra::NULL);
         // SAFETY: the program gives the function's arguments.
-        unsafe { launch(function, dimensions, Grouping::COOPERATIVE, stream, arguments) }
+        unsafe { launch(function, dimensions, (Grouping::COOPERATIVE, false), stream, arguments) }
     }
 
     unsafe fn cuLaunchKernelEx(
         config: In<LaunchConfig>, function: FunctionHandle, pointers: Pointers, extra: Extra,
     ) {
         let config = config.get()?;
-        let grouping = Grouping::of(config.attributes()?);
+        let attributes = config.attributes()?;
+        let is_dependent = (attributes.iter())
+            .any(|it| it.id == PROGRAMMATIC_STREAM_SERIALIZATION && it.value.words[0] != 0);
+        let how = (Grouping::of(attributes), is_dependent);
         let arguments = Arguments::new(pointers, extra);
         // SAFETY: the program gives the function's arguments.
-        unsafe { launch(function, config.dimensions, grouping, config.stream, arguments) }
+        unsafe { launch(function, config.dimensions, how, config.stream, arguments) }?;
+        // Such an event is taken to stand for the whole launch, and not only for its trigger.
+        let mut events = (attributes.iter())
+            .filter(|it| matches!(it.id, PROGRAMMATIC_EVENT | LAUNCH_COMPLETION_EVENT));
+        events.try_for_each(|attribute| {
+            let [low, high, ..] = attribute.value.words.map(|word| word as usize);
+            cuEventRecord(EventHandle(high << 32 | low), config.stream)
+        })
     }
 
     fn cuKernelGetFunction(function: Out<FunctionHandle>, kernel: KernelHandle) {

@@ -74,6 +74,8 @@ fn find(name: &str, version: c_int, is_per_thread: bool) -> Option<usize> {
     let ending = match is_per_thread {
         true if name.starts_with("cuMem") && !name.ends_with("Async") => "_ptds",
         true if name.starts_with("cuLaunch")
+            || name.starts_with("cuMem")
+            || name.starts_with("cuEventRecord")
             || name.starts_with("cuStream")
             || name == "cuGraphLaunch" =>
         {

@@ -204,6 +204,7 @@ export! { "driver", enter;
     fn cuMemUnmap(address: DeviceAddress, bytes: usize) {
         initialised()?;
         queue::finish();
+        crate::order::host_waited_for(queue::Lane::All);
         with_range(address.0, bytes, |range, offset| {
             for mapping in range.covering(offset, bytes)? {
                 range.mappings.remove(&mapping);

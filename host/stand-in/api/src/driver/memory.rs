@@ -1,8 +1,9 @@
 //! Device memory, and host memory that kernels can reach.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::atomic::AtomicU64;
-use std::sync::{Arc, LazyLock, Mutex};
+use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 
 use grace_cuda::abi::*;
 use grace_cuda::constants::{access_flag, host_alloc, memory_type, pointer_attribute};
@@ -14,9 +15,10 @@ use grace_process::pages::{PAGE, Pages};
 use super::card::GPU;
 use super::context::{current, ready};
 use super::graph::GraphMemory;
-use super::queue::{self, Lane, Mark};
+use super::queue::{self, Lane, Work};
 use super::{advice, mapping, pool};
 use crate::embedder::{embedder, enter};
+use crate::order;
 
 const PITCH: usize = 512;
 
@@ -50,6 +52,11 @@ pub struct Allocation {
 }
 
 impl Allocation {
+    /// The addresses at which kernels see it.
+    pub fn seen_extent(self) -> Range<u64> {
+        self.seen_at()..self.seen_at() + self.size as u64
+    }
+
     /// The address at which kernels see its first byte.
     pub fn seen_at(self) -> u64 {
         match self.kind {
@@ -63,10 +70,37 @@ impl Allocation {
 static ARENA: LazyLock<Option<Arc<Pages>>> = LazyLock::new(|| {
     // The first buffer of every address space has the same address.
     let address = Memory::new().allocate(0).ok()?;
-    let mut sizes = (20..=capacity().ilog2()).rev().map(|bits| 1 << bits);
-    let arena = Arc::new(sizes.find_map(|size| Pages::new(size, Some(address as usize)).ok())?);
-    (GPU.memory_mut().map(arena.clone()) == address).then_some(arena)
+    let sizes = || (20..=capacity().ilog2()).rev().map(|bits| 1 << bits);
+    let twice = |_| sizes().find_map(|size| Pages::twice(size, address as usize).ok());
+    let [arena, for_card] = match order::watcher().and_then(twice) {
+        Some(both) => both.map(Arc::new),
+        None => {
+            let once = |size| Pages::new(size, Some(address as usize)).ok();
+            let arena = Arc::new(sizes().find_map(once)?);
+            [arena.clone(), arena]
+        }
+    };
+    if !Arc::ptr_eq(&arena, &for_card) {
+        GUARDABLE.get_or_init(|| address..address + arena.size() as u64);
+    }
+    (GPU.memory_mut().map(for_card) == address).then_some(arena)
 });
+
+/// The arena's addresses, if the card reaches it through a mapping of its own.
+static GUARDABLE: OnceLock<Range<u64>> = OnceLock::new();
+
+/// The addresses of managed and pinned memory, if protecting their pages stops only the program.
+pub fn guardable_addresses() -> Range<u64> {
+    GUARDABLE.get().cloned().unwrap_or_default()
+}
+
+/// Whether any of those are allocated.
+pub fn has_guardable() -> bool {
+    lock(&ALLOCATIONS)
+        .range(guardable_addresses())
+        .next()
+        .is_some()
+}
 
 /// By the address that the program holds.
 static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
@@ -156,13 +190,17 @@ pub fn measure_arena(memory: &Memory) {
 /// Frees an allocation. Its address becomes free last, since another thread may then be given it.
 pub fn release(allocation: Allocation) {
     let Allocation { start, size, kind } = allocation;
+    order::watcher().inspect(|watcher| watcher.forget(allocation.seen_extent()));
     embedder().freed(allocation);
     let buffer = match kind {
         Kind::Device | Kind::Reserved => Some(start),
         Kind::Registered(address) => Some(address),
         Kind::Managed | Kind::Pinned { .. } => {
+            let advice = GUARDABLE
+                .get()
+                .map_or(libc::MADV_DONTNEED, |_| libc::MADV_REMOVE);
             // SAFETY: the pages are the arena's, and are this allocation's alone.
-            unsafe { libc::madvise(start as _, size, libc::MADV_DONTNEED) };
+            unsafe { libc::madvise(start as _, size, advice) };
             None
         }
     };
@@ -180,23 +218,27 @@ pub fn release(allocation: Allocation) {
 
 fn free(start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
     current()?;
-    free_after(queue::mark(Lane::All), start, is_right)
+    free_after(None, start, is_right)
 }
 
-/// Waits for some work, and then frees the allocation at `start` if it is of the right kind.
-pub fn free_after(mark: Mark, start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
+/// Frees the allocation at `start` if it is of the right kind: in the order of a stream, or else
+/// after all work.
+pub fn free_after(lane: Option<Lane>, start: u64, is_right: impl Fn(Kind) -> bool) -> Status {
     if start == 0 {
         return queue::health();
     }
-    let result = queue::wait_for(mark);
+    let found = || find(start).filter(|it| it.start == start && is_right(it.kind));
+    let result = match lane.zip(found()) {
+        Some((lane, allocation)) => {
+            queue::do_now(lane.into(), Work::Free(allocation.seen_extent()))
+        }
+        None if lane.is_some() => queue::health(),
+        None => queue::synchronize(),
+    };
     if let Ok(memory) = GraphMemory::at(start.into()) {
         return memory.free_outside().and(result);
     }
-    release(
-        find(start)
-            .filter(|a| a.start == start && is_right(a.kind))
-            .ok_or(Error::INVALID_VALUE)?,
-    );
+    release(found().ok_or(Error::INVALID_VALUE)?);
     result
 }
 

@@ -18,7 +18,6 @@ use grace_stand_in::{CompiledKernel, Refusal};
 
 use super::card::GPU;
 use super::context::{initialised, ready, strictly_ready};
-use super::copy::cuMemcpyDtoD_v2;
 use super::kernel::LoadedKernel;
 use super::memory::{self, Kind};
 use super::queue;
@@ -54,8 +53,10 @@ impl Resident {
             let (first, size) = resident.find(&variable.name)?;
             let address = memory::allocate_in_arena(size, Kind::Managed)?;
             memory::find(address).inspect(|&it| embedder().allocated(it, Some(&variable.name)));
-            // SAFETY: both sides are device memory.
-            unsafe { cuMemcpyDtoD_v2(address.into(), first.into(), size) }?;
+            // No stream has a part in this, and nothing else has either address yet.
+            let (memory, mut value) = (GPU.memory(), vec![0; size]);
+            let copied = (memory.read(first, &mut value)).and(memory.write(address, &value));
+            copied.or(Err(Error::ILLEGAL_ADDRESS))?;
             resident.managed.insert(variable.name.clone(), address);
         }
         if !resident.managed.is_empty() {
@@ -284,6 +285,7 @@ impl Loaded {
 
     fn unload(&self) -> Status {
         queue::finish();
+        crate::order::host_waited_for(queue::Lane::All);
         for kernel in lock(&self.kernels).values() {
             FUNCTIONS
                 .remove(kernel.as_function)

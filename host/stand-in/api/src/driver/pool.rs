@@ -19,6 +19,7 @@ use super::step::Step;
 use super::table::new_handle;
 use super::{queue, stream};
 use crate::embedder::enter;
+use crate::order;
 
 /// Bytes in use and bytes held for reuse, with the most that each has been.
 #[derive(Clone, Copy)]
@@ -324,6 +325,9 @@ export! { "driver", enter;
         let mut pools = lock(&POOLS);
         pools.get(handle)?.accounts.take(bytes);
         pools.owners.insert(address, (handle, bytes));
+        drop(pools);
+        order::note_allocator_call();
+        queue::give(stream::lane(stream)?, queue::Work::Allocate(address..address + bytes as u64))?;
         result.set(address.into())
     }
 
@@ -336,7 +340,8 @@ export! { "driver", enter;
             return stream::give(stream, Step::Free(GraphMemory::at(address)?));
         }
         let is_pooled = !owner(address.0).is_null();
-        let mark = queue::mark(stream::lane(stream)?);
-        memory::free_after(mark, address.0, |kind| is_pooled || kind == Kind::Device)
+        let lane = stream::lane(stream)?;
+        order::note_allocator_call();
+        memory::free_after(Some(lane), address.0, |kind| is_pooled || kind == Kind::Device)
     }
 }

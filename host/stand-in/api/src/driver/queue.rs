@@ -5,11 +5,12 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use grace_cuda::threads::lock;
-use grace_cuda::{Error, Status, StreamHandle};
+use grace_cuda::{Error, Status};
 use grace_emulate::{FaultKind, Stop};
 use grace_process::threads::{contain, spawn};
 use grace_ptx::Shape;
@@ -21,6 +22,7 @@ use super::kernel::QueuedLaunch;
 use super::values::Word;
 use super::{device_runtime, memory};
 use crate::embedder::{Execution, note_panic};
+use crate::order::{self, Activity, Branch, Dependency, Position, Return};
 
 /// A thread that gives more work than this waits, as it does on a GPU.
 const DEPTH: usize = 1024;
@@ -32,24 +34,45 @@ const REST: Duration = Duration::from_micros(200);
 
 pub enum Work {
     Kernel(QueuedLaunch, Execution),
-    Copy(Box<Transfer>),
-    Fill(Fill),
-    Host(Arc<dyn Fn() + Send + Sync>),
-    Record(Arc<Event>),
+    Copy(Box<Transfer>, Return),
+    Fill(Fill, Return),
+    Host(Purpose, Arc<dyn Fn() + Send + Sync>),
+    /// Makes the branch stand for the work before it, and gives the event its time.
+    Record(Branch, Option<Arc<Event>>),
     Write(Word),
     /// Holds back what follows it until a value is in memory.
     Until(Word),
-    /// Holds back what follows it for as long as anything before the mark is held back.
-    After(Mark),
+    /// What follows it comes after these, and is held back while anything before the mark is.
+    After(Mark, Vec<Dependency>),
+    /// These two only have a place in the order. Whoever gives them allocates or frees.
+    Allocate(Range<u64>),
+    Free(Range<u64>),
+}
+
+/// What a function that the queue calls on the host stands for.
+#[derive(Clone)]
+pub enum Purpose {
+    /// A host function of the program's.
+    HostFunction,
+    /// The kernels of the library's function that has this name.
+    Library(&'static str),
+    /// Those of a framework's operator.
+    Operator(Arc<str>),
+    /// Nothing that orders other work.
+    Housekeeping,
 }
 
 /// The stream that work is on.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Lane {
-    /// The default stream, as the thread with this number uses it.
-    Default(usize),
-    Blocking(StreamHandle),
-    NonBlocking(StreamHandle),
+    /// The legacy default stream.
+    Legacy,
+    /// The default stream of the thread with this number, from 1.
+    PerThread(u64),
+    /// A stream that was created, by its number from 1. It and the legacy stream wait for each other.
+    Blocking(u64),
+    /// One for which they do not.
+    NonBlocking(u64),
     /// Every stream at once.
     All,
 }
@@ -57,10 +80,10 @@ pub enum Lane {
 impl Lane {
     /// Whether work on the two keeps the order in which it was given.
     fn is_ordered_with(self, other: Self) -> bool {
+        let is_blocking = |lane| matches!(lane, Self::PerThread(_) | Self::Blocking(_));
         match (self, other) {
             (Self::All, _) | (_, Self::All) => true,
-            (Self::Default(_), Self::Default(_) | Self::Blocking(_)) => true,
-            (Self::Blocking(_), Self::Default(_)) => true,
+            (Self::Legacy, lane) | (lane, Self::Legacy) if is_blocking(lane) => true,
             _ => self == other,
         }
     }
@@ -76,7 +99,7 @@ pub struct Mark {
 struct Item {
     /// How many had been given, with it.
     number: u64,
-    lane: Lane,
+    place: Position,
     work: Work,
 }
 
@@ -89,6 +112,8 @@ struct Queue {
     given: u64,
     /// How many waits for a value are not over.
     waits: usize,
+    /// The number of the latest item that may wait for something that the host has yet to do.
+    latest_waiter: u64,
     has_thread: bool,
     /// What ruined the contexts. Later kernels and copies do not run.
     fault: Status,
@@ -96,7 +121,8 @@ struct Queue {
 
 impl Queue {
     fn holds_back(&self, Mark { given, lane }: Mark) -> bool {
-        let is_related = |item: &Item| lane.is_some_and(|lane| lane.is_ordered_with(item.lane));
+        let is_related =
+            |item: &Item| lane.is_some_and(|lane| lane.is_ordered_with(item.place.lane));
         (self.held.iter()).any(|item| item.number <= given && is_related(item))
     }
 
@@ -108,9 +134,9 @@ impl Queue {
     }
 
     fn must_hold(&self, item: &Item) -> bool {
-        let (given, lane) = (item.number, Some(item.lane));
+        let (given, lane) = (item.number, Some(item.place.lane));
         self.holds_back(Mark { given, lane })
-            || matches!(item.work, Work::After(mark) if self.holds_back(mark))
+            || matches!(item.work, Work::After(mark, _) if self.holds_back(mark))
     }
 
     /// Gives what is held back another turn.
@@ -127,6 +153,7 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     running: None,
     given: 0,
     waits: 0,
+    latest_waiter: 0,
     has_thread: false,
     fault: Ok(()),
 });
@@ -139,28 +166,85 @@ fn until(signal: &Condvar, is_met: impl Fn(&Queue) -> bool) -> MutexGuard<'stati
         .unwrap_or_else(PoisonError::into_inner)
 }
 
-pub fn give(lane: Lane, work: Work) -> Status {
+pub fn give(place: impl Into<Position>, work: Work) -> Status {
+    give_marked(place.into(), work).map(drop)
+}
+
+/// Gives work, and tells how to wait for it.
+fn give_marked(mut place: Position, work: Work) -> Status<Mark> {
+    let (lane, watcher) = (Some(place.lane), order::watcher());
+    place.caller = watcher.map(|watcher| watcher.caller());
+    let may_wait = match &work {
+        Work::Kernel(launch, _) => watcher.is_some_and(|it| it.may_wait_for_host(launch)),
+        work => matches!(work, Work::Host(Purpose::HostFunction, _)),
+    };
     let mut queue = until(&DONE, |queue| queue.waiting.len() < DEPTH);
-    match work {
-        Work::After(_) if queue.waits == 0 => return Ok(()),
-        Work::Until(_) => queue.waits += 1,
-        _ => {}
+    let only_orders = match work {
+        Work::After(..) => queue.waits == 0,
+        _ => matches!(
+            work,
+            Work::Record(_, None) | Work::Allocate(_) | Work::Free(_)
+        ),
+    };
+    if only_orders && watcher.is_none() {
+        let given = queue.given;
+        return Ok(Mark { given, lane });
     }
+    queue.waits += usize::from(matches!(work, Work::Until(_)));
     if !queue.has_thread {
         spawn(serve, note_panic).or(Err(Error::OPERATING_SYSTEM))?;
         queue.has_thread = true;
     }
     queue.given += 1;
     let number = queue.given;
-    queue.waiting.push_back(Item { number, lane, work });
+    if may_wait {
+        queue.latest_waiter = number;
+    }
+    queue.waiting.push_back(Item {
+        number,
+        place,
+        work,
+    });
     GIVEN.notify_one();
-    Ok(())
+    let given = number;
+    Ok(Mark { given, lane })
+}
+
+/// Gives work, and waits for it. If the queue is idle, this thread does it.
+pub fn do_now(mut place: Position, work: Work) -> Status {
+    place.caller = order::watcher().map(|watcher| watcher.caller());
+    let mut queue = lock(&QUEUE);
+    if queue.running.is_some() || !queue.waiting.is_empty() || !queue.held.is_empty() {
+        drop(queue);
+        return give_marked(place, work).and_then(wait_for);
+    }
+    queue.given += 1;
+    let (number, fault) = (queue.given, queue.fault);
+    queue.running = Some(number);
+    drop(queue);
+    flush(&mut lock(&PRINTED));
+    let fault = run(
+        Item {
+            number,
+            place,
+            work,
+        },
+        fault,
+    );
+    if !lock(&QUEUE).waiting.is_empty() {
+        GIVEN.notify_one();
+    }
+    fault
 }
 
 /// Waits for an item that nothing holds back, and gives it with the queue's health.
 fn take() -> (Item, Status) {
     let mut queue = lock(&QUEUE);
     loop {
+        if queue.running.is_some() {
+            queue = GIVEN.wait(queue).unwrap_or_else(PoisonError::into_inner);
+            continue;
+        }
         match queue.waiting.pop_front() {
             Some(item) if queue.must_hold(&item) => {
                 queue.held.push(item);
@@ -183,48 +267,72 @@ fn take() -> (Item, Status) {
 }
 
 fn serve() {
+    // A host function may use memory that whoever watches the order has protected.
+    grace_process::threads::take_own_faults();
     loop {
         let (item, fault) = take();
-        let (is_wait, must_wait) = match item.work {
-            Work::Until(word) => (true, fault.is_ok() && word.is_met() == Ok(false)),
-            _ => (false, false),
-        };
-        let mut queue = if must_wait {
-            let mut queue = lock(&QUEUE);
-            queue.held.push(item);
-            queue
-        } else {
-            let run = || contain(|| execute(item.work), note_panic).unwrap_or(Err(Error::UNKNOWN));
-            let (fault, mut queue) = (fault.and_then(|()| run()), lock(&QUEUE));
-            queue.fault = queue.fault.and(fault);
-            queue.waits -= usize::from(is_wait);
-            queue.retry();
-            queue
-        };
-        queue.running = None;
-        DONE.notify_all();
+        match item.work {
+            Work::Until(word) if fault.is_ok() && word.is_met() == Ok(false) => {
+                let mut queue = lock(&QUEUE);
+                queue.held.push(item);
+                queue.running = None;
+                DONE.notify_all();
+            }
+            _ => _ = run(item, fault),
+        }
     }
 }
 
-fn execute(work: Work) -> Status {
+/// Does the item that is running, unless there has been a fault, and gives the queue's health.
+fn run(Item { place, work, .. }: Item, fault: Status) -> Status {
+    let is_wait = matches!(work, Work::Until(_));
+    let execute = move || execute(work, &place);
+    let fault = fault.and_then(|()| contain(execute, note_panic).unwrap_or(Err(Error::UNKNOWN)));
+    let mut queue = lock(&QUEUE);
+    queue.fault = queue.fault.and(fault);
+    queue.waits -= usize::from(is_wait);
+    queue.retry();
+    queue.running = None;
+    DONE.notify_all();
+    queue.fault
+}
+
+fn execute(work: Work, place: &Position) -> Status {
+    let claim = |bytes: Range<u64>| {
+        order::touch(bytes.start, (bytes.end - bytes.start) as usize, true, None);
+        Ok(())
+    };
     match work {
-        Work::Kernel(launch, execution) => run_kernel(&launch, execution)?,
-        Work::Copy(copy) => copy.execute()?,
-        Work::Fill(fill) => fill.execute()?,
-        Work::Host(function) => function(),
-        Work::Record(event) => event.stamp(),
-        Work::Write(word) => word.write()?,
-        // Its memory may have been freed.
-        Work::Until(word) => _ = word.is_met()?,
-        Work::After(_) => {}
+        Work::Kernel(launch, execution) => {
+            let memory = GPU.memory();
+            memory::measure_arena(&memory);
+            device_runtime::run_with_children((&launch, place), execution, &memory)?;
+        }
+        Work::Copy(copy, returns) => place.perform(Activity::Copy(returns), || copy.execute())?,
+        Work::Fill(fill, returns) => place.perform(Activity::Fill(returns), || fill.execute())?,
+        Work::Host(purpose, function) => {
+            let call = || {
+                function();
+                Ok(())
+            };
+            match &purpose {
+                Purpose::HostFunction => place.perform(Activity::HostFunction, call),
+                Purpose::Library(name) => place.perform(Activity::Library(name), call),
+                Purpose::Operator(name) => place.perform(Activity::Operator(name), call),
+                Purpose::Housekeeping => call(),
+            }?;
+        }
+        Work::Record(branch, event) => {
+            place.record(&branch);
+            event.inspect(|event| event.stamp());
+        }
+        Work::Write(word) => place.perform(Activity::WriteValue, || word.write())?,
+        Work::Until(word) => place.perform(Activity::WaitValue, || word.end_wait())?,
+        Work::After(_, dependencies) => place.join(&dependencies),
+        Work::Allocate(bytes) => place.perform(Activity::Allocate, || claim(bytes))?,
+        Work::Free(bytes) => place.perform(Activity::Free, || claim(bytes))?,
     }
     Ok(())
-}
-
-fn run_kernel(launch: &QueuedLaunch, execution: Execution) -> Status {
-    let memory = GPU.memory();
-    memory::measure_arena(&memory);
-    device_runtime::run_with_children(launch, execution, &memory)
 }
 
 /// Takes what a grid has printed, and gives the error for its ending early, if it did.
@@ -268,6 +376,23 @@ pub fn wait_for(mark: Mark) -> Status {
 
 pub fn wait() -> Status {
     wait_for(mark(Lane::All))
+}
+
+/// Waits for all work, as the program has asked.
+pub fn synchronize() -> Status {
+    let result = wait();
+    order::host_waited_for(Lane::All);
+    result
+}
+
+/// Waits for a stream's work so far, and gives whether that ended within the limit. The limit is
+/// told whether some of that work may itself be waiting for the host.
+pub fn wait_within(lane: Lane, limit: impl FnOnce(bool) -> Duration) -> bool {
+    let (mark, queue) = (mark(lane), lock(&QUEUE));
+    let (given, lane) = (queue.latest_waiter, None);
+    let limit = limit(queue.waits > 0 || !queue.has_reached(Mark { given, lane }));
+    let waited = DONE.wait_timeout_while(queue, limit, |queue| !queue.has_reached(mark));
+    !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
 }
 
 pub fn poll(mark: Mark) -> Status {

@@ -10,9 +10,10 @@ use super::copy::{Fill, Transfer};
 use super::event::Event;
 use super::graph::{Conditional, GraphMemory};
 use super::kernel::QueuedLaunch;
-use super::queue::{self, Lane, Work};
+use super::queue::{self, Purpose, Work};
 use super::values;
 use crate::embedder::embedder;
+use crate::order::{Position, Return};
 
 /// Something that a stream or a graph does.
 #[derive(Clone)]
@@ -20,8 +21,8 @@ pub enum Step {
     Kernel(QueuedLaunch),
     Copy(Box<Transfer>),
     Fill(Fill),
-    /// Work of the stand-in's own, on the host.
-    Host(Arc<dyn Fn() + Send + Sync>),
+    /// A function of the stand-in's own, on the host.
+    Host(Purpose, Arc<dyn Fn() + Send + Sync>),
     /// A host function of the program's. [`Step::host`] makes it.
     Call(HostCall),
     Record(EventHandle, Arc<Event>),
@@ -53,29 +54,48 @@ impl HostCall {
         }
     }
 
-    pub fn work(self) -> Work {
+    pub fn work(self, purpose: Purpose) -> Work {
         // SAFETY: whoever made this answers for the call.
-        Work::Host(Arc::new(move || unsafe { self.0(self.1) }))
+        Work::Host(purpose, Arc::new(move || unsafe { self.0(self.1) }))
     }
 }
 
 impl Step {
     /// Queues it. A graph inside it is an executable's to start.
-    pub fn start(&self, lane: Lane) -> Status {
+    pub fn start(&self, place: Position) -> Status {
         let work = match self {
             Self::Kernel(launch) => Work::Kernel(launch.clone(), embedder().prepare(launch)?),
-            Self::Copy(copy) => Work::Copy(copy.clone()),
-            Self::Fill(fill) => Work::Fill(*fill),
-            Self::Host(function) => Work::Host(function.clone()),
-            Self::Call(call) => call.work(),
-            Self::Record(_, event) => return event.record(lane),
-            Self::Await(_, event) => return event.hold_back(lane),
-            Self::Values(operations) => return values::start(lane, operations),
-            Self::Allocate(memory) => return memory.allocate(),
-            Self::Free(memory) => return memory.free(),
+            Self::Copy(copy) => Work::Copy(copy.clone(), Return::AtOnce),
+            Self::Fill(fill) => Work::Fill(*fill, Return::AtOnce),
+            Self::Host(purpose, function) => Work::Host(purpose.clone(), function.clone()),
+            Self::Call(call) => call.work(Purpose::HostFunction),
+            Self::Record(_, event) => return event.record(place),
+            Self::Await(_, event) => return event.hold_back(place),
+            Self::Values(operations) => return values::start(&place, operations),
+            Self::Allocate(memory) => memory
+                .allocate()
+                .map(|()| Work::Allocate(memory.extent()))?,
+            Self::Free(memory) => memory.free().map(|()| Work::Free(memory.extent()))?,
             Self::Child(_) | Self::Conditional(_) | Self::Nothing => return Ok(()),
         };
-        queue::give(lane, work)
+        queue::give(place, work)
+    }
+
+    /// Whether it is work of the card's that may read or write memory.
+    pub fn uses_memory(&self) -> bool {
+        match self {
+            Self::Kernel(_) | Self::Copy(_) | Self::Fill(_) => true,
+            Self::Host(purpose, _) => matches!(purpose, Purpose::Library(_)),
+            Self::Call(_)
+            | Self::Values(_)
+            | Self::Record(..)
+            | Self::Await(..)
+            | Self::Allocate(_)
+            | Self::Free(_)
+            | Self::Child(_)
+            | Self::Conditional(_)
+            | Self::Nothing => false,
+        }
     }
 
     /// The `CUgraphNodeType` of a node that does it.
@@ -84,7 +104,7 @@ impl Step {
             Self::Kernel(_) => node_type::KERNEL,
             Self::Copy(_) => node_type::MEMCPY,
             Self::Fill(_) => node_type::MEMSET,
-            Self::Host(_) | Self::Call(_) => node_type::HOST,
+            Self::Host(..) | Self::Call(_) => node_type::HOST,
             Self::Record(..) => node_type::EVENT_RECORD,
             Self::Await(..) => node_type::WAIT_EVENT,
             Self::Values(_) => node_type::BATCH_MEM_OP,

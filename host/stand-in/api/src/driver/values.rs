@@ -9,10 +9,11 @@ use grace_cuda::{Error, Status, export};
 
 use super::card::GPU;
 use super::context::ready;
-use super::queue::{self, Lane, Work};
+use super::queue::{self, Work};
 use super::step::Step;
 use super::{memory, stream};
 use crate::embedder::enter;
+use crate::order::{self, Position};
 
 /// A write or a wait, of four or eight bytes.
 #[derive(Clone, Copy)]
@@ -45,7 +46,14 @@ impl Word {
 
     pub fn write(self) -> Status {
         let bytes = &self.value.to_le_bytes()[..self.size];
+        order::touch(self.address, self.size, true, None);
         (GPU.memory().write(self.address, bytes)).or(Err(Error::ILLEGAL_ADDRESS))
+    }
+
+    /// Ends a wait for it. That fails if its memory has been freed.
+    pub fn end_wait(self) -> Status {
+        order::touch(self.address, self.size, false, None);
+        self.read().map(drop)
     }
 
     /// Whether a wait for it is over.
@@ -78,12 +86,16 @@ pub fn step(operations: &[ValueOperation]) -> Status<Step> {
 }
 
 /// Queues the operations of a [`step`]. The queue already keeps the order that barriers ask for.
-pub fn start(lane: Lane, operations: &[ValueOperation]) -> Status {
+pub fn start(place: &Position, operations: &[ValueOperation]) -> Status {
     operations
         .iter()
         .try_for_each(|operation| match operation.kind {
-            WAIT_VALUE_32 | WAIT_VALUE_64 => queue::give(lane, Work::Until(Word::of(operation))),
-            WRITE_VALUE_32 | WRITE_VALUE_64 => queue::give(lane, Work::Write(Word::of(operation))),
+            WAIT_VALUE_32 | WAIT_VALUE_64 => {
+                queue::give(place.clone(), Work::Until(Word::of(operation)))
+            }
+            WRITE_VALUE_32 | WRITE_VALUE_64 => {
+                queue::give(place.clone(), Work::Write(Word::of(operation)))
+            }
             _ => Ok(()),
         })
 }

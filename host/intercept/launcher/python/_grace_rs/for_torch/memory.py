@@ -25,11 +25,23 @@ def check(code: int) -> None:
 
 
 def wait() -> None:
-    """Waits for the current stream. The host may then use what its kernels did."""
-    code = run.runtime().cudaStreamSynchronize(current_stream())
+    """Waits for the current stream, so that an operator may use what its kernels did.
+
+    The program has not waited, so this orders nothing. In a capture it fails, as a wait does.
+    """
+    if torch._C._cuda_isCurrentStreamCapturing():
+        code = run.runtime().cudaStreamSynchronize(current_stream())
+    else:
+        code = run.reach_operator(current_stream())
     if code != 0:
         torch.cuda.current_stream().synchronize()  # For PyTorch's own exception and advice.
     check(code)
+
+
+def is_pinned(tensor: Any) -> bool:
+    """Whether a CPU tensor has elements, and the card can reach them."""
+    has_memory = tensor.layout == torch.strided and tensor.numel() > 0 and tensor.is_cpu
+    return bool(has_memory and run.is_reachable(tensor.data_ptr()))
 
 
 def mapped(function: Callable[[Any], Any], value: Any) -> Any:
@@ -56,8 +68,11 @@ class Views:
         self._storages: dict[int, Any] = {}
 
     def of(self, tensor: Any) -> Any:
-        """A view of `tensor`, which does not keep it alive. A CPU tensor is its own view."""
-        if not tensor.is_cuda:
+        """A view of `tensor`, which does not keep it alive. A pageable tensor is its own view.
+
+        A pinned one is seen as the card sees it, since the program may have to wait for it.
+        """
+        if not tensor.is_cuda and not is_pinned(tensor):
             return tensor
         view = torch.empty(0, dtype=tensor.dtype, device=CPU)
         if tensor.numel() == 0:

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from . import capture, cuda_only, memory, precision, seeds
+from . import capture, cuda_only, memory, order, precision, seeds
 from .memory import Views, mapped, tensors
 
 _KEYS = torch._C.DispatchKey
@@ -21,6 +21,7 @@ class Operator:
 
     def __init__(self, name: str) -> None:
         self.name = name
+        self.title = "aten::" + name.partition(".")[0]
 
     @functools.cached_property
     def overload(self) -> Any:
@@ -71,7 +72,9 @@ class Operator:
             if torch._C._cuda_isCurrentStreamCapturing():
                 return capture.record(self, args, kwargs)
             memory.wait()
-            return self._run(args, kwargs)
+            result = self._run(args, kwargs)
+            order.note(self, args, kwargs, result)
+            return result
 
     def _run(self, args: Any, kwargs: dict[str, Any]) -> Any:
         outputs = self.outputs(args, kwargs)

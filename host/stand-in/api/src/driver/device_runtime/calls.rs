@@ -10,14 +10,17 @@ use grace_cuda::{Error, ErrorNames, Grouping, Status, fetch, parameter_ranges};
 use grace_emulate::{CallFailure, Caller, DeviceFunction, DeviceRuntime, function_index};
 use grace_ptx::Shape;
 
-use super::Request;
+use super::children::DeviceStream;
 use super::transfers::{Rows, Source, Transfer};
+use super::{Request, Requests};
 use crate::driver::card::{GPU, cuDriverGetVersion};
 use crate::driver::context::cuCtxGetLimit;
 use crate::driver::kernel::{LoadedKernel, QueuedLaunch};
 use crate::driver::module::child_kernel;
 use crate::embedder::{Refuser, embedder};
 
+/// `cudaStreamPerThread`
+const PER_THREAD_STREAM: u64 = 2;
 /// `cudaStreamTailLaunch`
 const TAIL_STREAM: u64 = 3;
 /// `cudaStreamFireAndForget`, the highest handle that stands for a stream without being created.
@@ -45,8 +48,8 @@ pub struct GridRuntime {
 
 #[derive(Default)]
 struct State {
-    requests: Vec<Request>,
-    tail_requests: Vec<Request>,
+    requests: Requests,
+    tail_requests: Requests,
     /// The kernel's address and the shape that each parameter buffer was taken for, by its address.
     configured: BTreeMap<u64, (u64, Shape)>,
     /// Each thread's last error, by its block and its number.
@@ -68,7 +71,7 @@ impl GridRuntime {
     }
 
     /// What the grid has asked for, in the order in which it is to run.
-    pub fn take_requests(&self) -> Vec<Request> {
+    pub fn take_requests(&self) -> Requests {
         let mut state = std::mem::take(&mut *lock(&self.state));
         state.requests.append(&mut state.tail_requests);
         state.requests
@@ -190,8 +193,8 @@ impl Call<'_, '_, '_> {
                 Error::INVALID_HANDLE.unless(state().handles.remove(&a))?;
                 Ok(0)
             }
-            StreamWaitEvent => self.order(b, a),
-            EventRecord => self.order(a, b),
+            StreamWaitEvent => self.order(Request::Await, b, a),
+            EventRecord => self.order(Request::Record, a, b),
             Malloc => {
                 let address = self.caller.allocate(b).ok_or(Error::OUT_OF_MEMORY)?;
                 self.give(&address.to_le_bytes())
@@ -299,17 +302,29 @@ impl Call<'_, '_, '_> {
         }
     }
 
-    fn request(&self, request: Request, stream: u64) -> Answer {
+    fn request(&mut self, request: Request, stream: u64) -> Answer {
         let mut state = lock(&self.grid.state);
         Error::INVALID_HANDLE.unless(state.has_stream(stream))?;
-        match stream {
-            TAIL_STREAM => state.tail_requests.push(request),
-            _ => state.requests.push(request),
+        let (block, thread) = self.caller.thread();
+        let stream = match stream {
+            ..PER_THREAD_STREAM => DeviceStream::OfBlock(block),
+            PER_THREAD_STREAM => DeviceStream::OfThread(block, thread),
+            TAIL_STREAM => DeviceStream::Tail,
+            FIRE_AND_FORGET => DeviceStream::FireAndForget,
+            handle => DeviceStream::Created(handle),
+        };
+        if stream == DeviceStream::Tail {
+            state.tail_requests.push((stream, request));
+            return Ok(0);
         }
+        if matches!(request, Request::Launch(_) | Request::Transfer(_)) {
+            self.caller.show_launch();
+        }
+        state.requests.push((stream, request));
         Ok(0)
     }
 
-    fn transfer(&self, to: Rows, from: Source, extent: [u64; 3], stream: u64) -> Answer {
+    fn transfer(&mut self, to: Rows, from: Source, extent: [u64; 3], stream: u64) -> Answer {
         let transfer = Transfer { to, from, extent };
         Error::INVALID_VALUE.unless(transfer.fits_pitches())?;
         self.request(Request::Transfer(transfer), stream)
@@ -342,12 +357,11 @@ impl Call<'_, '_, '_> {
         self.give(&handle.to_le_bytes())
     }
 
-    /// Records or waits for an event. Requests run in order, so only the handles are checked.
-    fn order(&self, event: u64, stream: u64) -> Answer {
-        let state = lock(&self.grid.state);
+    /// Records or waits for an event.
+    fn order(&mut self, request: fn(u64) -> Request, event: u64, stream: u64) -> Answer {
         Error::INVALID_VALUE.unless(!matches!(stream, TAIL_STREAM | FIRE_AND_FORGET))?;
-        Error::INVALID_HANDLE.unless(state.has_stream(stream) && state.handles.contains(&event))?;
-        Ok(0)
+        Error::INVALID_HANDLE.unless(lock(&self.grid.state).handles.contains(&event))?;
+        self.request(request(event), stream)
     }
 
     fn function_attributes(&mut self, kernel: u64) -> Answer {

@@ -5,6 +5,7 @@
 //! runs before the next. Work for the tail stream comes last. Every stream and event allows that order.
 
 mod calls;
+mod children;
 mod transfers;
 
 use std::sync::Arc;
@@ -17,7 +18,9 @@ use super::context::cuCtxGetLimit;
 use super::kernel::{LoadedKernel, QueuedLaunch};
 use super::queue::conclude;
 use crate::embedder::{Execution, embedder};
+use crate::order::{self, Activity, Ending, Position, Return, Turn};
 use calls::GridRuntime;
+use children::{Children, DeviceStream};
 use transfers::Transfer;
 
 /// `CU_LIMIT_MALLOC_HEAP_SIZE`
@@ -27,34 +30,109 @@ const HEAP_LIMIT: i32 = 2;
 enum Request {
     Launch(QueuedLaunch),
     Transfer(Transfer),
+    /// An event is recorded, or waited for.
+    Record(u64),
+    Await(u64),
 }
+
+/// A grid's requests with their streams, in the order in which they are to run.
+type Requests = Vec<(DeviceStream, Request)>;
 
 /// Runs a launch of the host's, and then all the work that comes of it.
-pub fn run_with_children(launch: &QueuedLaunch, execution: Execution, memory: &Memory) -> Status {
-    // The next request is the last. A chain of launches may be too long for recursion.
-    let mut pending = run_grid(launch, memory, || Ok(execution(memory)))?;
-    while let Some(request) = pending.pop() {
-        match request {
-            Request::Launch(child) => {
-                let run = || embedder().run_child(&child, memory);
-                pending.extend(run_grid(&child, memory, run)?);
-            }
-            Request::Transfer(transfer) => transfer.execute(memory).map_err(|error| {
-                let reason = format!("a copy or a fill that a kernel asked for failed: {error}");
-                embedder().not_covered(launch.kernel.name(), &reason);
-                Error::ILLEGAL_ADDRESS
-            })?,
-        }
-    }
-    Ok(())
+pub fn run_with_children(
+    (launch, place): (&QueuedLaunch, &Position),
+    execution: Execution,
+    memory: &Memory,
+) -> Status {
+    let mut status = Ok(());
+    place.take_turn(|before| {
+        let family = Family { place, memory };
+        let ending = family.run(launch, before.unwrap_or_default(), execution);
+        status = ending.as_ref().map(drop).map_err(|&error| error);
+        ending.ok().filter(|_| order::watcher().is_some())
+    });
+    status
 }
 
-/// Runs one grid, and gives its requests, the first to run last.
+/// A launch of the host's with its descendants.
+struct Family<'a> {
+    place: &'a Position,
+    memory: &'a Memory,
+}
+
+impl Family<'_> {
+    fn run(
+        &self,
+        launch: &QueuedLaunch,
+        mut before: Ending,
+        execution: Execution,
+    ) -> Status<Ending> {
+        before
+            .early
+            .take_if(|_| !launch.is_dependent && !self.place.is_in_graph());
+        let run = || run_grid(launch, self.memory, || Ok(execution(self.memory)));
+        let (ending, requests) = self.watched(Activity::Kernel(launch), &before, false, run)?;
+        if requests.is_empty() {
+            return Ok(ending);
+        }
+        let mut children = Children::new(ending, requests);
+        while let Some((before, request)) = children.next() {
+            let (ending, requests) = match &request {
+                Request::Launch(child) => {
+                    let run = || embedder().run_child(child, self.memory);
+                    let run = || run_grid(child, self.memory, run);
+                    self.watched(Activity::Kernel(child), &before, true, run)?
+                }
+                Request::Transfer(transfer) => {
+                    let activity = match transfer.from {
+                        transfers::Source::Rows(_) => Activity::Copy(Return::AtOnce),
+                        transfers::Source::Byte(_) => Activity::Fill(Return::AtOnce),
+                    };
+                    self.watched(activity, &before, true, || self.transfer(launch, transfer))?
+                }
+                Request::Record(_) | Request::Await(_) => (before, Vec::new()),
+            };
+            children.ran(ending, requests);
+        }
+        Ok(children.finish())
+    }
+
+    fn transfer(&self, launch: &QueuedLaunch, transfer: &Transfer) -> Status<Requests> {
+        transfer.execute(self.memory).map_err(|error| {
+            let reason = format!("a copy or a fill that a kernel asked for failed: {error}");
+            embedder().not_covered(launch.kernel.name(), &reason);
+            Error::ILLEGAL_ADDRESS
+        })?;
+        Ok(Vec::new())
+    }
+
+    fn watched(
+        &self,
+        activity: Activity<'_>,
+        before: &Ending,
+        is_child: bool,
+        run: impl FnOnce() -> Status<Requests>,
+    ) -> Status<(Ending, Requests)> {
+        let Some(watcher) = order::watcher() else {
+            return Ok((Ending::default(), run()?));
+        };
+        let turn = Turn {
+            before,
+            place: self.place,
+            is_child,
+        };
+        watcher.begin(&activity, &turn);
+        let requests = run();
+        Ok((watcher.end(&activity, &turn, self.memory), requests?))
+    }
+}
+
+/// Runs one grid, and gives its requests.
 fn run_grid(
     launch: &QueuedLaunch,
     memory: &Memory,
     run: impl FnOnce() -> Status<(Vec<u8>, Option<Stop>)>,
-) -> Status<Vec<Request>> {
+) -> Status<Requests> {
     if !launch.kernel.calls_driver() {
         return conclude(&launch.shape, run()?).map(|()| Vec::new());
     }
@@ -65,9 +143,7 @@ fn run_grid(
     let ending = run();
     memory.set_device_runtime(None);
     conclude(&launch.shape, ending?)?;
-    let mut requests = runtime.take_requests();
-    requests.reverse();
-    Ok(requests)
+    Ok(runtime.take_requests())
 }
 
 impl LoadedKernel {

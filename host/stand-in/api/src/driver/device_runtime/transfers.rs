@@ -2,6 +2,8 @@
 
 use grace_emulate::{Memory, MemoryError};
 
+use crate::order;
+
 /// The most bytes that are held on the host at once.
 const PIECE: u64 = 1 << 20;
 
@@ -64,9 +66,13 @@ impl Transfer {
             for x in (0..width).step_by(PIECE as usize) {
                 let bytes = &mut buffer[..(width - x).min(PIECE) as usize];
                 match self.from {
-                    Source::Rows(from) => memory.read(from.at([x, y, z]), bytes)?,
+                    Source::Rows(from) => {
+                        memory.read(from.at([x, y, z]), bytes)?;
+                        order::touch(from.at([x, y, z]), bytes.len(), false, None);
+                    }
                     Source::Byte(byte) => bytes.fill(byte),
                 }
+                order::touch(self.to.at([x, y, z]), bytes.len(), true, Some(memory));
                 memory.write(self.to.at([x, y, z]), bytes)?;
             }
         }

@@ -13,6 +13,7 @@ use crate::driver::card::GPU;
 use crate::driver::copy::Fill;
 use crate::driver::queue::{self, Lane};
 use crate::embedder::enter;
+use crate::order::Position;
 
 pub(super) type Conditions = BTreeMap<ConditionHandle, Arc<Condition>>;
 
@@ -24,9 +25,9 @@ pub(super) struct Condition {
 
 impl Condition {
     /// Queues what a launch does to it first.
-    pub fn reset(&self, lane: Lane) -> Status {
+    pub fn reset(&self, place: &Position) -> Status {
         self.default.map_or(Ok(()), |value| {
-            Step::Fill(Fill::new(self.memory.address, 0, value, 4, 1, 1)?).start(lane)
+            Step::Fill(Fill::new(self.memory.address, 0, value, 4, 1, 1)?).start(place.clone())
         })
     }
 

@@ -18,7 +18,7 @@ fn label(step: &Step) -> String {
         }
         Step::Copy(_) => "MEMCPY".into(),
         Step::Fill(_) => "MEMSET".into(),
-        Step::Host(_) | Step::Call(_) => "HOST".into(),
+        Step::Host(..) | Step::Call(_) => "HOST".into(),
         Step::Record(..) => "EVENT_RECORD".into(),
         Step::Await(..) => "EVENT_WAIT".into(),
         Step::Values(_) => "BATCH_MEM_OP".into(),

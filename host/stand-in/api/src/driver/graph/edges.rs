@@ -1,4 +1,4 @@
-//! The dependencies between a graph's nodes. Whatever its data, an edge orders the two whole nodes.
+//! The dependencies between a graph's nodes. Whatever its data, the queue runs the two nodes in turn.
 
 use grace_cuda::abi::*;
 use grace_cuda::threads::lock;

@@ -1,5 +1,6 @@
 //! Executable graphs: a copy of a graph's steps, in the order in which they are queued.
 
+use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex};
 
 use grace_cuda::abi::*;
@@ -11,10 +12,12 @@ use super::conditional::Condition;
 use super::objects::References;
 use super::{STORE, Step, Store, collect};
 use crate::driver::context::ready;
-use crate::driver::queue::Lane;
-use crate::driver::stream;
+use crate::driver::event::Event;
+use crate::driver::queue::{self, Mark, Work};
 use crate::driver::table::Table;
+use crate::driver::{catch_up, stream};
 use crate::embedder::{Refuser, embedder, enter};
+use crate::order::{Branch, Position};
 
 #[derive(Clone)]
 struct Plan {
@@ -29,7 +32,8 @@ struct Entry {
     /// The node that it was first made from. An update does not change that.
     node: NodeHandle,
     step: Step,
-    dependencies: usize,
+    /// The earlier entries that it follows, and whether a kernel may start before each has ended.
+    dependencies: Vec<(usize, bool)>,
     /// A plan for each of the step's graphs.
     inner: Vec<Plan>,
     is_enabled: bool,
@@ -40,6 +44,8 @@ struct Executable {
     plan: Mutex<Arc<Plan>>,
     /// Keeps the steps of two launches from mixing in the queue.
     turn: Mutex<()>,
+    /// The end of its latest launch, which the next one follows.
+    ended: Arc<Event>,
     flags: u64,
 }
 
@@ -47,13 +53,20 @@ static EXECUTABLES: Table<GraphExecHandle, Executable> = Table::new();
 
 impl Plan {
     fn new(store: &Store, graph: GraphHandle) -> Status<Self> {
-        let mut entries = Vec::new();
+        let (mut entries, mut positions) = (Vec::new(), BTreeMap::new());
         for (handle, node) in store.sorted(graph)? {
+            positions.insert(handle, entries.len());
+            // A capture turns a launch's attribute into the kind of its edges.
+            let is_dependent = matches!(&node.step, Step::Kernel(launch) if launch.is_dependent);
+            let dependencies = node.after.iter().map(|edge| {
+                let is_programmatic = is_dependent || edge.data.from_port != 0;
+                (positions[&edge.node], is_programmatic)
+            });
             let inner = node.step.graphs().iter();
             entries.push(Entry {
                 node: handle,
                 step: node.step.clone(),
-                dependencies: node.after.len(),
+                dependencies: dependencies.collect(),
                 inner: (inner.map(|&inner| Self::new(store, inner))).collect::<Status<_>>()?,
                 is_enabled: true,
             });
@@ -90,7 +103,8 @@ impl Plan {
             if new.step.kind() != old.step.kind() {
                 return Err(refusal(graph_update::ERROR_NODE_TYPE_CHANGED, new.node));
             }
-            if (new.dependencies, new.inner.len()) != (old.dependencies, old.inner.len()) {
+            let shape = |entry: &Entry| (entry.dependencies.len(), entry.inner.len());
+            if shape(new) != shape(old) {
                 return Err(refusal(graph_update::ERROR_TOPOLOGY_CHANGED, new.node));
             }
             (new.inner.iter_mut().zip(&old.inner)).try_for_each(|(new, old)| new.succeed(old))?;
@@ -100,7 +114,7 @@ impl Plan {
     }
 
     /// Does what comes before a launch's first step. What the last launch allocated must be free.
-    fn begin(&self, lane: Lane, frees: bool) -> Status {
+    fn begin(&self, place: &Position, frees: bool) -> Status {
         for entry in &self.entries {
             if let Step::Allocate(memory) = &entry.step
                 && memory.is_allocated()
@@ -109,20 +123,35 @@ impl Plan {
                     .unless(frees)
                     .and_then(|()| memory.free())?;
             }
-            (entry.inner.iter()).try_for_each(|inner| inner.begin(lane, frees))?;
+            (entry.inner.iter()).try_for_each(|inner| inner.begin(place, frees))?;
         }
-        (self.conditions.iter()).try_for_each(|condition| condition.reset(lane))
+        (self.conditions.iter()).try_for_each(|condition| condition.reset(place))
     }
 
     /// Starts its steps. The card may refuse a launch that it took when its node was made.
-    fn replay(&self, lane: Lane) -> Status {
-        let mut enabled = self.entries.iter().filter(|entry| entry.is_enabled);
-        enabled.try_for_each(|Entry { step, inner, .. }| match step {
-            Step::Kernel(launch) => Step::Kernel(launch.accepted_again()?).start(lane),
-            Step::Child(_) => inner[0].replay(lane),
-            Step::Conditional(node) => node.run(lane, |body| inner[body].replay(lane)),
-            step => step.start(lane),
-        })
+    fn replay(&self, place: &Position) -> Status {
+        let after = |place: &Position, dependencies| {
+            queue::give(place.clone(), Work::After(Mark::default(), dependencies))
+        };
+        let (start, mut ends) = (Branch::default(), Vec::<Branch>::new());
+        queue::give(place.clone(), Work::Record(start.clone(), None))?;
+        for entry in &self.entries {
+            let (own, edges) = (place.of_node(), entry.dependencies.iter());
+            let edges =
+                edges.map(|&(entry, is_programmatic)| (ends[entry].clone(), is_programmatic));
+            after(&own, edges.chain([(start.clone(), false)]).collect())?;
+            ends.extend(own.node.clone());
+            match &entry.step {
+                _ if !entry.is_enabled => Ok(()),
+                Step::Kernel(launch) => Step::Kernel(launch.accepted_again()?).start(own),
+                Step::Child(_) => entry.inner[0].replay(&own),
+                Step::Conditional(node) => {
+                    node.run(own.lane, |body| entry.inner[body].replay(&own))
+                }
+                step => step.start(own),
+            }?;
+        }
+        after(place, ends.into_iter().map(|end| (end, false)).collect())
     }
 }
 
@@ -179,7 +208,8 @@ export! { "driver", enter;
         ready()?;
         let plan = Mutex::new(Plan::new(&lock(&STORE), graph)?.into());
         let flags = flags & !instantiate_flag::UPLOAD;
-        result.set(EXECUTABLES.add(Executable { plan, turn: Mutex::default(), flags }))
+        let (turn, ended) = Default::default();
+        result.set(EXECUTABLES.add(Executable { plan, turn, ended, flags }))
     }
 
     fn cuGraphInstantiateWithParams(
@@ -238,10 +268,15 @@ export! { "driver", enter;
             let (executable, lane) = (EXECUTABLES.get(executable)?, stream::lane(stream)?);
             let plan = lock(&executable.plan).clone();
             let frees = executable.flags & instantiate_flag::AUTO_FREE_ON_LAUNCH != 0;
+            let place = Position::from(lane);
             embedder().launching(&mut || {
                 let _turn = lock(&executable.turn);
-                plan.begin(lane, frees).and_then(|()| plan.replay(lane))
-            })
+                executable.ended.hold_back(place.clone())?;
+                plan.begin(&place, frees).and_then(|()| plan.replay(&place))?;
+                executable.ended.record(place.clone())
+            })?;
+            catch_up::after_giving(lane);
+            Ok(())
         };
         launch().inspect_err(|&error| embedder().refused(None, error, Refuser::Graph))
     }

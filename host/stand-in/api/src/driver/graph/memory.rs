@@ -47,6 +47,10 @@ impl GraphMemory {
             .ok_or(Error::INVALID_VALUE)
     }
 
+    pub fn extent(&self) -> std::ops::Range<u64> {
+        self.address.0..self.address.0 + self.bytes as u64
+    }
+
     pub fn is_allocated(&self) -> bool {
         self.is_allocated.load(Relaxed)
     }

@@ -50,7 +50,9 @@ impl References {
 pub(super) fn collect() -> Status {
     let is_dead = |_: &_, object: &mut Object| Arc::strong_count(object) == 1;
     let dead = Vec::from_iter(lock(&ALL).extract_if(.., is_dead));
-    (dead.into_iter()).try_for_each(|(_, destructor)| queue::give(Lane::All, destructor.work()))
+    (dead.into_iter()).try_for_each(|(_, destructor)| {
+        queue::give(Lane::All, destructor.work(queue::Purpose::Housekeeping))
+    })
 }
 
 export! { "driver", enter;

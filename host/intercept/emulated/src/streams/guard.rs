@@ -1,0 +1,134 @@
+//! Protects the pages of managed and pinned memory that the host must not use yet.
+//!
+//! A page is protected only if work that the host has not waited for touches every byte of it that
+//! is allocated. Any access that faults is then a race. So a correct program never faults, and none
+//! of its system calls fails on a protected page.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use grace_process::pages::PAGE;
+use grace_report::MemoryKind;
+use grace_stand_in_api::guardable_addresses;
+use grace_streams::{ByteSet, ByteSetBuilder, Clock, History};
+
+use super::{Detail, host_access};
+use crate::allocations;
+
+/// The most runs of pages that are protected in one allocation at a time. Each costs the process
+/// two of its mappings.
+const MOST_RUNS: usize = 256;
+
+/// Whether some of these bytes are managed or pinned.
+pub fn is_in_host_memory(bytes: &ByteSet) -> bool {
+    let mut known = 0..0;
+    bytes.extents().any(|extent| {
+        !known.contains(&extent.start)
+            && allocations::extent(extent.start).is_some_and(|(extent, memory)| {
+                known = extent;
+                memory != MemoryKind::Device
+            })
+    })
+}
+
+/// Sets what the program may do with these pages, and gives whether that worked.
+pub fn allow(pages: Range<u64>, access: libc::c_int) -> bool {
+    // SAFETY: they are the program's view of the arena, which this library does not use.
+    unsafe { libc::mprotect(pages.start as _, (pages.end - pages.start) as usize, access) == 0 }
+}
+
+/// The whole pages around some addresses.
+pub fn pages_around(bytes: &Range<u64>) -> Range<u64> {
+    let page = PAGE as u64;
+    bytes.start / page * page..bytes.end.next_multiple_of(page)
+}
+
+fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
+    one.start.min(other.start)..one.end.max(other.end)
+}
+
+#[derive(Default)]
+pub struct Guard {
+    /// By the start of each allocation, addresses that take in all its protected pages.
+    protected: BTreeMap<u64, Range<u64>>,
+}
+
+impl Guard {
+    /// Protects what it can of the pages that some work has just touched.
+    pub(super) fn protect<'a>(
+        &mut self,
+        history: &History<Detail>,
+        host: &Clock,
+        touched: impl IntoIterator<Item = &'a ByteSet>,
+    ) {
+        let (arena, mut hulls) = (guardable_addresses(), BTreeMap::<u64, Range<u64>>::new());
+        let mut allocation = 0..0;
+        for extent in touched.into_iter().flat_map(ByteSet::extents) {
+            // A run of chunks may cover neighbouring allocations.
+            let mut start = extent.start;
+            while start < extent.end && arena.contains(&start) {
+                if !allocation.contains(&start) {
+                    let found = allocations::extent(start).map(|(bytes, _)| pages_around(&bytes));
+                    let Some(found) = found.filter(|found| found.contains(&start)) else {
+                        break;
+                    };
+                    allocation = found;
+                }
+                let part = start..extent.end.min(allocation.end);
+                start = part.end;
+                let known = hulls.entry(allocation.start).or_insert(part.clone());
+                *known = hull(known, &part);
+            }
+        }
+        (hulls.into_values()).for_each(|bytes| self.refresh(history, host, bytes));
+    }
+
+    /// Lifts the protection that the host's latest wait has made needless.
+    pub(super) fn relax(&mut self, history: &History<Detail>, host: &Clock) {
+        for bytes in self.protected.clone().into_values() {
+            self.refresh(history, host, bytes);
+        }
+    }
+
+    /// Gives the pages of `bytes`, which are in one allocation, the protection that they need.
+    pub(super) fn refresh(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
+        let is_in_arena = guardable_addresses().contains(&bytes.start);
+        let Some((allocation, _)) = is_in_arena
+            .then(|| allocations::extent(bytes.start))
+            .flatten()
+        else {
+            return;
+        };
+        let pages = pages_around(&bytes);
+        if let Some(known) = self.protected.get(&allocation.start) {
+            allow(pages.clone(), libc::PROT_READ | libc::PROT_WRITE);
+            if hull(known, &pages) == pages {
+                self.protected.remove(&allocation.start);
+            }
+        }
+        let [mut touched, mut written] = <[ByteSetBuilder; 2]>::default();
+        history.visit(pages, |touch, chunks, mask| {
+            if !host.knows(touch.epoch) && !touch.about.is_shared_with_host {
+                touched.insert_chunks(chunks.clone(), mask);
+                if touch.writes {
+                    written.insert_chunks(chunks, mask);
+                }
+            }
+        });
+        for (mut bytes, access) in [(touched, libc::PROT_READ), (written, libc::PROT_NONE)] {
+            bytes.insert(allocation.end..pages_around(&allocation).end, |_| ());
+            let (bytes, page) = (bytes.finish(), PAGE as u64);
+            let whole = |run: Range<u64>| run.start.next_multiple_of(page)..run.end / page * page;
+            let runs = bytes.whole_runs().map(whole).filter(|run| !run.is_empty());
+            for run in runs.take(MOST_RUNS) {
+                if host_access::catch_faults() && allow(run.clone(), access) {
+                    let known = self
+                        .protected
+                        .entry(allocation.start)
+                        .or_insert(run.clone());
+                    *known = hull(known, &run);
+                }
+            }
+        }
+    }
+}

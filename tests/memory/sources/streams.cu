@@ -1,0 +1,363 @@
+// Ways to order work, or to fail to. `streams NAME` runs one that is right, and `streams NAME racy`
+// the same with its order left out. The tests know lines by their comments.
+#include <cstdio>
+#include <cstring>
+#include <cuda.h>
+#include <future>
+#include <thread>
+
+constexpr int N = 256, BYTES = N * sizeof(int);
+bool racy;
+int *a, *b, *pinned, *managed, pageable[N];
+cudaStream_t one, two, blocking;
+cudaEvent_t event;
+__device__ int table[N];
+__constant__ int factor;
+__managed__ int total;
+
+__global__ void produce(int *x, int value) {
+  x[threadIdx.x] = value + threadIdx.x; // produce
+}
+__global__ void consume(const int *x, int *y) {
+  y[threadIdx.x] = x[threadIdx.x]; // consume
+}
+__global__ void every_other(char *x, int first, char value) {
+  x[2 * threadIdx.x + first] = value; // every_other
+}
+__global__ void count(int *x) {
+  atomicAdd(x, 1); // count
+}
+__global__ void count_in_block(int *x) {
+  atomicAdd_block(x, 1); // count_in_block
+}
+__global__ void scale(int *x) {
+  x[threadIdx.x] *= factor; // scale
+}
+__global__ void tabulate() {
+  table[threadIdx.x] = 1; // tabulate
+}
+__global__ void set_total() {
+  total = 7; // set_total
+}
+__global__ void primary(const int *x, int *y, bool is_late) {
+  if (is_late) cudaTriggerProgrammaticLaunchCompletion();
+  int value = *(volatile const int *)&x[threadIdx.x]; // primary_read
+  __syncthreads();
+  cudaTriggerProgrammaticLaunchCompletion();
+  y[threadIdx.x] = value; // primary_write
+}
+__global__ void secondary(const int *x, int *y, bool waits) {
+  if (waits && threadIdx.x == 0) cudaGridDependencySynchronize();
+  __syncthreads();
+  y[threadIdx.x] = x[threadIdx.x]; // secondary
+}
+__global__ void read_only(const int *x, int *y) {
+  cudaGridDependencySynchronize();
+  y[threadIdx.x] = __ldg(x + threadIdx.x); // read_only
+}
+__global__ void publish(int *x, int *flag, bool fences) {
+  x[0] = 5; // publish
+  if (fences) __threadfence_system();
+  *(volatile int *)flag = 1;
+}
+__global__ void publish_late(int *x, int *flag) {
+  __threadfence();
+  *(volatile int *)flag = 1;
+  x[0] = 5; // publish_late
+}
+__global__ void await(const int *x, int *flag, int *y) {
+  while (!*(volatile int *)flag) {}
+  __threadfence();
+  y[0] = x[0]; // await
+}
+__global__ void use_heap(int *y) {
+  volatile int *own = (int *)malloc(4);
+  memset((int *)own, 1, 4);
+  *y = *own;
+  free((int *)own);
+}
+
+template <typename... Parameters, typename... Arguments>
+void launch_early(void (*kernel)(Parameters...), cudaStream_t stream, Arguments... arguments) {
+  cudaLaunchAttribute early = {cudaLaunchAttributeProgrammaticStreamSerialization};
+  early.val.programmaticStreamSerializationAllowed = 1;
+  cudaLaunchConfig_t how = {1, N, 0, stream, &early, 1};
+  cudaLaunchKernelEx(&how, kernel, arguments...);
+}
+
+void run_graph(cudaGraph_t graph, cudaStream_t stream) {
+  cudaGraphExec_t executable;
+  cudaGraphInstantiate(&executable, graph);
+  for (int round = 0; round < 3; round++) cudaGraphLaunch(executable, stream);
+}
+
+void end_capture(cudaStream_t stream) {
+  cudaGraph_t graph;
+  cudaStreamEndCapture(stream, &graph);
+  run_graph(graph, stream);
+}
+
+void follow(cudaStream_t earlier, cudaStream_t later) {
+  cudaEventRecord(event, earlier);
+  cudaStreamWaitEvent(later, event);
+}
+
+// `order` stands between a launch on `first` and one on `second` that reads its result.
+template <typename Order> void between(cudaStream_t first, cudaStream_t second, Order order) {
+  produce<<<1, N, 0, first>>>(a, 1); // first call
+  order();
+  consume<<<1, N, 0, second>>>(a, b); // second call
+}
+
+const struct {
+  const char *name;
+  void (*run)();
+} SCENES[] = {
+    {"legacy_waits", [] { between(racy ? one : blocking, 0, [] {}); }},
+    {"legacy_holds", [] { between(0, racy ? one : blocking, [] {}); }},
+    {"through_legacy", [] {
+       between(blocking, cudaStreamPerThread, [] { if (!racy) cudaEventRecord(event, 0); });
+     }},
+    {"event_too_early", [] {
+       cudaEventRecord(event, one);
+       between(one, two, [] {
+         if (!racy) cudaEventRecord(event, one);
+         cudaStreamWaitEvent(two, event);
+       });
+     }},
+    {"event_queried", [] {
+       between(one, two, [] {
+         cudaEventRecord(event, racy ? two : one);
+         while (cudaEventQuery(event) != cudaSuccess) {}
+       });
+     }},
+    {"stream_queried", [] {
+       between(one, two, [] { while (cudaStreamQuery(racy ? two : one) != cudaSuccess) {} });
+     }},
+    {"stream_destroyed", [] {
+       between(one, two, [] {
+         if (!racy) follow(one, two);
+         cudaStreamDestroy(one);
+       });
+     }},
+    {"free_waits", [] {
+       int *other;
+       cudaMalloc(&other, 4);
+       between(one, two, [=] { cudaFree(racy ? nullptr : other); });
+     }},
+    {"download_waits", [] {
+       between(one, two, [] { cudaMemcpyAsync(racy ? pinned : pageable, b + N, 4, cudaMemcpyDefault, one); });
+     }},
+    {"device_copy_does_not_wait", [] {
+       between(0, one, [] { cudaMemcpy(b + N, racy ? a + N : pinned, 4, cudaMemcpyDefault); });
+     }},
+    {"host_function", [] {
+       static std::promise<void> called;
+       between(one, two, [] {
+         if (racy) return;
+         cudaLaunchHostFunc(one, [](void *) { called.set_value(); }, nullptr);
+         called.get_future().wait();
+       });
+     }},
+    {"value", [] {
+       cuStreamWaitValue32(two, (CUdeviceptr)(b + N), !racy, CU_STREAM_WAIT_VALUE_EQ);
+       consume<<<1, N, 0, two>>>(a, b);
+       produce<<<1, N, 0, one>>>(a, 1);
+       if (!racy) cuStreamWriteValue32(one, (CUdeviceptr)(b + N), 1, 0);
+     }},
+    {"threads", [] {
+       std::thread([] {
+         produce<<<1, N, 0, cudaStreamPerThread>>>(a, 1);
+         if (!racy) cudaStreamSynchronize(cudaStreamPerThread);
+       }).join();
+       std::thread([] { consume<<<1, N, 0, cudaStreamPerThread>>>(a, b); }).join();
+     }},
+    {"captured", [] {
+       cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal);
+       follow(one, two);
+       between(one, two, [] { if (!racy) follow(one, two); });
+       follow(two, one);
+       end_capture(one);
+     }},
+    {"built", [] {
+       cudaGraph_t graph;
+       cudaGraphNode_t first, middle, last;
+       int value = 1;
+       void *produced[] = {&a, &value}, *consumed[] = {&a, &b};
+       cudaKernelNodeParams producer = {(void *)produce, 1, N, 0, produced};
+       cudaKernelNodeParams consumer = {(void *)consume, 1, N, 0, consumed};
+       cudaGraphCreate(&graph, 0);
+       cudaGraphAddKernelNode(&first, graph, nullptr, 0, &producer);
+       cudaGraphAddEmptyNode(&middle, graph, &first, !racy);
+       cudaGraphAddKernelNode(&last, graph, &middle, 1, &consumer);
+       run_graph(graph, one);
+     }},
+    {"after_graph", [] {
+       cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal);
+       produce<<<1, N, 0, one>>>(a, 1);
+       end_capture(one);
+       consume<<<1, N, 0, racy ? two : one>>>(a, b);
+     }},
+    {"new_buffers", [] {
+       for (int round = 0; round < 5; round++) {
+         cudaMalloc(&a, BYTES); // new buffer
+         between(one, racy ? two : one, [] {});
+         cudaDeviceSynchronize();
+       }
+     }},
+    {"memset", [] {
+       cudaMemset(a, 0, BYTES); // memset
+       consume<<<1, N, 0, racy ? one : blocking>>>(a, b);
+     }},
+    {"pageable_upload", [] {
+       cudaMemcpy(a, racy ? pageable : pinned, BYTES, cudaMemcpyHostToDevice); // upload
+       consume<<<1, N, 0, one>>>(a, b);
+     }},
+    {"two_copies", [] {
+       cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDefault, one); // first copy
+       cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, racy ? two : one); // second copy
+       count<<<1, 1>>>(a + N);
+     }},
+    {"columns", [] {
+       cudaMemset2DAsync(a, 64, 1, 32, 16, one); // left columns
+       cudaMemset2DAsync(a + 8 - racy, 64, 2, 32, 16, two); // right columns
+       count<<<1, 1>>>(b);
+     }},
+    {"registered", [] {
+       int *mapped;
+       cudaHostRegister(pageable, BYTES, 0);
+       cudaHostGetDevicePointer(&mapped, pageable, 0);
+       produce<<<1, N, 0, one>>>(mapped, 1);
+       cudaMemcpyAsync(b, pageable, BYTES, cudaMemcpyDefault, racy ? two : one); // from registered
+     }},
+    {"interleaved", [] {
+       every_other<<<1, N, 0, one>>>((char *)a, 0, 1);
+       every_other<<<1, N, 0, two>>>((char *)a, !racy, 2);
+     }},
+    {"same_values", [] {
+       for (int round = 0; round < 4; round++) produce<<<1, N, 0, racy && round % 2 ? two : one>>>(a, 1);
+     }},
+    {"atomics", [] {
+       count<<<2, N, 0, one>>>(a);
+       (racy ? count_in_block : count)<<<1, N, 0, two>>>(a);
+     }},
+    {"constant", [] {
+       scale<<<1, N, 0, one>>>(a);
+       cudaMemcpyToSymbolAsync(factor, pinned, 4, 0, cudaMemcpyDefault, racy ? two : one); // to constant
+     }},
+    {"variable", [] {
+       tabulate<<<1, N, 0, racy ? one : blocking>>>();
+       cudaMemcpyFromSymbol(pageable, table, BYTES); // from variable
+     }},
+    {"before_allocation", [] {
+       cudaMallocAsync(&a, BYTES, one); // allocation
+       if (!racy) follow(one, two);
+       produce<<<1, N, 0, two>>>(a, 1);
+     }},
+    {"early_free", [] {
+       for (int round = 0; round < 2; round++) {
+         cudaStream_t owner = round ? two : one;
+         cudaMallocAsync(&a, BYTES, owner);
+         produce<<<1, N, 0, owner>>>(a, round);
+         cudaFreeAsync(a, racy ? blocking : owner); // free
+       }
+     }},
+    {"host_reads", [] {
+       produce<<<1, N>>>(managed, 1);
+       if (!racy) cudaDeviceSynchronize();
+       pageable[0] = managed[5]; // host reads
+     }},
+    {"host_reads_variable", [] {
+       set_total<<<1, 1>>>();
+       if (!racy) cudaStreamSynchronize(0);
+       pageable[0] = total; // host reads total
+     }},
+    {"host_reads_download", [] {
+       count<<<1, 1, 0, one>>>(a);
+       cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDefault, one); // download
+       cudaStreamSynchronize(racy ? two : one);
+       pageable[0] = pinned[0]; // host reads pinned
+     }},
+    {"host_overwrites", [] {
+       cudaMemcpyAsync(a, pinned, BYTES, cudaMemcpyDefault, one); // pinned upload
+       count<<<1, 1, 0, one>>>(a);
+       pageable[0] = pinned[0];
+       if (!racy) cudaStreamSynchronize(one);
+       pinned[9] = 1; // host writes pinned
+     }},
+    {"host_fills_next_part", [] {
+       int *parts;
+       cudaMallocHost(&parts, 20000);
+       cudaMemcpyAsync(a, parts, 10000, cudaMemcpyDefault, one);
+       count<<<1, 1, 0, one>>>(a);
+       FILE *zeros = fopen("/dev/zero", "r");
+       setbuf(zeros, nullptr);
+       if (fread(parts + 2500, 1, 10000, zeros) != 10000) puts("wrong");
+     }},
+    {"host_polls", [] {
+       publish<<<1, 1, 0, one>>>(managed, pinned, true);
+       while (!*(volatile int *)pinned) {}
+       if (managed[0] != 5) puts("wrong");
+     }},
+    {"kernel_polls_host", [] {
+       await<<<1, 1, 0, one>>>(managed, pinned, b);
+       managed[0] = 1;
+       __atomic_store_n(pinned, 1, __ATOMIC_RELEASE);
+     }},
+    {"flag", [] {
+       if (racy) publish_late<<<1, 1, 0, one>>>(a, a + N);
+       else publish<<<1, 1, 0, one>>>(a, a + N, true);
+       await<<<1, 1, 0, two>>>(a, a + N, b);
+     }},
+    {"heap", [] {
+       use_heap<<<1, 1, 0, one>>>(a);
+       use_heap<<<1, 1, 0, two>>>(b);
+     }},
+    {"dependent", [] {
+       primary<<<1, N, 0, one>>>(a + N, a, false);
+       launch_early(secondary, one, a, b, !racy);
+     }},
+    {"dependent_captured", [] {
+       cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal);
+       primary<<<1, N, 0, one>>>(a + N, a, false);
+       launch_early(secondary, one, a, b, !racy);
+       end_capture(one);
+     }},
+    {"dependent_overwrites", [] {
+       primary<<<1, N, 0, one>>>(a, a + N, racy);
+       launch_early(produce, one, a, 1);
+     }},
+    {"dependent_read_only", [] {
+       primary<<<1, N, 0, one>>>(a + N, a, false);
+       launch_early(read_only, one, racy ? a : b + N, b);
+     }},
+    {"dependent_on_two", [] {
+       produce<<<1, N, 0, one>>>(a, 1);
+       if (racy) launch_early(primary, one, b + N, b + 2 * N, true);
+       else launch_early(secondary, one, b + N, b + 2 * N, true);
+       launch_early(consume, one, a, b);
+     }},
+};
+
+int main(int count, char **words) {
+  racy = count > 2;
+  for (int **buffer : {&a, &b}) {
+    cudaMalloc(buffer, 16 * BYTES);
+    cudaMemset(*buffer, 0, 16 * BYTES);
+  }
+  cudaMallocHost(&pinned, BYTES);
+  cudaMallocManaged(&managed, BYTES);
+  memset(pinned, 0, BYTES);
+  memset(managed, 0, BYTES);
+  cudaStreamCreateWithFlags(&one, cudaStreamNonBlocking);
+  cudaStreamCreateWithFlags(&two, cudaStreamNonBlocking);
+  cudaStreamCreate(&blocking);
+  cudaEventCreateWithFlags(&event, cudaEventDisableTiming);
+  cudaDeviceSynchronize();
+  for (auto &scene : SCENES) {
+    if (strcmp(scene.name, words[1])) continue;
+    scene.run();
+    cudaError_t error = cudaDeviceSynchronize();
+    puts(error || cudaGetLastError() ? "failed" : "ok");
+  }
+}
