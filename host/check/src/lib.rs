@@ -32,8 +32,8 @@ pub use arrivals::{Arrival, Arrivals, Misuse, Misuses};
 pub use block::{Block, Checker, Row};
 pub use known::Known;
 pub use ordered::{
-    Breach, Breaches, Cluster, Executions, Issue, Mbarrier, Operation, Outliving, Status,
-    ThreadState,
+    Breach, Breaches, Cluster, Effect, Executions, Hazard, Hazards, Issue, Mbarrier, Operation,
+    Outliving, Sighting, Status, TensorWitness, ThreadState, Turn, Unit,
 };
 pub use races::{Cause, Race, Races, Scene, Witness};
 pub use rules::{Role, Rules, Site, Value, bytes_per_rank};

@@ -35,6 +35,12 @@ pub enum Cause {
     /// An access has finished, and its buffer is freed for another block at the block's scope, or
     /// by another thread of its warpgroup.
     FreedOutOfScope,
+    /// The address that `tcgen05.alloc` has stored is under a later asynchronous access, with no
+    /// proxy fence.
+    AddressWithoutProxyFence,
+    /// In a kernel that allocates tensor memory, an mbarrier has been set up before another block
+    /// uses it, but nothing releases that.
+    InitWithoutFence,
 }
 
 impl Cause {
@@ -42,7 +48,11 @@ impl Cause {
     pub fn is_tolerated(self) -> bool {
         matches!(
             self,
-            Self::ReadWithoutProxyFence | Self::CopyWithoutProxyFence | Self::FreedOutOfScope
+            Self::ReadWithoutProxyFence
+                | Self::CopyWithoutProxyFence
+                | Self::FreedOutOfScope
+                | Self::AddressWithoutProxyFence
+                | Self::InitWithoutFence
         )
     }
 }

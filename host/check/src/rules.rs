@@ -25,6 +25,8 @@ pub enum Role {
     /// An mbarrier that it invalidates, or a tensor map that its whole warp publishes. That is
     /// checked only between warps.
     Invalidation,
+    /// The address of tensor memory that it has allocated.
+    Allocation,
 }
 
 /// One instruction that accesses shared memory.
@@ -61,7 +63,7 @@ impl Site {
     /// Whether the manual wants a proxy fence between it and a `later` access to the same bytes.
     pub fn needs_proxy_fence_before(self, later: Self) -> bool {
         let conflicts = match self.role {
-            Role::Data => self.writes || later.writes,
+            Role::Data | Role::Allocation => self.writes || later.writes,
             Role::Mbarrier => self.writes,
             Role::Invalidation => false,
         };

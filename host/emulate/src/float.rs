@@ -57,6 +57,11 @@ impl Format {
     /// It has no infinity, and only the highest magnitude is NaN.
     pub const E4M3: Self = Self::new(4, 3);
 
+    /// These three have neither infinity nor NaN. A NaN becomes their largest value.
+    pub const E3M2: Self = Self::new(3, 2);
+    pub const E2M3: Self = Self::new(2, 3);
+    pub const E2M1: Self = Self::new(2, 1);
+
     const fn new(exponent_bits: u32, fraction_bits: u32) -> Self {
         Self {
             exponent_bits,
@@ -97,6 +102,7 @@ impl Format {
     fn largest(self) -> u64 {
         match self {
             Self::E4M3 => self.nan() - 1,
+            Self::E3M2 | Self::E2M3 | Self::E2M1 => self.nan(),
             _ => (low_bits(self.exponent_bits) << self.fraction_bits) - 1,
         }
     }
@@ -158,7 +164,9 @@ impl Format {
         let magnitude = ((steps.max(0) as u64) << self.fraction_bits) + kept + u64::from(away);
         let may_overflow = x.is_infinite() || mode.rounds_away(negative, 0, 3, 2);
         let sign = if negative { self.sign() } else { 0 };
-        sign | magnitude.min(self.largest() + u64::from(may_overflow))
+        sign | magnitude
+            .min(self.largest() + u64::from(may_overflow))
+            .min(self.nan())
     }
 
     /// The largest finite value.
@@ -224,4 +232,44 @@ pub fn minimum(a: f64, b: f64) -> f64 {
 
 pub fn maximum(a: f64, b: f64) -> f64 {
     -minimum(-a, -b)
+}
+
+/// The value of a `ue8m0`, which is a power of two or NaN.
+pub fn exponent_value(bits: u64) -> f64 {
+    match bits & 0xFF {
+        0xFF => f64::NAN,
+        field => f64::from_bits((field + 1023 - 127) << 52),
+    }
+}
+
+/// The size of `x` as a `ue8m0`, rounded `up` or towards zero. Too much is NaN, unless it `is_finite`.
+pub fn round_to_exponent(x: f64, up: bool, is_finite: bool) -> u64 {
+    let carry = if up { low_bits(52) } else { 0 };
+    let field = ((x.abs().to_bits() + carry) >> 52).saturating_sub(1023 - 127);
+    field.min(0xFF - u64::from(is_finite && !x.is_nan()))
+}
+
+/// How the least or the greatest of several `f32`s is chosen.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Extreme {
+    pub greatest: bool,
+    pub of_sizes: bool,
+    /// Whether one NaN makes the result NaN, and is not passed over.
+    pub keeps_nan: bool,
+}
+
+impl Extreme {
+    /// That of two, as bits. It has no branch, so that a loop of it becomes vector code.
+    #[inline(always)]
+    pub fn of(self, a: u32, b: u32) -> u32 {
+        let (kept, flip) = (
+            u32::MAX >> u32::from(self.of_sizes),
+            u32::from(self.greatest) << 31,
+        );
+        let [x, y] = [a, b].map(|n| f32::from_bits(n & kept ^ flip));
+        let is_first = (x < y) | ((x == y) & x.is_sign_negative()) | y.is_nan();
+        let is_nan = (x.is_nan() & y.is_nan()) | (self.keeps_nan & (x.is_nan() | y.is_nan()));
+        let picked = if is_first { a } else { b };
+        if is_nan { u32::MAX >> 1 } else { picked & kept }
+    }
 }

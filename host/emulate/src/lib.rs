@@ -23,6 +23,7 @@ mod space;
 mod step;
 mod stop;
 mod tensor_map;
+pub mod tensor_memory;
 mod texture;
 mod tile;
 mod wgmma;

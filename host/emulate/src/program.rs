@@ -45,6 +45,8 @@ pub struct Program {
     /// The memory operands that have a generic address and no site.
     pub(crate) generic_accesses: Vec<Place>,
     pub(crate) memory_instructions: Vec<Place>,
+    /// How many clusters a worker takes at once. Each may cancel those after it.
+    pub(crate) clusters_per_claim: u64,
     pub(crate) uses_heap: bool,
     pub(crate) uses_workspace: bool,
     pub(crate) choices: Choices,

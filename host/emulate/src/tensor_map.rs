@@ -19,25 +19,42 @@ pub enum Element {
     Bf16,
     Tf32,
     Tf32Ftz,
+    /// 4 bits, packed.
+    B4,
+    /// 4 bits. In shared memory each sixteen are padded to 16 bytes.
+    B4Padded,
+    /// 6 bits, likewise.
+    B6Padded,
 }
 
 impl Element {
     /// Each type, by its number.
-    pub const ALL: [Self; 13] = {
+    pub const ALL: [Self; 16] = {
         use Element::*;
         [
-            U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz,
+            U8, U16, U32, S32, U64, S64, F16, F32, F32Ftz, F64, Bf16, Tf32, Tf32Ftz, B4, B4Padded,
+            B6Padded,
         ]
     };
 
-    /// The size of one.
+    /// The bits that one takes in global memory, and in shared memory.
+    pub fn bits(self) -> [u32; 2] {
+        match self {
+            Self::B4 => [4, 4],
+            Self::B4Padded => [4, 8],
+            Self::B6Padded => [6, 8],
+            _ => [8 * self.bytes(); 2],
+        }
+    }
+
+    /// The size of one, rounded up.
     pub fn bytes(self) -> u32 {
         self.ty().bytes()
     }
 
     pub(crate) fn ty(self) -> Type {
         match self {
-            Self::U8 => Type::U8,
+            Self::U8 | Self::B4 | Self::B4Padded | Self::B6Padded => Type::U8,
             Self::U16 => Type::U16,
             Self::U32 => Type::U32,
             Self::S32 => Type::S32,
@@ -63,6 +80,8 @@ pub enum Swizzle {
     Bytes64,
     /// Within spans of 128 bytes.
     Bytes128,
+    /// Likewise, in pairs.
+    Bytes128Atom32,
 }
 
 impl Swizzle {
@@ -70,7 +89,16 @@ impl Swizzle {
 
     /// The bytes within which chunks trade places.
     pub fn span(self) -> u32 {
-        16 << self as u32
+        16 << (self as u32).min(3)
+    }
+
+    /// Where the byte at a shared address really lies.
+    #[inline]
+    pub fn apply(self, address: u32) -> u32 {
+        match self {
+            Self::Bytes128Atom32 => swizzle_pairs(address, 0),
+            _ => swizzle(address, self.span(), 0),
+        }
     }
 }
 
@@ -78,6 +106,12 @@ impl Swizzle {
 #[inline(always)]
 pub fn swizzle(address: u32, span: u32, phase: u32) -> u32 {
     address ^ ((address >> 7).wrapping_sub(phase) & (span / 16 - 1)) << 4
+}
+
+/// Like [`swizzle`], for spans of 128 bytes whose chunks move in pairs.
+#[inline(always)]
+pub(crate) fn swizzle_pairs(address: u32, phase: u32) -> u32 {
+    address ^ ((address >> 7).wrapping_sub(phase) & 3) << 5
 }
 
 /// A tensor in global memory, and the box of it that one copy moves. Dimensions go innermost first.
@@ -126,6 +160,8 @@ impl Field {
     pub const INTERLEAVE: Self = Self::new(108, 4, 1);
     pub const SWIZZLE: Self = Self::new(112, 4, 1);
     pub const FILL: Self = Self::new(116, 4, 1);
+    /// 1 if chunks move in pairs.
+    pub const ATOMICITY: Self = Self::new(120, 4, 1);
 
     const fn new(offset: usize, size: usize, entries: usize) -> Self {
         Self {
@@ -195,6 +231,15 @@ impl TensorMap {
             self.row_bytes().is_multiple_of(16),
             "a row of the box must be a multiple of 16 bytes",
         )?;
+        let [bits, in_image] = self.element.bits();
+        require(
+            bits == in_image || self.box_dims[0] == 128 && self.dims[0].is_multiple_of(128),
+            "with padded elements a row of the box has 128, and one of the tensor a multiple of that",
+        )?;
+        require(
+            bits >= 8 || self.dims[0].is_multiple_of(2) && self.box_dims[0].is_multiple_of(2),
+            "a row of 4-bit elements must be whole bytes",
+        )?;
         require(
             self.swizzle == Swizzle::None || self.row_bytes() <= self.swizzle.span(),
             "a row of the box must fit in the swizzle",
@@ -216,7 +261,8 @@ impl TensorMap {
         Field::ELEMENT_STRIDES.write(&mut bytes, self.element_strides.iter().copied());
         Field::RANK.write(&mut bytes, [self.strides.len() as u64]);
         Field::ELEMENT.write(&mut bytes, [self.element as u64]);
-        Field::SWIZZLE.write(&mut bytes, [self.swizzle as u64]);
+        Field::SWIZZLE.write(&mut bytes, [(self.swizzle as u64).min(3)]);
+        Field::ATOMICITY.write(&mut bytes, [self.swizzle == Swizzle::Bytes128Atom32]);
         Field::FILL.write(&mut bytes, [self.fills_nan]);
         Ok(bytes)
     }
@@ -241,9 +287,11 @@ impl TensorMap {
             strides: Field::STRIDES.read(bytes).take(rank - 1).collect(),
             box_dims: words(Field::BOX).collect(),
             element_strides: words(Field::ELEMENT_STRIDES).collect(),
-            swizzle: *Swizzle::ALL
-                .get(scalar(Field::SWIZZLE) as usize)
-                .ok_or(unknown)?,
+            swizzle: match [Field::SWIZZLE, Field::ATOMICITY].map(scalar) {
+                [3, 1] => Swizzle::Bytes128Atom32,
+                [mode, 0] => *Swizzle::ALL.get(mode as usize).ok_or(unknown)?,
+                _ => return Err(unknown),
+            },
             fills_nan: scalar(Field::FILL) != 0,
         };
         map.validate().map(|()| map)
@@ -251,9 +299,20 @@ impl TensorMap {
 
     /// The bytes that one copy moves, if the map is valid.
     pub fn box_bytes(&self) -> u64 {
-        (self.row_counts()).fold(self.row_bytes().into(), |n, rows| {
-            n.saturating_mul(rows.into())
-        })
+        (self.rows()).saturating_mul(self.unpadded(self.row_bytes().into()) as u64)
+    }
+
+    fn rows(&self) -> u64 {
+        (self.row_counts()).fold(1, |n, rows| n.saturating_mul(rows.into()))
+    }
+
+    /// The bytes of global memory that so many of a row in shared memory stand for.
+    #[inline]
+    pub(crate) fn unpadded(&self, bytes: i64) -> i64 {
+        match self.element.bits() {
+            [bits @ ..8, 8] => bytes * i64::from(bits) / 8,
+            _ => bytes,
+        }
     }
 
     /// The bytes from one row of the box to the next in shared memory. A short row is padded to the
@@ -264,14 +323,13 @@ impl TensorMap {
 
     /// The bytes of shared memory that the box spans.
     pub(crate) fn image_bytes(&self) -> u64 {
-        let rows = self.box_bytes() / u64::from(self.row_bytes());
-        rows.saturating_mul(self.row_pitch().into())
+        self.rows().saturating_mul(self.row_pitch().into())
     }
 
     fn row_bytes(&self) -> u32 {
         self.box_dims
             .first()
-            .map_or(0, |n| n.saturating_mul(self.element.bytes()))
+            .map_or(0, |n| n.saturating_mul(self.element.bits()[1]) / 8)
     }
 
     /// How many elements a copy takes along each dimension but the first.
@@ -292,18 +350,25 @@ impl TensorMap {
 
     /// The box whose first element is at `origin`. It must fit in shared memory.
     pub(crate) fn runs(&self, origin: &[i32]) -> impl Iterator<Item = Run> {
-        let (size, row_bytes) = (i64::from(self.element.bytes()), self.row_bytes());
-        let skipped = i64::from(origin[0]) * size;
-        let cuts = [0, -skipped, self.dims[0] as i64 * size - skipped, i64::MAX];
+        let (bits, row_bytes) = (i64::from(self.element.bits()[1]), self.row_bytes());
+        let skipped = i64::from(origin[0]) * bits / 8;
+        let cuts = [
+            0,
+            -skipped,
+            self.dims[0] as i64 * bits / 8 - skipped,
+            i64::MAX,
+        ];
         let cuts = cuts.map(|cut| cut.clamp(0, row_bytes.into()) as u32);
         let pitch = self.row_pitch();
-        (0..self.box_bytes() as u32 / row_bytes).flat_map(move |row| {
-            let start = (self.row_address(origin, row)).map(|at| at.wrapping_add_signed(skipped));
+        (0..self.rows() as u32).flat_map(move |row| {
+            let start = self.row_address(origin, row);
             let parts = (0..3).filter(move |&part| cuts[part] < cuts[part + 1]);
             parts.map(move |part| Run {
                 offset: row * pitch + cuts[part],
                 len: cuts[part + 1] - cuts[part],
-                address: (start.filter(|_| part == 1)).map(|at| at.wrapping_add(cuts[part].into())),
+                address: (start.filter(|_| part == 1)).map(|at| {
+                    at.wrapping_add_signed(self.unpadded(skipped + i64::from(cuts[part])))
+                }),
             })
         })
     }

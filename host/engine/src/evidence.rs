@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use grace_analyze::SiteId;
-use grace_check::{Breaches, Misuses, Races};
+use grace_check::{Breaches, Hazards, Misuses, Races};
 use grace_emulate::Stop;
 use grace_ptx::{Module, Place};
 
@@ -78,6 +78,8 @@ pub struct Evidence {
     pub misuses: Misuses,
     /// Barriers and mbarriers with wrong counts or a doubtful pairing, numbered likewise.
     pub breaches: Breaches,
+    /// What is wrong with the use of tensor memory, numbered likewise.
+    pub hazards: Hazards,
     /// Why the kernel ended early, if it did.
     pub interruption: Option<Interruption>,
     /// What the tables tell of a cluster that did not finish.
@@ -130,6 +132,7 @@ impl Evidence {
         self.unforeseen = self.unforeseen.into_iter().chain(other.unforeseen).min();
         self.misuses.merge(&other.misuses);
         self.breaches.merge(&other.breaches);
+        self.hazards.merge(&other.hazards);
         other
             .out_of_bounds
             .into_iter()

@@ -33,7 +33,9 @@ pub use event::{
     Atomic, Bits, Bulk, Event, LeftFactor, Length, MapEdit, MapField, MbarrierEvent, Observation,
     ProductOperands, Reach, Receivers, Rows, Tcgen05Event, TensorAddress, Word, Words, observe,
 };
-pub use grace_model::{Ordering, Queue, Scope};
+pub use grace_model::{
+    ALLOCATION_UNIT, Ordering, Queue, Region, Scope, TENSOR_COLUMNS, TENSOR_LANES,
+};
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
 pub use registers::{Dataflow, barrier_operands, inputs, visit_read, written};

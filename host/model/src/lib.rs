@@ -52,3 +52,44 @@ pub enum Queue {
     /// A warpgroup's matrix products. Any lane of a warp may wait for them.
     Products,
 }
+
+/// The lanes of a block's tensor memory.
+pub const TENSOR_LANES: u32 = 128;
+/// Its columns, of 32 bits in each lane.
+pub const TENSOR_COLUMNS: u32 = 512;
+/// Columns are allocated in multiples of this.
+pub const ALLOCATION_UNIT: u32 = 32;
+
+/// Some columns of some lanes of tensor memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Region {
+    /// A bit for each lane.
+    pub lanes: u128,
+    /// The first column.
+    pub start: u32,
+    /// How many columns.
+    pub columns: u32,
+}
+
+impl Region {
+    /// The column after its last.
+    pub fn end(self) -> u32 {
+        self.start.saturating_add(self.columns)
+    }
+
+    /// What it has in common with `other`, if anything.
+    pub fn intersect(self, other: Self) -> Option<Self> {
+        let (lanes, start) = (self.lanes & other.lanes, self.start.max(other.start));
+        let columns = self.end().min(other.end()).saturating_sub(start);
+        (lanes != 0 && columns != 0).then_some(Self {
+            lanes,
+            start,
+            columns,
+        })
+    }
+
+    /// The address of its first lane and column.
+    pub fn address(self) -> u32 {
+        (self.lanes.trailing_zeros() % TENSOR_LANES) << 16 | self.start
+    }
+}

@@ -105,6 +105,8 @@ pub enum Kind {
     InFlightAtExit,
     /// A value that was never written reaches an address, a branch or global memory.
     UndefinedValue,
+    /// Tensor memory is not freed, or is used against its rules.
+    TensorMemory,
 }
 
 impl Kind {

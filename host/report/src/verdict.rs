@@ -101,7 +101,7 @@ names! {
         DivergentBarrier "divergent-barrier", MismatchedBarrier "mismatched-barrier",
         SyncwarpMask "syncwarp-mask", AmbiguousBarrier "ambiguous-barrier",
         BarrierCount "barrier-count", InFlightAtExit "in-flight-at-exit",
-        UndefinedValue "undefined-value"
+        UndefinedValue "undefined-value", TensorMemory "tensor-memory"
     }
     Check { Shared "shared", Global "global", Streams "streams", Undefined "undefined" }
     Space { Shared "shared", Global "global", Tensor "tensor" }

@@ -86,6 +86,7 @@ impl Kind {
             Self::InFlightAtExit => {
                 "An access may still be in flight when the block that owns its memory exits."
             }
+            Self::TensorMemory => "Tensor memory is not freed, or is used against its rules.",
             Self::UndefinedValue => "A value that was never written is used.",
         }
     }
@@ -110,9 +111,12 @@ impl Kind {
                  shared memory, meet them with `cluster.sync()`",
             ),
             Self::UndefinedValue => Some("write the value first, or keep the thread from using it"),
-            Self::ReadWrite | Self::WriteWrite | Self::Hang | Self::OutOfBounds | Self::Trap => {
-                None
-            }
+            Self::ReadWrite
+            | Self::WriteWrite
+            | Self::Hang
+            | Self::OutOfBounds
+            | Self::Trap
+            | Self::TensorMemory => None,
         }
     }
 }
@@ -159,6 +163,7 @@ impl Finding {
             }
             (Kind::InFlightAtExit, None) => "an access is still in flight at exit",
             (Kind::UndefinedValue, Some(name)) => &format!("undefined value from {name} is used"),
+            (Kind::TensorMemory, _) => "tensor memory is used against its rules",
             (Kind::UndefinedValue, None) => "undefined value is used",
         };
         format!("{what} in {kernel}")
@@ -190,6 +195,11 @@ impl Finding {
             return self.label_of_work(access, work);
         }
         let memory = || {
+            if access.space == Some(Space::Tensor) {
+                let (lane, column) = (access.offset >> 16, access.offset & 0xFFFF);
+                let columns = plural(access.size as usize / 4, "column");
+                return format!("{columns} of tensor memory, from column {column} of lane {lane}");
+            }
             let atomically = if access.atomic { " atomically" } else { "" };
             let place = match variable_name(access) {
                 Some(variable) => format!("offset {} of {variable}", access.offset),

@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{
-    AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, Tcgen05, describe,
-    inputs, written,
+    AsyncCopy, Collective, Dataflow, Description, Event, Hint, Matrix, Queue, Tcgen05,
+    Tcgen05Event, describe, inputs, written,
 };
 use grace_ptx::{Function, Instruction, Place, Reg, Space};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -46,7 +46,9 @@ pub(super) fn consumers(kernel: &SurveyedKernel<'_>) -> BTreeMap<Place, Vec<Cons
         let graph = graphs
             .entry(info.place.function)
             .or_insert_with(|| Graph::new(function));
-        for (statement, is_latest) in follow(function, graph, info.place.statement) {
+        for (statement, is_latest) in follow(function, graph, info.place.statement, |barrier| {
+            barrier.is_block_barrier()
+        }) {
             let place = Place {
                 statement,
                 ..info.place
@@ -55,6 +57,26 @@ pub(super) fn consumers(kernel: &SurveyedKernel<'_>) -> BTreeMap<Place, Vec<Cons
                 .entry(place)
                 .or_default()
                 .push(Consumed { site, is_latest });
+        }
+    }
+    consumers
+}
+
+/// The same for each `tcgen05.ld`, up to a wait for it. The loads are given by their places, each as
+/// in [`Consumed::is_latest`].
+pub(super) fn tensor_consumers(kernel: &SurveyedKernel<'_>) -> BTreeMap<Place, Vec<(Place, bool)>> {
+    let (mut consumers, mut graphs) = (BTreeMap::<_, Vec<_>>::new(), FxHashMap::default());
+    let is_wait =
+        |wait: Description<'_>| wait == Description::Tcgen05(Tcgen05::Wait { for_stores: false });
+    for &(load, event) in &kernel.events {
+        if !matches!(event, Event::Tcgen05(Tcgen05Event::Access { access, .. }) if !access.writes) {
+            continue;
+        }
+        let function = kernel.module.function(load.function);
+        let graph = (graphs.entry(load.function)).or_insert_with(|| Graph::new(function));
+        for (statement, is_latest) in follow(function, graph, load.statement, is_wait) {
+            let place = Place { statement, ..load };
+            consumers.entry(place).or_default().push((load, is_latest));
         }
     }
     consumers
@@ -73,8 +95,14 @@ struct Path {
     latest: Option<Point>,
 }
 
-/// Follows the value of `load` along every path, to the first instruction that consumes it.
-fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
+/// Follows the value of `load` along every path, to the first instruction that consumes it, or
+/// that `finishes` all loads.
+fn follow(
+    function: &Function,
+    graph: &Graph,
+    load: Node,
+    finishes: fn(Description<'_>) -> bool,
+) -> FxHashSet<Point> {
     let loaded = function.instruction(load).map(written);
     let mut open = vec![Path {
         at: (load + 1, true),
@@ -112,8 +140,7 @@ fn follow(function: &Function, graph: &Graph, load: Node) -> FxHashSet<Point> {
                 Some(before) => _ = found.insert(before),
                 None => beyond.extend(onward.clone()),
             }
-            // No load is in flight after a block's barrier.
-            let is_final = (is_consumed || description.is_block_barrier())
+            let is_final = (is_consumed || finishes(description))
                 && (is_decided || instruction.guard.is_none());
             if is_consumed || is_final {
                 needs.push(from);

@@ -3,7 +3,7 @@
 use grace_ir::{Capture, Completion, Dataflow, Event, MbarrierEvent, Tcgen05Event, observe};
 use grace_ptx::{Function, Instruction, Operand, Place};
 
-use super::consumers::{Consumed, consumers};
+use super::consumers::{Consumed, consumers, tensor_consumers};
 use crate::{Form, Plan, Site, SiteId, SurveyedKernel, Treatment};
 
 /// When an event must reach the host, so that events arrive in an order that agrees with
@@ -35,6 +35,8 @@ pub struct TracedInstruction {
     pub moment: Moment,
     /// The loads that have finished once it has run. A load that names itself finishes at once.
     pub consumes: Vec<Consumed>,
+    /// The `tcgen05.ld`s whose registers it uses with no wait between, each as in [`Consumed::is_latest`].
+    pub tensor_loads: Vec<(Place, bool)>,
     /// Whether it is an arrival at an mbarrier whose result is used, as by `arrive_and_wait`.
     pub keeps_token: bool,
 }
@@ -110,9 +112,12 @@ impl TracedInstructions {
     /// An atomic that may synchronise is kept.
     fn new(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
         let (mut all, mut consumers) = (Vec::new(), consumers(kernel));
+        let mut tensor_consumers = tensor_consumers(kernel);
         let has_waits = (kernel.events.iter()).any(|(_, event)| event.is_mbarrier_wait());
         for (place, instruction) in kernel.instructions() {
             let consumes = consumers.remove(&place).unwrap_or_default();
+            let tensor_loads = tensor_consumers.remove(&place).unwrap_or_default();
+            let is_use = !consumes.is_empty() || !tensor_loads.is_empty();
             let site = kernel
                 .site_at(place)
                 .filter(|&id| plan.treatment(id) != Treatment::Pruned);
@@ -125,8 +130,7 @@ impl TracedInstructions {
                 };
                 Some((seen.event, seen.captures, moment))
             });
-            let only_consumes =
-                || (!consumes.is_empty()).then(|| (Event::Use, Vec::new(), Moment::Whenever));
+            let only_consumes = || is_use.then(|| (Event::Use, Vec::new(), Moment::Whenever));
             let Some((event, captures, moment)) = recorded.or_else(only_consumes) else {
                 continue;
             };
@@ -137,6 +141,7 @@ impl TracedInstructions {
                 site,
                 moment,
                 consumes,
+                tensor_loads,
                 keeps_token: event.is_mbarrier_update()
                     && is_result_used(kernel.module.function(place.function), instruction),
             });

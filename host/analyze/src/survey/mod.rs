@@ -8,7 +8,9 @@ mod method;
 #[expect(clippy::wildcard_enum_match_arm, reason = "it matches only operands")]
 mod origins;
 
-use grace_ir::{Access, AccessKind, DeviceFunction, Event, Observation, Update, describe, observe};
+use grace_ir::{
+    Access, AccessKind, DeviceFunction, Event, Observation, Tcgen05Event, Update, describe, observe,
+};
 use grace_ptx::{
     Base, FunctionId, Instruction, Module, Operand, Place, Shape, SharedLayout, Space,
 };
@@ -181,6 +183,10 @@ impl<'m> SurveyedKernel<'m> {
             Event::Atomic(atomic) if atomic.ordering.acquires() || atomic.ordering.releases() => {
                 self.note_ordering(place, "a release or an acquire");
                 is_remote
+            }
+            Event::Tcgen05(Tcgen05Event::Fence { .. }) => {
+                self.note_ordering(place, "a fence");
+                true
             }
             Event::Access { .. } | Event::Atomic(_) => is_remote,
             Event::Rows(_) => self.sites.len() > earlier,

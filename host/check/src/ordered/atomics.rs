@@ -126,6 +126,20 @@ impl Cluster<'_> {
         }
     }
 
+    /// The thread's later atomics tell what it has executed so far, but release no memory.
+    pub(super) fn precede_flags(&mut self, thread: u32) {
+        let view = self.release(thread);
+        let released = &mut self.threads[thread as usize].fences.released;
+        (released.iter_mut()).for_each(|level| level.join_elapsed(&view));
+    }
+
+    /// The thread comes after what its atomics have told it of, but acquires no memory.
+    pub(super) fn follow_flags(&mut self, thread: u32) {
+        for observed in self.threads[thread as usize].fences.observed.clone() {
+            self.view(thread).join_elapsed(&observed);
+        }
+    }
+
     /// The thread executes a fence that releases only the mbarriers that it has set up.
     pub fn init_fence(&mut self, thread: u32) {
         let time = self.cut(thread, INITS);

@@ -333,6 +333,7 @@ impl Cluster<'_> {
         self.set_status(thread, Status::Exited);
         self.live -= 1;
         self.depart(thread);
+        self.check_leaks(thread);
         if self.threads[thread as usize].cluster_arrivals == self.cluster_barrier.phases {
             self.count_in_cluster();
         }

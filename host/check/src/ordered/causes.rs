@@ -70,6 +70,14 @@ impl Order for InCluster<'_> {
         let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
         let (view, time) = (self.view, Time::of(stamp));
         let has_finished = || self.has_finished(site, thread, time);
+        let is_init = earlier.role == Role::Mbarrier && !earlier.atomic;
+        if is_init
+            && (later.role, later.atomic) == (Role::Mbarrier, true)
+            && view.has_elapsed(time)
+            && (self.rules.sites.iter()).any(|site| site.role == Role::Allocation)
+        {
+            return Cause::InitWithoutFence;
+        }
         if !view.knows_at_any_scope(time) || time == self.now {
             return Cause::Unordered;
         }
@@ -82,6 +90,7 @@ impl Order for InCluster<'_> {
             (true, true) if earlier.is_copy() && self.issue.is_product() => {
                 Cause::CopyWithoutProxyFence
             }
+            (true, true) if earlier.role == Role::Allocation => Cause::AddressWithoutProxyFence,
             (true, true) => Cause::WriteWithoutProxyFence,
             (false, false) => Cause::FreedOutOfScope,
             (true, false) if later.writes && !lacks_fence && has_finished() => {

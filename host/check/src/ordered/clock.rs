@@ -142,7 +142,7 @@ pub(super) struct View {
 
 impl View {
     pub fn is_empty(&self) -> bool {
-        self.known.is_empty()
+        self.known.is_empty() && self.elapsed.is_empty()
     }
 
     pub fn knows_at_any_scope(&self, time: Time) -> bool {

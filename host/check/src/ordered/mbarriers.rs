@@ -77,6 +77,15 @@ impl Mbarrier {
         }
     }
 
+    /// What `mark`, which knows `view`, could come before, so as to count towards the previous phase.
+    fn overtaken(&self, view: &View, mark: Mark) -> Option<(Breach, Mark)> {
+        let is_early = self.phases > 0 && !view.has_elapsed(self.end_of_phase(1));
+        is_early.then(|| match self.recent[1].outstanding(view) {
+            Some(other) => (Breach::PhaseOvertaken, other),
+            None => (Breach::Unwaited, mark),
+        })
+    }
+
     /// Whether some arrival so far comes after `mark`.
     fn has_arrival_after(&self, mark: &Mark) -> bool {
         self.gathered.has_elapsed(mark.time) || self.remote.has_elapsed(mark.time)
@@ -171,15 +180,28 @@ impl Cluster<'_> {
 
     /// Checks that what the thread does now can count towards no phase but the current one.
     fn enter_phase(&mut self, thread: u32, mbarrier: &mut Mbarrier) -> Mark {
-        let (mark, view) = (self.mark(thread), self.view(thread));
-        if mbarrier.phases > 0 && !view.has_elapsed(mbarrier.end_of_phase(1)) {
-            let (breach, other) = match mbarrier.recent[1].outstanding(view) {
-                Some(other) => (Breach::PhaseOvertaken, other),
-                None => (Breach::Unwaited, mark),
-            };
+        let mark = self.mark(thread);
+        if let Some((breach, other)) = mbarrier.overtaken(self.view(thread), mark) {
             self.mbarrier_breach(mbarrier, breach, [other, mark]);
         }
         mark
+    }
+
+    /// The thread has an engine arrive at its time `done`, and hand on what the thread knows now.
+    pub(super) fn arrive_when(&mut self, thread: u32, offset: u32, done: Time) {
+        self.with_mbarrier(offset, |this, mbarrier| {
+            let mark = Mark {
+                time: done,
+                ..this.mark(thread)
+            };
+            let mut view = this.release(thread);
+            view.known.learn(done);
+            if let Some((breach, other)) = mbarrier.overtaken(&view, mark) {
+                this.mbarrier_breach(mbarrier, breach, [other, mark]);
+            }
+            mbarrier.gathered.join(&view);
+            this.count(mbarrier, mark, 1, 0);
+        });
     }
 
     /// Counts what `mark` brings, and completes the phase if that was all it lacked.

@@ -17,6 +17,7 @@ mod lifetime;
 mod loads;
 mod mbarriers;
 mod pairing;
+mod tensor;
 mod warpgroups;
 
 use grace_model::Queue;
@@ -36,6 +37,8 @@ pub use loads::Executions;
 use loads::Loads;
 pub use mbarriers::Mbarrier;
 pub use pairing::{Breach, Breaches, Operation};
+use tensor::Tensor;
+pub use tensor::{Effect, Hazard, Hazards, Sighting, TensorWitness, Turn, Unit};
 use warpgroups::Warpgroup;
 
 /// Who makes an access.
@@ -49,11 +52,13 @@ pub enum Issue {
     Queue(Queue),
     /// An engine that counts its bytes on the mbarrier at this offset.
     Mbarrier(u32),
+    /// The latest operation that the thread or its warp has issued to this unit of the tensor cores.
+    Tensor(Unit),
 }
 
 impl Issue {
     fn is_product(self) -> bool {
-        self == Self::Queue(Queue::Products)
+        matches!(self, Self::Queue(Queue::Products) | Self::Tensor(_))
     }
 }
 
@@ -140,6 +145,7 @@ pub struct Cluster<'r> {
     lifetimes: Vec<Lifetime>,
     outliving: Vec<Outliving>,
     shadow: Shadow,
+    tensor: Tensor,
 }
 
 impl<'r> Cluster<'r> {
@@ -182,6 +188,7 @@ impl<'r> Cluster<'r> {
             outliving: Vec::new(),
             common: None,
             shadow: Shadow::default(),
+            tensor: Tensor::default(),
         }
     }
 
@@ -225,6 +232,7 @@ impl<'r> Cluster<'r> {
             Issue::Init => self.cut(thread, INITS),
             Issue::Queue(queue) => self.queue_time(thread, queue as usize),
             Issue::Mbarrier(offset) => self.mbarrier_time(offset),
+            Issue::Tensor(unit) => self.tensor_time(thread, unit),
         };
         let info = rules.site(site);
         if self.follows_loads && issue == Issue::Now && !info.writes && info.role == Role::Data {

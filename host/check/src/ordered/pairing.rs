@@ -45,7 +45,7 @@ impl Breach {
 }
 
 /// One thread's execution of one traced instruction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Operation {
     /// The number that was given to [`Cluster::begin_instruction`].
     pub instruction: u32,

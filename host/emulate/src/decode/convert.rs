@@ -52,8 +52,6 @@ impl Decoder<'_, '_> {
     pub fn convert(&mut self) -> Decoded {
         if self.take("pack") {
             return self.pack_saturated();
-        } else if self.take("rs") {
-            return Err(self.unsupported());
         }
         let is_number = |ty: Type| ty.is_integer() || Format::of(ty).is_some();
         let (to, from) = (self.ty(is_number)?, self.ty(is_number)?);

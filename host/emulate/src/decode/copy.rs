@@ -11,11 +11,12 @@ use super::atomic::update;
 use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
+use crate::execute::Halt;
 use crate::execute::access::{Access, Target};
 use crate::execute::copy::{BulkCopy, Payload, SmallCopy, Tile};
 use crate::execute::mbarrier::{Change, Handle};
 use crate::execute::resolve::Use;
-use crate::execute::transfer::{Family, Reduction};
+use crate::execute::transfer::{self, Family, Piece, Reduction, Source};
 use crate::registers::Predicate;
 use crate::tensor_map::{Element, Field};
 use crate::{Effect, Order, lanes};
@@ -70,7 +71,10 @@ impl Decoder<'_, '_> {
             AsyncCopy::Arrive { space, counts } => self.arrive_after_copies(space, !counts),
             AsyncCopy::Bulk(bulk) => self.bulk_copy(bulk),
             AsyncCopy::Store { space, update, .. } => self.store_async(space, update),
-            AsyncCopy::Cancel { .. } => Err(self.unsupported()),
+            AsyncCopy::Cancel {
+                space,
+                is_multicast,
+            } => self.try_cancel(space, is_multicast),
         }
     }
 
@@ -114,14 +118,11 @@ impl Decoder<'_, '_> {
     }
 
     fn bulk_copy(&mut self, bulk: ir::BulkCopy) -> Decoded {
-        if bulk.has_four_rows || bulk.group == ir::CtaGroup::Pair {
-            return Err(self.unsupported());
-        }
         self.ignore(&["noftz"]);
         let mbarrier = (bulk.completion == Completion::Mbarrier).then_some(Some(bulk.to));
         if bulk.is_tensor {
             let tile = Payload::Tensor(self.tile(bulk)?);
-            return self.finish_bulk(tile, None, mbarrier, bulk.is_multicast);
+            return self.finish_bulk(tile, None, mbarrier, Some(bulk));
         }
         let reduction = match bulk.update {
             Some(operation) => {
@@ -135,7 +136,7 @@ impl Decoder<'_, '_> {
             from: self.access(Some(bulk.from), 1)?,
             size: self.source(Type::U32)?.low,
         };
-        self.finish_bulk(payload, reduction, mbarrier, bulk.is_multicast)
+        self.finish_bulk(payload, reduction, mbarrier, Some(bulk))
     }
 
     fn tile(&mut self, bulk: ir::BulkCopy) -> Decoded<Tile> {
@@ -149,6 +150,9 @@ impl Decoder<'_, '_> {
         let [map, coordinates] = tensor else {
             return Err(malformed("needs a tensor map and coordinates"));
         };
+        if bulk.has_four_rows && coordinates.elements().len() != 5 {
+            return Err(malformed("needs a column and four rows"));
+        }
         let map = self.read(map, Type::B64, Fit::Exact)?;
         let for_each_element = |operation| {
             Element::ALL
@@ -160,6 +164,7 @@ impl Decoder<'_, '_> {
             coordinates: self.gather(coordinates.elements(), Type::S32, Fit::Exact)?,
             shared: destination.map_or_else(|| self.access(Some(bulk.from), 1), Ok)?,
             is_load,
+            has_four_rows: bulk.has_four_rows,
             reductions: bulk.update.map(for_each_element),
         })
     }
@@ -175,7 +180,7 @@ impl Decoder<'_, '_> {
             return Err(malformed("cannot have this type"));
         }
         let words = Payload::Words { to, words };
-        self.finish_bulk(words, reduction.flatten(), Some(space), false)
+        self.finish_bulk(words, reduction.flatten(), Some(space), None)
     }
 
     /// Takes the mbarrier, if a space is given for it, the multicast mask and the cache policy.
@@ -184,7 +189,7 @@ impl Decoder<'_, '_> {
         payload: Payload,
         reduction: Option<Arc<Reduction>>,
         mbarrier: Option<Option<Space>>,
-        is_multicast: bool,
+        bulk: Option<ir::BulkCopy>,
     ) -> Decoded {
         let mut copy = BulkCopy {
             payload,
@@ -192,6 +197,7 @@ impl Decoder<'_, '_> {
             reduction,
             mbarrier: None,
             multicast: None,
+            signals_pairs: bulk.is_some_and(|bulk| bulk.group == ir::CtaGroup::Pair),
         };
         if let Some(space) = mbarrier {
             let space = space.map(|_| Space::SharedCluster);
@@ -199,11 +205,35 @@ impl Decoder<'_, '_> {
             let address = address.ok_or_else(|| malformed("needs the address of an mbarrier"))?;
             copy.mbarrier = Some(self.place_of(address, space, 8)?);
         }
-        if is_multicast {
+        if bulk.is_some_and(|bulk| bulk.is_multicast) {
             copy.multicast = Some(self.source(Type::B16)?);
         }
         self.cache_policy()?;
         self.step(move |cx, lanes| copy.execute(cx, lanes));
+        Ok(())
+    }
+
+    /// `st.bulk`
+    pub fn bulk_store(&mut self, space: Option<Space>) -> Decoded {
+        let (to, size) = (self.access(space, 1)?, self.address_operand()?);
+        if self.number()? != 0 {
+            return Err(malformed("can store only zero"));
+        }
+        self.lane_step(move |cx, lane| {
+            let (at, len) = (to.pointer(cx, lane), cx.regs.row(size.low)[lane]);
+            if !len.is_multiple_of(8) || !matches!(at, ir::Pointer::Shared { .. }) {
+                return Err(Halt::trap(
+                    lane,
+                    "`st.bulk` needs a multiple of 8 bytes of shared memory",
+                ));
+            }
+            let (to, from) = (
+                cx.resolve(lane, at, (len, 8), Use::Write)?,
+                Source::Pattern(0),
+            );
+            transfer::land(cx.cluster, cx.launch, &[Piece { to, from, len }], None);
+            Ok(())
+        });
         Ok(())
     }
 
@@ -242,6 +272,7 @@ impl Decoder<'_, '_> {
             ("elemtype", Field::ELEMENT),
             ("interleave_layout", Field::INTERLEAVE),
             ("swizzle_mode", Field::SWIZZLE),
+            ("swizzle_atomicity", Field::ATOMICITY),
             ("fill_mode", Field::FILL),
         ]);
         let field = field.ok_or_else(|| self.unsupported())?;

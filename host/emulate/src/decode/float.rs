@@ -76,8 +76,14 @@ impl Decoder<'_, '_> {
 
     pub fn float(&mut self, name: &str) -> Decoded {
         let ty = self.ty(is_arithmetic)?;
-        self.no_more_types()?;
         let finish = self.finish_modifiers();
+        if ty == Type::F32
+            && matches!(name, "add" | "sub" | "fma")
+            && let Some(narrow) = self.choose(&[("f16", Format::F16), ("bf16", Format::BF16)])
+        {
+            return self.mixed_precision(name, narrow, finish);
+        }
+        self.no_more_types()?;
         let approximates = self.take("approx");
         let is_nearest = finish.rounding == Rounding::NearestEven;
         match (name, ty) {
@@ -93,7 +99,9 @@ impl Decoder<'_, '_> {
             ("add" | "sub" | "mul" | "mad" | "fma" | "div" | "rcp" | "sqrt", _) => {
                 self.ignore(&["full"]);
                 match ty {
-                    Type::F32 if is_nearest && !finish.rectifies => self.single(name, finish),
+                    Type::F32 | Type::F32x2 if is_nearest && !finish.rectifies => {
+                        self.singles(name, ty, finish)
+                    }
                     Type::F64 if finish.flushes || finish.saturates => Err(self.unsupported()),
                     Type::F64 if is_nearest => self.double(name),
                     Type::F64 => self.directed_double(name, finish.rounding),
@@ -123,8 +131,32 @@ impl Decoder<'_, '_> {
         Ok((d, sources))
     }
 
-    fn single(&mut self, name: &str, finish: Finish) -> Decoded {
-        let (d, mut all) = self.basic_signature(name, Type::F32)?;
+    /// A sum or a fused product in `f32`, whose operands but the last are of a `narrow` format.
+    fn mixed_precision(&mut self, name: &str, narrow: Format, finish: Finish) -> Decoded {
+        let types = &[Type::B16, Type::B16, Type::F32][3 - arity(name)..];
+        let (is_fused, sign) = (name == "fma", if name == "sub" { -1.0 } else { 1.0 });
+        self.rare(Type::F32, types, move |[a, b, c, _]| {
+            let (first, second) = match is_fused {
+                true => (narrow.value(a) * narrow.value(b), Format::F32.value(c)),
+                false => (narrow.value(a), sign * Format::F32.value(b)),
+            };
+            finish.output(Format::F32, sum_to_odd(first, second, finish.rounding))
+        })
+    }
+
+    /// One `f32`, or a pair of them.
+    fn singles(&mut self, name: &str, ty: Type, finish: Finish) -> Decoded {
+        let (d, sources) = self.basic_signature(name, ty)?;
+        let low = |value: Value| Value::narrow(value.low);
+        self.single(name, low(d), sources.map(low), finish)?;
+        if ty == Type::F32x2 {
+            let high = |value: Value| Value::narrow(value.high);
+            self.single(name, high(d), sources.map(high), finish)?;
+        }
+        Ok(())
+    }
+
+    fn single(&mut self, name: &str, d: Value, mut all: [Value; 3], finish: Finish) -> Decoded {
         for source in &mut all[..arity(name)] {
             *source = self.flushed(*source, finish.flushes)?;
         }
@@ -289,8 +321,8 @@ impl Decoder<'_, '_> {
     }
 
     fn float_extreme(&mut self, greatest: bool, ty: Type, finish: Finish) -> Decoded {
-        let (keeps_nan, xors_signs) = (self.take("NaN"), self.take("xorsign"));
-        let of_sizes = self.take("abs");
+        let (extreme, xors_signs) = (self.float_order(greatest), self.take("xorsign"));
+        let (keeps_nan, of_sizes) = (extreme.keeps_nan, extreme.of_sizes);
         let arity = self.operands.len().clamp(3, 4) - 1;
         if ty == Type::F32 && arity == 2 && !(keeps_nan || of_sizes || finish.flushes) {
             let (d, sources) = self.signature(ty, [ty; 2])?;
@@ -299,6 +331,13 @@ impl Decoder<'_, '_> {
                 let [x, y] = [a, b].map(|n| f32::from_bits(n.to_bits() ^ flip));
                 let is_first = (x < y) | ((x == y) & x.is_sign_negative()) | y.is_nan();
                 canonical(if is_first { a } else { b })
+            });
+            return Ok(());
+        }
+        if ty == Type::F32 && arity == 3 && !(xors_signs || finish.flushes) {
+            let (d, sources) = self.signature(ty, [ty; 3])?;
+            self.map3(d, sources, move |a: u32, b: u32, c: u32| {
+                extreme.of(extreme.of(a, b), c)
             });
             return Ok(());
         }

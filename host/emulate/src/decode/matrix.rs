@@ -9,7 +9,7 @@ use super::{Decoded, Decoder};
 use crate::execute::access::Access;
 use crate::execute::fragment::Fragment;
 use crate::execute::matrix::{FragmentAccess, TileAccess, transpose};
-use crate::execute::product::{Operand, Product};
+use crate::execute::product::{BlockScales, Operand, Product};
 use crate::execute::resolve::Use;
 use crate::float::Format;
 use crate::registers::{Predicate, Slot};
@@ -21,7 +21,7 @@ const fn integer(bits: u32, signed: bool) -> Scalar {
     Scalar::Integer { bits, signed }
 }
 
-const SCALARS: [(&str, Scalar); 12] = [
+const SCALARS: [(&str, Scalar); 15] = [
     ("f16", Scalar::Float(Format::F16)),
     ("bf16", Scalar::Float(Format::BF16)),
     ("tf32", Scalar::Float(Format::TF32)),
@@ -29,6 +29,9 @@ const SCALARS: [(&str, Scalar); 12] = [
     ("f64", Scalar::Float(Format::F64)),
     ("e4m3", Scalar::Float(Format::E4M3)),
     ("e5m2", Scalar::Float(Format::E5M2)),
+    ("e3m2", Scalar::Padded(Format::E3M2)),
+    ("e2m3", Scalar::Padded(Format::E2M3)),
+    ("e2m1", Scalar::Padded(Format::E2M1)),
     ("s32", integer(32, true)),
     ("s8", integer(8, true)),
     ("u8", integer(8, false)),
@@ -39,14 +42,11 @@ const SCALARS: [(&str, Scalar); 12] = [
 impl Decoder<'_, '_> {
     pub fn matrix(&mut self, matrix: Matrix) -> Decoded {
         self.ignore(&["sync", "aligned"]);
-        let is_other_form = |m: &&str| m.starts_with("sp") || m.starts_with("kind") || *m == "b1";
+        let is_other_form = |m: &&str| m.starts_with("sp") || *m == "b1";
         if self.modifiers.iter().any(is_other_form) {
             return Err(self.unsupported());
         }
         match matrix {
-            Matrix::Tiles(tiles) if tiles.element != ir::TileElement::Half => {
-                Err(self.unsupported())
-            }
             Matrix::Tiles(tiles) => self.tiles(tiles),
             Matrix::Fragment(fragment) => self.fragment_access(fragment),
             Matrix::Transpose => self.transpose_tile(),
@@ -97,6 +97,7 @@ impl Decoder<'_, '_> {
             tiles,
             rows,
             transposes: described.transposes,
+            element: described.element,
             usage,
         };
         self.aligned(vectorized(
@@ -121,7 +122,7 @@ impl Decoder<'_, '_> {
     }
 
     /// Takes a vector.
-    fn words(&mut self, ty: Type, are_written: bool) -> Decoded<Vec<Slot>> {
+    pub fn words(&mut self, ty: Type, are_written: bool) -> Decoded<Vec<Slot>> {
         let mut words = Vec::new();
         for element in self.operand()?.elements() {
             words.extend(match are_written {
@@ -153,7 +154,7 @@ impl Decoder<'_, '_> {
 
     fn mma(&mut self) -> Decoded {
         let shape = self.matrix_shape()?;
-        let scalars = [
+        let mut scalars = [
             self.scalar()?,
             self.scalar()?,
             self.scalar()?,
@@ -163,7 +164,45 @@ impl Decoder<'_, '_> {
         if is_for_quad_pairs || !self.take("row") || !self.take("col") {
             return Err(self.unsupported());
         }
-        self.product_of_fragments(shape, scalars)
+        // Each kind has so many scale factors for a row, unless a modifier says otherwise.
+        let scales = self.choose(&[
+            ("kind::f8f6f4", 0),
+            ("kind::mxf8f6f4", 1),
+            ("kind::mxf4", 2),
+            ("kind::mxf4nvf4", 2),
+        ]);
+        if scales == Some(2) {
+            scalars[1..3].fill(Scalar::Float(Format::E2M1));
+        }
+        self.product_of_fragments(shape, scalars, scales.unwrap_or(0))
+    }
+
+    /// Takes the modifiers and the operands of block scaling.
+    fn block_scales(&mut self, count: u32) -> Decoded<BlockScales> {
+        self.ignore(&["block_scale"]);
+        let counts = [
+            ("scale_vec::1X", 1),
+            ("scale_vec::2X", 2),
+            ("scale_vec::4X", 4),
+        ];
+        let types = [
+            ("ue8m0", Scalar::Exponent),
+            ("ue4m3", Scalar::Float(Format::E4M3)),
+        ];
+        let (count, scalar) = (self.choose(&counts).unwrap_or(count), self.require(&types)?);
+        let mut factor = || {
+            let data = self.source(Type::B32)?.low;
+            match self.words(Type::B16, false)?[..] {
+                [byte, thread] => Ok([data, byte, thread]),
+                _ => Err(malformed("needs a byte and a thread for its scale factors")),
+            }
+        };
+        Ok(BlockScales {
+            count,
+            scalar,
+            a: factor()?,
+            b: factor()?,
+        })
     }
 
     /// A fragment is the same whichever way round it was in memory.
@@ -174,10 +213,15 @@ impl Decoder<'_, '_> {
             (d, c, None) => [d, half, half, c],
             (d, a, Some(b)) => [d, a, b, self.scalar()?],
         };
-        self.product_of_fragments(shape, scalars)
+        self.product_of_fragments(shape, scalars, 0)
     }
 
-    fn product_of_fragments(&mut self, shape: [u32; 3], [d, a, b, c]: [Scalar; 4]) -> Decoded {
+    fn product_of_fragments(
+        &mut self,
+        shape: [u32; 3],
+        [d, a, b, c]: [Scalar; 4],
+        scales: u32,
+    ) -> Decoded {
         self.ignore(&["rn"]);
         let product = Product {
             d: self.fragment(Role::Accumulator, d, shape, true)?,
@@ -185,6 +229,9 @@ impl Decoder<'_, '_> {
             b: Operand::Registers(self.fragment(Role::B, b, shape, false)?),
             c: self.fragment(Role::Accumulator, c, shape, false)?,
             adds_c: Predicate::TRUE,
+            scales: (scales > 0)
+                .then(|| self.block_scales(scales))
+                .transpose()?,
             negates: false,
             saturates: self.take("satfinite"),
         };
@@ -233,6 +280,7 @@ impl Decoder<'_, '_> {
             },
             b: self.described(Factor::B, b)?,
             adds_c: self.condition()?,
+            scales: None,
             negates: false,
             saturates: self.take("satfinite"),
         };

@@ -6,6 +6,7 @@
 mod allocate;
 mod atomic;
 mod bits;
+mod cancel;
 mod choices;
 mod compare;
 mod control;
@@ -23,9 +24,11 @@ mod movement;
 mod operands;
 mod order;
 mod routine;
+mod small_floats;
 mod special;
 mod symbols;
 mod sync;
+mod tcgen05;
 mod texture;
 mod trace;
 mod variables;
@@ -191,6 +194,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         global_image: Image::default(),
         generic_accesses: Vec::new(),
         memory_instructions: Vec::new(),
+        clusters_per_claim: 1,
         uses_heap: false,
         uses_workspace: false,
         choices: Choices::default(),

@@ -207,10 +207,7 @@ impl Decoder<'_, '_> {
     }
 
     fn reduce(&mut self) -> Decoded {
-        if self.take("f32") {
-            return Err(self.unsupported());
-        }
-        let ty = self.ty(is_word)?;
+        let ty = self.ty(|ty| is_word(ty) || ty == Type::F32)?;
         let signed = ty.is_signed();
         let fold = self.require(&[
             ("add", Fold::Add),
@@ -220,6 +217,12 @@ impl Decoder<'_, '_> {
             ("min", Fold::Min { signed }),
             ("max", Fold::Max { signed }),
         ])?;
+        let fold = match fold {
+            _ if ty != Type::F32 => fold,
+            Fold::Min { .. } => Fold::Float(self.float_order(false)),
+            Fold::Max { .. } => Fold::Float(self.float_order(true)),
+            _ => return Err(malformed("needs .min or .max")),
+        };
         let mut op = self.with_results(Exchange::Reduce(fold))?;
         op.inputs[0] = self.source(ty)?.low;
         self.with_members(op)

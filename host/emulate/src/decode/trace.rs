@@ -100,6 +100,9 @@ impl Tracer {
         values.resize(self.probes.len(), [0; 32]);
         for (steps, is_after) in [(&self.prelude, false), (&self.body, true)] {
             steps.iter().try_for_each(|step| step(cx, lanes))?;
+            if cx.activity.hold.is_some() {
+                return Ok(());
+            }
             for ((probe, _), row) in
                 (self.probes.iter().zip(&mut values)).filter(|(p, _)| p.1 == is_after)
             {

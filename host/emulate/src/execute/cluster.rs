@@ -258,7 +258,22 @@ impl Cluster {
         if self.state.barrier_in_use {
             self.settle_barrier(around);
         }
+        if std::mem::take(&mut self.state.tensor.has_changed) {
+            self.retry_held();
+        }
         Ok(spent)
+    }
+
+    /// Sends the warps that wait for tensor memory back to their instructions.
+    fn retry_held(&mut self) {
+        for block in &mut self.blocks {
+            for (index, warp) in block.warps.iter_mut().enumerate() {
+                if let Some((path, _)) = warp.lanes.held.take() {
+                    warp.lanes.ready.add(path.pc, path.lanes);
+                    block.ready |= 1 << index;
+                }
+            }
+        }
     }
 
     /// Completes a phase of `barrier.cluster` if every live thread has arrived.

@@ -58,6 +58,7 @@ pub enum Fold {
     Xor,
     Min { signed: bool },
     Max { signed: bool },
+    Float(crate::float::Extreme),
 }
 
 impl Exchange {
@@ -97,7 +98,12 @@ impl Exchange {
             Self::Reduce(fold) => {
                 let values = lanes::each(lanes).map(|lane| a[lane]);
                 let total = values.reduce(|x, y| fold.apply(x, y));
-                (Row::splat(total.unwrap_or(0)), 0)
+                let total = total.map_or(0, |total| match fold {
+                    // One lane's value alone is made a size, or the usual NaN, too.
+                    Fold::Float(extreme) => extreme.of(total, total),
+                    _ => total,
+                });
+                (Row::splat(total), 0)
             }
             Self::Elect => {
                 let leader = lanes.trailing_zeros();
@@ -138,6 +144,7 @@ impl Fold {
     fn apply(self, a: u32, b: u32) -> u32 {
         match self {
             Self::Add => a.wrapping_add(b),
+            Self::Float(extreme) => extreme.of(a, b),
             Self::And => a & b,
             Self::Or => a | b,
             Self::Xor => a ^ b,

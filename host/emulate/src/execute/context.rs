@@ -5,6 +5,7 @@ use grace_ptx::{Place, Space};
 use super::call::Stack;
 use super::delayed::DelayedStores;
 use super::launch::LaunchState;
+use super::tcgen05::{Hold, TensorMemory};
 use super::transfer::{Copies, InFlight};
 use crate::lanes::Row;
 use crate::program::Program;
@@ -63,6 +64,8 @@ impl BlockId {
 pub struct Activity {
     pub atomics: Row,
     pub copies: Copies,
+    /// Why the warp must try its latest instruction again, once tensor memory has changed.
+    pub hold: Option<Hold>,
 }
 
 /// What the warps of a cluster share.
@@ -75,6 +78,11 @@ pub struct ClusterState {
     /// The shared memory of one block after another.
     pub shared: Vec<u32>,
     pub in_flight: InFlight,
+    pub tensor: TensorMemory,
+    /// The clusters that it can still cancel. What it leaves of them starts in its seat.
+    pub unstarted: std::ops::Range<u64>,
+    /// How many it has cancelled.
+    pub cancelled: u64,
     /// Whether a thread has arrived in this phase of `barrier.cluster`.
     pub barrier_in_use: bool,
     /// Room for the values of a traced instruction.

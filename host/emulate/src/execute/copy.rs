@@ -14,7 +14,7 @@ use crate::lanes;
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::SHARED_BASE;
 use crate::step::Flow;
-use crate::tensor_map::{Element, Swizzle, swizzle};
+use crate::tensor_map::{Element, Swizzle};
 use crate::{Effect, Shown, TensorMap};
 
 /// A `cp.async`.
@@ -107,6 +107,8 @@ pub struct Tile {
     pub map: Access,
     pub coordinates: Vec<Slot>,
     pub is_load: bool,
+    /// Whether the coordinates are one column and four rows, each of which is a box.
+    pub has_four_rows: bool,
     /// The reduction for each type of element, by its number.
     pub reductions: Option<Vec<Option<Arc<Reduction>>>>,
 }
@@ -120,6 +122,8 @@ pub struct BulkCopy {
     pub mbarrier: Option<Access>,
     /// The blocks that each get the bytes and the signal, one bit each.
     pub multicast: Option<Value>,
+    /// Whether each signal goes to the block of its pair that has the parity of the mbarrier's.
+    pub signals_pairs: bool,
 }
 
 impl BulkCopy {
@@ -138,11 +142,17 @@ impl BulkCopy {
     }
 
     fn issue(&self, cx: &mut Context, lane: usize, receiver: Option<u32>) -> Flow {
-        let redirected = |cx: &Context, access: &Access| match (access.pointer(cx, lane), receiver)
-        {
-            (Pointer::Shared { offset, .. }, Some(rank)) => Pointer::Shared { rank, offset },
-            (pointer, _) => pointer,
-        };
+        // The bits of the address's own rank that are in `kept` stay.
+        let moved =
+            |cx: &Context, access: &Access, kept: u32| match (access.pointer(cx, lane), receiver) {
+                (Pointer::Shared { rank, offset }, Some(receiver)) => {
+                    let rank = receiver & !kept | rank & kept;
+                    Pointer::Shared { rank, offset }
+                }
+                (pointer, _) => pointer,
+            };
+        let redirected = |cx: &Context, access: &Access| moved(cx, access, 0);
+        let mut counted = None;
         let mut reduction = self.reduction.clone();
         let pieces = match &self.payload {
             Payload::Bytes { to, from, size } => {
@@ -164,14 +174,20 @@ impl BulkCopy {
             Payload::Tensor(tile) => {
                 let map = tile.read_map(cx, lane)?;
                 reduction = tile.reduction(map.element, lane)?;
-                tile.pieces(cx, lane, &map, redirected(cx, &tile.shared))?
+                let (mut pieces, origins) = (Vec::new(), tile.origins(cx, lane));
+                for (index, origin) in (0..).zip(&origins) {
+                    let image = (redirected(cx, &tile.shared), index);
+                    tile.add_pieces((cx, lane), &map, origin, image, &mut pieces)?;
+                }
+                counted = Some(map.box_bytes() as u32 * origins.len() as u32);
+                pieces
             }
         };
         let completion = match &self.mbarrier {
             None => Completion::Group(Family::Bulk),
             Some(mbarrier) => {
-                let bytes: u32 = pieces.iter().map(|piece| piece.len).sum();
-                let handle = Handle::at(cx, lane, redirected(cx, mbarrier))?;
+                let bytes = counted.unwrap_or_else(|| pieces.iter().map(|piece| piece.len).sum());
+                let handle = Handle::at(cx, lane, moved(cx, mbarrier, self.signals_pairs.into()))?;
                 Completion::Signal(handle, Change::bytes((bytes as i32).wrapping_neg()))
             }
         };
@@ -190,10 +206,35 @@ impl Tile {
         let bytes = cx.fetch(lane, self.map.pointer(cx, lane), 16)?;
         let invalid = |cause| Halt::trap(lane, format!("the tensor map is not valid: {cause}"));
         let map = TensorMap::decode(&bytes).map_err(|error| invalid(error.to_string()))?;
-        if map.dims.len() != self.coordinates.len() {
+        let [bits, in_image] = map.element.bits();
+        if map.dims.len()
+            != if self.has_four_rows {
+                2
+            } else {
+                self.coordinates.len()
+            }
+        {
             return Err(invalid(format!("it has {} dimensions", map.dims.len())));
+        } else if self.has_four_rows && map.box_dims[1] != 1 {
+            return Err(invalid("its box must be one row".into()));
+        } else if bits != in_image && !self.is_load {
+            return Err(Box::new(Halt::Unsupported(
+                "a tensor store of padded elements".into(),
+            )));
         }
         Ok(map)
+    }
+
+    /// The coordinates of each box's first element.
+    fn origins(&self, cx: &Context, lane: usize) -> Vec<Vec<i32>> {
+        let all =
+            Vec::from_iter((self.coordinates.iter()).map(|&slot| cx.regs.row(slot)[lane] as i32));
+        match all.split_first() {
+            Some((&column, rows)) if self.has_four_rows => {
+                rows.iter().map(|&row| vec![column, row]).collect()
+            }
+            _ => vec![all],
+        }
     }
 
     fn reduction(&self, element: Element, lane: usize) -> Flow<Option<Arc<Reduction>>> {
@@ -209,14 +250,16 @@ impl Tile {
         }
     }
 
-    /// A load fills what lies outside the tensor, and a store skips it.
-    fn pieces(
+    /// A load fills what lies outside the tensor, and a store skips it. The box follows `before`
+    /// others at `image`.
+    fn add_pieces(
         &self,
-        cx: &Context,
-        lane: usize,
+        (cx, lane): (&Context, usize),
         map: &TensorMap,
-        image: Pointer,
-    ) -> Flow<Vec<Piece>> {
+        origin: &[i32],
+        (image, before): (Pointer, u32),
+        pieces: &mut Vec<Piece>,
+    ) -> Flow {
         let (of_image, of_tensor) = match self.is_load {
             true => (Use::Write, Use::Read),
             false => (Use::Read, Use::Write),
@@ -225,33 +268,51 @@ impl Tile {
             return Err(Halt::trap(lane, "a tensor's box must be in shared memory"));
         };
         let bytes = u32::try_from(map.image_bytes()).unwrap_or(u32::MAX);
-        let image = cx.resolve(lane, image, (bytes, 128), of_image)?;
-        let origin: Vec<_> = (self.coordinates.iter())
-            .map(|&slot| cx.regs.row(slot)[lane] as i32)
-            .collect();
-        let (start, span) = (SHARED_BASE + start, map.swizzle.span());
-        let mut pieces = Vec::with_capacity(bytes as usize / 16);
-        for run in map.runs(&origin) {
+        let image = cx.resolve(
+            lane,
+            image,
+            (bytes.saturating_mul(before + 1), 128),
+            of_image,
+        )?;
+        let (start, unpadded) = (SHARED_BASE + start, |bytes: u32| {
+            map.unpadded(bytes.into()) as u32
+        });
+        let is_padded = unpadded(16) < 16;
+        pieces.reserve(bytes as usize / 16);
+        for run in map.runs(origin) {
             let global = run.address.map(|at| cx.pointer(Target::Global, at));
-            let global = global.map(|at| cx.resolve(lane, at, (run.len, 1), of_tensor));
+            let global = global.map(|at| cx.resolve(lane, at, (unpadded(run.len), 1), of_tensor));
             let (global, mut done) = (global.transpose()?, 0);
             while done < run.len && (global.is_some() || self.is_load) {
-                let address = start + run.offset + done;
+                let address = start + before * bytes + run.offset + done;
                 // A swizzle moves each chunk of 16 bytes within its row.
                 let len = match map.swizzle {
-                    Swizzle::None => run.len,
+                    Swizzle::None if !is_padded => run.len,
                     _ => (run.len - done).min(16 - address % 16),
                 };
-                let shared = image.plus((swizzle(address, span, 0) - start) as usize);
-                let (to, from) = match global.map(|global| global.plus(done as usize)) {
+                let shared = image.plus((map.swizzle.apply(address) - start) as usize);
+                let (to, from) = match global.map(|global| global.plus(unpadded(done) as usize)) {
                     Some(global) if self.is_load => (shared, Source::Memory(global)),
                     Some(global) => (global, Source::Memory(shared)),
                     None => (shared, Source::Pattern(map.filler())),
                 };
-                pieces.push(Piece { to, from, len });
+                let moved = unpadded(len);
+                pieces.push(Piece {
+                    to,
+                    from,
+                    len: moved,
+                });
+                if is_padded {
+                    let (to, from) = (to.plus(moved as usize), Source::Pattern(0));
+                    pieces.push(Piece {
+                        to,
+                        from,
+                        len: len - moved,
+                    });
+                }
                 done += len;
             }
         }
-        Ok(pieces)
+        Ok(())
     }
 }

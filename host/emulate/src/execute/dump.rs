@@ -6,6 +6,7 @@ use super::cluster::Cluster;
 use super::launch::LaunchState;
 use super::mbarrier::{Handle, Mbarrier};
 use super::paths::Path;
+use super::tcgen05::Hold;
 use super::warp::Warp;
 use crate::lanes::{self, low_bits};
 use crate::space::high_word;
@@ -20,6 +21,7 @@ pub enum Wait {
         size: u32,
         is_mbarrier: bool,
     },
+    TensorMemory(Hold),
     Loop,
     /// Lanes of `members` have not reached an instruction of this name.
     Collective {
@@ -154,6 +156,10 @@ impl Dump<'_> {
                 Some(value) => format!("spins on {}, which holds {value}", self.name(at)),
                 None => format!("spins on {}", self.name(at)),
             },
+            Wait::TensorMemory(hold) => {
+                let [state, _] = hold.describe();
+                state
+            }
             Wait::Loop => "repeats a loop for ever".to_owned(),
             Wait::Collective {
                 name,
@@ -194,8 +200,9 @@ impl Dump<'_> {
 
     fn cause(&self, waits: &[Wait]) -> String {
         let unlikeliness = |wait: &&Wait| match **wait {
+            Wait::TensorMemory(Hold::Columns { .. } | Hold::Lanes) => -1,
             Wait::Poll { .. } => 0,
-            Wait::Loop => 1,
+            Wait::Loop | Wait::TensorMemory(_) => 1,
             Wait::Collective { .. } => 2,
             Wait::Warp { .. } => 3,
             Wait::Barrier { id: 1.., .. } => 4,
@@ -220,6 +227,10 @@ impl Dump<'_> {
                 "threads wait for {} to change, and no thread is left to change it",
                 self.name(at)
             ),
+            Wait::TensorMemory(hold) => {
+                let [_, cause] = hold.describe();
+                cause
+            }
             Wait::Loop => "nothing that a loop's exit depends on changes any more".to_owned(),
             Wait::Collective { name, missing, .. } => {
                 format!(

@@ -27,6 +27,8 @@ pub struct Grid {
     next: Counter,
     /// The blocks from this one on are not to run: they do not exist, or a lower one has stopped.
     end: AtomicU64,
+    /// How many blocks in a row are claimed at once.
+    stride: u64,
     /// How many more blocks than one for each worker can be resident.
     spare_seats: AtomicU64,
     /// For each worker, a number no higher than that of the block that it runs.
@@ -53,13 +55,16 @@ enum Activity {
 }
 
 impl Grid {
-    /// Each worker starts with the block of its own number.
-    pub fn new(blocks: u64, workers: usize, seats: u64) -> Self {
+    /// Each worker starts with the claim of its own number.
+    pub fn new((blocks, stride): (u64, u64), workers: usize, seats: u64) -> Self {
         Self {
-            next: Counter::new(workers as u64),
+            next: Counter::new(workers as u64 * stride),
+            stride,
             end: AtomicU64::new(blocks),
             spare_seats: AtomicU64::new(seats - workers as u64),
-            running: (0..workers as u64).map(Counter::new).collect(),
+            running: (0..workers as u64)
+                .map(|worker| Counter::new(worker * stride))
+                .collect(),
             in_order: AtomicBool::new(workers > 1),
             version: Counter::new(0),
             ending: Mutex::new(Ending {
@@ -71,15 +76,24 @@ impl Grid {
 
     /// The next block, for a seat that `worker` already has.
     pub fn claim(&self, worker: usize) -> Option<u64> {
-        let number = self.next.0.fetch_add(1, Relaxed);
+        self.enter(worker, self.next.0.fetch_add(self.stride, Relaxed))
+    }
+
+    /// Has `worker` go on to a block that it has claimed, if that is still to run.
+    pub fn enter(&self, worker: usize, number: u64) -> Option<u64> {
         self.running[worker].0.store(number, Release);
         self.wants(number).then_some(number)
     }
 
     /// The next block, if the machine has room for one more.
     pub fn claim_with_seat(&self, worker: usize) -> Option<u64> {
+        self.take_seat().then(|| self.claim(worker))?
+    }
+
+    /// Whether the machine had room for one more block, which is now taken.
+    pub fn take_seat(&self) -> bool {
         let taken = (self.spare_seats).try_update(SeqCst, SeqCst, |seats| seats.checked_sub(1));
-        taken.ok().and_then(|_| self.claim(worker))
+        taken.is_ok()
     }
 
     /// Whether the outcome can still depend on this block.

@@ -107,7 +107,8 @@ fn seats(program: &Program, config: &Config) -> u64 {
 fn workers(program: &Program, config: &Config) -> usize {
     let is_serial = config.hostile.is_some() || config.schedule.is_some();
     let wanted = if is_serial { 1 } else { config.workers.max(1) };
-    let useful = seats(program, config).min(program.cluster_shape().blocks());
+    let claims = (program.cluster_shape().blocks()).div_ceil(program.clusters_per_claim);
+    let useful = seats(program, config).min(claims);
     useful.min(wanted as u64) as usize
 }
 
@@ -265,7 +266,7 @@ impl<'a> LaunchState<'a> {
             textures: memory.textures.as_ref(),
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),
             grid: Grid::new(
-                program.cluster_shape().blocks(),
+                (program.cluster_shape().blocks(), program.clusters_per_claim),
                 workers,
                 seats(program, config),
             ),

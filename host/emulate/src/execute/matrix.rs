@@ -1,5 +1,7 @@
 //! Moves matrices between memory and a warp's registers.
 
+use grace_ir::TileElement;
+
 use super::Context;
 use super::access::{Access, Region};
 use super::fragment::Fragment;
@@ -9,6 +11,7 @@ use crate::lanes::{self, Row, low_bits};
 use crate::registers::Slot;
 use crate::step::Flow;
 use crate::tile::Packed;
+use crate::tile::widen;
 
 /// A `wmma.load` or `wmma.store`.
 pub struct FragmentAccess {
@@ -73,16 +76,37 @@ pub struct TileAccess {
     pub tiles: Vec<Slot>,
     pub rows: Access,
     pub transposes: bool,
+    pub element: TileElement,
     pub usage: Use,
 }
 
 impl TileAccess {
+    /// Widens narrow elements. Of a transposed matrix of 16 by 16, a register gets four rows of one column.
+    fn arrange_loaded_bytes(&self, tiles: &mut [Row; 4]) {
+        if let TileElement::Packed(packing) = self.element {
+            for tile in &mut *tiles {
+                widen(bytemuck::cast_slice_mut(&mut tile.0), packing, false);
+            }
+        }
+        if self.transposes {
+            let rows = tiles.map(|tile| bytemuck::cast::<_, [[u8; 16]; 8]>(tile.0));
+            *tiles = std::array::from_fn(|index| {
+                let (rows, half) = (rows[index / 2 * 2..][..2].as_flattened(), index % 2 * 8);
+                let byte = |lane: usize, byte: usize| rows[lane % 4 * 4 + byte][half + lane / 4];
+                Row::from_fn(|lane| u32::from_le_bytes([0, 1, 2, 3].map(|n| byte(lane, n))))
+            });
+        }
+    }
+
     #[inline(always)]
     pub fn execute(&self, cx: &mut Context, lanes: u32) -> Flow {
         let mut tiles = [Row::ZERO; 4];
         if self.usage == Use::Write {
             for (tile, &slot) in tiles.iter_mut().zip(&self.tiles) {
-                *tile = self.arranged(cx.regs.row(slot));
+                *tile = match self.element {
+                    TileElement::Half => self.arranged(cx.regs.row(slot)),
+                    TileElement::Byte | TileElement::Packed(_) => stored_bytes(cx.regs.row(slot)),
+                };
             }
         }
         let mut left = lanes & low_bits(8 * self.tiles.len() as u32) as u32;
@@ -110,8 +134,14 @@ impl TileAccess {
             }
         }
         if self.usage == Use::Read {
+            if self.element != TileElement::Half {
+                self.arrange_loaded_bytes(&mut tiles);
+            }
             for (&slot, tile) in self.tiles.iter().zip(&tiles) {
-                cx.regs.write(slot, lanes, &self.arranged(tile));
+                match self.element {
+                    TileElement::Half => cx.regs.write(slot, lanes, &self.arranged(tile)),
+                    TileElement::Byte | TileElement::Packed(_) => cx.regs.write(slot, lanes, tile),
+                }
             }
         }
         Ok(())
@@ -124,6 +154,14 @@ impl TileAccess {
             false => *tile,
         }
     }
+}
+
+/// The eight rows of bytes that a `stmatrix` makes of a register. Each lane has two rows of two columns.
+fn stored_bytes(register: &Row) -> Row {
+    let byte = |row: usize, column: usize| {
+        register[column % 8 * 4 + row / 2].to_le_bytes()[column / 8 * 2 + row % 2]
+    };
+    Row::from_fn(|word| u32::from_le_bytes([0, 1, 2, 3].map(|n| byte(word / 4, word % 4 * 4 + n))))
 }
 
 /// Transposes a tile of eight by eight halves.

@@ -28,6 +28,7 @@ mod show;
 mod store;
 pub mod surface;
 pub mod system;
+pub mod tcgen05;
 pub mod texture;
 pub mod transfer;
 mod warp;
@@ -36,5 +37,5 @@ mod worker;
 
 pub use barrier::{Arrival, Barrier, Tally};
 pub use collective::{Collective, Exchange, Fold, Shuffle, Vote};
-pub use context::{Context, Halt};
+pub use context::{BlockId, Context, Halt};
 pub use launch::{Outcome, run};

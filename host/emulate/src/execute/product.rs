@@ -6,7 +6,7 @@ use super::Context;
 use super::fragment::Fragment;
 use super::resolve::Use;
 use crate::lanes;
-use crate::registers::{Predicate, Value};
+use crate::registers::{Predicate, Registers, Slot, Value};
 use crate::space::SHARED_BASE;
 use crate::step::Flow;
 use crate::tile::{Packed, Scalar, Scratch, Tile};
@@ -91,6 +91,33 @@ impl Context<'_> {
     }
 }
 
+/// The scale factors of an `mma`.
+pub struct BlockScales {
+    /// How many each row of A and each column of B has.
+    pub count: u32,
+    pub scalar: Scalar,
+    /// For each factor: the register that has them, its first byte, and which lanes of each four.
+    pub a: [Slot; 3],
+    pub b: [Slot; 3],
+}
+
+impl BlockScales {
+    fn apply(&self, regs: &Registers, lane: usize, a: &mut Tile, b: &mut Tile) {
+        let selector = |slot: Slot| regs.row(slot)[lane] % 4;
+        let scale = |[data, byte, _]: [Slot; 3], holder: u32, block: u32| {
+            let bytes = regs.row(data)[holder as usize % 32].to_le_bytes();
+            (self.scalar).value(bytes[(selector(byte) + block) as usize % 4].into())
+        };
+        let (of_a, of_b) = (selector(self.a[2]), selector(self.b[2]));
+        a.scale_rows(self.count, |row, block| {
+            scale(self.a, row % 8 * 4 + of_a * 2 + row / 8, block)
+        });
+        b.scale_columns(self.count, |column, block| {
+            scale(self.b, column * 4 + of_b, block)
+        });
+    }
+}
+
 /// An `mma`, a `wmma.mma`, or one warp's share of a `wgmma.mma_async`, which is done at once.
 pub struct Product {
     pub a: Operand,
@@ -98,6 +125,7 @@ pub struct Product {
     pub c: Fragment,
     pub d: Fragment,
     pub adds_c: Predicate,
+    pub scales: Option<BlockScales>,
     /// Whether the product is subtracted.
     pub negates: bool,
     pub saturates: bool,
@@ -109,6 +137,9 @@ impl Product {
             let lane = lanes::first(lanes);
             self.a.load((cx, lane), true, (packed, a))?;
             self.b.load((cx, lane), false, (packed, b))?;
+            if let Some(scales) = &self.scales {
+                scales.apply(&cx.regs, lane, a, b);
+            }
             if self.negates {
                 a.values_mut().iter_mut().for_each(|x| *x = -*x);
             }

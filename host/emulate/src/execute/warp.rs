@@ -7,6 +7,7 @@ use super::context::Activity;
 use super::dump::Wait;
 use super::pace::Pace;
 use super::paths::{Path, Paths};
+use super::tcgen05::Hold;
 use super::transfer::Copies;
 use super::watch::WarpWatch;
 use super::{Context, Halt};
@@ -42,6 +43,8 @@ pub struct Lanes {
     pub cluster_barrier: ClusterBarrier,
     /// Those that wait for the rest at a [`Control::Aligned`].
     gathering: Paths,
+    /// Those that have tried one, and wait for tensor memory to change.
+    pub held: Option<(Path, Hold)>,
     /// See [`Context::polls`].
     pub polls: u32,
     /// Ops run since all the ready lanes were last together, or some yielded.
@@ -59,6 +62,7 @@ impl Warp {
             activity: Activity {
                 atomics: Row::ZERO,
                 copies: Copies::default(),
+                hold: None,
             },
             lanes: Lanes::default(),
         }
@@ -84,6 +88,7 @@ impl Warp {
         let lanes = &mut self.lanes;
         lanes.cluster_barrier = ClusterBarrier::default();
         lanes.gathering.clear();
+        lanes.held = None;
         lanes.live = live;
         lanes.ready.clear();
         lanes.ready.add(kernel.start, live);
@@ -129,6 +134,10 @@ impl Lanes {
                     .map(move |path| (path, for_rest(path))),
             )
             .chain(at_cluster.map(|path| (path, Wait::ClusterBarrier)))
+            .chain(
+                self.held
+                    .map(|(path, hold)| (path, Wait::TensorMemory(hold))),
+            )
     }
 
     fn step_if_gathered(&mut self, cx: &mut Context) -> Flow {
@@ -137,11 +146,15 @@ impl Lanes {
             return Ok(());
         };
         self.gathering.clear();
-        self.ready.add(pc + 1, lanes);
         match &cx.launch.program.ops[pc as usize].action {
-            Action::Control(control) if let Control::Aligned(step) = &**control => step(cx, lanes),
+            Action::Control(control) if let Control::Aligned(step) = &**control => step(cx, lanes)?,
             _ => unreachable!("lanes gather only at aligned steps"),
         }
+        match cx.activity.hold.take() {
+            Some(hold) => self.held = Some((Path { pc, lanes }, hold)),
+            None => self.ready.add(pc + 1, lanes),
+        }
+        Ok(())
     }
 
     /// Lanes wait to reconverge for as long as is plausible, but not for ever: those that run

@@ -1,5 +1,6 @@
 //! One host thread, and the clusters that are resident on it.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
@@ -77,7 +78,7 @@ impl<'a> Worker<'a> {
     }
 
     pub fn run(mut self) -> Output {
-        self.seat(self.index as u64);
+        self.seat(self.claim_of(self.index as u64 * self.launch.program.clusters_per_claim));
         while self.random.is_some() && self.admit() {}
         let schedule = self.launch.config.schedule;
         if schedule.is_some() && self.launch.program.choices.polls_global {
@@ -190,7 +191,7 @@ impl<'a> Worker<'a> {
             delayed: self.delayed.as_mut(),
         });
         let ops = std::mem::take(&mut cluster.state.ops);
-        let effects = cluster.effects;
+        let (effects, clusters) = (cluster.effects, 1 + cluster.state.cancelled);
         self.spend(ops, effects);
         if let Some(delayed) = &mut self.delayed {
             delayed.sweep(launch);
@@ -201,7 +202,7 @@ impl<'a> Worker<'a> {
                 if let Some(monitor) = &launch.config.monitor {
                     monitor
                         .done
-                        .fetch_add(launch.program.cluster_size().into(), Relaxed);
+                        .fetch_add(u64::from(launch.program.cluster_size()) * clusters, Relaxed);
                 }
                 self.vacate(position);
             }
@@ -252,7 +253,7 @@ impl<'a> Worker<'a> {
         let Some(version) = self.residents.iter().filter_map(|&(_, at)| at).min() else {
             return;
         };
-        if self.admit() {
+        if self.admit() || self.admit_unstarted() {
             return;
         }
         if !grid.stall(self.index, version) {
@@ -271,24 +272,43 @@ impl<'a> Worker<'a> {
     /// Makes one more cluster resident, if there is one and the machine has room.
     fn admit(&mut self) -> bool {
         let claimed = self.launch.grid.claim_with_seat(self.index);
-        claimed.map(|number| self.seat(number)).is_some()
+        claimed
+            .map(|first| self.seat(self.claim_of(first)))
+            .is_some()
+    }
+
+    /// The clusters of the claim that starts with `first`.
+    fn claim_of(&self, first: u64) -> Range<u64> {
+        let program = self.launch.program;
+        first..(first + program.clusters_per_claim).min(program.cluster_shape().blocks())
+    }
+
+    /// Starts a cluster that a resident could have cancelled, since it may be what they wait for.
+    fn admit_unstarted(&mut self) -> bool {
+        let mut seats = self.residents.iter().map(|&(seat, _)| seat);
+        let seat = seats.find(|&seat| !self.clusters[seat].state.unstarted.is_empty());
+        let seat = seat.filter(|_| self.launch.grid.take_seat());
+        let rest = seat.map(|seat| std::mem::take(&mut self.clusters[seat].state.unstarted));
+        rest.map(|rest| self.seat(rest)).is_some()
     }
 
     fn admit_up_to(&mut self, count: usize) {
         (0..count).take_while(|_| self.admit()).for_each(drop);
     }
 
-    fn seat(&mut self, number: u64) {
+    fn seat(&mut self, claim: Range<u64>) {
         let seat = self.clusters.len();
         let id = seat * self.launch.workers + self.index;
         self.clusters
             .push(Cluster::new(self.launch.program, id as u32));
         self.residents.push((seat, None));
-        self.start(seat, number);
+        self.start(seat, claim);
     }
 
-    fn start(&mut self, seat: usize, number: u64) {
-        self.clusters[seat].start(self.launch, number);
+    /// Starts the first cluster of a claim.
+    fn start(&mut self, seat: usize, claim: Range<u64>) {
+        self.clusters[seat].start(self.launch, claim.start);
+        self.clusters[seat].state.unstarted = claim.start + 1..claim.end;
         self.observers
             .of_seat(seat)
             .begin_block(self.clusters[seat].blocks[0].id.number);
@@ -306,9 +326,16 @@ impl<'a> Worker<'a> {
         }
         self.residents[position].1 = None;
         let may_go_on = self.turns_after_stop.is_none();
-        let next = may_go_on.then(|| self.launch.grid.claim(self.index));
+        let (grid, rest) = (
+            &self.launch.grid,
+            self.clusters[seat].state.unstarted.clone(),
+        );
+        let next = may_go_on.then(|| match rest.is_empty() {
+            true => grid.claim(self.index).map(|first| self.claim_of(first)),
+            false => grid.enter(self.index, rest.start).map(|_| rest),
+        });
         match next.flatten() {
-            Some(number) => self.start(seat, number),
+            Some(claim) => self.start(seat, claim),
             None => _ = self.residents.swap_remove(position),
         }
     }

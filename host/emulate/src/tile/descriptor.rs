@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::tensor_map::swizzle;
+use crate::tensor_map::{swizzle, swizzle_pairs};
 
 /// The fields of a shared-memory descriptor, in bytes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,6 +15,8 @@ pub struct Descriptor {
     pub phase: u32,
     /// The bytes within which chunks trade places: 32, 64 or 128, or 16 for no swizzle.
     pub span: u32,
+    /// Whether they do so in pairs, in a pattern of four rows.
+    pub has_wide_atoms: bool,
 }
 
 impl Descriptor {
@@ -27,6 +29,19 @@ impl Descriptor {
             stride: field(32),
             phase: (bits >> 49) as u32 % 8,
             span: [16, 128, 64, 32][(bits >> 62) as usize],
+            has_wide_atoms: false,
+        }
+    }
+
+    /// Reads one of `tcgen05`'s, which has one more swizzle.
+    pub fn of_tcgen05(bits: u64) -> Self {
+        match bits >> 61 {
+            1 => Self {
+                span: 128,
+                has_wide_atoms: true,
+                ..Self::of_wgmma(bits)
+            },
+            _ => Self::of_wgmma(bits),
         }
     }
 
@@ -46,12 +61,16 @@ impl Descriptor {
             false => (self.leading, self.stride),
         };
         let shift = span.trailing_zeros();
+        let height = if self.has_wide_atoms { 2 } else { 3 };
         rows.flat_map(move |row| {
-            let start = self.start + row / 8 * down + row % 8 * span;
+            let start = self.start + (row >> height) * down + (row & ((1 << height) - 1)) * span;
             (bytes.start / 16..bytes.end / 16).map(move |chunk| {
                 let byte = chunk * 16;
                 let address = start + (byte >> shift) * across + (byte & (span - 1));
-                swizzle(address, span, phase)
+                match self.has_wide_atoms {
+                    true => swizzle_pairs(address, phase),
+                    false => swizzle(address, span, phase),
+                }
             })
         })
     }

@@ -11,7 +11,7 @@ mod product;
 mod scalar;
 
 pub use descriptor::Descriptor;
-pub use packed::Packed;
+pub use packed::{Packed, widen};
 pub use product::Tile;
 pub use scalar::Scalar;
 

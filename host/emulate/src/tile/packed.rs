@@ -1,5 +1,7 @@
 //! Matrices of raw elements.
 
+use grace_ir::Packing;
+
 use crate::lanes::low_bits;
 use crate::step::run_vectorized;
 
@@ -72,6 +74,19 @@ impl Packed {
         }
         self.spare = std::mem::replace(&mut self.words, result);
         (self.rows, self.columns) = (self.columns, self.rows);
+    }
+}
+
+/// Gives each of the sixteen elements at the start of each 16 bytes a byte of its own. With
+/// `as_factor` it lies there as in a [`Scalar::Padded`](super::Scalar::Padded), and else at the bottom.
+pub fn widen(bytes: &mut [u8], packing: Packing, as_factor: bool) {
+    let bits = packing.bits();
+    let shift = if as_factor { 6 - bits } else { 0 };
+    for chunk in bytes.as_chunks_mut::<16>().0 {
+        let packed = u128::from_le_bytes(*chunk);
+        *chunk = std::array::from_fn(|index| {
+            ((packed >> (index as u32 * bits)) as u8 & low_bits(bits) as u8) << shift
+        });
     }
 }
 

@@ -54,6 +54,31 @@ impl Tile {
         );
     }
 
+    /// Cuts each row into `blocks`, and multiplies each by `scale(row, block)`.
+    pub fn scale_rows(&mut self, blocks: u32, scale: impl Fn(u32, u32) -> f64) {
+        let length = self.columns / blocks as usize;
+        for (index, values) in (0..).zip(self.values_mut().chunks_mut(length)) {
+            let scale = scale(index / blocks, index % blocks);
+            values.iter_mut().for_each(|value| *value *= scale);
+        }
+    }
+
+    /// Likewise for each of up to 256 columns.
+    pub fn scale_columns(&mut self, blocks: u32, scale: impl Fn(u32, u32) -> f64) {
+        let (columns, mut scales) = (self.columns, [0.0; 256]);
+        let length = self.rows / blocks as usize * columns;
+        for (block, rows) in (0..).zip(self.values_mut().chunks_mut(length)) {
+            (0..)
+                .zip(&mut scales[..columns])
+                .for_each(|(column, x)| *x = scale(column, block));
+            for row in rows.chunks_mut(columns) {
+                row.iter_mut()
+                    .zip(&scales)
+                    .for_each(|(value, scale)| *value *= scale);
+            }
+        }
+    }
+
     /// Adds the product of `a`, which is M by K, and `b`, which is K by N. M is a multiple of 4, and
     /// N of 8.
     pub fn add_product(&mut self, a: &Self, b: &Self) {

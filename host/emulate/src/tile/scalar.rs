@@ -2,14 +2,21 @@
 
 use std::cell::RefCell;
 
-use crate::float::{Format, Rounding};
+use crate::float::{Format, Rounding, exponent_value, round_to_exponent};
 use crate::lanes::{low_bits, sign_extend};
 
 /// The type of a matrix's elements.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scalar {
     Float(Format),
-    Integer { bits: u32, signed: bool },
+    Integer {
+        bits: u32,
+        signed: bool,
+    },
+    /// A float of 4 or 6 bits in a byte, with its sign in bit 5.
+    Padded(Format),
+    /// `ue8m0`
+    Exponent,
 }
 
 impl Scalar {
@@ -18,6 +25,7 @@ impl Scalar {
         match self {
             Self::Float(format) => format.bits().next_power_of_two(),
             Self::Integer { bits, .. } => bits,
+            Self::Padded(_) | Self::Exponent => 8,
         }
     }
 
@@ -25,6 +33,8 @@ impl Scalar {
     pub fn value(self, bits: u64) -> f64 {
         match self {
             Self::Float(format) => format.value(bits >> (self.bits() - format.bits())),
+            Self::Padded(format) => format.value(bits >> (6 - format.bits())),
+            Self::Exponent => exponent_value(bits),
             Self::Integer { signed: true, .. } => sign_extend(bits, self.bits()) as f64,
             Self::Integer { .. } => bits as f64,
         }
@@ -34,6 +44,8 @@ impl Scalar {
     pub fn round(self, x: f64, saturates: bool) -> u64 {
         match self {
             Self::Float(format) => format.round(x, Rounding::NearestEven),
+            Self::Padded(format) => format.round(x, Rounding::NearestEven) << (6 - format.bits()),
+            Self::Exponent => round_to_exponent(x, false, saturates),
             Self::Integer { .. } if saturates => x as i32 as u64,
             Self::Integer { .. } => x as i64 as u64,
         }

@@ -5,6 +5,7 @@ mod misuses;
 mod ordering;
 mod races;
 mod stops;
+mod tensor;
 
 use grace_analyze::SiteId;
 use grace_report::{
@@ -47,6 +48,7 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
     builder.outliving(&evidence.outliving);
     builder.breaches(&evidence.breaches);
     builder.misuses(&evidence.misuses);
+    builder.hazards(&evidence.hazards);
     if let Some(interruption) = &evidence.interruption {
         builder.interruption(interruption, evidence.stall.as_ref(), options);
     }
@@ -112,7 +114,8 @@ fn is_of_shared_check(finding: &Finding) -> bool {
         | Kind::MismatchedBarrier
         | Kind::SyncwarpMask
         | Kind::AmbiguousBarrier
-        | Kind::InFlightAtExit => true,
+        | Kind::InFlightAtExit
+        | Kind::TensorMemory => true,
         Kind::Hang | Kind::OutOfBounds | Kind::Trap | Kind::BarrierCount | Kind::UndefinedValue => {
             false
         }

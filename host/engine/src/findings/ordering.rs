@@ -54,6 +54,12 @@ impl Builder<'_> {
             Cause::CopyWithoutProxyFence => {
                 "the `cp.async` has completed before the product starts; the PTX manual also wants `fence.proxy.async` between them, which Triton and CUTLASS omit"
             }
+            Cause::AddressWithoutProxyFence => {
+                "`tcgen05.alloc` has stored its address before these bytes are used again; the PTX manual also wants `fence.proxy.async` in between, which Triton omits"
+            }
+            Cause::InitWithoutFence => {
+                "the mbarrier is set up before the cluster meets; the PTX manual also wants `fence.mbarrier_init` or a release after that, which CUTLASS omits where it frees tensor memory"
+            }
             Cause::FreedOutOfScope => {
                 "the first access has finished when its buffer is freed, as in CUTLASS; the PTX manual also wants its own thread to release it, and `.cluster` scope between blocks"
             }

@@ -126,7 +126,7 @@ impl Execution<'_, '_> {
             Completion::Group => Issue::Queue(Queue::Bulk),
             Completion::Mbarrier => Issue::Mbarrier(self.flatten(mbarrier).unwrap_or(u32::MAX)),
         };
-        let mbarriers = self.multicast(bulk, words[bulk.mbarrier]);
+        let mbarriers = self.signalled(bulk);
         let issues: Vec<Issue> = mbarriers.into_iter().map(issue).collect();
         for (site, &pointer) in (first.0..).map(SiteId).zip(&words[bulk.addresses]) {
             let is_destination = self.follower.meaning.sites[site.index()].writes;
@@ -174,7 +174,7 @@ impl Execution<'_, '_> {
     }
 
     /// Checks `bytes` from `pointer`, if they are shared memory. `value` gives each piece's word.
-    fn touch(
+    pub(super) fn touch(
         &mut self,
         id: SiteId,
         pointer: u64,

@@ -6,12 +6,13 @@ mod accesses;
 mod order;
 mod sites;
 mod stall;
+mod tcgen05;
 mod tensor_maps;
 mod tiles;
 
 use grace_analyze::{Consumed, Site, SiteId, TracedInstruction};
 use grace_check::{Cluster, Executions, Outliving, Rules};
-use grace_ir::{Bulk, Event, Length, Pointer};
+use grace_ir::{Bulk, Event, Length, Pointer, Receivers};
 use grace_ptx::Instruction;
 
 use crate::clusters::Clusters;
@@ -106,6 +107,7 @@ impl<'m> Follower<'m> {
 
     pub fn finish(&self, evidence: &mut Evidence) {
         self.cluster.finish_scenes(&mut evidence.races);
+        evidence.hazards.merge(self.cluster.hazards());
         for &Outliving {
             access,
             is_tolerated,
@@ -163,12 +165,8 @@ impl<'m> Follower<'m> {
 
     fn consume<'t>(&mut self, thread: u32, loads: impl Iterator<Item = &'t Consumed>) {
         for load in loads {
-            let which = if load.is_latest {
-                Executions::All
-            } else {
-                Executions::Earlier
-            };
-            self.cluster.take_value(thread, load.site.0, which);
+            self.cluster
+                .take_value(thread, load.site.0, executions(load.is_latest));
         }
     }
 
@@ -192,6 +190,12 @@ impl<'m> Follower<'m> {
         self.cluster.begin_instruction(thread, number);
         let is_own = |load: &&Consumed| Some(load.site) == traced.site;
         self.consume(thread, traced.consumes.iter().filter(|load| !is_own(load)));
+        for &(place, is_latest) in &traced.tensor_loads {
+            let all = &self.meaning.instructions;
+            if let Ok(load) = all.binary_search_by_key(&place, |(load, _)| load.place) {
+                (self.cluster).take_tensor_value(thread, load as u32, executions(is_latest));
+            }
+        }
         if matches!(traced.event, Event::Bulk(_)) || traced.event.is_mbarrier_update() {
             self.cluster.claim_products(thread);
         }
@@ -207,6 +211,14 @@ impl<'m> Follower<'m> {
         at.synchronise(number);
         self.consume(thread, traced.consumes.iter().filter(is_own));
         self.collect_breaches(evidence);
+    }
+}
+
+fn executions(is_latest: bool) -> Executions {
+    if is_latest {
+        Executions::All
+    } else {
+        Executions::Earlier
     }
 }
 
@@ -250,7 +262,29 @@ impl Execution<'_, '_> {
 
     /// `pointer` in each block that a bulk copy goes to.
     fn multicast(&self, bulk: &Bulk, pointer: u64) -> Vec<u64> {
-        match (Pointer::decode(pointer), self.words[bulk.blocks] as u16) {
+        let mask = match bulk.receivers {
+            Receivers::Named | Receivers::Pairs => self.words[bulk.blocks] as u16,
+            Receivers::All => !u16::MAX.unbounded_shl(self.follower.meaning.clusters.size()),
+        };
+        Self::in_blocks(pointer, mask)
+    }
+
+    /// For each of those blocks, the mbarrier that counts its bytes.
+    fn signalled(&self, bulk: &Bulk) -> Vec<u64> {
+        let named = self.words[bulk.mbarrier];
+        let mut mbarriers = self.multicast(bulk, named);
+        if bulk.receivers == Receivers::Pairs {
+            // This is the lowest bit of a shared pointer's rank.
+            const PARITY: u64 = 1 << 32;
+            (mbarriers.iter_mut())
+                .for_each(|mbarrier| *mbarrier = *mbarrier & !PARITY | named & PARITY);
+        }
+        mbarriers
+    }
+
+    /// `pointer` in each block of `mask`, or with none as it is.
+    fn in_blocks(pointer: u64, mask: u16) -> Vec<u64> {
+        match (Pointer::decode(pointer), mask) {
             (Pointer::Shared { offset, .. }, mask @ 1..) => grace_check::lanes(mask.into())
                 .map(|rank| {
                     Pointer::Shared {

@@ -69,9 +69,7 @@ impl Execution<'_, '_> {
                 Completion::Group => cluster.issue(thread, Queue::Bulk),
                 Completion::Mbarrier => self.count_bytes(bulk),
             },
-            Event::Tcgen05(_) => {
-                (self.follower).give_up("tensor memory is not modelled", self.evidence)
-            }
+            Event::Tcgen05(ref event) => self.tcgen05(event),
             Event::Product { .. } => cluster.issue_product(thread),
             Event::EditMap(ref edit) => self.follower.meaning.tensor_maps.edit(edit, words),
             Event::Collective { .. }
@@ -146,8 +144,8 @@ impl Execution<'_, '_> {
     }
 
     fn count_bytes(&mut self, bulk: &Bulk) {
-        let bytes = self.bulk_image(bulk.length).bytes;
-        for pointer in self.multicast(bulk, self.words[bulk.mbarrier]) {
+        let bytes = self.bulk_image(bulk.length).counted;
+        for pointer in self.signalled(bulk) {
             if let Some(at) = self.flatten(pointer) {
                 self.follower.cluster.count_bytes(self.thread, at, bytes);
             }

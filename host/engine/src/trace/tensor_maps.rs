@@ -25,7 +25,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 #[derive(Clone, Copy, Debug, Default)]
 pub struct BoxShape {
     rank: Option<u32>,
-    element_bytes: Option<u32>,
+    /// See [`Element::bits`].
+    element_bits: Option<[u32; 2]>,
     extents: [Option<u32>; MAX_RANK],
     element_strides: [Option<u32>; MAX_RANK],
     interleave: Option<u32>,
@@ -37,20 +38,30 @@ pub struct BoxShape {
 #[derive(Clone, Copy, Debug, Default)]
 pub(super) struct Image {
     pub bytes: u32,
+    /// How many of them its mbarrier counts. It leaves out the padding of narrow elements.
+    pub counted: u32,
     /// The bytes in a row and the span of the swizzle, if a row is shorter and so is padded.
     padding: Option<(u32, u32)>,
 }
 
 impl Image {
     pub fn whole(bytes: u32) -> Self {
-        let padding = None;
-        Self { bytes, padding }
+        let (counted, padding) = (bytes, None);
+        Self {
+            bytes,
+            counted,
+            padding,
+        }
     }
 
     /// That of `count` such boxes, one after another.
     pub fn times(self, count: u32) -> Option<Self> {
         let bytes = self.bytes.checked_mul(count)?;
-        Some(Self { bytes, ..self })
+        Some(Self {
+            bytes,
+            counted: self.counted * count,
+            ..self
+        })
     }
 
     /// The distance from its start and the length of each part, if it starts at this offset. Shared
@@ -69,11 +80,11 @@ impl Image {
 
 impl BoxShape {
     /// The box of a map that is not interleaved. Both lists have an entry for each dimension.
-    pub fn new(element_bytes: u32, extents: &[u32], element_strides: &[u32]) -> Self {
+    pub fn new(element_bits: [u32; 2], extents: &[u32], element_strides: &[u32]) -> Self {
         let known = |values: &[u32]| std::array::from_fn(|index| values.get(index).copied());
         Self {
             rank: Some(extents.len() as u32),
-            element_bytes: Some(element_bytes),
+            element_bits: Some(element_bits),
             extents: known(extents),
             element_strides: known(element_strides),
             interleave: Some(0),
@@ -89,7 +100,7 @@ impl BoxShape {
 
     /// The box of one of the emulator's maps.
     pub fn of(map: &TensorMap) -> Self {
-        Self::new(map.element.bytes(), &map.box_dims, &map.element_strides)
+        Self::new(map.element.bits(), &map.box_dims, &map.element_strides)
             .swizzled(map.swizzle as u32)
     }
 
@@ -97,7 +108,8 @@ impl BoxShape {
     fn image(&self) -> Option<Image> {
         self.interleave.filter(|&layout| layout == 0)?;
         // The innermost stride does not count.
-        let row = self.extents[0]?.checked_mul(self.element_bytes?)?;
+        let [bits, in_image] = self.element_bits?;
+        let row = self.extents[0]?.checked_mul(in_image)? / 8;
         let bytes = (1..self.rank? as usize).try_fold(row, |bytes, dimension| {
             let extent = (*self.extents.get(dimension)?)?;
             bytes.checked_mul(extent.div_ceil(self.element_strides[dimension]?.max(1)))
@@ -108,7 +120,12 @@ impl BoxShape {
             4.. if row < 128 => return None,
             _ => None,
         };
-        Some(Image { bytes, padding })
+        let counted = (u64::from(bytes) * u64::from(bits) / u64::from(in_image)) as u32;
+        Some(Image {
+            bytes,
+            counted,
+            padding,
+        })
     }
 
     fn replace(&mut self, field: MapField, dimension: usize, value: u32) {
@@ -116,7 +133,7 @@ impl BoxShape {
             MapField::Rank => self.rank = value.checked_add(1),
             MapField::Element => {
                 let element = Element::ALL.get(value as usize);
-                self.element_bytes = element.map(|element| element.bytes());
+                self.element_bits = element.map(|element| element.bits());
             }
             MapField::Interleave => self.interleave = Some(value),
             MapField::Swizzle => self.swizzle = Some(value),
@@ -133,7 +150,7 @@ impl BoxShape {
         };
         Self {
             rank: self.rank.or(other.rank),
-            element_bytes: self.element_bytes.or(other.element_bytes),
+            element_bits: self.element_bits.or(other.element_bits),
             extents: each(self.extents, other.extents),
             element_strides: each(self.element_strides, other.element_strides),
             interleave: self.interleave.or(other.interleave),

@@ -66,6 +66,9 @@ fn data_type(element: Element) -> c_int {
         Element::F32Ftz => FLOAT32_FTZ,
         Element::Tf32 => TFLOAT32,
         Element::Tf32Ftz => TFLOAT32_FTZ,
+        Element::B4 => DATA_TYPE_16U4_ALIGN8B,
+        Element::B4Padded => DATA_TYPE_16U4_ALIGN16B,
+        Element::B6Padded => DATA_TYPE_16U6_ALIGN16B,
     }
 }
 
@@ -76,5 +79,6 @@ fn swizzle(swizzle: Swizzle) -> c_int {
         Swizzle::Bytes32 => SWIZZLE_32B,
         Swizzle::Bytes64 => SWIZZLE_64B,
         Swizzle::Bytes128 => SWIZZLE_128B,
+        Swizzle::Bytes128Atom32 => SWIZZLE_128B_ATOM_32B,
     }
 }

@@ -133,10 +133,15 @@ fn note_map(map: Option<EncodedTensorMap>, shape: Option<BoxShape>) -> Status {
     Ok(())
 }
 
-/// The box of a map, by its `CUtensorMapDataType`, unless its elements are packed.
+/// The box of a map, by its `CUtensorMapDataType`.
 fn box_shape(element: c_int, extents: &[u32], strides: &[u32]) -> Option<BoxShape> {
-    let size = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4].get(usize::try_from(element).ok()?)?;
-    Some(BoxShape::new(*size, extents, strides))
+    let whole = [1, 2, 4, 4, 8, 8, 2, 4, 8, 2, 4, 4, 4].map(|bytes| [8 * bytes; 2]);
+    let mut bits = whole.into_iter().chain([[4, 4], [4, 8], [6, 8]]);
+    Some(BoxShape::new(
+        bits.nth(usize::try_from(element).ok()?)?,
+        extents,
+        strides,
+    ))
 }
 
 hooks! {

@@ -9,17 +9,19 @@ use super::lookup::uncovered;
 use crate::embedder::{embedder, enter};
 
 /// By `CUtensorMapDataType`, and by `CUtensorMapSwizzle`.
-const ELEMENTS: [Element; 13] = {
+const ELEMENTS: [Element; 16] = {
     use Element::*;
     [
-        U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz,
+        U8, U16, U32, S32, U64, S64, F16, F32, F64, Bf16, F32Ftz, Tf32, Tf32Ftz, B4, B4Padded,
+        B6Padded,
     ]
 };
-const SWIZZLES: [Swizzle; 4] = [
+const SWIZZLES: [Swizzle; 5] = [
     Swizzle::None,
     Swizzle::Bytes32,
     Swizzle::Bytes64,
     Swizzle::Bytes128,
+    Swizzle::Bytes128Atom32,
 ];
 
 fn encode(map: &TensorMap, result: Out<'_, EncodedTensorMap>) -> Status {
@@ -46,7 +48,7 @@ export! { "driver", enter;
             interleave,
         ) else {
             return uncovered(
-                "cuTensorMapEncodeTiled with packed elements, interleaving or a swizzle of sm_100",
+                "cuTensorMapEncodeTiled with interleaving, or a swizzle with 64-byte atoms or flips",
             );
         };
         let rank = rank as usize;
