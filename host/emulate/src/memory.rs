@@ -1,6 +1,7 @@
 //! The global address space.
 
 use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU16, AtomicU32, AtomicU64, AtomicUsize};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
@@ -9,9 +10,11 @@ use grace_ptx::Space;
 
 use crate::DeviceRuntime;
 use crate::execute::heap::Heap;
+use crate::objects::Objects;
 use crate::scratch::Source;
 use crate::space::HEAP_SLOT;
 use crate::texture::Textures;
+use crate::undefined::bitmap::Bitmap;
 
 /// Each allocation owns a slot of `1 << SLOT_BITS` addresses and starts in the middle of it, so
 /// an index of 32 bits, of either sign, cannot carry a pointer from one allocation to another.
@@ -58,6 +61,10 @@ pub(crate) struct Buffer {
     pub used: AtomicUsize,
     /// What it is a scratch copy of.
     pub source: Option<Source>,
+    /// Which bytes are undefined, if any can be.
+    pub undefined: Option<Bitmap>,
+    /// Its parts, if not every byte of it may be accessed.
+    pub objects: Option<Objects>,
 }
 
 impl Buffer {
@@ -68,6 +75,8 @@ impl Buffer {
             mapped,
             used: len.into(),
             source: None,
+            undefined: None,
+            objects: None,
         }
     }
 
@@ -80,6 +89,15 @@ impl Buffer {
         Ok(Self::new(Arc::new(words), len, false))
     }
 
+    /// Gives it a bitmap in which all of its bytes are undefined, or none is.
+    pub fn followed(self, is_undefined: bool) -> Result<Self, MemoryError> {
+        let bitmap = Bitmap::new(self.len, is_undefined).ok_or(MemoryError::Exhausted(self.len))?;
+        Ok(Self {
+            undefined: Some(bitmap),
+            ..self
+        })
+    }
+
     /// Its memory, as it appears in `slot`.
     pub fn segment(&self, slot: u64, space: Space) -> Segment<'_> {
         let words: &[AtomicU64] = (*self.words).as_ref();
@@ -90,6 +108,8 @@ impl Buffer {
             space,
             mapped: self.mapped,
             source: self.source.as_ref(),
+            undefined: self.undefined.as_ref(),
+            objects: self.objects.as_ref(),
         }
     }
 
@@ -121,6 +141,8 @@ pub(crate) struct Segment<'a> {
     pub space: Space,
     pub mapped: bool,
     pub source: Option<&'a Source>,
+    pub undefined: Option<&'a Bitmap>,
+    pub objects: Option<&'a Objects>,
 }
 
 impl<'a> Segment<'a> {
@@ -132,7 +154,26 @@ impl<'a> Segment<'a> {
             space: Space::Global,
             mapped: false,
             source: None,
+            undefined: None,
+            objects: None,
         }
+    }
+
+    /// The offset of its first byte in its allocation.
+    #[inline(always)]
+    pub fn start(self) -> u64 {
+        slot_offset(self.address)
+    }
+
+    /// Its allocation's bitmap, and the offset there of its first byte.
+    #[inline(always)]
+    pub fn bitmap(self) -> Option<(&'a Bitmap, usize)> {
+        Some((self.undefined?, self.start() as usize))
+    }
+
+    /// Says that the host writes these bytes of a whole allocation.
+    fn define(self, offset: usize, len: usize) {
+        (self.undefined).inspect(|bitmap| bitmap.define(offset..offset + len));
     }
 
     /// Makes these bytes, which are in bounds, ready to be used. Only a scratch copy needs that.
@@ -211,6 +252,7 @@ pub struct Memory {
     vacant: VecDeque<usize>,
     /// Whether it comes from [`Memory::scratch`].
     pub(crate) is_scratch: bool,
+    pub(crate) follows_undefined: bool,
     /// The texture and surface objects. There is no table until [`Memory::textures`] is called.
     pub(crate) textures: Option<Textures>,
     /// The heap of `malloc`, if it lasts from launch to launch.
@@ -224,9 +266,75 @@ impl Memory {
         Self::default()
     }
 
+    /// Makes launches follow undefined values, and fills their fresh shared memory with garbage.
+    /// What was allocated before stays defined.
+    pub fn follow_undefined(&mut self) {
+        self.follows_undefined = true;
+    }
+
     /// Allocates zeroed memory, aligned to 256 bytes or more, and returns its address.
     pub fn allocate(&mut self, bytes: usize) -> Result<u64, MemoryError> {
-        Ok(self.add(Buffer::zeroed(bytes)?))
+        let buffer = self.buffer(bytes, false)?;
+        Ok(self.add(buffer))
+    }
+
+    /// Like [`Memory::allocate`], but the bytes are undefined until they are written.
+    pub fn allocate_undefined(&mut self, bytes: usize) -> Result<u64, MemoryError> {
+        let buffer = self.buffer(bytes, true)?;
+        Ok(self.add(buffer))
+    }
+
+    pub(crate) fn buffer(&self, bytes: usize, is_undefined: bool) -> Result<Buffer, MemoryError> {
+        match self.follows_undefined {
+            true => Buffer::zeroed(bytes)?.followed(is_undefined),
+            false => Buffer::zeroed(bytes),
+        }
+    }
+
+    /// Says that the allocation at `address` has a row every `pitch` bytes, and padding after the
+    /// first `width` of those.
+    pub fn set_rows(&mut self, address: u64, width: usize, pitch: usize) {
+        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        if let Some(Some(Buffer {
+            undefined: Some(bitmap),
+            ..
+        })) = self.buffers.get_mut(index)
+        {
+            bitmap.rows = Some((width, pitch)).filter(|_| pitch > 0);
+        }
+    }
+
+    /// The undefined bytes among `bytes` from `address` on, as ranges of distances from there. A
+    /// copy takes them before it writes, and then gives them to [`Memory::undefine`].
+    pub fn undefined_ranges(&self, address: u64, bytes: usize) -> Vec<Range<usize>> {
+        let Ok((
+            Segment {
+                undefined: Some(bitmap),
+                ..
+            },
+            offset,
+        )) = self.find(address, bytes)
+        else {
+            return Vec::new();
+        };
+        let runs = bitmap.undefined_runs(offset..offset + bytes).into_iter();
+        runs.map(|run| run.start - offset..run.end - offset)
+            .collect()
+    }
+
+    /// Makes the bytes at these distances from `address` undefined, if their memory can be.
+    pub fn undefine(&self, address: u64, ranges: &[Range<usize>]) {
+        let end = ranges.iter().map(|range| range.end).max().unwrap_or(0);
+        if let Ok((
+            Segment {
+                undefined: Some(bitmap),
+                ..
+            },
+            offset,
+        )) = self.find(address, end)
+        {
+            (ranges.iter()).for_each(|run| bitmap.undefine(offset + run.start..offset + run.end));
+        }
     }
 
     /// Like [`Memory::allocate`], but the memory holds garbage.
@@ -254,6 +362,7 @@ impl Memory {
     /// Copies `bytes` to `address`.
     pub fn write(&self, address: u64, bytes: &[u8]) -> Result<(), MemoryError> {
         let (segment, offset) = self.find(address, bytes.len())?;
+        segment.define(offset, bytes.len());
         segment.write(offset, bytes);
         Ok(())
     }
@@ -261,6 +370,7 @@ impl Memory {
     /// Zeroes `bytes` bytes from `address` on.
     pub fn zero(&self, address: u64, bytes: usize) -> Result<(), MemoryError> {
         let (segment, offset) = self.find(address, bytes)?;
+        segment.define(offset, bytes);
         let (words, rest) = segment.split(offset, bytes);
         words.iter().for_each(|word| word.store(0, Relaxed));
         rest.iter().for_each(|cell| cell.store(0, Relaxed));
@@ -275,9 +385,11 @@ impl Memory {
     }
 
     /// Where the host has `bytes` bytes from `address` on, until their allocation is freed. They
-    /// may be written through it, since they are atomic cells.
+    /// may be written through it, since they are atomic cells, and so they count as defined.
     pub fn host_pointer(&self, address: u64, bytes: usize) -> Result<*mut u8, MemoryError> {
         let (segment, offset) = self.find(address, bytes)?;
+        segment.define(offset, bytes);
+        (segment.undefined).inspect(|bitmap| bitmap.is_exposed.store(true, Relaxed));
         let start = segment.words.as_ptr().cast::<u8>().cast_mut();
         Ok(start.wrapping_add(offset))
     }
@@ -297,7 +409,7 @@ impl Memory {
     /// each launch has its own.
     pub fn keep_heap(&self, bytes: usize, is_poisoned: bool) -> Result<(), MemoryError> {
         if self.heap.get().is_none() {
-            let heap = Heap::new(bytes, is_poisoned)?;
+            let heap = Heap::new(bytes, is_poisoned, self.follows_undefined)?;
             self.heap.get_or_init(|| heap);
         }
         Ok(())
@@ -314,7 +426,7 @@ impl Memory {
         runtime.unwrap_or_else(PoisonError::into_inner).clone()
     }
 
-    fn add(&mut self, buffer: Buffer) -> u64 {
+    pub(crate) fn add(&mut self, buffer: Buffer) -> u64 {
         let index = self.vacant.pop_front().unwrap_or_else(|| {
             self.buffers.push(None);
             self.buffers.len() - 1

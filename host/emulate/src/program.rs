@@ -7,9 +7,12 @@ use grace_ptx::{Place, Shape, Space};
 use crate::execute::access::Access;
 use crate::execute::{Barrier, Collective};
 use crate::lanes::Row;
+use crate::objects::{Objects, StackArray};
 use crate::registers::{Predicate, Slot, Value};
 use crate::space::{KERNEL_PARAM_BASE, LOCAL_WINDOW, PARAM_WINDOW, SHARED_WINDOW};
 use crate::step::Step;
+use crate::undefined::marks::Cell;
+use crate::undefined::rule::Rule;
 
 /// A kernel and the functions that it calls, decoded for one launch shape.
 pub struct Program {
@@ -47,6 +50,8 @@ pub struct Program {
     pub(crate) memory_instructions: Vec<Place>,
     /// How many clusters a worker takes at once. Each may cancel those after it.
     pub(crate) clusters_per_claim: u64,
+    /// The objects on the stack whose addresses have a tag, by that tag less one.
+    pub(crate) stack_arrays: Vec<StackArray>,
     pub(crate) uses_heap: bool,
     pub(crate) uses_workspace: bool,
     pub(crate) choices: Choices,
@@ -125,6 +130,16 @@ impl Program {
         }
     }
 
+    /// The op that follows an instruction which starts at `pc`, and has nothing but steps.
+    pub(crate) fn after_steps(&self, pc: u32) -> u32 {
+        let is_part = |op: &&Op| op.instructions == 0 && matches!(op.action, Action::Step(_));
+        pc + 1
+            + self.ops[pc as usize + 1..]
+                .iter()
+                .take_while(is_part)
+                .count() as u32
+    }
+
     pub(crate) fn place(&self, pc: u32) -> Place {
         self.origins[pc as usize].place
     }
@@ -136,6 +151,8 @@ pub struct Image {
     pub size: u64,
     /// Offsets, and the bytes there. The rest is zero.
     pub pieces: Vec<(u64, Vec<u8>)>,
+    /// Its variables, unless it is one block of bytes.
+    pub objects: Option<Objects>,
 }
 
 /// An instruction, or one part of it.
@@ -213,6 +230,8 @@ pub struct Routine {
     /// What may be read before it is written, and so is cleared on entry.
     pub unset: Vec<Home>,
     pub is_recursive: bool,
+    /// The positions of instructions at which each row and predicate may be live, in order.
+    pub lifetimes: Vec<(Cell, Range<u32>)>,
 }
 
 /// A function's part of local memory, and the rows that keep track of a call to it.
@@ -255,6 +274,8 @@ pub struct Origin {
     pub polled: Option<(Access, bool)>,
     /// Whether it is the kind of write that another thread waits for.
     pub signals: bool,
+    /// What it does with undefined values.
+    pub rule: Option<Box<Rule>>,
 }
 
 /// The indices of [`Program::homes`] that stand for something other than a register.

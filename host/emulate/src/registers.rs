@@ -27,6 +27,11 @@ impl Slot {
     pub const fn constant(index: u32) -> Self {
         Self(index | Self::CONSTANT)
     }
+
+    /// Its index among a warp's own rows, unless it is a constant.
+    pub fn index(self) -> Option<u32> {
+        (self.0 & Self::CONSTANT == 0).then_some(self.0)
+    }
 }
 
 /// The rows of an operand of up to 64 bits.
@@ -72,6 +77,10 @@ impl Predicate {
 
     pub const fn new(index: u32) -> Self {
         Self { index, flip: 0 }
+    }
+
+    pub const fn index(self) -> u32 {
+        self.index
     }
 
     pub const fn negated_if(self, negate: bool) -> Self {

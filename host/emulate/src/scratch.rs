@@ -113,6 +113,7 @@ impl Memory {
             let words = Arc::new(slice(start..middle));
             Buffer {
                 source: Some(source),
+                objects: buffer.objects.clone(),
                 ..Buffer::new(words, buffer.used.load(Relaxed), buffer.mapped)
             }
         };

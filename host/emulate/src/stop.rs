@@ -34,7 +34,7 @@ pub enum Stop {
 }
 
 /// An access that no GPU allows.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Fault {
     /// What is wrong with it.
     pub kind: FaultKind,
@@ -52,6 +52,8 @@ pub struct Fault {
     pub size: u32,
     /// Whether it is a store or an atomic.
     pub write: bool,
+    /// The variable, the stack array or the block of `malloc` that it is meant for, if that is known.
+    pub object: Option<crate::Object>,
 }
 
 /// What is wrong with an access.
@@ -102,15 +104,22 @@ impl Stuck {
     }
 }
 
-impl fmt::Display for Fault {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Fault {
+    /// What it is, as a phrase: "misaligned read of 4 bytes".
+    pub fn access(&self) -> String {
         let kind = match self.kind {
             FaultKind::OutOfBounds => "out-of-bounds",
             FaultKind::Misaligned => "misaligned",
             FaultKind::ReadOnly => "forbidden",
         };
         let access = if self.write { "write" } else { "read" };
-        write!(f, "{kind} {access} of {} bytes at ", self.size)?;
+        format!("{kind} {access} of {} bytes", self.size)
+    }
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} at ", self.access())?;
         match self.space {
             Space::Global => write!(f, "global address {:#x}", self.address),
             space => write!(f, "{} offset {}", space.name(), self.address as i64),

@@ -9,7 +9,7 @@ use crate::tile::Descriptor;
 pub(crate) const ROWS_PER_WARP: u32 = 16;
 
 /// One of the two matrices that are multiplied.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Factor {
     /// The left one, of M by K elements.
     A,
@@ -18,7 +18,7 @@ pub enum Factor {
 }
 
 /// The part of a factor that one warp reads. A line is a row of A or a column of B.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct SharedFactor {
     factor: Factor,
     lines: u32,

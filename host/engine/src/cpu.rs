@@ -7,6 +7,7 @@ use anyhow::{Result, anyhow};
 use grace_check::{Checker, Known};
 use grace_emulate::{Config, Memory, Program, Schedule};
 use grace_launch::Launch;
+use grace_report::Check;
 
 use crate::arguments::Bound;
 use crate::deadline::Deadline;
@@ -159,6 +160,7 @@ impl Emulation<'_> {
             thread_instructions: outcome.thread_instructions,
             printed: outcome.printed,
             missed,
+            undefined: outcome.undefined,
             names: crate::BufferNames::new(self.program.variables(), self.params),
             ..Evidence::default()
         };
@@ -197,6 +199,9 @@ impl<'a> EmulatorRunner<'a> {
         let program =
             program.map_err(|e| anyhow!("{}:{}: {}", launch.path.display(), e.line, e.cause))?;
         let mut memory = Memory::default();
+        if subject.is_some() && options.checks.contains(&Check::Undefined) {
+            memory.follow_undefined();
+        }
         let bound = Bound::new(launch, &mut memory)?;
         Ok(Self {
             subject,

@@ -80,6 +80,8 @@ pub struct Evidence {
     pub breaches: Breaches,
     /// What is wrong with the use of tensor memory, numbered likewise.
     pub hazards: Hazards,
+    /// The undefined values that were used.
+    pub undefined: Vec<grace_emulate::UndefinedUse>,
     /// Why the kernel ended early, if it did.
     pub interruption: Option<Interruption>,
     /// What the tables tell of a cluster that did not finish.

@@ -30,7 +30,7 @@ impl Backend {
     /// The checks that it can make.
     pub fn checks(self) -> &'static [Check] {
         match self {
-            Self::Cpu => &[Check::Shared, Check::Global, Check::Streams],
+            Self::Cpu => Check::ALL,
             Self::Auto | Self::Gpu | Self::GpuSim => &[Check::Shared],
         }
     }

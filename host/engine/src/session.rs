@@ -264,6 +264,10 @@ impl Session {
             None if self.backend == Backend::GpuSim => {
                 let mut card = SimConfig::default();
                 // The device gives the better reason for a launch that cannot be made.
+                let options = &Options {
+                    checks: options.checks_on(self.backend),
+                    ..options.clone()
+                };
                 if let Some(trials) = trials
                     && let Ok(mut original) = EmulatorRunner::new(launch, subject, options)
                 {

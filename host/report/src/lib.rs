@@ -17,6 +17,7 @@ mod sarif;
 mod snippet;
 mod sources;
 mod text;
+mod undefined;
 mod verdict;
 mod warps;
 mod without_ptx;

@@ -39,6 +39,7 @@ impl Report {
             warnings.extend(other.warnings);
             self.stats = self.stats.plus(other.stats);
         }
+        self.drop_racing_reads();
         add_launches(&mut self.kernels, kernels);
         add_new(&mut self.unchecked, unchecked);
         add_new(&mut self.warnings, warnings);

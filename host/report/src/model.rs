@@ -270,6 +270,8 @@ pub enum Op {
     Wait,
     /// It executed a trap.
     Trap,
+    /// It used an undefined value.
+    Use,
 }
 
 /// One thread at one instruction.

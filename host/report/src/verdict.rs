@@ -18,7 +18,7 @@ pub enum Verdict {
     Race,
     /// The kernel cannot finish.
     Hang,
-    /// An access is out of bounds, a barrier is misused, or the kernel trapped.
+    /// An access is out of bounds, a barrier is misused, an undefined value is used, or the kernel trapped.
     Fault,
 }
 
@@ -111,5 +111,5 @@ names! {
         InterBlock "inter-block", InterLaunch "inter-launch"
     }
     Barrier { Warp "warp", Block "block", Cluster "cluster" }
-    Op { Read "read", Write "write", Wait "wait", Trap "trap" }
+    Op { Read "read", Write "write", Wait "wait", Trap "trap", Use "use" }
 }

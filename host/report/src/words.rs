@@ -209,6 +209,9 @@ impl Finding {
             format!("{bytes}{atomically} at {place}")
         };
         let action = match access.op {
+            Op::Read if self.kind == Kind::UndefinedValue && access.space.is_none() => {
+                format!("shuffles from lane {}", access.offset)
+            }
             Op::Read => format!("reads {}", memory()),
             Op::Write => format!("writes {}", memory()),
             Op::Wait if self.kind == Kind::SyncwarpMask => "is not in this barrier's mask".into(),
@@ -217,6 +220,7 @@ impl Finding {
             }
             Op::Wait => "waits here".into(),
             Op::Trap => "traps here".into(),
+            Op::Use => "uses the value here".into(),
         };
         let (thread, block) = (triple(access.thread), triple(access.block));
         if self.accesses.iter().all(|a| a.block == access.block) {

@@ -78,11 +78,11 @@ impl Gpu {
         memory
     }
 
-    /// Allocates device memory. On a hostile card it holds garbage.
+    /// Allocates device memory. It is undefined, and on a hostile card it holds garbage.
     pub fn allocate(&self, bytes: usize) -> Result<u64, MemoryError> {
         match self.is_hostile() {
             true => self.memory_mut().allocate_poisoned(bytes),
-            false => self.memory_mut().allocate(bytes),
+            false => self.memory_mut().allocate_undefined(bytes),
         }
     }
 

@@ -24,6 +24,8 @@ pub struct Allocation {
     pub is_unset: bool,
     /// Whether it may be live at a call or at the end of a loop.
     pub is_lasting: bool,
+    /// The positions outside which it is not live.
+    pub span: Range<u32>,
 }
 
 /// What is known of one register.
@@ -52,29 +54,34 @@ struct Survey {
     usages: Vec<Usage>,
     /// The positions of calls and of the ends of loops.
     pauses: Vec<usize>,
+    /// The position of each instruction, by its statement.
+    positions: Vec<u32>,
 }
 
-/// Allocates from `rows` and `predicates` on, and advances both.
+/// Allocates from `rows` and `predicates` on, and advances both. Also gives the position of each
+/// instruction, by its statement.
 pub fn allocate(
     function: &Function,
     blocks: &[BasicBlock],
     rows: &mut u32,
     predicates: &mut u32,
-) -> Vec<Allocation> {
+) -> (Vec<Allocation>, Vec<u32>) {
     let survey = Survey::of(function, blocks);
     let homes = assign(function, &survey.usages, rows, predicates);
     let is_lasting = |span: &Range<usize>| {
         let next = survey.pauses.partition_point(|&pause| pause < span.start);
         survey.pauses.get(next).is_some_and(|p| span.contains(p))
     };
-    (homes.into_iter().zip(&survey.usages))
+    let allocations = (homes.into_iter().zip(&survey.usages))
         .map(|(home, usage)| Allocation {
             home,
             is_read: usage.is_read,
             is_unset: usage.is_unset,
             is_lasting: usage.span.as_ref().is_some_and(is_lasting),
+            span: (usage.span.as_ref()).map_or(0..0, |span| span.start as u32..span.end as u32),
         })
-        .collect()
+        .collect();
+    (allocations, survey.positions)
 }
 
 /// The registers that hold a function's results.
@@ -91,10 +98,12 @@ impl Survey {
         let mut liveness = Liveness::new(usages.len());
         // The bounds are the first and last position of each block, at which no instruction stands.
         let (mut bounds, mut pauses, mut position) = (Vec::new(), Vec::new(), 0);
+        let mut positions = vec![0; function.body.len()];
         for (index, block) in blocks.iter().enumerate() {
             let start = position;
-            for (_, instruction) in block.instructions(function) {
+            for (statement, instruction) in block.instructions(function) {
                 position += 1;
+                positions[statement] = position as u32;
                 let mut read = |reg: Reg| {
                     usages[reg.index()].read(position);
                     liveness.read(index as Node, reg.index());
@@ -134,7 +143,11 @@ impl Survey {
                 }
             }
         }
-        Self { usages, pauses }
+        Self {
+            usages,
+            pauses,
+            positions,
+        }
     }
 }
 

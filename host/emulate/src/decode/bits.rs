@@ -12,7 +12,7 @@ use crate::registers::{Predicate, Value};
 const CLAMPS: [(&str, bool); 2] = [("clamp", true), ("wrap", false)];
 
 /// The selectors of `prmt`'s modes, for each value of the low two bits of its last operand.
-const PERMUTATIONS: [(&str, [u64; 4]); 6] = [
+pub const PERMUTATIONS: [(&str, [u64; 4]); 6] = [
     ("f4e", [0x3210, 0x4321, 0x5432, 0x6543]),
     ("b4e", [0x5670, 0x6701, 0x7012, 0x0123]),
     ("rc8", [0x0000, 0x1111, 0x2222, 0x3333]),

@@ -33,6 +33,7 @@ impl Origin {
             steers: false,
             polled: None,
             signals: false,
+            rule: None,
         }
     }
 

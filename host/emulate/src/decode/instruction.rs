@@ -78,13 +78,15 @@ impl<'a, 'm> Decoder<'a, 'm> {
             guard = found;
             decoder.dispatch(description)?;
             decoder.finish()?;
+            decoder.tag_address()?;
             match &watch {
                 Some(Watch::Trace { id, captures }) => decoder.trace(*id, captures),
                 _ => Ok(()),
             }
         });
+        let mut rule = None;
         match result {
-            Ok(()) => {}
+            Ok(()) => rule = Some(Box::new(decoder.rule(description))),
             Err(Refusal::Malformed(cause)) => {
                 let cause = format!("`{}` {cause}", instruction.opcode);
                 return Err(DecodeError::new(instruction.line, cause));
@@ -96,6 +98,7 @@ impl<'a, 'm> Decoder<'a, 'm> {
         }
         let origin = Origin {
             polled: decoder.polled,
+            rule,
             ..dependence::of(scope, place, instruction, description)
         };
         Ok((guard, decoder.actions, origin))

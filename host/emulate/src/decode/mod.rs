@@ -26,11 +26,13 @@ mod order;
 mod routine;
 mod small_floats;
 mod special;
+mod stack;
 mod symbols;
 mod sync;
 mod tcgen05;
 mod texture;
 mod trace;
+mod undefined;
 mod variables;
 mod video;
 
@@ -195,6 +197,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         generic_accesses: Vec::new(),
         memory_instructions: Vec::new(),
         clusters_per_claim: 1,
+        stack_arrays: Vec::new(),
         uses_heap: false,
         uses_workspace: false,
         choices: Choices::default(),

@@ -1,14 +1,18 @@
 //! Decodes one function.
 
+use std::ops::Range;
+
 use grace_ptx::{Function, FunctionId, Instruction, Place, Reg, Variable};
+use rustc_hash::FxHashMap;
 
 use super::allocate::{Allocation, allocate};
 use super::order::{BasicBlock, basic_blocks};
 use super::special::names_reserved_shared;
 use super::symbols::Symbol;
-use super::{Builder, DecodeError, Decoder, dependence};
+use super::{Builder, DecodeError, Decoder, dependence, stack};
 use crate::program::{Action, Control, Frame, Home, Op, Origin, Parcel, Routine};
 use crate::registers::{Predicate, Slot};
+use crate::undefined::marks::{Bank, Cell};
 
 /// The function that is being decoded.
 pub struct Scope<'a> {
@@ -16,9 +20,13 @@ pub struct Scope<'a> {
     pub function: &'a Function,
     pub frame: Frame,
     pub registers: Vec<Allocation>,
+    /// Each instruction's position among the spans of those, by its statement.
+    pub positions: Vec<u32>,
     /// The index in [`Program::homes`](crate::Program) of its link row. Its registers follow.
     pub first_value: u32,
     pub names_reserved_shared: bool,
+    /// By statement, the tag of each instruction that takes the address of an object on the stack.
+    pub tags: FxHashMap<u32, u32>,
 }
 
 impl Scope<'_> {
@@ -32,6 +40,22 @@ impl Scope<'_> {
             Home::Rows(rows) => Parcel::Rows(rows.clone().map(Slot::own).collect()),
             Home::Nowhere => Parcel::Rows(Vec::new()),
         }
+    }
+
+    /// See [`Routine::lifetimes`].
+    fn lifetimes(&self) -> Vec<(Cell, Range<u32>)> {
+        let mut all = Vec::new();
+        for Allocation { home, span, .. } in &self.registers {
+            match home {
+                Home::Rows(rows) => {
+                    all.extend((rows.clone()).map(|row| (Bank::Rows.cell(row), span.clone())))
+                }
+                Home::Predicate(predicate) => all.push((predicate.cell(), span.clone())),
+                Home::Nowhere => {}
+            }
+        }
+        all.sort_unstable_by_key(|(cell, span)| (*cell, span.start));
+        all
     }
 
     /// What `ret` does here.
@@ -58,16 +82,26 @@ impl Builder<'_> {
             top: Slot::own(first_row + 2),
         };
         program.rows += 3;
+        let tags = stack::tags(
+            function,
+            (&self.symbols, id),
+            frame,
+            is_recursive,
+            &mut program.stack_arrays,
+        );
+        let (registers, positions) = allocate(
+            function,
+            &blocks,
+            &mut program.rows,
+            &mut program.predicates,
+        );
         let scope = Scope {
             id,
             function,
             frame,
-            registers: allocate(
-                function,
-                &blocks,
-                &mut program.rows,
-                &mut program.predicates,
-            ),
+            registers,
+            positions,
+            tags,
             first_value: program.homes.len() as u32,
             names_reserved_shared: names_reserved_shared(function),
         };
@@ -86,6 +120,7 @@ impl Builder<'_> {
             predicates: first_predicate..self.program.predicates,
             unset: unset.map(|reg| reg.home.clone()).collect(),
             is_recursive,
+            lifetimes: scope.lifetimes(),
         });
         self.add_blocks(&scope, &blocks)
     }

@@ -6,7 +6,12 @@ use rustc_hash::FxHashMap;
 use super::symbols::{append, literal};
 use crate::program::Image;
 use crate::space::function_address;
-use crate::{GlobalVariable, Memory, MemoryError};
+use crate::{GlobalVariable, Memory, MemoryError, ObjectKind};
+
+// After a variable come as many unused bytes as it has, within these limits, so that an overrun
+// is a fault. The host has no pages for those.
+const SMALLEST_GAP: u64 = 16 << 10;
+const LARGEST_GAP: u64 = 16 << 20;
 
 /// The variables of a module that is loaded in a [`Memory`]. They last from launch to launch.
 #[derive(Clone, Debug, Default)]
@@ -74,6 +79,7 @@ impl Variables {
     /// `global_start` on. Returns what the `.global` and the `.const` ones hold.
     pub(super) fn add(&mut self, module: &Module, global_start: u64) -> [Image; 2] {
         let (mut images, mut added) = (<[Image; 2]>::default(), Vec::new());
+        let mut gaps = [0; 2];
         for (owner, variable) in defined(module) {
             if self.get(owner, &variable.name).is_some() {
                 continue;
@@ -84,7 +90,14 @@ impl Variables {
             } else {
                 (0, global_start)
             };
-            let offset = append(&mut images[image].size, variable, 1);
+            let Image {
+                size: end, objects, ..
+            } = &mut images[image];
+            *end = end.saturating_add(gaps[image]);
+            let offset = append(end, variable, 1);
+            gaps[image] = size.clamp(SMALLEST_GAP, LARGEST_GAP);
+            let kind = ObjectKind::Variable(variable.name.clone());
+            objects.get_or_insert_default().insert(offset, size, kind);
             let address = start.wrapping_add(offset);
             let placed = Placed {
                 space,
@@ -149,13 +162,12 @@ impl Memory {
     /// Allocates and initialises a module's variables, for
     /// [`Program::decode_with`](crate::Program::decode_with). All are ordinary global memory.
     pub fn load(&mut self, module: &Module) -> Result<Variables, MemoryError> {
-        let [globals, constants] = Variables::default()
-            .add(module, 0)
-            .map(|image| image.size as usize);
-        let first = self.allocate(globals)?;
-        let second = self
-            .allocate(constants)
-            .inspect_err(|_| _ = self.free(first))?;
+        let [globals, constants] = Variables::default().add(module, 0).map(|image| {
+            let mut buffer = self.buffer(image.size as usize, false)?;
+            buffer.objects = image.objects;
+            Ok(buffer)
+        });
+        let [first, second] = [globals?, constants?].map(|buffer| self.add(buffer));
         let mut variables = Variables::starting_at([first, second]);
         for (image, start) in variables.add(module, first).iter().zip([first, second]) {
             for (offset, bytes) in &image.pieces {

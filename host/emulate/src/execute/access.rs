@@ -11,6 +11,7 @@ use grace_ptx::Space;
 use super::{Context, Halt};
 use crate::lanes::{self, Row, low_bits, mask_where};
 use crate::memory::Segment;
+use crate::objects::FIRST_TAGGED;
 use crate::registers::{Slot, Value};
 use crate::space::{LOCAL_WINDOW, SHARED_WINDOW, high_word, shared_base};
 use crate::step::Flow;
@@ -54,7 +55,7 @@ pub enum Target {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Region<'a> {
+pub enum Region<'a> {
     /// That of the block of this rank.
     Shared(u32),
     Local,
@@ -62,7 +63,7 @@ pub(super) enum Region<'a> {
 }
 
 /// The lanes of an access that fall in one region.
-pub(super) struct Part<'a> {
+pub struct Part<'a> {
     pub region: Region<'a>,
     pub lanes: u32,
     pub offsets: Row,
@@ -97,7 +98,7 @@ impl Access {
 
     /// The first of `lanes`, and those of the others that address the same region.
     #[inline(always)]
-    pub(super) fn part<'a>(&self, cx: &Context<'a>, lanes: u32) -> Part<'a> {
+    pub fn part<'a>(&self, cx: &Context<'a>, lanes: u32) -> Part<'a> {
         let low = cx.regs.row(self.base.low);
         let (region, lanes) = match self.target {
             Target::Shared => (Region::Shared(cx.block.rank), lanes),
@@ -122,10 +123,14 @@ impl Access {
             Region::Shared(rank) => (self.offset as u32).wrapping_sub(shared_base(rank)),
             _ => self.offset as u32,
         };
+        let mut offsets = Row::from_fn(|lane| low[lane].wrapping_add(offset));
+        if matches!(region, Region::Local) && offsets.any_outside(FIRST_TAGGED, 0) {
+            cx.remove_tags(&mut offsets, lanes, self.size);
+        }
         Part {
             region,
             lanes,
-            offsets: Row::from_fn(|lane| low[lane].wrapping_add(offset)),
+            offsets,
         }
     }
 
@@ -181,10 +186,16 @@ impl Access {
     #[inline(always)]
     pub(super) fn check(&self, cx: &Context<'_>, part: &Part, lanes: u32, write: bool) -> Flow {
         self.check_bounds(cx, part, lanes, write)?;
-        if let Region::Buffer(segment) = part.region
-            && segment.source.is_some()
-        {
-            fetch(segment, &part.offsets, lanes, self.size);
+        if let Region::Buffer(segment) = part.region {
+            if let Some(objects) = segment.objects
+                && let Some(lane) =
+                    objects.first_outside(segment.start(), &part.offsets, lanes, self.size)
+            {
+                return Err(self.fault(part.region, lane, part.offsets[lane], 0, write));
+            }
+            if segment.source.is_some() {
+                fetch(segment, &part.offsets, lanes, self.size);
+            }
         }
         Ok(())
     }

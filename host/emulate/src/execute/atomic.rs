@@ -46,6 +46,7 @@ impl Atomic {
             if allowed != part.lanes {
                 clear(cx, &self.result, part.lanes & !allowed);
             }
+            cx.follow_atomic(&part, allowed, access.size);
             self.update_part(cx, &part, allowed);
         }
         if self.polls {

@@ -75,6 +75,7 @@ impl Block {
             delayed: around.delayed.as_deref_mut(),
             budget: ops as i32,
             polls: warp.lanes.polls,
+            pc: 0,
         };
         warp.lanes
             .run(&mut cx, watch.of_warp(in_cluster), pace.as_deref_mut())?;

@@ -80,9 +80,11 @@ pub fn enter(cx: &mut Context, call: &Call, pc: u32, mut lanes: u32, ready: &mut
             return Err(Halt::trap(lane, "a call to a function of another type"));
         }
         pack(cx, &call.arguments, caller, group);
+        let marks = cx.pack_marks(&call.arguments, caller, group);
         push_frame(cx, caller, callee, group)?;
         cx.regs.write(callee.frame.link, group, &Row::splat(pc));
         unpack(cx, &callee.params, callee, group);
+        cx.unpack_marks(&callee.params, callee, group, &marks);
         ready.add(callee.start, group);
     }
     Ok(())
@@ -100,11 +102,14 @@ pub fn leave(cx: &mut Context, function: usize, lanes: u32, ready: &mut Paths) {
             unreachable!("a link names a call");
         };
         pack(cx, &callee.returns, callee, group);
+        let marks = cx.pack_marks(&callee.returns, callee, group);
+        cx.leave_marks_of(callee, group);
         if callee.is_recursive {
             lanes::each(group).for_each(|lane| restore(cx, callee, lane));
         }
         let caller = program.routine(call.caller).expect("it holds this call");
         unpack(cx, &call.results, caller, group);
+        cx.unpack_marks(&call.results, caller, group, &marks);
         ready.add(pc + 1, group);
     }
 }
@@ -117,6 +122,7 @@ fn push_frame(cx: &mut Context, caller: &Routine, callee: &Routine, lanes: u32) 
     let tops = *cx.regs.row(caller.frame.top);
     if callee.is_recursive {
         lanes::each(lanes).for_each(|lane| save(cx, callee, lane));
+        cx.save_marks(callee, lanes);
     }
     clear_unset(&mut cx.regs, callee, lanes);
     let frame = callee.frame;

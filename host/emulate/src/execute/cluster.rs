@@ -90,11 +90,24 @@ impl Cluster {
         let fresh = hostile.map_or(0, |_| POISON as u32);
         let mut shared = std::mem::take(&mut self.state.shared);
         shared.clear();
-        shared.resize(program.shared_start(program.cluster_size()), fresh);
+        let words = program.shared_start(program.cluster_size());
+        shared.resize(
+            words,
+            if launch.follows_undefined {
+                POISON as u32
+            } else {
+                fresh
+            },
+        );
+        let mut undefined = std::mem::take(&mut self.state.undefined);
+        if launch.follows_undefined {
+            undefined.renew(words * 4);
+        }
         self.state = ClusterState {
             number,
             seat: self.state.seat,
             shared,
+            undefined,
             ..ClusterState::default()
         };
         for (rank, block) in (0..).zip(&mut self.blocks) {

@@ -114,9 +114,9 @@ impl Exchange {
 }
 
 impl Shuffle {
-    /// A lane whose source does not take part gets an undefined value: here, its own.
+    /// The lane that each takes from, and the lanes whose source is in range.
     #[inline(always)]
-    fn apply(self, lanes: u32, values: &Row, operand: &Row, clamp: &Row) -> (Row, u32) {
+    pub fn sources(self, operand: &Row, clamp: &Row) -> (Row, u32) {
         let segment = |lane: usize| clamp[lane] >> 8 & 31;
         let first = |lane: usize| lane as u32 & segment(lane);
         let bound = |lane: usize| (first(lane) | clamp[lane] & 31 & !segment(lane)) as i32;
@@ -131,6 +131,13 @@ impl Shuffle {
             Self::Up => mask_where(|lane| sources[lane] as i32 >= bound(lane)),
             _ => mask_where(|lane| sources[lane] as i32 <= bound(lane)),
         };
+        (sources, in_range)
+    }
+
+    /// A lane whose source does not take part gets an undefined value: here, its own.
+    #[inline(always)]
+    fn apply(self, lanes: u32, values: &Row, operand: &Row, clamp: &Row) -> (Row, u32) {
+        let (sources, in_range) = self.sources(operand, clamp);
         let present = match lanes {
             ALL => ALL,
             _ => mask_where(|lane| lanes >> (sources[lane] % 32) & 1 != 0),
@@ -169,6 +176,9 @@ impl Collective {
     fn execute(&self, cx: &mut Context, lanes: u32) {
         if self.exchange == Exchange::Sync {
             return cx.observer.warp_sync(cx.warp_in_cluster, lanes);
+        }
+        if cx.must_follow(self.exchange, lanes) {
+            cx.follow_exchange(&[(cx.pc, self, lanes)]);
         }
         let inputs = self.inputs.map(|slot| cx.regs.row(slot));
         let (result, flag) = (self.exchange).apply(lanes, inputs, cx.regs.test(self.condition));
@@ -270,6 +280,10 @@ impl Arrivals {
         }
         if party.exchange == Exchange::Sync {
             cx.observer.warp_sync(cx.warp_in_cluster, present);
+        }
+        if cx.must_follow(party.exchange, present) {
+            let with_op = |Path { pc, lanes }| (pc, Collective::at(program, pc), lanes);
+            cx.follow_exchange(&Vec::from_iter(self.attending(party).map(with_op)));
         }
         let (result, flag) = party.exchange.apply(present, inputs.each_ref(), condition);
         for Path { pc, lanes } in self.attending(party) {

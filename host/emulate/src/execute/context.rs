@@ -11,6 +11,8 @@ use crate::lanes::Row;
 use crate::program::Program;
 use crate::registers::Registers;
 use crate::tile::Scratch;
+use crate::undefined::ClusterShadow;
+use crate::undefined::marks::Marks;
 use crate::{Fault, FaultKind, Observer, Stop};
 
 /// The running warp, and its surroundings.
@@ -31,6 +33,8 @@ pub struct Context<'a> {
     pub budget: i32,
     /// How often the warp has polled memory since it last stored to shared memory.
     pub polls: u32,
+    /// The op that is running.
+    pub pc: u32,
 }
 
 /// Which block a warp is in.
@@ -66,6 +70,8 @@ pub struct Activity {
     pub copies: Copies,
     /// Why the warp must try its latest instruction again, once tensor memory has changed.
     pub hold: Option<Hold>,
+    /// The undefined values that it holds.
+    pub marks: Marks,
 }
 
 /// What the warps of a cluster share.
@@ -77,6 +83,7 @@ pub struct ClusterState {
     pub seat: u32,
     /// The shared memory of one block after another.
     pub shared: Vec<u32>,
+    pub undefined: ClusterShadow,
     pub in_flight: InFlight,
     pub tensor: TensorMemory,
     /// The clusters that it can still cancel. What it leaves of them starts in its seat.
@@ -192,6 +199,7 @@ impl Halt {
                 address,
                 size,
                 write,
+                object: None,
             }),
             Self::Trap { lane, message } => Stop::Trap {
                 place,

@@ -173,6 +173,11 @@ impl Grid {
         (self.ending().stop.as_ref()).is_some_and(|&(rank, _)| rank < WAITING)
     }
 
+    /// The block up to which each has run until it ended or stopped, unless the time ran out.
+    pub fn last_finished(&self) -> u64 {
+        (self.ending().stop.as_ref()).map_or(u64::MAX, |&(rank, _)| rank)
+    }
+
     pub fn take_stop(&self) -> Option<Stop> {
         self.ending().stop.take().map(|(_, stop)| stop)
     }

@@ -17,7 +17,9 @@ use crate::space::{
     block_workspace, high_word,
 };
 use crate::texture::Textures;
-use crate::{Config, DeviceRuntime, Memory, MemoryError, Observer, Shown, Stop};
+use crate::undefined::Uses;
+use crate::undefined::bitmap::Bitmap;
+use crate::{Config, DeviceRuntime, Memory, MemoryError, Observer, Shown, Stop, UndefinedUse};
 
 /// The most threads that one multiprocessor holds.
 const THREADS_PER_MULTIPROCESSOR: u32 = 2048;
@@ -43,6 +45,8 @@ pub struct Outcome<O> {
     /// The instructions with a generic address that reached shared memory, other than those that
     /// were watched as [`Watch::Access`](crate::Watch::Access).
     pub reached_shared: Vec<Place>,
+    /// The uses of undefined values, if the memory [follows](Memory::follow_undefined) those.
+    pub undefined: Vec<UndefinedUse>,
     /// What the kernel printed, block after block.
     pub printed: Vec<u8>,
 }
@@ -78,6 +82,7 @@ pub fn run<O: Observer + Send>(
         polled_host: output.polled_host,
         needed_room: output.needed_room,
         reached_shared: output.reached_shared,
+        undefined: output.undefined,
         printed: printed.collect(),
     }
 }
@@ -156,6 +161,7 @@ fn run_workers(
     });
     let flags = program.generic_accesses.iter().zip(&launch.reached_shared);
     (total.reached_shared).extend(flags.filter_map(|(&at, flag)| flag.load(Relaxed).then_some(at)));
+    total.undefined = launch.undefined_uses.take(launch.grid.last_finished());
     (launch.grid.take_stop(), total)
 }
 
@@ -181,10 +187,15 @@ impl OwnMemory {
             pieces: (program.params.iter().zip(values))
                 .map(|(at, value)| (at.start as u64, value[..value.len().min(at.len())].to_vec()))
                 .collect(),
+            objects: None,
         };
         let needs_heap = program.uses_heap && memory.heap.get().is_none();
         let heap_bytes = if needs_heap { HEAP_BYTES } else { 0 };
-        let heap = Heap::new(heap_bytes, config.hostile.is_some())?;
+        let heap = Heap::new(
+            heap_bytes,
+            config.hostile.is_some(),
+            memory.follows_undefined,
+        )?;
         let seats = seats(program, config).min(program.cluster_shape().blocks());
         let areas = seats
             .saturating_mul(workers(program, config) as u64 * u64::from(program.cluster_size()))
@@ -201,7 +212,8 @@ impl OwnMemory {
 }
 
 fn instantiate(image: &Image) -> Result<Buffer, MemoryError> {
-    let buffer = Buffer::zeroed(image.size as usize)?;
+    let mut buffer = Buffer::zeroed(image.size as usize)?;
+    buffer.objects = image.objects.clone();
     for (offset, bytes) in &image.pieces {
         buffer.write(*offset as usize, bytes);
     }
@@ -226,6 +238,8 @@ pub struct LaunchState<'a> {
     pub printed: AtomicUsize,
     /// Whether each of the program's `generic_accesses` has reached shared memory.
     pub reached_shared: Vec<AtomicBool>,
+    pub follows_undefined: bool,
+    pub undefined_uses: Uses,
     /// Each slot's allocation.
     segments: Vec<Segment<'a>>,
 }
@@ -256,6 +270,7 @@ impl<'a> LaunchState<'a> {
             Some(buffer) => buffer.segment(slot, Space::Global),
             None => Segment::empty(slot_address(slot)),
         }));
+        (segments.iter().filter_map(|segment| segment.undefined)).for_each(Bitmap::catch_up);
         Self {
             program,
             config,
@@ -274,6 +289,8 @@ impl<'a> LaunchState<'a> {
             device_runtime: memory.device_runtime(),
             printed: AtomicUsize::new(0),
             reached_shared: (program.generic_accesses.iter().map(|_| false.into())).collect(),
+            follows_undefined: memory.follows_undefined && config.hostile.is_none(),
+            undefined_uses: Uses::default(),
             segments,
         }
     }
@@ -287,6 +304,11 @@ impl<'a> LaunchState<'a> {
             Some(segment) => segment.starting_at(address),
             None => Segment::empty(address),
         }
+    }
+
+    /// The whole allocation in the slot of `address`, wherever in that slot this lies.
+    pub fn allocation(&self, address: u64) -> Option<Segment<'a>> {
+        self.segments.get((address >> SLOT_BITS) as usize).copied()
     }
 
     /// Zeroes the workspace of the block in `seat`.

@@ -64,6 +64,7 @@ impl Access {
                 self.show(cx, Effect::Read, (segment, &offsets.0, allowed), &[]);
             }
         }
+        cx.follow_load(&part, allowed, self.size);
         if self.size < 4 {
             let words = cx.regs.row_mut(slots[0]);
             let shifted = Row::from_fn(|lane| words[lane] >> (offsets[lane] % 4 * 8));

@@ -37,5 +37,5 @@ mod worker;
 
 pub use barrier::{Arrival, Barrier, Tally};
 pub use collective::{Collective, Exchange, Fold, Shuffle, Vote};
-pub use context::{BlockId, Context, Halt};
-pub use launch::{Outcome, run};
+pub use context::{BlockId, ClusterState, Context, Halt};
+pub use launch::{LaunchState, Outcome, run};

@@ -105,7 +105,15 @@ impl Context<'_> {
             Pointer::Other(address) => {
                 let (segment, offset) = (self.launch.segment(high_word(address)), address as u32);
                 let (resolved, located) = (Resolved::Global(address), segment.locate(offset));
-                (resolved, segment.space, located, offset, segment.len)
+                let bytes = segment.start().wrapping_add(offset.into());
+                let fits = (segment.objects).is_none_or(|objects| objects.hold(bytes, size));
+                (
+                    resolved,
+                    segment.space,
+                    located,
+                    offset,
+                    if fits { segment.len } else { 0 },
+                )
             }
         };
         let write = usage == Use::Write;
@@ -171,6 +179,7 @@ impl Resolved {
 
     #[inline(always)]
     pub fn write(self, cluster: &mut ClusterState, launch: &LaunchState, bytes: &[u8]) {
+        self.define(cluster, launch, bytes.len());
         match self {
             Self::Shared(index) => {
                 bytemuck::cast_slice_mut(&mut cluster.shared)[index..][..bytes.len()]

@@ -62,6 +62,7 @@ impl Access {
             slots,
         };
         self.check(cx, &part, data.lanes, true)?;
+        cx.follow_store(&part, data.lanes, self.size);
         match part.region {
             _ if data.lanes == 0 => {}
             Region::Shared(rank) => {

@@ -134,7 +134,11 @@ impl Context<'_> {
         };
         match self.is_hostile() {
             true => transfer.pieces.extend(pieces),
-            false => land(self.cluster, self.launch, pieces, reduction),
+            false => {
+                let marks = self.marks_of_copy(lane, pieces, reduction.is_some());
+                land(self.cluster, self.launch, pieces, reduction);
+                self.leave_marks(lane, marks);
+            }
         }
         match completion {
             Completion::Group(family) => {

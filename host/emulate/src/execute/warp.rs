@@ -7,6 +7,7 @@ use super::context::Activity;
 use super::dump::Wait;
 use super::pace::Pace;
 use super::paths::{Path, Paths};
+use super::resolve::Use;
 use super::tcgen05::Hold;
 use super::transfer::Copies;
 use super::watch::WarpWatch;
@@ -63,6 +64,7 @@ impl Warp {
                 atomics: Row::ZERO,
                 copies: Copies::default(),
                 hold: None,
+                marks: Default::default(),
             },
             lanes: Lanes::default(),
         }
@@ -85,6 +87,7 @@ impl Warp {
         *self.registers(program).row_mut(Slot::RANK) = Row::splat(rank << RANK_SHIFT);
         self.activity.atomics = Row::ZERO;
         self.activity.copies.clear();
+        self.activity.marks.forget(lanes::ALL);
         let lanes = &mut self.lanes;
         lanes.cluster_barrier = ClusterBarrier::default();
         lanes.gathering.clear();
@@ -107,6 +110,9 @@ impl Lanes {
         pace: Option<&mut Pace>,
     ) -> Result<(), Box<Stop>> {
         let budget = cx.budget;
+        if !cx.activity.marks.is_empty() {
+            (self.ready.iter()).for_each(|path| cx.drop_dead_marks(path.pc, path.lanes));
+        }
         let result = match (watch, pace) {
             (Some(mut watch), _) => self.run_traced(cx, &mut watch),
             (None, Some(pace)) => self.run_traced(cx, pace),
@@ -116,7 +122,13 @@ impl Lanes {
             ),
         };
         self.share_fairly(cx.polls, budget.abs_diff(cx.budget));
-        result.map_err(|(halt, pc)| halt.at(cx.launch.program.place(pc), cx.block.number, cx.warp))
+        result.map_err(|(halt, pc)| {
+            let mut stop = halt.at(cx.launch.program.place(pc), cx.block.number, cx.warp);
+            if let Stop::Fault(fault) = &mut *stop {
+                cx.name_object(fault);
+            }
+            stop
+        })
     }
 
     /// The lanes that wait at anything but a block's barrier, and what for.
@@ -147,7 +159,12 @@ impl Lanes {
         };
         self.gathering.clear();
         match &cx.launch.program.ops[pc as usize].action {
-            Action::Control(control) if let Control::Aligned(step) = &**control => step(cx, lanes)?,
+            Action::Control(control) if let Control::Aligned(step) = &**control => {
+                cx.pc = pc;
+                cx.follow_aligned(lanes, Use::Read);
+                step(cx, lanes)?;
+                cx.follow_aligned(lanes, Use::Write);
+            }
             _ => unreachable!("lanes gather only at aligned steps"),
         }
         match cx.activity.hold.take() {
@@ -196,6 +213,14 @@ impl Lanes {
             if trace.defers(cx, Path { pc, lanes }, &self.ready) {
                 self.ready.add(pc, lanes);
                 self.ready.stand_aside(lanes);
+                break Ok(());
+            }
+            cx.pc = pc;
+            if !cx.activity.marks.is_empty()
+                && let held_back @ 1.. = cx.follow(lanes, enabled)
+            {
+                self.ready.add(cx.launch.program.after_steps(pc), held_back);
+                self.ready.add(pc, lanes & !held_back);
                 break Ok(());
             }
             instructions += op.instructions;
@@ -252,6 +277,7 @@ impl Lanes {
             Control::Return(function) => call::leave(cx, *function, lanes, &mut self.ready),
             Control::Exit => {
                 self.live &= !lanes;
+                cx.activity.marks.forget(lanes);
                 cx.observer.exit(cx.warp_in_cluster, lanes);
                 self.arrivals.settle(cx, self.live, &mut self.ready);
                 self.step_if_gathered(cx)?;

@@ -35,6 +35,7 @@ pub struct Output {
     /// Whether one of them waited for another to start.
     pub needed_room: bool,
     pub reached_shared: Vec<grace_ptx::Place>,
+    pub undefined: Vec<crate::UndefinedUse>,
     pub is_abandoned: bool,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,

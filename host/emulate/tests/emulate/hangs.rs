@@ -130,7 +130,7 @@ fn a_fault_is_reported_rather_than_the_wait_for_its_block() {
     for config in schedules() {
         let stop = Kernel::new(8, 32, &body).stop(&config);
         assert!(
-            matches!(stop, Stop::Fault(fault) if fault.block == 5),
+            matches!(&stop, Stop::Fault(fault) if fault.block == 5),
             "{stop}"
         );
     }

@@ -6,6 +6,7 @@ mod ordering;
 mod races;
 mod stops;
 mod tensor;
+mod undefined;
 
 use grace_analyze::SiteId;
 use grace_report::{
@@ -26,6 +27,7 @@ impl Subject {
         let mut report = report(self, evidence, options);
         trials.add_to(&mut report, self, options);
         evidence.names.apply(&mut report, self.code.kernel());
+        report.drop_racing_reads();
         report.arch = (self.code.module.architecture()).map(|number| format!("sm_{number}"));
         report
     }
@@ -52,6 +54,7 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
     if let Some(interruption) = &evidence.interruption {
         builder.interruption(interruption, evidence.stall.as_ref(), options);
     }
+    builder.undefined(&evidence.undefined);
     builder.races(&evidence.races);
     builder.global_races(&evidence.global_races);
     (evidence.unforeseen).inspect(|&place| builder.unforeseen(place));
@@ -81,7 +84,7 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
         finding.severity = Severity::Note;
         let cause = finding.detail.take().map(|cause| cause + "; ");
         finding.detail = Some(cause.unwrap_or_default() + "this kind of finding is allowed");
-        ran_as_written &= finding.kind.is_race();
+        ran_as_written &= finding.kind.is_race() || finding.kind == Kind::UndefinedValue;
     }
     if !ran_as_written {
         let reason = "the kernel did not run as written, so not all of it was checked";

@@ -3,14 +3,31 @@
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering::Relaxed;
 
-use grace_emulate::{Fault, Hang, Stop};
+use grace_emulate::{Fault, Hang, Object, ObjectKind, Stop};
 use grace_ptx::{Module, Place, Space, WARP_SIZE};
-use grace_report::{Access, Finding, Kind, Op, Severity, WarpState};
+use grace_report::{Access, Finding, Kind, Op, Severity, WarpState, plural};
 
 use super::{Builder, frame_lines};
 use crate::Options;
 use crate::evidence::{Interruption, Stall};
 use crate::places::{self, Source};
+
+/// Says what a faulty access was meant for.
+fn overrun(fault: &Fault, object: &Object) -> String {
+    let bytes = plural(object.bytes as usize, "byte");
+    let what = match &object.kind {
+        ObjectKind::Variable(name) => {
+            format!("`{}`, which has {bytes}", grace_demangle::variable(name))
+        }
+        ObjectKind::StackArray { function, start } => format!(
+            "the stack array at byte {start} of the frame of `{}`, which has at most {bytes}",
+            grace_demangle::short_function(function)
+        ),
+        ObjectKind::Block => format!("a block of {bytes} from `malloc`"),
+        ObjectKind::FreedBlock => format!("a block of {bytes} from `malloc`, which has been freed"),
+    };
+    format!("{} at offset {} of {what}", fault.access(), object.offset)
+}
 
 impl Builder<'_> {
     pub(super) fn interruption(
@@ -101,7 +118,18 @@ impl Builder<'_> {
             size: fault.size,
             ..visit
         };
-        self.add(Kind::OutOfBounds, vec![access], fault.to_string());
+        let Some(object) = &fault.object else {
+            return self.add(Kind::OutOfBounds, vec![access], fault.to_string());
+        };
+        let access = match &object.kind {
+            ObjectKind::Variable(name) => Access {
+                symbol: Some(name.to_string()),
+                offset: object.offset,
+                ..access
+            },
+            ObjectKind::StackArray { .. } | ObjectKind::Block | ObjectKind::FreedBlock => access,
+        };
+        self.add(Kind::OutOfBounds, vec![access], overrun(fault, object));
     }
 
     fn hang(&mut self, hang: &Hang, module: &Module) {

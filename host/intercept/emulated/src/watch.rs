@@ -52,6 +52,15 @@ impl Embedder for Watcher {
         })
     }
 
+    fn follows_undefined(&self) -> bool {
+        let monitor = monitor::get();
+        !monitor.has_hooks()
+            && monitor
+                .options
+                .checks
+                .contains(&grace_report::Check::Undefined)
+    }
+
     /// With no hooks above, this is where a launch is chosen for checking.
     fn prepare(&self, launch: &QueuedLaunch) -> Status<Execution> {
         let (monitor, name) = (monitor::get(), &state(launch).name);

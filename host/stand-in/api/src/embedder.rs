@@ -45,6 +45,11 @@ pub trait Embedder: Sync {
         None
     }
 
+    /// Whether the card's memory follows undefined values. This is asked once.
+    fn follows_undefined(&self) -> bool {
+        false
+    }
+
     /// Readies a launch that the card accepts, on the thread that made it. An error refuses it.
     fn prepare(&self, launch: &QueuedLaunch) -> Status<Execution> {
         launch.plain()

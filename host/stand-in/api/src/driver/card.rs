@@ -17,7 +17,11 @@ pub const VERSION: c_int = 13_000;
 
 pub static GPU: LazyLock<Gpu> = LazyLock::new(|| {
     let card = embedder().card().unwrap_or(Card::EMULATED);
-    Gpu::new(card, embedder().hostile()).sized_as_chosen()
+    let gpu = Gpu::new(card, embedder().hostile()).sized_as_chosen();
+    if embedder().follows_undefined() {
+        gpu.memory_mut().follow_undefined();
+    }
+    gpu
 });
 
 pub fn check_device(device: DeviceHandle) -> Status {

@@ -315,8 +315,17 @@ impl Transfer {
     pub fn execute(&self) -> Status {
         let mut buffer = vec![0; self.volumes.width.min(PIECE)];
         pieces(self.extent(), |place, length| {
-            self.from.read(self.from.at(place), &mut buffer[..length])?;
-            self.to.write(self.to.at(place), &buffer[..length])
+            let (from, to) = (self.from.at(place), self.to.at(place));
+            let undefined = match self.from.is_on_device && self.to.is_on_device {
+                true => GPU.memory().undefined_ranges(from, length),
+                false => Vec::new(),
+            };
+            self.from.read(from, &mut buffer[..length])?;
+            self.to.write(to, &buffer[..length])?;
+            if !undefined.is_empty() {
+                GPU.memory().undefine(to, &undefined);
+            }
+            Ok(())
         })
     }
 }

@@ -8,7 +8,7 @@ use std::sync::{Arc, LazyLock, Mutex, OnceLock};
 use grace_cuda::abi::*;
 use grace_cuda::constants::{access_flag, host_alloc, memory_type, pointer_attribute};
 use grace_cuda::threads::lock;
-use grace_cuda::{Error, Status, export};
+use grace_cuda::{Error, Status, export, fetch};
 use grace_emulate::Memory;
 use grace_process::pages::{PAGE, Pages};
 
@@ -328,7 +328,10 @@ export! { "driver", enter;
     ) {
         let padded = width.checked_next_multiple_of(PITCH).ok_or(Error::OUT_OF_MEMORY)?;
         pitch.set(padded)?;
-        cuMemAlloc_v2(address, padded.saturating_mul(height))
+        Error::INVALID_VALUE.unless(!address.is_null())?;
+        let start = fetch(|start| cuMemAlloc_v2(start, padded.saturating_mul(height)))?;
+        GPU.memory_mut().set_rows(start.0, width, padded);
+        address.set(start)
     }
 
     fn cuMemAllocManaged(address: Out<DeviceAddress>, size: usize, ..) {

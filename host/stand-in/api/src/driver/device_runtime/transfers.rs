@@ -65,8 +65,10 @@ impl Transfer {
         for (z, y) in (0..depth).flat_map(|z| (0..height).map(move |y| (z, y))) {
             for x in (0..width).step_by(PIECE as usize) {
                 let bytes = &mut buffer[..(width - x).min(PIECE) as usize];
+                let mut undefined = Vec::new();
                 match self.from {
                     Source::Rows(from) => {
+                        undefined = memory.undefined_ranges(from.at([x, y, z]), bytes.len());
                         memory.read(from.at([x, y, z]), bytes)?;
                         order::touch(from.at([x, y, z]), bytes.len(), false, None);
                     }
@@ -74,6 +76,7 @@ impl Transfer {
                 }
                 order::touch(self.to.at([x, y, z]), bytes.len(), true, Some(memory));
                 memory.write(self.to.at([x, y, z]), bytes)?;
+                memory.undefine(self.to.at([x, y, z]), &undefined);
             }
         }
         Ok(())

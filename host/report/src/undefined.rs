@@ -1,0 +1,39 @@
+//! A read that races is reported as a race alone. It may find its bytes undefined only because
+//! the write that it races with came later in this run.
+
+use crate::{Access, Finding, Kind, Op, Report, Scope};
+
+impl Report {
+    /// Drops each `undefined-value` whose read is one side of a race.
+    pub fn drop_racing_reads(&mut self) {
+        let is_undefined = |finding: &Finding| finding.kind == Kind::UndefinedValue;
+        if !self.findings.iter().any(is_undefined) {
+            return;
+        }
+        let races = Vec::from_iter(self.findings.iter().filter(|f| f.kind.is_race()));
+        let is_racing = |finding: &Finding| {
+            is_undefined(finding) && races.iter().any(|race| race.explains(finding))
+        };
+        let mut dropped = Vec::from_iter(self.findings.iter().map(is_racing)).into_iter();
+        self.findings.retain(|_| dropped.next() == Some(false));
+    }
+}
+
+impl Finding {
+    /// Whether this race has the read of `undefined` as one of its sides.
+    fn explains(&self, undefined: &Self) -> bool {
+        let Some(read) = undefined.accesses.first() else {
+            return false;
+        };
+        let is_among_frames = |&(file, line): &(&str, u32)| {
+            (read.frames()).any(|frame| (frame.file.as_str(), frame.line) == (file, line))
+        };
+        let is_the_read = |side: &Access| {
+            (side.op == Op::Read || side.atomic)
+                && (side.space, &side.symbol) == (read.space, &read.symbol)
+                && self.call_path(side).iter().all(is_among_frames)
+        };
+        (self.kernel == undefined.kernel || self.scopes.contains(&Scope::InterLaunch))
+            && self.accesses.iter().any(is_the_read)
+    }
+}
