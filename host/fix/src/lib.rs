@@ -41,6 +41,8 @@ pub fn suggest(
     options
         .checks
         .retain(|check| *check == Check::Shared || report.checked.contains(check));
+    // An undefined value is a fault of its own, which no barrier is there to cure.
+    options.checks.retain(|check| *check != Check::Undefined);
     let races: Vec<&Finding> = report.findings.iter().filter(|f| needs_fix(f)).collect();
     if races.is_empty() {
         return;

@@ -64,13 +64,10 @@ pub struct Trial {
 
 impl Trial {
     pub fn new(report: &Report) -> Self {
+        let findings = || (report.findings.iter()).filter(|f| f.kind != Kind::UndefinedValue);
         Self {
-            findings: report
-                .findings
-                .iter()
-                .map(|f| (key(f), f.severity))
-                .collect(),
-            is_complete: report.unchecked.is_empty() && report.findings.iter().all(is_race),
+            findings: findings().map(|f| (key(f), f.severity)).collect(),
+            is_complete: report.unchecked.is_empty() && findings().all(is_race),
             thread_instructions: report.stats.thread_instructions,
         }
     }

@@ -1,10 +1,13 @@
 //! A read that races is reported as a race alone. It may find its bytes undefined only because
 //! the write that it races with came later in this run.
+//!
+//! Likewise, where two threads write one place in a variable, one of them has usually missed
+//! another. The race is then the cause of the hole, and is reported alone.
 
-use crate::{Access, Finding, Kind, Op, Report, Scope};
+use crate::{Access, Finding, Kind, Op, Report, Scope, Severity};
 
 impl Report {
-    /// Drops each `undefined-value` whose read is one side of a race.
+    /// Drops each `undefined-value` that a race explains.
     pub fn drop_racing_reads(&mut self) {
         let is_undefined = |finding: &Finding| finding.kind == Kind::UndefinedValue;
         if !self.findings.iter().any(is_undefined) {
@@ -20,7 +23,7 @@ impl Report {
 }
 
 impl Finding {
-    /// Whether this race has the read of `undefined` as one of its sides.
+    /// Whether this race has the read of `undefined` as a side, or is a collision in its variable.
     fn explains(&self, undefined: &Self) -> bool {
         let Some(read) = undefined.accesses.first() else {
             return false;
@@ -33,7 +36,11 @@ impl Finding {
                 && (side.space, &side.symbol) == (read.space, &read.symbol)
                 && self.call_path(side).iter().all(is_among_frames)
         };
+        let is_collision = (self.kind, self.severity) == (Kind::WriteWrite, Severity::Error);
+        let is_in_its_variable =
+            |side: &Access| side.symbol.is_some() && side.symbol == read.symbol;
         (self.kernel == undefined.kernel || self.scopes.contains(&Scope::InterLaunch))
-            && self.accesses.iter().any(is_the_read)
+            && (self.accesses.iter())
+                .any(|side| is_the_read(side) || is_collision && is_in_its_variable(side))
     }
 }

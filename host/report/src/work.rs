@@ -143,7 +143,7 @@ impl Finding {
             (WorkKind::Allocation, _) => return "the memory is allocated here".into(),
             (WorkKind::Free, _) => return "the memory is freed here".into(),
             (_, Op::Write) => "writes",
-            (_, Op::Read | Op::Wait | Op::Trap) => "reads",
+            (_, Op::Read | Op::Wait | Op::Trap | Op::Use) => "reads",
         };
         let atomically = if access.atomic { " atomically" } else { "" };
         let (noun, bytes) = (work.noun(), plural(access.size as usize, "byte"));

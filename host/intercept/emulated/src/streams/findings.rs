@@ -108,7 +108,7 @@ fn finding(mut sides: [Access; 2], remedy: String, origin: &LaunchOrigin) -> Fin
     });
     let kind = match sides[1].op {
         Op::Write => Kind::WriteWrite,
-        Op::Read | Op::Wait | Op::Trap => Kind::ReadWrite,
+        Op::Read | Op::Wait | Op::Trap | Op::Use => Kind::ReadWrite,
     };
     let name = sides.iter().find_map(kernel).unwrap_or_default();
     Finding {
