@@ -66,7 +66,7 @@ fn verify(file: &str, verdict: Verdict, scenes: &[(&str, &str, &str)]) {
 fn streams_events_graphs_and_waits_order_launches() {
     let scenes = "legacy_waits legacy_holds through_legacy event_too_early event_queried \
         stream_queried stream_destroyed free_waits download_waits device_copy_does_not_wait \
-        host_function value threads captured built after_graph new_buffers";
+        host_function value threads threads_side_by_side captured built after_graph new_buffers";
     let scenes = scenes
         .split_whitespace()
         .map(|it| (it, "produce", "consume"));
@@ -110,6 +110,8 @@ fn the_same_values_and_a_staged_copy_are_notes() {
 fn the_host_must_wait_before_it_uses_memory() {
     let scenes = [
         ("host_reads", "produce", "host reads"),
+        ("host_reads_field", "count", "host reads field"),
+        ("own_handler", "count", "host reads first"),
         ("host_reads_variable", "set_total", "host reads total"),
         ("host_reads_download", "download", "host reads pinned"),
         ("host_overwrites", "host writes pinned", "pinned upload"),
@@ -210,6 +212,10 @@ fn such_a_race_can_be_left_out_allowed_or_accepted() {
         unchecked.ends(Verdict::Clean, 0).report.checked,
         [Check::Shared]
     );
+    let captures = tempfile::tempdir().unwrap();
+    let capture = format!("--capture {}", captures.path().display());
+    run(STREAMS, &capture, &["event_too_early"]).ends(Verdict::Clean, 0);
+    run(STREAMS, &capture, &["event_too_early", "racy"]).ends(Verdict::Race, 1);
     racy("--check streams").ends(Verdict::Race, 1);
     racy("--allow read-write").ends(Verdict::Benign, 0);
     let folder = tempfile::tempdir().unwrap();

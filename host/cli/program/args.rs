@@ -68,7 +68,7 @@ pub struct ProgramArgs {
     #[arg(long, value_name = "DIR")]
     pub capture: Option<PathBuf>,
     /// Accepted, so that a command line of compute-sanitizer's needs no other change
-    #[arg(long, value_parser = ["racecheck"], hide = true)]
+    #[arg(long, value_parser = ["racecheck", "synccheck", "memcheck", "initcheck"], hide = true)]
     tool: Option<String>,
 }
 
@@ -80,6 +80,11 @@ impl ProgramArgs {
             "--kernel-name, --launch-count, --capture and the like are for a program: `-- PROGRAM`, or a .cu file with a main"
         );
         Ok(())
+    }
+
+    /// The tool of compute-sanitizer's that was asked for, if it looks at more than shared memory.
+    pub fn tool_beyond_shared_memory(&self) -> Option<&str> {
+        (self.tool.as_deref()).filter(|tool| matches!(*tool, "memcheck" | "initcheck"))
     }
 
     /// Which launches to check.

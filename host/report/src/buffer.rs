@@ -32,8 +32,6 @@ pub enum MemoryKind {
     Managed,
     /// Pinned or registered memory of the host's.
     Pinned,
-    /// Any other memory of the host's, which only a copy can reach.
-    Pageable,
     /// The heap of the device's `malloc`.
     Heap,
 }
@@ -73,7 +71,6 @@ impl MemoryKind {
             Self::Device => "device memory",
             Self::Managed => "managed memory",
             Self::Pinned => "pinned memory",
-            Self::Pageable => "pageable memory",
             Self::Heap => "the heap of `malloc`",
         }
     }

@@ -123,6 +123,8 @@ impl Finding {
             (one, other) if one != other => format!("{one} and {other}"),
             (one, _) if first.kind == WorkKind::Launch => format!("two launches of {one}"),
             (one, _) if first.kind == WorkKind::Library => format!("two calls of {one}"),
+            _ if first.kind == WorkKind::Copy => "two copies".into(),
+            _ if first.kind == WorkKind::Fill => "two fills".into(),
             (one, _) => format!("{one} and another"),
         };
         // Two kernels may know one buffer as different arguments.
@@ -146,7 +148,11 @@ impl Finding {
             (_, Op::Read | Op::Wait | Op::Trap | Op::Use) => "reads",
         };
         let atomically = if access.atomic { " atomically" } else { "" };
-        let (noun, bytes) = (work.noun(), plural(access.size as usize, "byte"));
+        // How wide the host's access is cannot be told.
+        let (noun, bytes) = match self.works().any(|work| work.kind == WorkKind::Host) {
+            true => (work.noun(), "the byte".into()),
+            false => (work.noun(), plural(access.size as usize, "byte")),
+        };
         let is_other_named = !is_launch(access) && self.accesses.iter().any(is_launch);
         match variable_name(access) {
             _ if is_other_named => format!("{noun} {verb} the same bytes"),

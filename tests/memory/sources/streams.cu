@@ -1,13 +1,18 @@
 // Ways to order work, or to fail to. `streams NAME` runs one that is right, and `streams NAME racy`
 // the same with its order left out. The tests know lines by their comments.
+#include <atomic>
+#include <csetjmp>
+#include <csignal>
 #include <cstdio>
 #include <cstring>
 #include <cuda.h>
 #include <future>
+#include <sys/mman.h>
 #include <thread>
 
 constexpr int N = 256, BYTES = N * sizeof(int);
 bool racy;
+std::atomic<bool> is_given;
 int *a, *b, *pinned, *managed, pageable[N];
 cudaStream_t one, two, blocking;
 cudaEvent_t event;
@@ -172,6 +177,22 @@ const struct {
        }).join();
        std::thread([] { consume<<<1, N, 0, cudaStreamPerThread>>>(a, b); }).join();
      }},
+    {"threads_side_by_side", [] {
+       std::promise<void> produced;
+       std::thread producer([&] {
+         produce<<<1, N, 0, one>>>(a, 1);
+         if (racy) produced.set_value();
+         // The other thread's launch comes during this wait, however long that is.
+         cudaEventRecord(event, one);
+         if (racy) while (!is_given) {}
+         cudaEventSynchronize(event);
+         if (!racy) produced.set_value();
+       });
+       produced.get_future().wait();
+       consume<<<1, N, 0, two>>>(a, b);
+       is_given = true;
+       producer.join();
+     }},
     {"captured", [] {
        cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal);
        follow(one, two);
@@ -266,6 +287,19 @@ const struct {
        produce<<<1, N>>>(managed, 1);
        if (!racy) cudaDeviceSynchronize();
        pageable[0] = managed[5]; // host reads
+     }},
+    {"host_reads_field", [] {
+       count<<<1, N>>>(managed + 3);
+       pageable[0] = managed[racy ? 3 : 4]; // host reads field
+     }},
+    {"own_handler", [] {
+       static sigjmp_buf back;
+       signal(SIGSEGV, [](int) { siglongjmp(back, 1); });
+       if (sigsetjmp(back, 1)) return;
+       count<<<1, N>>>(managed);
+       if (racy) pageable[0] = managed[0]; // host reads first
+       cudaDeviceSynchronize();
+       exit(*(volatile int *)mmap(0, 1, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
      }},
     {"host_reads_variable", [] {
        set_total<<<1, 1>>>();

@@ -3,6 +3,9 @@
 //! A page is protected only if work that the host has not waited for touches every byte of it that
 //! is allocated. Any access that faults is then a race. So a correct program never faults, and none
 //! of its system calls fails on a protected page.
+//!
+//! The exception is managed memory of one page at most, which is how results come back: a few
+//! fields of a structure. Any byte protects that, and a fault on another only lifts the protection.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -10,7 +13,7 @@ use std::ops::Range;
 use grace_process::pages::PAGE;
 use grace_report::MemoryKind;
 use grace_stand_in_api::guardable_addresses;
-use grace_streams::{ByteSet, ByteSetBuilder, Clock, History};
+use grace_streams::{ByteSet, ByteSetBuilder, CHUNK, Clock, History, Mask};
 
 use super::{Detail, host_access};
 use crate::allocations;
@@ -93,7 +96,7 @@ impl Guard {
     /// Gives the pages of `bytes`, which are in one allocation, the protection that they need.
     pub(super) fn refresh(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
         let is_in_arena = guardable_addresses().contains(&bytes.start);
-        let Some((allocation, _)) = is_in_arena
+        let Some((allocation, memory)) = is_in_arena
             .then(|| allocations::extent(bytes.start))
             .flatten()
         else {
@@ -107,7 +110,12 @@ impl Guard {
             }
         }
         let [mut touched, mut written] = <[ByteSetBuilder; 2]>::default();
-        history.visit(pages, |touch, chunks, mask| {
+        let is_small = memory == MemoryKind::Managed && allocation.end - allocation.start <= PAGE as u64;
+        history.visit(pages.clone(), |touch, chunks, mask| {
+            let (chunks, mask) = match is_small {
+                true => (pages.start / CHUNK..pages.end / CHUNK, &Mask::FULL),
+                false => (chunks, mask),
+            };
             if !host.knows(touch.epoch) && !touch.about.is_shared_with_host {
                 touched.insert_chunks(chunks.clone(), mask);
                 if touch.writes {

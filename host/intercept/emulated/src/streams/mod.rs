@@ -3,6 +3,7 @@
 //! The stand-in says what CUDA orders each piece of work after. The engine gives the bytes that a
 //! launch touches, and the stand-in those of all other work. Here the two meet in the history.
 
+mod delays;
 mod findings;
 mod guard;
 mod host_access;
@@ -11,10 +12,7 @@ mod snapshots;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
-use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Mutex};
-use std::time::Duration;
 
 use grace_cuda::threads::lock;
 use grace_emulate::Memory;
@@ -29,11 +27,6 @@ use self::guard::Guard;
 use self::launch::Launched;
 pub use self::launch::run_recorded;
 use self::snapshots::Snapshots;
-
-/// The first host functions start this late, so that work which the program gives without waiting
-/// for them is not taken to follow them.
-const HOST_FUNCTION_DELAY: Duration = Duration::from_millis(10);
-const DELAYED_HOST_FUNCTIONS: u32 = 32;
 
 /// A piece of work that has run.
 struct Piece {
@@ -99,6 +92,9 @@ impl OrderWatcher for Streams {
     }
 
     fn host_waited(&self, ended: &Clock) {
+        if !self.host().includes(ended) {
+            delays::before_wait_ends();
+        }
         lock(&STATE).host_learns(ended);
     }
 
@@ -114,6 +110,7 @@ impl OrderWatcher for Streams {
     }
 
     fn caller(&self) -> Caller {
+        delays::note_thread();
         Arc::new(LaunchOrigin::current())
     }
 
@@ -123,13 +120,9 @@ impl OrderWatcher for Streams {
 
     fn begin(&self, activity: &Activity<'_>, turn: &Turn<'_>) {
         if let Activity::HostFunction = activity {
-            static DELAYED: AtomicU32 = AtomicU32::new(0);
-            if DELAYED.load(Relaxed) < DELAYED_HOST_FUNCTIONS {
-                DELAYED.fetch_add(1, Relaxed);
-                std::thread::sleep(HOST_FUNCTION_DELAY);
-            }
+            delays::before_host_function();
             // It may tell the program's threads so, in ways that cannot be seen.
-            return self.host_waited(&turn.before.done);
+            return lock(&STATE).host_learns(&turn.before.done);
         }
         let early =
             (turn.before.early.as_ref()).filter(|_| matches!(activity, Activity::Kernel(_)));

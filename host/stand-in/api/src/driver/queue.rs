@@ -78,6 +78,9 @@ pub enum Lane {
 }
 
 impl Lane {
+    /// That of [`own_stream`](crate::own_stream), whose work has no part in the program's order.
+    pub(crate) const OWN: Self = Self::Blocking(0);
+
     /// Whether work on the two keeps the order in which it was given.
     fn is_ordered_with(self, other: Self) -> bool {
         let is_blocking = |lane| matches!(lane, Self::PerThread(_) | Self::Blocking(_));
