@@ -141,10 +141,31 @@ fn every_format_names_the_checks() {
     }
     folder
         .grace("run launch.toml --backend gpu-sim --check shared,global")
-        .refuses("--backend gpu-sim does not check global memory");
+        .refuses("--check global: the gpu-sim backend does not check global memory");
+    folder
+        .grace("run launch.toml --backend gpu-sim")
+        .prints("checked: shared memory only");
+    folder
+        .grace("run launch.toml --backend cpu")
+        .prints("checked: shared memory, global memory, streams and undefined values)");
+    folder
+        .grace("run launch.toml --check streams")
+        .refuses("this is one launch");
+    folder
+        .grace("run --backend gpu-sim --tool initcheck -- true")
+        .refuses("use --backend cpu");
     folder
         .grace("run launch.toml --check all")
         .refuses("possible values: shared, global, streams, undefined");
+}
+
+#[test]
+fn a_list_without_shared_hides_its_races_but_not_a_hang() {
+    let run = "run launch.toml --backend cpu --check global,undefined";
+    let racy = Folder::case(crate::RACY).grace(run).exits(0);
+    racy.prints("checked: global memory and undefined values only");
+    let hung = Folder::case("hang_barrier_ids").grace(run).exits(1);
+    hung.prints("verdict: hang");
 }
 
 #[needs(nvcc)]

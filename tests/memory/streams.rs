@@ -1,5 +1,9 @@
 //! Races between launches, copies, fills and the host.
 
+#[allow(dead_code, reason = "it is shared with the tests of programs")]
+#[path = "../programs/nvidia.rs"]
+mod nvidia;
+
 use std::collections::BTreeSet;
 use std::process::Command;
 
@@ -230,4 +234,10 @@ fn such_a_race_can_be_left_out_allowed_or_accepted() {
 #[test]
 fn pytorch_operators_keep_to_their_streams() {
     crate::labelled::verify("memory/cases/torch_side_stream.py");
+}
+
+#[needs(nvcc, GRACE_PYTHON)]
+#[test]
+fn cublas_races_by_its_elements() {
+    crate::labelled::verify_with("memory/cases/cublas_on_another_stream.cu", &nvidia::FLAGS);
 }

@@ -166,7 +166,10 @@ pub fn settings(args: &RunArgs, backend: Backend) -> Result<Settings> {
     );
     let is_alone = programs.target_processes == Some(Processes::ApplicationOnly);
     args.refuse_checks_beyond(backend)?;
-    if let Some(tool) = programs.tool_beyond_shared_memory().filter(|_| backend != Backend::Cpu) {
+    if let Some(tool) = programs
+        .tool_beyond_shared_memory()
+        .filter(|_| backend != Backend::Cpu)
+    {
         let name = backend.name();
         bail!("--tool {tool}: the {name} backend checks only shared memory; use --backend cpu");
     }

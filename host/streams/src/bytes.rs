@@ -7,8 +7,6 @@ use rustc_hash::FxHashMap;
 /// The bytes in a chunk. Chunks are numbered by their address divided by this.
 pub const CHUNK: u64 = 1024;
 const WORDS: usize = CHUNK as usize / 64;
-/// A range of at least this many bytes is kept as a run, and not chunk by chunk.
-const LONG: u64 = 16 * CHUNK;
 
 /// Some of the bytes of one chunk.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,7 +26,7 @@ impl Mask {
             self.0[first] |= low & high;
         } else {
             self.0[first] |= low;
-            self.0[first + 1..last].fill(u64::MAX);
+            (first + 1..last).for_each(|word| self.0[word % WORDS] = u64::MAX);
             self.0[last] |= high;
         }
     }
@@ -118,6 +116,9 @@ pub struct ByteSetBuilder {
     masks: Vec<(u64, Mask)>,
     /// The position of the one that was last used.
     latest: usize,
+    /// What has been added right after the latest other addition, and is in neither list yet. Most
+    /// kernels walk through a buffer, and so only make this longer.
+    tail: Range<u64>,
     /// Runs of whole chunks, which may overlap.
     runs: Vec<Range<u64>>,
     /// How many there were when they were last put in order.
@@ -126,19 +127,42 @@ pub struct ByteSetBuilder {
 
 impl ByteSetBuilder {
     /// Adds `bytes`. Before that it calls `on_new` with the numbers of any chunks that may be new.
-    #[inline]
+    #[inline(always)]
     pub fn insert(&mut self, bytes: Range<u64>, mut on_new: impl FnMut(Range<u64>)) {
+        if bytes.start == self.tail.end && bytes.start < bytes.end {
+            let chunks = bytes.start.div_ceil(CHUNK)..bytes.end.div_ceil(CHUNK);
+            if !chunks.is_empty() {
+                on_new(chunks);
+            }
+            self.tail.end = bytes.end;
+        } else if bytes.start < bytes.end {
+            self.end_tail();
+            self.tail = bytes.end..bytes.end;
+            self.add(bytes, &mut on_new);
+        }
+    }
+
+    #[inline(always)]
+    fn end_tail(&mut self) {
+        if !self.tail.is_empty() {
+            let tail = std::mem::take(&mut self.tail);
+            self.add(tail, &mut |_| ());
+        }
+    }
+
+    #[inline]
+    fn add(&mut self, bytes: Range<u64>, on_new: &mut impl FnMut(Range<u64>)) {
         let Range { mut start, end } = bytes;
         while start < end {
             let (chunk, offset) = (start / CHUNK, start % CHUNK);
-            if offset == 0 && end - start >= LONG {
+            if offset == 0 && end - start >= CHUNK {
                 on_new(chunk..end / CHUNK);
                 self.add_run(chunk..end / CHUNK);
                 start = end - end % CHUNK;
                 continue;
             }
             let length = (end - start).min(CHUNK - offset);
-            let mask = self.mask(chunk, &mut on_new);
+            let mask = self.mask(chunk, on_new);
             mask.set(offset as usize, (offset + length) as usize);
             start += length;
         }
@@ -168,7 +192,10 @@ impl ByteSetBuilder {
     }
 
     fn add_run(&mut self, chunks: Range<u64>) {
-        self.runs.push(chunks);
+        match self.runs.last_mut() {
+            Some(last) if last.end == chunks.start => last.end = chunks.end,
+            _ => self.runs.push(chunks),
+        }
         if self.runs.len() > 2 * self.sorted_runs + 16 {
             self.sort_runs();
         }
@@ -191,6 +218,7 @@ impl ByteSetBuilder {
         if other.masks.len() > self.masks.len() {
             std::mem::swap(self, &mut other);
         }
+        other.end_tail();
         self.runs.append(&mut other.runs);
         for (chunk, mask) in &other.masks {
             self.insert_chunks(*chunk..chunk + 1, mask);
@@ -199,6 +227,7 @@ impl ByteSetBuilder {
 
     /// The set.
     pub fn finish(mut self) -> ByteSet {
+        self.end_tail();
         let mut partial = Vec::new();
         for (chunk, mask) in std::mem::take(&mut self.masks) {
             match mask == Mask::FULL {

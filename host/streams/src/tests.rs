@@ -55,11 +55,12 @@ fn touch(epoch: Epoch, site: u64) -> Arc<Touch<()>> {
 /// A long run, a short one, or every few bytes of some.
 fn random_ranges(rng: &mut Rng) -> Vec<Range<u64>> {
     let start = rng.u64(..8) * 2 * CHUNK + rng.choice([0, 0, 4, 8, 1020]).unwrap();
-    let (size, step, count) = match rng.u8(..6) {
+    let (size, step, count) = match rng.u8(..7) {
         0 => (rng.u64(16..20) * CHUNK, 0, 1),
         1 => (rng.u64(1..3) * CHUNK, 0, 1),
         2 => (rng.u64(1..200), 0, 1),
         3 => (1, 2, rng.u64(1..40)),
+        4 => (96, 96, rng.u64(1..60)),
         _ => (4, 12, rng.u64(1..120)),
     };
     Vec::from_iter((0..count).map(|n| start + n * step..start + n * step + size))
@@ -68,8 +69,10 @@ fn random_ranges(rng: &mut Rng) -> Vec<Range<u64>> {
 /// It is gathered in two parts, as by two threads.
 fn set_of(ranges: &[Range<u64>]) -> ByteSet {
     let mut parts = <[ByteSetBuilder; 2]>::default();
-    for (index, range) in ranges.iter().enumerate().rev() {
-        parts[index % 2].insert(range.clone(), |_| ());
+    let mut announced = BTreeSet::new();
+    for (index, range) in ranges.iter().enumerate() {
+        parts[index / 16 % 2].insert(range.clone(), |chunks| announced.extend(chunks));
+        assert!((range.start / CHUNK..range.end.div_ceil(CHUNK)).all(|it| announced.contains(&it)));
     }
     let [mut first, second] = parts;
     first.absorb(second);

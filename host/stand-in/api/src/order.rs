@@ -149,7 +149,9 @@ impl From<Lane> for Position {
         Self {
             lane,
             node: None,
-            host: watcher().filter(|_| lane != Lane::OWN).map(OrderWatcher::host),
+            host: watcher()
+                .filter(|_| lane != Lane::OWN)
+                .map(OrderWatcher::host),
             caller: None,
         }
     }

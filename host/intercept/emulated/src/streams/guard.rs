@@ -110,7 +110,8 @@ impl Guard {
             }
         }
         let [mut touched, mut written] = <[ByteSetBuilder; 2]>::default();
-        let is_small = memory == MemoryKind::Managed && allocation.end - allocation.start <= PAGE as u64;
+        let is_small =
+            memory == MemoryKind::Managed && allocation.end - allocation.start <= PAGE as u64;
         history.visit(pages.clone(), |touch, chunks, mask| {
             let (chunks, mask) = match is_small {
                 true => (pages.start / CHUNK..pages.end / CHUNK, &Mask::FULL),
