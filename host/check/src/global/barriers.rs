@@ -99,22 +99,14 @@ impl Threads<'_> {
             .arrived
             .remove(&(rank, id))
             .unwrap_or_default();
-        let mut now = 0;
         for warp in warps() {
             self.bring(&mut met, warp, self.warps[warp as usize].live);
-            now = now.max(self.warps[warp as usize].now);
         }
         let is_running =
             |&warp: &u32| self.warps[warp as usize].live & !self.absent_lanes(warp) != 0;
         let running = (0..self.warps.len() as u32).filter(is_running).count();
         let is_for_all = running == waiting.count_ones() as usize;
-        if is_for_all {
-            let times = self
-                .warps
-                .iter()
-                .map(|warp| warp.now.saturating_add(warp.has_accessed.into()));
-            now = times.fold(now, u32::max);
-        }
+        let now = self.latest();
         for warp in warps() {
             // With one time, their next accesses can share runs.
             self.warps[warp as usize].now = now;

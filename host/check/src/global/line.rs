@@ -63,36 +63,38 @@ impl Line {
 
     /// Marks the stores whose values the visitor is about to replace with others.
     fn overwrite(&mut self, visit: &Visit<'_>) {
+        let piece = visit.piece;
+        let changed_in = |group: &Group| {
+            let is_held = group.held == Held::InMemory && group.form.bytes & piece.form.bytes != 0;
+            if is_held {
+                visit.differing(group, group.words() & piece.run.words)
+            } else {
+                0
+            }
+        };
+        let changes = self.groups.iter().map(changed_in).enumerate();
+        let changes = Vec::from_iter(changes.filter(|&(_, changed)| changed != 0));
+        // The visitor stands for its site's older stores. Whatever differs from one of those, and
+        // agrees with the visitor, differs from the store that is being overwritten.
+        let all = changes.iter().fold(0, |all, (_, changed)| all | changed);
+        for group in &mut self.groups {
+            if (group.site, group.form) == (visit.number, piece.form)
+                && group.held != Held::InMemory
+            {
+                group.drop_earlier(all, visit);
+            }
+        }
         let mut taken = Vec::new();
-        for index in 0..self.groups.len() {
-            let group = &mut self.groups[index];
-            let (site, form) = (group.site, group.form);
-            let overlap = group.words() & visit.piece.run.words;
-            if group.held != Held::InMemory || form.bytes & visit.piece.form.bytes == 0 {
-                continue;
-            }
-            let changed = visit.differing(group, overlap);
-            if changed == 0 {
-                continue;
-            }
-            group.take(changed, &mut taken);
-            let is_stale = |group: &Group| {
-                (group.site, group.form) == (site, form) && group.held != Held::InMemory
-            };
-            // An older store that the visitor follows is also before the one that it overwrites,
-            // unless those two are a harmful race already.
-            for group in self.groups.iter_mut().filter(|group| is_stale(group)) {
-                group.drop_earlier(changed, visit);
-            }
-            let stale = self
-                .groups
-                .iter()
-                .filter(|group| is_stale(group) && group.words() != 0);
+        for (index, changed) in changes {
+            let Group { site, form, .. } = self.groups[index];
+            self.groups[index].take(changed, &mut taken);
             let old =
                 |word: u32| visit.memory[word as usize].load(Relaxed) & Form::bits(form.bytes);
             let value = old(lowest(changed));
-            let others =
-                stale.filter(|group| matches!(group.held, Held::Was(other) if other != value));
+            let others = self.groups.iter().filter(|group| {
+                let has_other = matches!(group.held, Held::Was(other) if other != value);
+                group.site == site && has_other && group.words() != 0
+            });
             let is_uniform = elements(changed, 0).all(|(word, _)| old(word) == value);
             let held = match is_uniform && others.count() < KEPT_VALUES {
                 true => Held::Was(value),

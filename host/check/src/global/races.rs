@@ -122,6 +122,7 @@ impl Race {
             (a.site, b.site),
             times,
             (a.thread, b.thread),
+            (a.address, a.size, b.address, b.size),
         )
     }
 

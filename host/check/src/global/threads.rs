@@ -285,9 +285,25 @@ impl<'s> Threads<'s> {
             view.known.own.covers(&found.own) && view.known.others.covers(&found.others)
         };
         if !self.warps[warp as usize].views_of(lanes).all(is_known) {
+            self.catch_up(warp);
             self.changed(warp)
                 .update(lanes, |view| view.known.join(found));
         }
+    }
+
+    /// A time that is later than every access of the cluster so far.
+    pub(super) fn latest(&self) -> u32 {
+        let times = self.warps.iter();
+        times.fold(0, |latest, warp| {
+            latest.max(warp.now.saturating_add(warp.has_accessed.into()))
+        })
+    }
+
+    /// Moves a warp's time on, so that what it does next is later than whatever it has learnt of.
+    pub(super) fn catch_up(&mut self, warp: u32) {
+        let latest = self.latest();
+        let warp = &mut self.warps[warp as usize];
+        (warp.now, warp.has_accessed) = (latest, false);
     }
 
     /// The clock that `known` has for a thread's cluster.

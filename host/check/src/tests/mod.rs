@@ -1,6 +1,7 @@
 //! The checker answers to a slow version that is plainly right, fed directly and through tables.
 
 mod costs;
+mod global;
 mod ordered;
 mod reference;
 mod sieve;

@@ -1,0 +1,99 @@
+//! The shadow is small for regular accesses, and does not grow with repeated ones.
+
+use std::sync::atomic::AtomicU32;
+
+use crate::global::{Checker, Row, Rules, Shadow, Site};
+
+const WORDS: u32 = 1 << 16;
+const THREADS: u32 = 256;
+const READ: u32 = 0;
+const WRITE: u32 = 1;
+
+/// The shadow's bytes for each byte of memory, after each warp of each block has run `kernel`.
+/// That is given the block, the turn and a thread, and gives a site and a word.
+fn cost(blocks: u32, turns: u32, kernel: impl Fn(u32, u32, u32) -> (u32, u32)) -> f64 {
+    let store = Site {
+        writes: true,
+        has_values: true,
+        ..Site::default()
+    };
+    let shadow = Shadow::new(Rules {
+        sites: [Site::default(), store].into(),
+        threads: THREADS,
+        blocks: 1,
+        clusters: blocks.into(),
+        ..Rules::default()
+    });
+    let memory = &Vec::from_iter((0..WORDS).map(|_| AtomicU32::new(0)))[..];
+    let mut checker = Checker::new(&shadow);
+    for block in 0..blocks {
+        checker.threads.begin(block.into());
+        for turn in 0..turns {
+            for warp in 0..THREADS / 32 {
+                let of_lane = |lane: usize| kernel(block, turn, 32 * warp + lane as u32);
+                let (site, offsets) = (
+                    of_lane(0).0,
+                    &std::array::from_fn(|lane| 4 * of_lane(lane).1),
+                );
+                let values = [turn; 32];
+                let words = &[&values][..];
+                checker.access(&Row {
+                    site,
+                    warp,
+                    lanes: u32::MAX,
+                    base: 0,
+                    offsets,
+                    size: 4,
+                    words,
+                    memory,
+                });
+            }
+            checker.threads.barrier_open(0, 0, 0xFF);
+        }
+    }
+    assert_eq!(checker.races.sorted(), []);
+    shadow.bytes() as f64 / f64::from(4 * WORDS)
+}
+
+#[test]
+fn regular_accesses_take_under_two_bytes_for_each() {
+    let blocks = WORDS / THREADS;
+    let in_place = cost(blocks, 2, |block, turn, thread| {
+        (turn, block * THREADS + thread)
+    });
+    let by_columns = cost(blocks, 1, |block, _, thread| {
+        (WRITE, thread * blocks + block)
+    });
+    let in_tiles = cost(blocks, 2, |block, turn, thread| {
+        (
+            turn,
+            (block / 16 * 16 + thread / 16) * 256 + block % 16 * 16 + thread % 16,
+        )
+    });
+    assert!(
+        in_place < 0.4 && by_columns < 0.3 && in_tiles < 2.0,
+        "{in_place} {by_columns} {in_tiles}"
+    );
+}
+
+#[test]
+fn a_random_scatter_takes_under_four() {
+    let mut order = Vec::from_iter(0..WORDS);
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    let bytes = cost(WORDS / THREADS, 1, |block, _, thread| {
+        (WRITE, order[(block * THREADS + thread) as usize])
+    });
+    assert!(bytes < 4.0, "{bytes}");
+}
+
+#[test]
+fn more_turns_and_more_readers_take_no_more() {
+    let iterate = |turns| {
+        cost(1, turns, |_, turn, thread| {
+            (turn % 2, (thread * 7 + turn) % THREADS)
+        })
+    };
+    assert!(iterate(1000) < 1.2 * iterate(100));
+    let broadcast = |blocks| cost(blocks, 4, |_, turn, thread| (READ, turn + thread / 128));
+    assert!(broadcast(1000) < 1.2 * broadcast(100));
+}
