@@ -7,5 +7,6 @@ mod labelled;
 #[path = "../programs/support.rs"]
 mod support;
 
+mod global;
 mod streams;
 mod undefined;

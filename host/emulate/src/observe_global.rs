@@ -33,8 +33,8 @@ pub enum Effect {
     Update,
 }
 
-/// One warp's execution of an `ld`, `st`, `atom` or `red`, for the lanes that reach one allocation
-/// of global memory. They are in bounds and aligned. A store is shown just before it happens, and
+/// One warp's execution of an `ld`, `st`, `atom`, `red` or `tex`, for the lanes that reach one
+/// allocation of global memory. They are in bounds and aligned. A store is shown just before it happens, and
 /// the others just after.
 #[derive(Clone, Copy, Debug)]
 pub struct GlobalAccess<'a> {
@@ -74,7 +74,7 @@ impl GlobalAccess<'_> {
     }
 }
 
-/// Consecutive bytes of global memory that one thread's copy, or a matrix, texture or surface
+/// Consecutive bytes of global memory that one thread's copy, or a matrix or surface
 /// instruction, accesses. They are in bounds. A copy is shown as it is issued, and a warp's matrix
 /// is shown as its first lane's.
 #[derive(Clone, Copy, Debug)]

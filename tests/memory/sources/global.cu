@@ -123,6 +123,14 @@ KERNEL(fence_barrier_ticket) {
   out[threadIdx.x] = data[threadIdx.x];
 }
 
+// The last ticket's thread has observed every other atomic, so it needs no fence to reset the counter.
+KERNEL(counter_is_reset) {
+  if (FIRST_THREAD && atomicAdd(data, 1) == gridDim.x - 1 - racy) {
+    data[0] = 0;
+    out[0] = data[flags[0]];
+  }
+}
+
 KERNEL(chain_of_blocks) {
   if (!FIRST_THREAD) return;
   if (blockIdx.x > 0) while (!load_acquire(&flags[blockIdx.x - 1])) {}

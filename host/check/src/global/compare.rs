@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use grace_model::Scope;
 
 use super::group::{Group, Held};
+use super::observations::Observations;
 use super::pieces::{Form, Piece, Values};
 use super::races::{Key, Race, Races, Settled, Side};
 use super::rules::{Agent, Site};
@@ -18,6 +19,7 @@ pub(super) struct Visit<'a> {
     pub shadow: &'a Shadow,
     pub threads: &'a Threads<'a>,
     pub races: &'a mut Races,
+    pub observations: &'a mut Observations,
     /// Its site's number.
     pub number: u32,
     pub site: &'a Site,
@@ -195,6 +197,7 @@ impl<'a> Visit<'a> {
                     && self
                         .site
                         .conflicts_with(other, threads.distance(thread, theirs))
+                    && !(needs_order && self.has_observed(word, (other, theirs), thread))
             };
             let mut pairs = (ours.run.threads_at(word, ours.form.shift)).flat_map(|thread| {
                 run.threads_at(word, shift)
@@ -205,6 +208,37 @@ impl<'a> Visit<'a> {
                 self.report((group.site, group.form, run), word, pair, is_harmful);
             }
         }
+    }
+
+    /// Whether `thread` follows a read that has observed a write to a word, if that is atomic.
+    fn has_observed(&self, word: u32, (site, writer): (&Site, ThreadId), thread: ThreadId) -> bool {
+        let at = (
+            self.address + u64::from(4 * word),
+            self.memory[word as usize].load(Relaxed),
+        );
+        let is_observable = site.writes && site.atomic.is_some() && site.agent == Agent::Thread;
+        is_observable
+            && self
+                .observations
+                .covers(at, (site, writer), thread, self.threads)
+    }
+
+    /// Makes its writes, if it has values. `atomic` has the words that atomics have accessed.
+    #[inline]
+    pub fn store(&mut self, atomic: Words) {
+        if self.site.atomic.is_none() && !self.observations.is_empty() {
+            let bits = Form::bits(self.piece.form.bytes);
+            for (word, _) in elements(atomic, 0) {
+                let old = self.memory[word as usize].load(Relaxed);
+                let new = self
+                    .values
+                    .at(self.piece, word)
+                    .map_or(old, |new| old & !bits | new & bits);
+                self.observations
+                    .stored(self.address + u64::from(4 * word), [old, new]);
+            }
+        }
+        self.values.store(self.piece, self.memory);
     }
 
     /// `pair` has the thread of the earlier access first.

@@ -23,12 +23,15 @@ impl Line {
     pub fn access(&mut self, visit: &mut Visit<'_>) {
         let piece = visit.piece;
         visit.compare_lanes();
-        let mut overwrites = false;
+        let (mut overwrites, mut atomic) = (false, 0);
         for group in &mut self.groups {
             let overlap = group.words() & piece.run.words;
             if overlap != 0 && group.form.bytes & piece.form.bytes != 0 {
                 visit.compare(group, overlap);
                 overwrites |= group.held == Held::InMemory;
+                if visit.shadow.rules.site(group.site).atomic.is_some() {
+                    atomic |= overlap;
+                }
             }
         }
         if overwrites && visit.site.writes {
@@ -40,7 +43,7 @@ impl Line {
             Held::Nothing
         };
         self.add((visit.number, piece.form, held), piece.run, visit, true);
-        visit.values.store(piece, visit.memory);
+        visit.store(atomic);
     }
 
     /// With `supersedes`, the run is the visitor's own, and stands for those before it.

@@ -7,10 +7,11 @@
 //!
 //! It finds every pair of sites that race in the execution that it is given, and no other, in
 //! whichever order the blocks come. Calls must agree with happens-before, and flags at one address
-//! must come in the order in which they took effect. Two things are approximate:
+//! must come in the order in which they took effect. Three things are approximate:
 //!
 //! - Once a third store has changed a word, two stores that agreed may be taken to differ. That
 //!   third store is then in a harmful race itself.
+//! - A read is taken to have observed every atomic write to its word, until the value changes.
 //! - A thread's bulk loads are taken to complete in order, even if they signal different mbarriers.
 
 mod barriers;
@@ -21,6 +22,7 @@ mod flags;
 mod grid_clock;
 mod group;
 mod line;
+mod observations;
 mod pieces;
 mod races;
 mod rules;
@@ -33,6 +35,7 @@ use std::sync::atomic::AtomicU32;
 
 use compare::Visit;
 pub use flags::Flags;
+use observations::Observations;
 use pieces::{Piece, Values};
 pub use pieces::{Row, Span};
 pub use races::{Race, Races, Side};
@@ -50,17 +53,25 @@ pub struct Checker<'s> {
     pub races: Races,
     shadow: &'s Shadow,
     cursor: Cursor,
+    observations: Observations,
 }
 
 impl<'s> Checker<'s> {
-    /// One that has yet to [begin](Threads::begin) a cluster.
+    /// One that has yet to [begin](Checker::begin) a cluster.
     pub fn new(shadow: &'s Shadow) -> Self {
         Self {
             threads: Threads::new(shadow),
             races: Races::default(),
             shadow,
             cursor: Cursor::default(),
+            observations: Observations::default(),
         }
+    }
+
+    /// The cluster of this number starts. Numbers go from 0 to [`Rules::clusters`].
+    pub fn begin(&mut self, cluster: u64) {
+        self.threads.begin(cluster);
+        self.observations.clear();
     }
 
     /// Checks a warp's access. A store must not have happened yet, and is made here.
@@ -74,6 +85,9 @@ impl<'s> Checker<'s> {
         row.pieces(site, first, time, |piece| {
             self.visit(row.site, (row.base, row.memory), &piece, values);
         });
+        if site.observes {
+            self.observations.add(row, site, time);
+        }
     }
 
     /// Checks a thread's access to a range, likewise.
@@ -118,6 +132,7 @@ impl<'s> Checker<'s> {
             shadow: self.shadow,
             threads: &self.threads,
             races: &mut self.races,
+            observations: &mut self.observations,
             number: site,
             site: self.shadow.rules.site(site),
             address,

@@ -40,6 +40,8 @@ pub struct Site {
     pub is_incoherent: bool,
     /// How it is atomic, if it is.
     pub atomic: Option<Atomicity>,
+    /// Whether it is an atomic read whose thread uses what it finds.
+    pub observes: bool,
     /// Who makes its accesses.
     pub agent: Agent,
 }

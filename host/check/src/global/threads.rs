@@ -165,8 +165,7 @@ impl<'s> Threads<'s> {
         }
     }
 
-    /// The cluster of this number starts. Numbers go from 0 to [`Rules::clusters`].
-    pub fn begin(&mut self, cluster: u64) {
+    pub(super) fn begin(&mut self, cluster: u64) {
         (self.number, self.common, self.is_settled) = (cluster, Clock::default(), true);
         (self.epoch, self.barriers, self.flags) = Default::default();
         for warp in &mut self.warps {

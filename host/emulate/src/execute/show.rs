@@ -7,6 +7,7 @@ use grace_ptx::Space;
 use super::Context;
 use super::access::{Access, MAX_WORDS, Part, Region};
 use super::resolve::Resolved;
+use crate::lanes::Row;
 use crate::memory::{SLOT_BITS, Segment};
 use crate::registers::Slot;
 use crate::space::{WORKSPACE_SLOT, high_word};
@@ -131,6 +132,23 @@ impl Context<'_> {
                 bytes,
                 memory: segment.cells(),
             });
+        }
+    }
+
+    /// Shows the reads of `size` aligned bytes that `lanes` make at these addresses.
+    pub fn show_reads(&mut self, site: Option<u32>, lanes: u32, addresses: &[u64; 32], size: u32) {
+        let Some(site) = site else {
+            return;
+        };
+        let offsets = addresses.map(|address| address as u32);
+        for (high, lanes) in Row(addresses.map(high_word)).groups(lanes) {
+            let segment = self.launch.segment(high);
+            show_lanes(
+                self,
+                (site, Effect::Read, size),
+                (segment, &offsets, lanes),
+                &[],
+            );
         }
     }
 

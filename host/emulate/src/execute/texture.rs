@@ -7,7 +7,6 @@ use grace_ir::{Geometry, Property};
 use grace_ptx::Space;
 
 use super::launch::LaunchState;
-use super::resolve::Resolved;
 use super::{Context, Halt};
 use crate::lanes::{self, Row, mask_where};
 use crate::memory::{SLOT_BITS, slot_address};
@@ -15,7 +14,7 @@ use crate::registers::{Predicate, Slot, Value};
 use crate::space::high_word;
 use crate::step::{Flow, run_vectorized};
 use crate::texture::{Lookup, Sampler, TexelFormat, TexelMemory, Texels, Texture, assign};
-use crate::{Effect, FaultKind, Shown};
+use crate::{FaultKind, Shown};
 
 /// The operand `[handle, coordinates]`. What an instruction lacks is zero.
 #[derive(Clone, Copy)]
@@ -70,8 +69,8 @@ struct Reader<'a> {
     read_host: bool,
     /// The first lane whose texel lay outside its allocation, and the texel's address.
     overrun: Option<(usize, u64)>,
-    /// Each texel that was read, by its lane and its address, if the observer is to be shown them.
-    shown: Option<Vec<(usize, u64)>>,
+    /// Each read's start, and its lanes with their offsets, if the observer is to be shown them.
+    shown: Option<Vec<(u64, u32, [u64; 32])>>,
 }
 
 impl TexelMemory for Reader<'_> {
@@ -91,9 +90,7 @@ impl TexelMemory for Reader<'_> {
                     return texels;
                 }
                 if let Some(shown) = &mut self.shown {
-                    shown.extend(
-                        lanes::each(lanes).map(|lane| (lane, start.wrapping_add(offsets[lane]))),
-                    );
+                    shown.push((start, lanes, *offsets));
                 }
                 let at = |lane: usize| first.wrapping_add(offsets[lane]) as usize;
                 if let Some(source) = segment.source {
@@ -206,9 +203,14 @@ impl Sample {
                 write: false,
             }));
         }
-        for &(lane, address) in memory.shown.iter().flatten() {
-            let texel = (Resolved::Global(address), texture.format.bytes());
-            cx.show_range((self.location.instruction, lane), Effect::Read, texel, &[]);
+        for (start, lanes, offsets) in memory.shown.iter().flatten() {
+            let addresses = offsets.map(|offset| start.wrapping_add(offset));
+            cx.show_reads(
+                self.location.instruction,
+                *lanes,
+                &addresses,
+                texture.format.bytes(),
+            );
         }
         cx.cluster.effects.read_global = true;
         cx.cluster.effects.read_host |= memory.read_host;

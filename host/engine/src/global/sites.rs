@@ -53,18 +53,26 @@ impl GlobalSites {
         let module = &*subject.code.module;
         let (mut all, mut sites, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         let (mut uses, mut origins) = (FxHashSet::default(), FxHashMap::default());
-        let (mut flags, mut polls) = (Vec::new(), false);
+        let (mut flags, mut polls, mut used) = (Vec::new(), false, FxHashMap::default());
         for &place in program.memory_instructions() {
             let instruction = module.instruction(place).expect("it was decoded");
             let description = describe(instruction);
-            let (site, about) = (checked_site(description), about(place, description));
-            if let Some(site) = site {
+            let (mut site, about) = (checked_site(description), about(place, description));
+            if let Some(site) = &mut site {
+                if site.atomic.is_some() {
+                    let used = used
+                        .entry(place.function)
+                        .or_insert_with(|| used_registers(module.function(place.function)));
+                    site.observes = grace_ir::written(instruction)
+                        .iter()
+                        .any(|reg| used.contains(reg));
+                }
                 let origins = origins
                     .entry(place.function)
                     .or_insert_with(|| Origins::of(module, place.function, &mut sources));
                 let operand = global_operand(instruction, description);
                 let origin = operand.map(|operand| origins.of_memory(operand, &mut sources));
-                uses.insert((origin.unwrap_or(Origin::UNKNOWN), site));
+                uses.insert((origin.unwrap_or(Origin::UNKNOWN), *site));
                 polls |= site.atomic.is_some() && about.observes;
             }
             let is_flag = description
@@ -117,6 +125,16 @@ impl GlobalSites {
         let load = load.filter(|load| describe(load).is_load());
         load.is_some_and(|load| reaches_comparison(function, grace_ir::written(load)))
     }
+}
+
+fn used_registers(function: &Function) -> FxHashSet<Reg> {
+    let mut used = FxHashSet::default();
+    for (_, instruction) in function.instructions() {
+        for operand in instruction.sources() {
+            operand.visit_registers(&mut |reg| _ = used.insert(reg));
+        }
+    }
+    used
 }
 
 /// Whether one of these registers, or a copy of it, is what a `cas` compares with.

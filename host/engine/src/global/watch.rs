@@ -82,9 +82,7 @@ impl<W: Watcher> Watcher for GlobalWatcher<'_, W> {
 
 impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
     fn begin_block(&mut self, block: u64) {
-        self.checker
-            .threads
-            .begin(self.check.clusters.number_of(block));
+        self.checker.begin(self.check.clusters.number_of(block));
         self.inner.begin_block(block);
     }
 

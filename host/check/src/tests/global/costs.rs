@@ -27,7 +27,7 @@ fn cost(blocks: u32, turns: u32, kernel: impl Fn(u32, u32, u32) -> (u32, u32)) -
     let memory = &Vec::from_iter((0..WORDS).map(|_| AtomicU32::new(0)))[..];
     let mut checker = Checker::new(&shadow);
     for block in 0..blocks {
-        checker.threads.begin(block.into());
+        checker.begin(block.into());
         for turn in 0..turns {
             for warp in 0..THREADS / 32 {
                 let of_lane = |lane: usize| kernel(block, turn, 32 * warp + lane as u32);

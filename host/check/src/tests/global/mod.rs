@@ -4,7 +4,7 @@ mod costs;
 mod reference;
 mod trace;
 
-use crate::global::Race;
+use crate::global::{Race, Side};
 use trace::{BASE, Mix, Trace};
 
 fn sites(race: &Race) -> (u32, u32) {
@@ -114,9 +114,18 @@ fn findings_do_not_depend_on_the_order_of_blocks() {
                 is_crowded: seed % 4 == 0,
             },
         );
+        let reported = |side: Side| {
+            (
+                side.cluster,
+                side.thread,
+                side.site,
+                side.address,
+                side.size,
+            )
+        };
         let summary = |trace: &Trace| {
             let races = trace.check().sorted().into_iter();
-            Vec::from_iter(races.map(|race| (race.sides, race.scopes())))
+            Vec::from_iter(races.map(|race| (race.sides.map(reported), race.scopes())))
         };
         let interleaved = summary(&trace);
         let assert_same = |trace: &Trace| {

@@ -106,6 +106,7 @@ fn instruction(rng: &mut Rng, index: usize, mix: Mix) -> Instruction {
             has_values: writes && atomic.is_none() && !is_copy,
             is_incoherent: kind == 2 && !writes && !is_flag && !mix.has_flags,
             atomic,
+            observes: false,
             agent: if is_copy {
                 Agent::BulkGroups
             } else {
@@ -254,7 +255,7 @@ impl Trace {
         let memory = Vec::from_iter((0..BYTES / 4).map(|_| AtomicU32::new(0)));
         let mut checkers = Vec::from_iter((0..self.rules.clusters).map(|number| {
             let mut checker = Checker::new(&shadow);
-            checker.threads.begin(number);
+            checker.begin(number);
             checker
         }));
         let mut gone = vec![[0; 4]; checkers.len()];

@@ -1,0 +1,253 @@
+//! Races in global memory, within one launch.
+
+use std::process::Command;
+use std::sync::LazyLock;
+
+use grace_needs::needs;
+use grace_report::{Check, Finding, Fix, Kind, Scope, Space};
+use grace_rs::{Argument, Backend, Launch, Options, Ptx, Run, Session, Shape, Verdict};
+
+use crate::support::{BINARY, build};
+
+crate::labelled::cases!("memory", "cu", nvcc:
+    block_atomic_across_blocks, cub_scan_and_sort, decoupled_look_back, global_flag_same_value,
+    global_histogram_plain_add, global_lane_handoff, global_rows_in_place, global_spin_lock,
+    grid_sync_deleted, last_block_done,
+);
+
+mod python {
+    crate::labelled::cases!("memory", "py", GRACE_PYTHON: triton_split_k_store);
+}
+
+const LANE: Scope = Scope::IntraWarp;
+const WARP: Scope = Scope::InterWarp;
+const BLOCK: Scope = Scope::InterBlock;
+
+/// Each kernel of `sources/global.cu` whose faulty form has an error, with that error's scopes.
+const RACY: &[(&str, &[Scope])] = &[
+    ("between_lanes", &[LANE]),
+    ("between_warps", &[WARP]),
+    ("between_blocks", &[BLOCK]),
+    ("half_warps", &[LANE]),
+    ("neighbouring_bytes", &[LANE]),
+    ("vector_over_scalar", &[BLOCK]),
+    ("exit_before_barrier", &[WARP]),
+    ("fence_before_flag", &[BLOCK]),
+    ("fence_after_spin", &[BLOCK]),
+    ("write_after_release", &[BLOCK]),
+    ("release_without_barrier", &[BLOCK]),
+    ("fence_barrier_ticket", &[BLOCK]),
+    ("counter_is_reset", &[BLOCK]),
+    ("chain_of_blocks", &[BLOCK]),
+    ("lock_for_every_thread", &[BLOCK]),
+    ("lock_of_block_scope", &[BLOCK]),
+    ("flag_in_shared_memory", &[WARP]),
+    ("shared_through_another_block", &[WARP]),
+    ("atomic_beside_plain", &[LANE, WARP, BLOCK]),
+    ("atomics_of_two_sizes", &[BLOCK]),
+    ("read_only_cache", &[LANE]),
+    ("read_only_cache_in_place", &[LANE, WARP, BLOCK]),
+    ("named_barrier", &[WARP]),
+    ("mbarrier", &[WARP]),
+    ("cluster_barrier", &[BLOCK]),
+    ("source_of_copy", &[LANE]),
+    ("bulk_store", &[LANE, WARP]),
+    ("matrix_store", &[WARP, BLOCK]),
+    ("heap_is_reused", &[LANE, WARP]),
+    ("variables", &[BLOCK]),
+    ("one_buffer_from_another", &[LANE]),
+    ("overwritten_value", &[BLOCK]),
+];
+
+static PTX: LazyLock<String> = LazyLock::new(|| {
+    build(
+        "../../memory/sources/global.cu",
+        "-ptx -lineinfo -arch=sm_90",
+    )
+});
+
+fn run_on(backend: Backend, kernel: &str, is_racy: bool, options: &Options) -> Run {
+    let shape = Shape {
+        grid: [4, 1, 1],
+        block: [64, 1, 1],
+        shared_bytes: 0,
+    };
+    let mut arguments = Vec::from([4096, 64, 4096].map(|len| Argument::buffer(&vec![0; len])));
+    arguments.push(Argument::value(i32::from(is_racy)));
+    let launch = Launch::new(
+        &Ptx::load(&*PTX, backend).unwrap(),
+        kernel,
+        shape,
+        arguments,
+    );
+    let mut session = Session::open(backend).unwrap();
+    session.check(&launch.unwrap(), options).unwrap()
+}
+
+fn run(kernel: &str, is_racy: bool) -> Run {
+    run_on(Backend::Cpu, kernel, is_racy, &Options::default())
+}
+
+fn first_finding(kernel: &str) -> Finding {
+    run(kernel, true).report().findings[0].clone()
+}
+
+#[needs(nvcc)]
+#[test]
+fn each_kernel_races_only_in_its_faulty_form_with_or_without_proofs() {
+    let unpruned = Options {
+        prune: false,
+        ..Options::default()
+    };
+    for &(kernel, scopes) in RACY {
+        let (fixed, racy) = (run(kernel, false), run(kernel, true));
+        assert_eq!(fixed.verdict(), Verdict::Clean, "{kernel}: {fixed}");
+        assert_eq!(racy.verdict(), Verdict::Race, "{kernel}: {racy}");
+        let findings = &racy.report().findings;
+        assert!(
+            findings.iter().all(|finding| finding.scopes == scopes),
+            "{kernel}: {racy}"
+        );
+        assert_eq!(racy.report().unchecked, [], "{kernel}");
+        let all = run_on(Backend::Cpu, kernel, true, &unpruned);
+        assert_eq!(all.report().findings, *findings, "{kernel}");
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn stores_of_one_value_and_the_first_guess_of_a_cas_are_notes() {
+    for (kernel, kind) in [
+        ("same_value", Kind::WriteWrite),
+        ("maximum_by_cas", Kind::ReadWrite),
+    ] {
+        assert_eq!(run(kernel, false).verdict(), Verdict::Clean);
+        let racy = run(kernel, true);
+        assert_eq!(racy.verdict(), Verdict::Benign, "{racy}");
+        assert_eq!(racy.report().findings[0].kind, kind);
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_finding_has_its_threads_and_the_name_of_its_memory() {
+    let finding = first_finding("vector_over_scalar");
+    let sides = finding.accesses.iter();
+    let sides = sides.map(|it| (it.space, it.block[0], it.thread[0], it.offset, it.size));
+    let global = Some(Space::Global);
+    assert_eq!(
+        Vec::from_iter(sides),
+        [(global, 0, 0, 0, 16), (global, 1, 6, 12, 4)]
+    );
+    assert_eq!(first_finding("variables").variables(), ["total"]);
+    let text = run("between_blocks", true).to_string();
+    assert!(text.contains("data race on argument 0's buffer"), "{text}");
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_finding_says_what_the_trouble_is() {
+    for (kernel, words) in [
+        ("read_only_cache", "read-only cache"),
+        ("exit_before_barrier", "exited before the barrier"),
+        ("atomic_beside_plain", "only one of the two is atomic"),
+        ("atomics_of_two_sizes", "differ in size"),
+        ("bulk_store", "wait_group.read"),
+    ] {
+        let detail = first_finding(kernel).detail.unwrap_or_default();
+        assert!(detail.contains(words), "{kernel}: {detail}");
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_fix_is_a_barrier_or_else_says_what_would_help() {
+    let fix = |kernel| {
+        let mut run = run(kernel, true);
+        run.suggest_fixes(Run::FIX_TIME * 100);
+        run.report().findings[0].fix.clone().unwrap()
+    };
+    for (kernel, text) in [
+        ("between_lanes", "__syncwarp();"),
+        ("between_warps", "__syncthreads();"),
+    ] {
+        let fix = fix(kernel);
+        assert!(
+            matches!(&fix, Fix::Verified(new) if new[0].text == text),
+            "{kernel}: {fix:?}"
+        );
+    }
+    for (kernel, words) in [
+        ("variables", "use an atomic"),
+        ("fence_before_flag", "`__threadfence()`"),
+        ("vector_over_scalar", "a second launch"),
+    ] {
+        let fix = fix(kernel);
+        assert!(
+            matches!(&fix, Fix::NoBarrier(help) if help.contains(words)),
+            "{kernel}: {fix:?}"
+        );
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn global_memory_is_left_alone_unless_it_is_checked() {
+    let shared = Options {
+        checks: vec![Check::Shared],
+        ..Options::default()
+    };
+    for (backend, options) in [
+        (Backend::Cpu, shared),
+        (Backend::GpuSim, Options::default()),
+    ] {
+        let run = run_on(backend, "fence_before_flag", true, &options);
+        assert_eq!(run.verdict(), Verdict::Clean, "{run}");
+        assert_eq!(run.report().checked, [Check::Shared]);
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn lock_step_orders_the_lanes_of_a_warp_but_not_warps() {
+    let lockstep = Options {
+        lockstep_warps: true,
+        ..Options::default()
+    };
+    let verdict = |kernel| run_on(Backend::Cpu, kernel, true, &lockstep).verdict();
+    assert_eq!(verdict("between_lanes"), Verdict::Clean);
+    assert_eq!(verdict("neighbouring_bytes"), Verdict::Race);
+    assert_eq!(verdict("between_warps"), Verdict::Race);
+}
+
+#[needs(nvcc)]
+#[test]
+fn findings_are_the_same_on_one_core_and_on_all() {
+    for kernel in [
+        "read_only_cache_in_place",
+        "atomic_beside_plain",
+        "same_value",
+        "matrix_store",
+    ] {
+        let findings = |prefix: &[&str]| {
+            let options = "--backend cpu --no-fix --format json --grid 63 --block 64 --arg i32[40000] \
+                           --arg i32[64] --arg i32[4096] --arg i32=1";
+            let mut command = Command::new("env");
+            command
+                .args(prefix)
+                .args([BINARY, "run", &PTX, "--kernel", kernel]);
+            let output = command.args(options.split(' ')).output().unwrap();
+            let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
+            assert_ne!(report["verdict"], "clean");
+            report["findings"].clone()
+        };
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        let (_, cores) = status.split_once("Cpus_allowed_list:\t").unwrap();
+        let first = cores.split(['-', ',', '\n']).next().unwrap();
+        assert_eq!(
+            findings(&["taskset", "-c", first]),
+            findings(&[]),
+            "{kernel}"
+        );
+    }
+}
