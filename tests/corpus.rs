@@ -37,7 +37,7 @@ fn check_all(tiers: &[&str], backend: Backend, options: &Options) {
 
 fn finishing(backend: Backend, options: Options) {
     check_all(
-        &["core", "fault", "async", "hopper", "misuse"],
+        &["core", "fault", "async", "hopper", "blackwell", "misuse"],
         backend,
         &options,
     );

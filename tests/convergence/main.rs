@@ -35,7 +35,7 @@ fn own(launch: &Launch) -> String {
 }
 
 fn hopper(launch: &Launch) -> String {
-    own(launch).max("sm_90".into())
+    grace_ptxas::architecture(&launch.module).into()
 }
 
 /// The kernel with its probes, if it can be checked and needs any.

@@ -53,7 +53,7 @@ fn assemble_instrumented(name: &str, launch: &Launch, options: &Options) {
     // The register budget is for the number of blocks that an sm_90 card holds. `ptxas` 13 makes no
     // code for anything before sm_75.
     let own = launch.module.architecture().unwrap().max(75);
-    if own != 90 {
+    if own < 90 {
         assemble(name, &ptx, &format!("sm_{own}"));
     }
     let options = Options {

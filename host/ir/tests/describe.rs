@@ -54,8 +54,8 @@ fn a_modifier_that_is_not_known_is_left_over() {
 fn what_cannot_be_read_may_do_anything() {
     let too_long = format!("ld{}.u32", ".shared".repeat(20));
     for (opcode, unknown) in [
-        ("tcgen05.commit", Unknown::NAME),
-        ("st.bulk.shared::cta", Unknown::Unmodelled("a bulk store")),
+        ("multimem.st.b32", Unknown::NAME),
+        ("tcgen05.commit", Unknown::FORM),
         ("mbarrier.novel.b64", Unknown::FORM),
         ("ldmatrix.sync.aligned.m16n16.x1.b8", Unknown::FORM),
         ("cp.async.bulk.global.shared::cta", Unknown::FORM),

@@ -24,7 +24,7 @@ pub struct Case {
     /// Its folder.
     #[serde(skip)]
     pub folder: PathBuf,
-    /// `core`, `async`, `hopper`, `hang`, `fault` or `misuse`.
+    /// `core`, `async`, `hopper`, `blackwell`, `hang`, `fault` or `misuse`.
     pub tier: String,
     /// `clean`, `benign`, `race`, `hang` or `fault`.
     pub verdict: String,

@@ -110,6 +110,8 @@ fn hangs_faults_and_misuses_are_not_safe_on_a_gpu() {
     for case in cases(&corpus()).unwrap() {
         let prefixes = ["hang_", "fault_", "barrier_", "syncwarp_mask_"];
         let dangerous = prefixes.iter().any(|prefix| case.name.starts_with(prefix));
-        assert_eq!(case.is_safe_on_gpu(), !dangerous, "{}", case.name);
+        // The hardware script does not ask for a card that has tensor memory.
+        let is_left_out = dangerous || case.tier == "blackwell";
+        assert_eq!(case.is_safe_on_gpu(), !is_left_out, "{}", case.name);
     }
 }

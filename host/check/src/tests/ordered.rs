@@ -370,6 +370,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                     Issue::Mbarrier(at) => {
                         mbarriers.entry(at).or_default().gathered[0].0 |= 1 << number
                     }
+                    Issue::Tensor(_) => unreachable!("these traces have no `tcgen05` operations"),
                 }
             }
             Step::Commit(queue) => {

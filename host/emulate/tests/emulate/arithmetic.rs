@@ -75,7 +75,7 @@ fn what_is_unsupported_stops_only_a_run_that_reaches_it() {
     for (instruction, name) in [
         ("frobnicate.b32 %r0, %r1", "frobnicate.b32"),
         ("add.newfangled.u32 %r0, %r1, %r2", "add.newfangled.u32"),
-        ("cvt.rn.satfinite.e2m3x2.f32 %h0, %r1, %r2", "e2m3x2"),
+        ("cvt.rn.satfinite.s2f6x2.f32 %h0, %r1, %r2", "s2f6x2"),
         ("mov.u32 %r0, %envreg9", "%envreg9"),
         ("call elsewhere", "elsewhere"),
     ] {

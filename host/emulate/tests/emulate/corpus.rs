@@ -57,7 +57,10 @@ fn assert_outputs(case: &Case, buffers: &[Vec<u8>]) {
 
 #[test]
 fn cases_finish_with_their_outputs() {
-    for case in ["core", "async", "hopper"].into_iter().flat_map(cases) {
+    for case in ["core", "async", "hopper", "blackwell"]
+        .into_iter()
+        .flat_map(cases)
+    {
         // A race can make an index of poisoned memory, so it gets only the fair schedule.
         let count = if case.expected["verdict"] == "race" {
             1
