@@ -6,7 +6,7 @@
 //! every relation between their threads, and no other.
 //!
 //! [`Checker`] takes blocks that synchronise by barriers alone, an epoch at a time. [`Cluster`]
-//! takes any other, an event at a time. Both compare accesses in the same shadow memory.
+//! takes any other, an event at a time. Both compare narrow accesses in the same shadow memory.
 //!
 //! [`global`] checks global memory, between blocks too.
 //!
@@ -16,6 +16,7 @@ mod archive;
 mod arrivals;
 mod block;
 mod cell_index;
+mod chunks;
 mod clocks;
 pub mod global;
 mod known;
@@ -33,7 +34,7 @@ pub use block::{Block, Checker, Row};
 pub use known::Known;
 pub use ordered::{
     Breach, Breaches, Cluster, Effect, Executions, Hazard, Hazards, Issue, Mbarrier, Operation,
-    Outliving, Sighting, Status, TensorWitness, ThreadState, Turn, Unit,
+    Outliving, Sighting, Status, TensorWitness, ThreadState, Threads, Turn, Unit,
 };
 pub use races::{Cause, Race, Races, Scene, Witness};
 pub use rules::{Role, Rules, Site, Value, bytes_per_rank};
@@ -42,7 +43,8 @@ pub use tables::{Probe, TableError, TableReader, columns};
 const LANES: usize = grace_device::tables::LANES as usize;
 
 /// The lanes of a mask, lowest first.
-pub fn lanes(mut mask: u32) -> impl Iterator<Item = usize> {
+#[inline]
+pub fn lanes(mut mask: u32) -> impl Iterator<Item = usize> + Clone {
     std::iter::from_fn(move || {
         let lane = (mask != 0).then(|| mask.trailing_zeros() as usize % LANES)?;
         mask &= mask - 1;

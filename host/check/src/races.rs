@@ -164,9 +164,14 @@ impl Races {
         }
     }
 
+    /// Whether an example that was found in `block` still lacks its scene.
+    pub(crate) fn awaits_scene(&self, block: u64) -> bool {
+        self.unfinished.values().any(|&other| other == block)
+    }
+
     /// Gives the examples that were just found in `block` the accesses of their epoch.
     pub(crate) fn finish_scenes(&mut self, block: u64, accesses: impl Iterator<Item = Witness>) {
-        if !self.unfinished.values().any(|&other| other == block) {
+        if !self.awaits_scene(block) {
             return;
         }
         let accesses: Arc<[Witness]> = accesses.take(Self::MAX_SCENE).collect();

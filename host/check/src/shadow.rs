@@ -6,6 +6,7 @@
 use std::ops::Range;
 
 use rustc_hash::FxHashMap;
+use smallvec::SmallVec;
 
 use crate::cell_index::{CellIndex, FEW};
 use crate::clocks::{FOREVER, Stamp};
@@ -36,12 +37,12 @@ pub(crate) struct Group {
     /// The one value that they have all stored, if there is one.
     agreed: Option<u32>,
     /// In order of thread.
-    records: Vec<Record>,
+    records: SmallVec<[Record; 1]>,
 }
 
 #[derive(Default)]
 struct Cell {
-    groups: Vec<Group>,
+    groups: SmallVec<[Group; 1]>,
     index: Option<Box<CellIndex>>,
 }
 
@@ -82,6 +83,45 @@ pub(crate) struct Context<'a, O> {
     pub block: u64,
     pub order: O,
     pub races: &'a mut Races,
+}
+
+/// An earlier access that a touch races with.
+#[derive(Clone, Copy)]
+pub(crate) struct Conflict {
+    pub site: u32,
+    pub thread: u32,
+    pub stamp: Stamp,
+    /// A byte that both have.
+    pub offset: u32,
+    /// 0 within a warp, 1 between warps, and 2 between blocks.
+    pub relation: usize,
+    pub harmful: bool,
+    pub cause: Cause,
+}
+
+impl<O: Order> Context<'_, O> {
+    /// Adds the race between `earlier` and the touch that `thread` makes at `site`.
+    pub fn report(&mut self, earlier: Conflict, site: u32, thread: u32) {
+        let rules = self.rules;
+        let sides = [(earlier.site, earlier.thread), (site, thread)];
+        let [intra_warp, inter_warp, inter_block] = [0, 1, 2].map(|r| r == earlier.relation);
+        let race = Race {
+            intra_warp,
+            inter_warp,
+            inter_block,
+            harmful: earlier.harmful,
+            cause: earlier.cause,
+            block: self.block,
+            accesses: sides.map(|(site, thread)| Witness {
+                site,
+                thread,
+                offset: earlier.offset & !(rules.site(site).size - 1),
+            }),
+            variable: rules.variable_at(earlier.offset),
+            after_exit: (self.order).exited_before_barrier(earlier.thread, earlier.stamp),
+        };
+        self.races.add(&race, rules.keeps_scenes);
+    }
 }
 
 impl Touch {
@@ -125,6 +165,12 @@ impl Shadow {
         self.cells.keys().copied()
     }
 
+    /// Each cell, with each site that it holds an access of.
+    pub fn sites(&self) -> impl Iterator<Item = (u32, u32)> {
+        let cells = self.cells.iter();
+        cells.flat_map(|(&cell, Cell { groups, .. })| groups.iter().map(move |g| (cell, g.site)))
+    }
+
     /// The accesses that are held, each once.
     pub fn accesses(&self, rules: &Rules) -> impl Iterator<Item = Witness> {
         self.stamped(rules).map(|(access, _)| access)
@@ -163,15 +209,16 @@ impl Shadow {
         let (cell, rules) = (self.cells.entry(touch.cell).or_default(), context.rules);
         match &mut cell.index {
             Some(index) => index.check(&cell.groups, touch, context),
-            None => {
-                let site = rules.site(touch.site);
-                let conflicting = cell.groups.iter();
-                let conflicting =
-                    conflicting.filter(|g| site.conflicts_with(rules.site(g.site), false));
-                conflicting.for_each(|group| group.check(touch, context));
-            }
+            None => cell.check(touch, context),
         }
         cell.record(touch, context.order.now(), rules);
+    }
+
+    /// Checks a touch that is recorded elsewhere.
+    pub fn check(&self, touch: Touch, context: &mut Context<'_, impl Order>) {
+        if let Some(cell) = self.cells.get(&touch.cell) {
+            cell.check(touch, context);
+        }
     }
 
     /// Records a touch that races with none of the earlier ones.
@@ -208,6 +255,13 @@ impl Shadow {
 }
 
 impl Cell {
+    fn check(&self, touch: Touch, context: &mut Context<'_, impl Order>) {
+        let (rules, site) = (context.rules, context.rules.site(touch.site));
+        let conflicting =
+            (self.groups.iter()).filter(|g| site.conflicts_with(rules.site(g.site), false));
+        conflicting.for_each(|group| group.check(touch, context));
+    }
+
     fn record(&mut self, touch: Touch, stamp: Stamp, rules: &Rules) {
         let groups = &mut self.groups;
         let known = match &self.index {
@@ -218,7 +272,7 @@ impl Cell {
             groups.push(Group {
                 site: touch.site,
                 agreed: Some(touch.value),
-                records: Vec::with_capacity(1),
+                records: SmallVec::new(),
             });
             groups.len() - 1
         });
@@ -245,10 +299,14 @@ impl Group {
 
     fn record(&mut self, Touch { thread, value, .. }: Touch, stamp: Stamp) {
         self.agreed.take_if(|agreed| *agreed != value);
-        match self
-            .records
-            .binary_search_by_key(&thread, |record| record.thread)
-        {
+        // Threads mostly come in order, with none left out.
+        let guess =
+            thread.wrapping_sub(self.records.first().map_or(0, |first| first.thread)) as usize;
+        let position = match self.records.get(guess) {
+            Some(record) if record.thread == thread => Ok(guess),
+            _ => (self.records).binary_search_by_key(&thread, |record| record.thread),
+        };
+        match position {
             Ok(position) => {
                 let record = &mut self.records[position];
                 let differed = if record.value == value {
@@ -286,6 +344,9 @@ impl Group {
     }
 
     pub fn check(&self, touch: Touch, context: &mut Context<'_, impl Order>) {
+        if self.is_past(&context.order) {
+            return;
+        }
         let (rules, records) = (context.rules, &self.records);
         let (warp, block) = (
             self.around(touch.thread, LANES as u32),
@@ -311,30 +372,16 @@ impl Group {
             else {
                 continue;
             };
-            let accesses =
-                [(self.site, thread), (touch.site, touch.thread)].map(|(site, thread)| {
-                    let offset = (touch.cell << rules.grain) & !(rules.site(site).size - 1);
-                    Witness {
-                        site,
-                        thread,
-                        offset,
-                    }
-                });
-            let [intra_warp, inter_warp, inter_block] = [0, 1, 2].map(|r| r == relation);
-            context.races.add(
-                &Race {
-                    intra_warp,
-                    inter_warp,
-                    inter_block,
-                    harmful,
-                    cause,
-                    block: context.block,
-                    accesses,
-                    variable: rules.variable_at(touch.cell << rules.grain),
-                    after_exit: context.order.exited_before_barrier(thread, stamp),
-                },
-                rules.keeps_scenes,
-            );
+            let conflict = Conflict {
+                site: self.site,
+                thread,
+                stamp,
+                offset: touch.cell << rules.grain,
+                relation,
+                harmful,
+                cause,
+            };
+            context.report(conflict, touch.site, touch.thread);
         }
     }
 

@@ -221,7 +221,7 @@ impl Reader<'_> {
         if let Some(tables) = self.tables {
             evidence.races = tables.into_races();
         }
-        for follower in self.clusters.values() {
+        for mut follower in self.clusters.into_values() {
             follower.finish(&mut evidence);
             evidence.stalled(follower.stall());
         }

@@ -1,7 +1,7 @@
 //! Does for the emulator what the probes and the tables do on a GPU.
 
 use grace_analyze::{SiteId, Treatment};
-use grace_check::{Arrival, Arrivals, Block, Checker, Misuse, Row, lanes};
+use grace_check::{Arrival, Arrivals, Block, Checker, Misuse, Row, Threads, lanes};
 use grace_emulate::{Observer, SharedAccess, Watch};
 use grace_ir::Event;
 use grace_ptx::{Place, WARP_SIZE};
@@ -173,7 +173,6 @@ pub(crate) struct Events<'a> {
     meaning: &'a Meaning,
     deadline: &'a Deadline,
     follower: Option<Follower<'a>>,
-    words: Vec<u64>,
     evidence: Evidence,
 }
 
@@ -183,7 +182,6 @@ impl<'a> Events<'a> {
             meaning,
             deadline,
             follower: None,
-            words: Vec::new(),
             evidence: Evidence::default(),
         }
     }
@@ -225,16 +223,11 @@ impl Observer for Events<'_> {
         let Some(follower) = &mut self.follower else {
             return;
         };
-        for lane in lanes(present) {
-            self.words.clear();
-            self.words.extend(values.iter().map(|row| row[lane]));
-            follower.event(
-                warp * WARP_SIZE + lane as u32,
-                id,
-                &self.words,
-                &mut self.evidence,
-            );
-        }
+        let threads = Threads {
+            warp,
+            lanes: present,
+        };
+        follower.warp_event(threads, id, values, &mut self.evidence);
         follower.end_instruction(warp * WARP_SIZE);
     }
 
@@ -252,8 +245,8 @@ impl Observer for Events<'_> {
     }
 
     fn end_block(&mut self) {
-        self.follower
-            .take()
-            .inspect(|follower| follower.finish(&mut self.evidence));
+        if let Some(mut follower) = self.follower.take() {
+            follower.finish(&mut self.evidence);
+        }
     }
 }

@@ -47,7 +47,7 @@ impl Cluster<'_> {
     /// Takes what a read finds: at once if it `acquires`, else at the next fence.
     pub(super) fn observe(&mut self, thread: u32, view: &View, acquires: bool, level: usize) {
         if acquires {
-            self.view(thread).join(view);
+            self.acquire(thread, view);
         } else {
             self.threads[thread as usize].fences.observed[level].join(view);
         }

@@ -2,9 +2,9 @@
 
 use std::ops::Range;
 
-use super::clock::View;
+use super::clock::{Strength, View};
 use super::pairing::{Breach, Mark};
-use super::{Cluster, Status};
+use super::{Cluster, Status, Threads};
 use crate::{Arrival, Arrivals, LANES, Misuses};
 
 const WARP: u32 = LANES as u32;
@@ -74,20 +74,22 @@ impl Cluster<'_> {
         self.rank(thread) * size..(self.rank(thread) + 1) * size
     }
 
-    /// The thread comes to a warp barrier whose mask holds it.
-    pub fn warp_sync(&mut self, thread: u32, mask: u32) {
-        self.wait_in_warp(thread, mask, true);
+    /// The threads come to a warp barrier whose mask holds them.
+    pub fn warp_sync(&mut self, threads: impl Into<Threads>, mask: u32) {
+        self.wait_in_warp(threads.into(), mask, true);
     }
 
-    /// The thread comes to an instruction that waits for the lanes of `mask`, but orders no memory.
-    pub fn warp_collective(&mut self, thread: u32, mask: u32) {
-        self.wait_in_warp(thread, mask, false);
+    /// The threads come to an instruction that waits for the lanes of `mask`, but orders no memory.
+    pub fn warp_collective(&mut self, threads: impl Into<Threads>, mask: u32) {
+        self.wait_in_warp(threads.into(), mask, false);
     }
 
-    fn wait_in_warp(&mut self, thread: u32, mask: u32, orders: bool) {
-        self.threads[thread as usize].orders_warp = orders;
-        self.set_status(thread, Status::InWarp(mask));
-        self.try_warp_sync(thread, mask);
+    fn wait_in_warp(&mut self, threads: Threads, mask: u32, orders: bool) {
+        for thread in threads.each() {
+            self.threads[thread as usize].orders_warp = orders;
+            self.set_status(thread, Status::InWarp(mask));
+        }
+        self.try_warp_sync(threads.first(), mask);
     }
 
     fn try_warp_sync(&mut self, thread: u32, mask: u32) {
@@ -100,38 +102,36 @@ impl Cluster<'_> {
         {
             return;
         }
-        let present: Vec<u32> = named
-            .filter(|&other| self.status(other) != Status::Exited)
-            .collect();
+        let present =
+            Threads::beside(thread, mask).filter(|lane| self.status(lane) != Status::Exited);
+        let ordering = present.filter(|lane| self.threads[lane as usize].orders_warp);
+        let others = Threads::beside(thread, present.lanes & !ordering.lanes);
         let mut gathered = View::default();
-        for &other in &present {
-            let view = self.release(other);
-            match self.threads[other as usize].orders_warp {
-                true => gathered.join(&view),
-                false => gathered.join_elapsed(&view),
-            }
-        }
-        self.let_go(present, &mut gathered);
+        self.gather(ordering, Strength::Memory, &mut gathered);
+        self.gather(others, Strength::Elapsed, &mut gathered);
+        self.let_go(present.each(), &mut gathered);
     }
 
-    fn let_go(&mut self, threads: Vec<u32>, gathered: &mut View) {
+    fn let_go(&mut self, threads: impl IntoIterator<Item = u32>, gathered: &mut View) {
         gathered.fold();
         for thread in threads {
-            self.view(thread).join(gathered);
+            self.acquire(thread, gathered);
             self.set_status(thread, Status::Running);
         }
     }
 
-    /// The thread comes to barrier `id` of its block, which expects `count` threads, or all if that
+    /// The threads come to barrier `id` of their block, which expects `count` threads, or all if that
     /// is 0. `aligned` is the instruction's number, if the whole warp must be there.
     pub fn barrier(
         &mut self,
-        thread: u32,
+        threads: impl Into<Threads>,
         (id, count): (u32, u32),
         waits: bool,
         aligned: Option<u32>,
         misuses: &mut Misuses,
     ) {
+        let threads: Threads = threads.into();
+        let thread = threads.first();
         let (rank, block) = (self.rank(thread), self.block);
         let barrier = self.barriers.entry((rank, id)).or_default();
         barrier.expected = count;
@@ -147,9 +147,11 @@ impl Cluster<'_> {
                 misuses,
             );
         }
-        self.threads[thread as usize].barrier_count = count;
-        self.finish_loads(thread);
-        self.set_status(thread, Status::AtBarrier { id, waits });
+        for thread in threads.each() {
+            self.threads[thread as usize].barrier_count = count;
+            self.finish_loads(thread);
+            self.set_status(thread, Status::AtBarrier { id, waits });
+        }
         self.try_warp_arrival(thread, id);
     }
 
@@ -168,12 +170,10 @@ impl Cluster<'_> {
         barrier.arrivals += 1;
         let arrival = self.check_arrival(thread, key, &barrier);
         barrier.arrived.push(arrival);
-        for lane in warp_of(thread) {
-            let Status::AtBarrier { waits, .. } = self.status(lane) else {
-                continue;
-            };
-            barrier.gathered.join(&self.release(lane));
-            if waits {
+        let present = Threads::beside(thread, u32::MAX).filter(|lane| is_there(self.status(lane)));
+        self.gather(present, Strength::Memory, &mut barrier.gathered);
+        for lane in present.each() {
+            if self.status(lane) == (Status::AtBarrier { id, waits: true }) {
                 barrier.warps |= 1 << (thread % self.rules.threads_per_rank() / WARP);
             } else {
                 self.set_status(lane, Status::Running);
@@ -278,37 +278,42 @@ impl Cluster<'_> {
         }
     }
 
-    /// The thread arrives at the cluster's barrier. Unless it `releases`, it hands on only what
+    /// The threads arrive at the cluster's barrier. Unless that `releases`, each hands on only what
     /// came before its latest fence.
-    pub fn cluster_arrive(&mut self, thread: u32, releases: bool) {
+    pub fn cluster_arrive(&mut self, threads: impl Into<Threads>, releases: bool) {
+        let threads: Threads = threads.into();
+        let mut gathered = std::mem::take(&mut self.cluster_barrier.gathered);
         if releases {
-            self.finish_loads(thread);
-        }
-        let view = self.release(thread);
-        let (gathered, state) = (
-            &mut self.cluster_barrier.gathered,
-            &mut self.threads[thread as usize],
-        );
-        if releases {
-            gathered.join(&view);
+            threads.each().for_each(|thread| self.finish_loads(thread));
+            self.gather(threads, Strength::Memory, &mut gathered);
         } else {
-            gathered.join(&state.fences.released[1]);
-            gathered.join_elapsed(&view);
+            let fenced =
+                (threads.each()).map(|thread| &self.threads[thread as usize].fences.released[1]);
+            gathered.gather(fenced, Strength::Memory);
+            self.gather(threads, Strength::Elapsed, &mut gathered);
         }
-        if state.cluster_arrivals == self.cluster_barrier.phases {
-            state.cluster_arrivals += 1;
-            self.count_in_cluster();
+        self.cluster_barrier.gathered = gathered;
+        let phases = self.cluster_barrier.phases;
+        for thread in threads.each() {
+            let state = &mut self.threads[thread as usize];
+            if state.cluster_arrivals == phases {
+                state.cluster_arrivals += 1;
+                self.count_in_cluster();
+            }
         }
     }
 
-    /// The thread waits for the phase that it last arrived in.
-    pub fn cluster_wait(&mut self, thread: u32) {
-        if self.threads[thread as usize].cluster_arrivals > self.cluster_barrier.phases {
-            self.set_status(thread, Status::InCluster);
-        } else {
-            let completed = self.cluster_barrier.completed.clone();
-            self.view(thread).join(&completed);
+    /// Each thread waits for the phase that it last arrived in.
+    pub fn cluster_wait(&mut self, threads: impl Into<Threads>) {
+        let completed = std::mem::take(&mut self.cluster_barrier.completed);
+        for thread in threads.into().each() {
+            if self.threads[thread as usize].cluster_arrivals > self.cluster_barrier.phases {
+                self.set_status(thread, Status::InCluster);
+            } else {
+                self.acquire(thread, &completed);
+            }
         }
+        self.cluster_barrier.completed = completed;
     }
 
     fn count_in_cluster(&mut self) {
@@ -319,7 +324,7 @@ impl Cluster<'_> {
         let mut gathered = std::mem::take(&mut self.cluster_barrier.gathered);
         let waiting = (0..self.threads.len() as u32)
             .filter(|&thread| self.status(thread) == Status::InCluster);
-        self.let_go(waiting.collect(), &mut gathered);
+        self.let_go(Vec::from_iter(waiting), &mut gathered);
         let phases = self.cluster_barrier.phases + 1;
         self.cluster_barrier = ClusterBarrier {
             completed: gathered,

@@ -37,6 +37,32 @@ fn is_same(a: &Vector, b: &Vector) -> bool {
     matches!((a, b), (Some(a), Some(b)) if Arc::ptr_eq(a, b))
 }
 
+fn address(vector: &Vector) -> *const Vec<u32> {
+    vector.as_ref().map_or(std::ptr::null(), Arc::as_ptr)
+}
+
+/// Two vectors that were joined, and the result.
+#[derive(Default)]
+struct Join {
+    ours: Vector,
+    theirs: Vector,
+    result: Vector,
+    /// Whether the result is `theirs`.
+    was_behind: bool,
+}
+
+/// The latest join for each clock of a view. The next lane is likely to need the same.
+#[derive(Default)]
+pub(super) struct Joins([Join; 4]);
+
+/// Which order a release hands its knowledge on in. See [`View`].
+#[derive(Clone, Copy)]
+pub(super) enum Strength {
+    Memory,
+    OutOfScope,
+    Elapsed,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(super) struct Clock {
     vector: Vector,
@@ -65,14 +91,19 @@ impl Clock {
                 .any(|known| known.agent == time.agent && known.tick >= time.tick)
     }
 
+    #[inline]
     pub fn learn(&mut self, time: Time) {
-        if self.knows(time) {
-            return;
-        }
-        self.recent.retain(|known| known.agent != time.agent);
-        self.recent.push(time);
-        if self.recent.len() > MAX_RECENT {
-            self.fold();
+        if let Some(known) = self
+            .recent
+            .iter_mut()
+            .find(|known| known.agent == time.agent)
+        {
+            known.tick = known.tick.max(time.tick);
+        } else if !self.in_vector(time) {
+            self.recent.push(time);
+            if self.recent.len() > MAX_RECENT {
+                self.fold();
+            }
         }
     }
 
@@ -85,41 +116,94 @@ impl Clock {
             self.covered.clone_from(&self.vector);
         }
         let vector = Arc::make_mut(self.vector.get_or_insert_default());
+        let agents = self.recent.iter().map(|time| time.agent as usize + 1);
+        vector.resize(agents.fold(vector.len(), usize::max), 0);
         for Time { agent, tick } in self.recent.drain(..) {
-            vector.resize(vector.len().max(agent as usize + 1), 0);
             vector[agent as usize] = tick.max(vector[agent as usize]);
         }
     }
 
     pub fn join(&mut self, other: &Self) {
-        if let Some(theirs) = &other.vector
-            && !is_same(&self.vector, &other.vector)
-            && !is_same(&self.covered, &other.vector)
-        {
-            let is_behind = |ours: &[u32]| {
-                ours.len() <= theirs.len()
-                    && ours
-                        .iter()
-                        .zip(theirs.iter())
-                        .fold(true, |all, (a, b)| all & (a <= b))
-            };
-            let is_covered = is_same(&other.covered, &self.vector);
-            match &mut self.vector {
-                Some(ours) if !is_covered && !is_behind(ours) => {
-                    let ours = Arc::make_mut(ours);
-                    ours.resize(ours.len().max(theirs.len()), 0);
-                    ours.iter_mut()
-                        .zip(theirs.iter())
-                        .for_each(|(a, &b)| *a = b.max(*a));
-                    self.covered.clone_from(&other.vector);
-                }
-                _ => (self.vector, self.covered) = (other.vector.clone(), None),
-            }
-            let mut recent = std::mem::take(&mut self.recent);
-            recent.retain(|&time| !self.in_vector(time));
-            self.recent = recent;
+        if !self.covers_vector_of(other) {
+            self.join_vector(other);
+            self.drop_covered();
         }
         other.recent.iter().for_each(|&time| self.learn(time));
+    }
+
+    /// The same, but if `latest` is a join of the same vectors, its result is shared.
+    #[inline]
+    fn join_like(&mut self, other: &Self, latest: &mut Join) {
+        if !self.covers_vector_of(other) {
+            if address(&self.vector) == address(&latest.ours)
+                && is_same(&other.vector, &latest.theirs)
+            {
+                self.vector.clone_from(&latest.result);
+                self.covered = other
+                    .vector
+                    .as_ref()
+                    .filter(|_| !latest.was_behind)
+                    .cloned();
+            } else {
+                (latest.ours, latest.theirs) = (self.vector.clone(), other.vector.clone());
+                self.join_vector(other);
+                latest.result.clone_from(&self.vector);
+                latest.was_behind = is_same(&self.vector, &other.vector);
+            }
+            self.drop_covered();
+        }
+        other.recent.iter().for_each(|&time| self.learn(time));
+    }
+
+    /// Joins all of `clocks`, and folds.
+    #[inline]
+    fn gather<'a>(&mut self, clocks: impl Iterator<Item = &'a Self>) {
+        let mut latest = &None;
+        for clock in clocks {
+            if !is_same(latest, &clock.vector) && !self.covers_vector_of(clock) {
+                self.join_vector(clock);
+            }
+            latest = &clock.vector;
+            clock.recent.iter().for_each(|&time| self.recent.push(time));
+        }
+        self.fold();
+    }
+
+    /// Whether that is known without comparing their entries.
+    #[inline]
+    fn covers_vector_of(&self, other: &Self) -> bool {
+        other.vector.is_none()
+            || is_same(&self.vector, &other.vector)
+            || is_same(&self.covered, &other.vector)
+    }
+
+    fn join_vector(&mut self, other: &Self) {
+        let Some(theirs) = &other.vector else { return };
+        let is_behind = |ours: &[u32]| {
+            let pairs = ours.iter().zip(theirs.iter());
+            ours.len() <= theirs.len() && pairs.fold(true, |all, (a, b)| all & (a <= b))
+        };
+        let is_covered = is_same(&other.covered, &self.vector);
+        match &mut self.vector {
+            Some(ours) if !is_covered && !is_behind(ours) => {
+                let ours = Arc::make_mut(ours);
+                ours.resize(ours.len().max(theirs.len()), 0);
+                (ours.iter_mut().zip(theirs.iter())).for_each(|(a, &b)| *a = b.max(*a));
+                self.covered.clone_from(&other.vector);
+            }
+            _ => (self.vector, self.covered) = (other.vector.clone(), None),
+        }
+    }
+
+    /// Drops the recent entries that the vector has.
+    #[inline]
+    fn drop_covered(&mut self) {
+        let vector = self.vector.as_ref().map_or(&[][..], |vector| vector);
+        (self.recent).retain(|time| {
+            vector
+                .get(time.agent as usize)
+                .is_none_or(|&t| t < time.tick)
+        });
     }
 }
 
@@ -158,6 +242,36 @@ impl View {
         self.fenced.join(&other.fenced);
         self.out_of_scope.join(&other.out_of_scope);
         self.elapsed.join(&other.elapsed);
+    }
+
+    /// Like [`View::join`], for one of several threads that take the same.
+    #[inline]
+    pub fn join_like(&mut self, other: &Self, Joins(latest): &mut Joins) {
+        self.known.join_like(&other.known, &mut latest[0]);
+        self.fenced.join_like(&other.fenced, &mut latest[1]);
+        self.out_of_scope
+            .join_like(&other.out_of_scope, &mut latest[2]);
+        self.elapsed.join_like(&other.elapsed, &mut latest[3]);
+    }
+
+    /// Joins all of `views`, as [`View::join`] or one of the weaker joins would, and folds.
+    pub fn gather<'a>(
+        &mut self,
+        views: impl Iterator<Item = &'a Self> + Clone,
+        strength: Strength,
+    ) {
+        let known = views.clone().map(|view| &view.known);
+        let out_of_scope = views.clone().map(|view| &view.out_of_scope);
+        match strength {
+            Strength::Memory => {
+                self.known.gather(known);
+                self.fenced.gather(views.clone().map(|view| &view.fenced));
+                self.out_of_scope.gather(out_of_scope);
+            }
+            Strength::OutOfScope => self.out_of_scope.gather(known.chain(out_of_scope)),
+            Strength::Elapsed => self.elapsed.gather(known.chain(out_of_scope)),
+        }
+        self.elapsed.gather(views.map(|view| &view.elapsed));
     }
 
     /// Takes what comes through a release and an acquire whose scopes do not include each other.

@@ -35,6 +35,11 @@ impl Groups {
         self.agent == Some(time.agent)
     }
 
+    /// The tick of what is issued now.
+    pub fn tick(&self) -> u32 {
+        self.cuts.saturating_add(1)
+    }
+
     pub fn pending(&self) -> u32 {
         self.issued.wrapping_sub(self.done)
     }
@@ -59,7 +64,7 @@ impl Cluster<'_> {
         self.groups(holder, queue).agent = Some(agent);
         Time {
             agent,
-            tick: self.groups(thread, queue).cuts.saturating_add(1),
+            tick: self.groups(thread, queue).tick(),
         }
     }
 

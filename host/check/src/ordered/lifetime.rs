@@ -49,7 +49,9 @@ impl Cluster<'_> {
     }
 
     pub(super) fn check_alive(&mut self, access: Witness) {
-        if self.lifetimes[(access.offset / self.rules.bytes_per_rank()) as usize].live == 0 {
+        // A block with no other has a live thread for as long as it has events.
+        let rank = || (access.offset / self.rules.bytes_per_rank()) as usize;
+        if self.lifetimes.len() > 1 && self.lifetimes[rank()].live == 0 {
             self.note_outliving(Outliving {
                 access,
                 is_tolerated: false,
@@ -70,25 +72,27 @@ impl Cluster<'_> {
         if lifetime.live > 0 {
             return;
         }
-        let late = self.shadow.stamped(rules).filter_map(|(access, stamp)| {
-            let (site, time) = (rules.site(access.site), Time::of(stamp));
-            let is_own = access.thread / rules.threads_per_rank() == rank;
-            let may_outlive = !is_own || site.proxy || site.is_copy();
-            // An ordinary access may have been executed, and still be on its way.
-            let is_over =
-                match site.role == Role::Data && (time.agent as usize) < self.threads.len() {
-                    true => lifetime.departed.knows_at_any_scope(time),
-                    false => lifetime.departed.has_elapsed(time),
-                };
-            let queues = &self.threads[access.thread as usize].queues;
-            let is_tolerated = is_own && (queues[COPIES].has(time) || queues[BULK].has(time));
-            (access.offset / rules.bytes_per_rank() == rank && may_outlive && !is_over).then_some(
-                Outliving {
+        let bytes = rank * rules.bytes_per_rank()..(rank + 1) * rules.bytes_per_rank();
+        let late = self
+            .shadows
+            .stamped(rules, bytes)
+            .filter_map(|(access, stamp)| {
+                let (site, time) = (rules.site(access.site), Time::of(stamp));
+                let is_own = access.thread / rules.threads_per_rank() == rank;
+                let may_outlive = !is_own || site.proxy || site.is_copy();
+                // An ordinary access may have been executed, and still be on its way.
+                let is_over =
+                    match site.role == Role::Data && (time.agent as usize) < self.threads.len() {
+                        true => lifetime.departed.knows_at_any_scope(time),
+                        false => lifetime.departed.has_elapsed(time),
+                    };
+                let queues = &self.threads[access.thread as usize].queues;
+                let is_tolerated = is_own && (queues[COPIES].has(time) || queues[BULK].has(time));
+                (may_outlive && !is_over).then_some(Outliving {
                     access,
                     is_tolerated,
-                },
-            )
-        });
+                })
+            });
         let mut late: Vec<Outliving> = late.collect();
         late.sort_unstable_by_key(|Outliving { access, .. }| {
             (access.site, access.thread, access.offset)

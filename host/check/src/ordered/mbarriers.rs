@@ -10,11 +10,11 @@ use std::collections::BTreeMap;
 
 use grace_model::{Ordering, Scope};
 
-use super::Cluster;
 use super::atomics::level_of;
 use super::clock::{Time, View};
 use super::groups::COPIES;
 use super::pairing::{Breach, Mark};
+use super::{Cluster, Threads};
 use crate::LANES;
 
 /// The operations that one phase needs to complete.
@@ -62,8 +62,8 @@ pub struct Mbarrier {
     expectations: Vec<Mark>,
     /// The latest thread that raised the bytes expected.
     expecter: Option<u32>,
-    /// Each thread's latest wait that saw the previous phase complete.
-    waits: BTreeMap<u32, Mark>,
+    /// Each thread's latest wait that saw the previous phase complete, by warp and lane.
+    waits: BTreeMap<u32, Box<[Option<Mark>; LANES]>>,
     /// Whether it has had a breach that is an error. Later ones would only follow from that.
     is_broken: bool,
 }
@@ -100,13 +100,13 @@ impl Mbarrier {
         let is_safe =
             |wait: &Mark| self.has_arrival_after(wait) || self.copied.has_elapsed(wait.time);
         let has_safe_sibling = |wait: &Mark| {
-            let first = wait.operation.thread / LANES as u32 * LANES as u32;
-            let mut warp = self.waits.range(first..first + LANES as u32);
-            warp.any(|(_, other)| {
+            let warp = &self.waits[&(wait.operation.thread / LANES as u32)];
+            warp.iter().flatten().any(|other| {
                 other.operation.instruction == wait.operation.instruction && is_safe(other)
             })
         };
-        let mut lapped = self.waits.values().filter(|wait| !is_safe(wait)).peekable();
+        let waits = self.waits.values().flat_map(|warp| warp.iter().flatten());
+        let mut lapped = waits.filter(|wait| !is_safe(wait)).peekable();
         let first = **lapped.peek()?;
         Some(match lapped.find(|wait| !has_safe_sibling(wait)) {
             Some(&wait) => (Breach::Lapped, wait),
@@ -127,7 +127,7 @@ impl Mbarrier {
         self.recent.rotate_right(1);
         self.recent[0] = Phase::default();
         self.expectations.clear();
-        self.waits.clear();
+        self.waits.values_mut().for_each(|warp| warp.fill(None));
         (self.phases, self.pending) = (self.phases.wrapping_add(1), self.count);
     }
 }
@@ -320,22 +320,24 @@ impl Cluster<'_> {
         });
     }
 
-    /// The thread has seen the latest phase complete, or the latest with this parity.
+    /// The threads have seen the latest phase complete, or the latest with this parity.
     pub fn mbarrier_wait(
         &mut self,
-        thread: u32,
+        threads: impl Into<Threads>,
         offset: u32,
         parity: Option<u32>,
         (ordering, scope): (Ordering, Scope),
     ) {
         self.with_mbarrier(offset, |this, mbarrier| {
-            this.check_wait(thread, mbarrier, parity);
-            let (views, level) = (&mbarrier.completed, level_of(scope));
-            if !ordering.acquires() {
-                this.view(thread).join_elapsed(&views[0]);
-                this.observe(thread, &views[0], false, 0);
+            for thread in threads.into().each() {
+                this.check_wait(thread, mbarrier, parity);
+                let (views, level) = (&mbarrier.completed, level_of(scope));
+                if !ordering.acquires() {
+                    this.view(thread).join_elapsed(&views[0]);
+                    this.observe(thread, &views[0], false, 0);
+                }
+                this.observe(thread, &views[level], ordering.acquires(), level);
             }
-            this.observe(thread, &views[level], ordering.acquires(), level);
         });
     }
 
@@ -343,7 +345,8 @@ impl Cluster<'_> {
     /// seen no later one is checked when the next phase completes.
     fn check_wait(&mut self, thread: u32, mbarrier: &mut Mbarrier, parity: Option<u32>) {
         let (mark, view) = (self.mark(thread), self.view(thread));
-        mbarrier.waits.insert(thread, mark);
+        let warp = mbarrier.waits.entry(thread / LANES as u32).or_default();
+        warp[thread as usize % LANES] = Some(mark);
         if parity.is_some_and(|parity| parity % 2 == mbarrier.phases % 2) {
             // On a GPU, all that the next phase needs was on its way while this wait succeeded.
             let last = mbarrier.recent[1].arrivals.last().copied();

@@ -4,10 +4,13 @@
 //! order in which they took effect. Threads are numbered across the cluster, as
 //! [`Rules::threads_per_rank`] says, and so are bytes.
 //!
+//! A method that takes [`Threads`] does for several lanes what it would for each in turn, but faster.
+//!
 //! An asynchronous access is made by an agent of its own, which starts from what its thread knew.
 //! Nothing is ordered after it until a wait hands on that agent's time.
 
 mod abroad;
+mod accesses;
 mod atomics;
 mod barriers;
 mod causes;
@@ -19,18 +22,18 @@ mod mbarriers;
 mod pairing;
 mod tensor;
 mod warpgroups;
+mod warps;
 
 use grace_model::Queue;
 use rustc_hash::FxHashMap;
 
-use crate::shadow::{Context, Shadow, Touch};
-use crate::{LANES, Races, Role, Rules, Site, Witness};
+use crate::{LANES, Rules};
 use abroad::Abroad;
+use accesses::Shadows;
 use atomics::{Fences, Location};
 use barriers::{Barrier, ClusterBarrier, WarpArrival};
-use causes::InCluster;
-use clock::{Time, View};
-use groups::{Groups, INITS};
+use clock::{Joins, Time, View};
+use groups::Groups;
 use lifetime::Lifetime;
 pub use lifetime::Outliving;
 pub use loads::Executions;
@@ -40,6 +43,7 @@ pub use pairing::{Breach, Breaches, Operation};
 use tensor::Tensor;
 pub use tensor::{Effect, Hazard, Hazards, Sighting, TensorWitness, Turn, Unit};
 use warpgroups::Warpgroup;
+pub use warps::Threads;
 
 /// Who makes an access.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,7 +148,8 @@ pub struct Cluster<'r> {
     /// Each block's, by rank.
     lifetimes: Vec<Lifetime>,
     outliving: Vec<Outliving>,
-    shadow: Shadow,
+    shadows: Shadows,
+    joins: Joins,
     tensor: Tensor,
 }
 
@@ -187,7 +192,8 @@ impl<'r> Cluster<'r> {
             lifetimes: (0..blocks).map(|_| Lifetime::new(rules.threads)).collect(),
             outliving: Vec::new(),
             common: None,
-            shadow: Shadow::default(),
+            shadows: Shadows::default(),
+            joins: Joins::default(),
             tensor: Tensor::default(),
         }
     }
@@ -208,84 +214,6 @@ impl<'r> Cluster<'r> {
                 progress: self.barrier_progress(number),
                 pending: thread.queues.iter().map(Groups::pending).sum(),
             })
-    }
-
-    /// Checks one piece of an access, which must be aligned and in bounds. `word` is its value.
-    pub fn access(
-        &mut self,
-        thread: u32,
-        site: u32,
-        offset: u32,
-        word: u32,
-        issue: Issue,
-        races: &mut Races,
-    ) {
-        self.forget(races);
-        self.check_alive(Witness {
-            site,
-            thread,
-            offset,
-        });
-        let (rules, owner) = (self.rules, self.owner(thread));
-        let now = match issue {
-            Issue::Now => self.now(thread),
-            Issue::Init => self.cut(thread, INITS),
-            Issue::Queue(queue) => self.queue_time(thread, queue as usize),
-            Issue::Mbarrier(offset) => self.mbarrier_time(offset),
-            Issue::Tensor(unit) => self.tensor_time(thread, unit),
-        };
-        let info = rules.site(site);
-        if self.follows_loads && issue == Issue::Now && !info.writes && info.role == Role::Data {
-            self.threads[thread as usize].loads.issue(site, now.tick);
-        }
-        let order = InCluster {
-            rules,
-            threads: &self.threads,
-            issue,
-            view: &self.threads[owner].view,
-            site,
-            thread,
-            now,
-        };
-        let mut context = Context {
-            rules,
-            block: self.block,
-            order,
-            races,
-        };
-        for touch in Touch::of_piece(rules, site, thread, offset, word) {
-            self.shadow.touch(touch, &mut context);
-        }
-        if issue == Issue::Init {
-            self.view(thread).known.learn(now);
-        }
-    }
-
-    /// Gives the races that were found since this was last called the accesses that are held now.
-    pub fn finish_scenes(&self, races: &mut Races) {
-        races.finish_scenes(self.block, self.shadow.accesses(self.rules));
-    }
-
-    /// Drops what no later access can race with, after a barrier that every thread has passed.
-    fn forget(&mut self, races: &mut Races) {
-        let Some(view) = self.common.take() else {
-            return;
-        };
-        self.finish_scenes(races);
-        let rules = self.rules;
-        // A write conflicts with all that a read does, so one of the former stands for every site.
-        let proxied = rules.sites.iter().filter(|site| site.proxy);
-        let proxied: Option<&Site> = proxied.max_by_key(|site| site.writes);
-        self.shadow.forget(|site, stamp| {
-            let needs_fence =
-                proxied.is_some_and(|&later| rules.site(site).needs_proxy_fence_before(later));
-            (if needs_fence {
-                &view.fenced
-            } else {
-                &view.known
-            })
-            .knows(Time::of(stamp))
-        });
     }
 
     /// In lock-step, ends the instruction that this thread's warp is executing.
@@ -332,9 +260,13 @@ impl<'r> Cluster<'r> {
     /// What the thread hands on to whoever acquires from it. Its later accesses are not covered.
     fn release(&mut self, thread: u32) -> View {
         let view = self.view(thread).clone();
+        self.note_release(thread);
+        view
+    }
+
+    fn note_release(&mut self, thread: u32) {
         self.threads[thread as usize].loads.released = self.now(thread).tick;
         self.advance(thread);
-        view
     }
 
     fn new_agent(&mut self) -> u32 {

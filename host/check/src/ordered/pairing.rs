@@ -91,6 +91,12 @@ impl Cluster<'_> {
         self.threads[thread as usize].instruction = instruction;
     }
 
+    /// Whether there are any to take.
+    #[inline]
+    pub fn has_breaches(&self) -> bool {
+        !self.breaches.0.is_empty()
+    }
+
     /// The breaches that were found since this was last called.
     pub fn take_breaches(&mut self) -> Breaches {
         std::mem::take(&mut self.breaches)

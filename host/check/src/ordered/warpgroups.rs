@@ -7,9 +7,9 @@
 
 use std::collections::BTreeMap;
 
-use super::Cluster;
-use super::clock::{Time, View};
+use super::clock::{Strength, Time, View};
 use super::groups::PRODUCTS;
+use super::{Cluster, Threads};
 use crate::LANES;
 
 const THREADS: u32 = 4 * LANES as u32;
@@ -26,21 +26,25 @@ impl Cluster<'_> {
         thread - thread % self.rules.threads_per_rank() % THREADS
     }
 
-    /// The thread takes part in a matrix product.
-    pub fn issue_product(&mut self, thread: u32) {
-        let (tick, view) = (self.queue_time(thread, PRODUCTS).tick, self.release(thread));
-        let groups = &mut self
-            .warpgroups
-            .entry(self.warpgroup_of(thread))
-            .or_default()
-            .0;
-        groups.entry(tick).or_default().join_out_of_scope(&view);
-        if groups.len() > MAX_GROUPS
-            && let Some((_, oldest)) = groups.pop_first()
-            && let Some(mut next) = groups.first_entry()
-        {
-            next.get_mut().join(&oldest);
+    /// The threads take part in a matrix product.
+    pub fn issue_product(&mut self, threads: impl Into<Threads>) {
+        let mut left: Threads = threads.into();
+        let first = self.warpgroup_of(left.first());
+        let Warpgroup(mut groups) = self.warpgroups.remove(&first).unwrap_or_default();
+        while left.lanes != 0 {
+            let tick = self.queue_time(left.first(), PRODUCTS).tick;
+            let same =
+                left.filter(|thread| self.threads[thread as usize].queues[PRODUCTS].tick() == tick);
+            left.lanes &= !same.lanes;
+            self.gather(same, Strength::OutOfScope, groups.entry(tick).or_default());
+            if groups.len() > MAX_GROUPS
+                && let Some((_, oldest)) = groups.pop_first()
+                && let Some(mut next) = groups.first_entry()
+            {
+                next.get_mut().join(&oldest);
+            }
         }
+        self.warpgroups.insert(first, Warpgroup(groups));
     }
 
     /// The thread is about to free a buffer, after the products that it has waited for.

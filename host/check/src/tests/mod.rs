@@ -3,6 +3,7 @@
 mod costs;
 mod global;
 mod ordered;
+mod ranges;
 mod reference;
 mod sieve;
 mod trace;

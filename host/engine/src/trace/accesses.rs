@@ -159,18 +159,57 @@ impl Execution<'_, '_> {
                     self.evidence,
                 );
             };
-            for address in factor.chunks(descriptor, warp) {
-                // A descriptor has only the low bits of an address, without the block's rank.
-                let offset = address.wrapping_sub(base % (1 << 18));
+            // A descriptor has only the low bits of an address, without the block's rank.
+            let chunks = factor.chunks(descriptor, warp);
+            let offsets = chunks.map(|address| address.wrapping_sub(base % (1 << 18)));
+            self.touch_chunks(site, rank, offsets, Issue::Queue(Queue::Products));
+        }
+    }
+
+    /// Checks the 16 bytes at each of `offsets` in the block of this rank, as one access.
+    pub(super) fn touch_chunks(
+        &mut self,
+        id: SiteId,
+        rank: u32,
+        offsets: impl Iterator<Item = u32>,
+        issue: Issue,
+    ) {
+        let (meaning, mut chunks) = (
+            self.follower.meaning,
+            std::mem::take(&mut self.follower.chunks),
+        );
+        chunks.clear();
+        offsets.for_each(|offset| chunks.push(offset));
+        let bounds = &meaning.sites[id.index()].bounds;
+        let (start, end) = (
+            bounds.start,
+            bounds
+                .end
+                .min(meaning.rules.bytes_per_rank())
+                .saturating_sub(15),
+        );
+        let is_inside =
+            |offset: u32| (offset >= start) & (offset < end) & offset.is_multiple_of(16);
+        let are_inside = chunks
+            .iter()
+            .fold(true, |all, &offset| all & is_inside(offset));
+        if are_inside && rank < meaning.clusters.size() && self.follower.tile_memory.is_empty() {
+            let first = rank * meaning.rules.bytes_per_rank();
+            chunks.iter_mut().for_each(|offset| *offset += first);
+            let races = &mut self.evidence.races;
+            (self.follower.cluster).access_chunks(self.thread, id.0, &chunks, issue, races);
+        } else {
+            for &offset in &chunks {
                 self.touch(
-                    site,
+                    id,
                     Pointer::Shared { rank, offset }.encode(),
                     16,
-                    Issue::Queue(Queue::Products),
+                    issue,
                     |_| 0,
                 );
             }
         }
+        self.follower.chunks = chunks;
     }
 
     /// Checks `bytes` from `pointer`, if they are shared memory. `value` gives each piece's word.
@@ -215,17 +254,17 @@ impl Execution<'_, '_> {
         if self.follower.tile_memory.locate(start).is_some() {
             return;
         }
-        let piece = meaning.rules.site(id.0).piece();
-        for index in 0..bytes / piece {
-            let races = &mut self.evidence.races;
-            self.follower.cluster.access(
-                self.thread,
-                id.0,
-                start + index * piece,
-                value(index),
-                issue,
-                races,
-            );
+        let (cluster, races) = (&mut self.follower.cluster, &mut self.evidence.races);
+        // Each lane of a warp reads the mbarrier that it waits on. Any other access is one thread's.
+        let is_each = self.traced.event.is_mbarrier_wait();
+        let threads = if is_each {
+            self.threads
+        } else {
+            self.thread.into()
+        };
+        let end = start + (bytes & !(meaning.rules.site(id.0).piece() - 1));
+        for thread in threads.each().filter(|_| start < end) {
+            cluster.access_range(thread, id.0, start..end, &value, issue, races);
         }
     }
 }

@@ -11,7 +11,7 @@ mod tensor_maps;
 mod tiles;
 
 use grace_analyze::{Consumed, Site, SiteId, TracedInstruction};
-use grace_check::{Cluster, Executions, Outliving, Rules};
+use grace_check::{Cluster, Executions, Outliving, Rules, Threads, lanes};
 use grace_ir::{Bulk, Event, Length, Pointer, Receivers};
 use grace_ptx::Instruction;
 
@@ -81,6 +81,10 @@ pub(crate) struct Follower<'m> {
     is_ambiguous: bool,
     exited: u32,
     tile_memory: TileMemory,
+    /// Room for one lane's captures.
+    words: Vec<u64>,
+    /// Room for the offsets of a matrix's chunks.
+    chunks: Vec<u32>,
 }
 
 impl<'m> Follower<'m> {
@@ -98,6 +102,8 @@ impl<'m> Follower<'m> {
             is_ambiguous: false,
             exited: 0,
             tile_memory: TileMemory::default(),
+            words: Vec::new(),
+            chunks: Vec::new(),
         }
     }
 
@@ -105,7 +111,7 @@ impl<'m> Follower<'m> {
         self.exited == self.meaning.clusters.size() * self.meaning.rules.threads()
     }
 
-    pub fn finish(&self, evidence: &mut Evidence) {
+    pub fn finish(&mut self, evidence: &mut Evidence) {
         self.cluster.finish_scenes(&mut evidence.races);
         evidence.hazards.merge(self.cluster.hazards());
         for &Outliving {
@@ -156,8 +162,8 @@ impl<'m> Follower<'m> {
     }
 
     fn collect_breaches(&mut self, evidence: &mut Evidence) {
-        let breaches = self.cluster.take_breaches();
-        if !breaches.0.is_empty() {
+        if self.cluster.has_breaches() {
+            let breaches = self.cluster.take_breaches();
             self.is_ambiguous |= breaches.has_error();
             evidence.breaches.merge(&breaches);
         }
@@ -177,39 +183,97 @@ impl<'m> Follower<'m> {
         }
     }
 
-    /// Takes one thread's execution of a traced instruction, with a word for each capture.
-    pub fn event(&mut self, thread: u32, number: u32, words: &[u64], evidence: &mut Evidence) {
-        if !self.expects(thread, evidence) {
-            return;
-        }
-        let (traced, instruction) = &self.meaning.instructions[number as usize];
-        self.latest[thread as usize] = Latest {
-            instruction: Some(number),
-            polled: None,
-        };
-        self.cluster.begin_instruction(thread, number);
-        let is_own = |load: &&Consumed| Some(load.site) == traced.site;
-        self.consume(thread, traced.consumes.iter().filter(|load| !is_own(load)));
-        for &(place, is_latest) in &traced.tensor_loads {
-            let all = &self.meaning.instructions;
-            if let Ok(load) = all.binary_search_by_key(&place, |(load, _)| load.place) {
-                (self.cluster).take_tensor_value(thread, load as u32, executions(is_latest));
+    /// Takes a warp's execution of a traced instruction, with a row of words for each capture.
+    pub fn warp_event(
+        &mut self,
+        threads: Threads,
+        number: u32,
+        rows: &[[u64; 32]],
+        evidence: &mut Evidence,
+    ) {
+        let (traced, mut left) = (&self.meaning.instructions[number as usize].0, threads.lanes);
+        let mut words = std::mem::take(&mut self.words);
+        while let Some(lane) = lanes(left).next() {
+            words.clear();
+            words.extend(rows.iter().map(|row| row[lane]));
+            let mut same = 1 << lane;
+            if is_taken_together(traced.event) {
+                let equal = |row: &[u64; 32]| {
+                    (0..32).fold(0, |mask, other| {
+                        mask | u32::from(row[other] == row[lane]) << other
+                    })
+                };
+                same = rows.iter().fold(left, |same, row| same & equal(row));
             }
+            left &= !same;
+            self.take(
+                Threads {
+                    lanes: same,
+                    ..threads
+                },
+                number,
+                &words,
+                evidence,
+            );
         }
-        if matches!(traced.event, Event::Bulk(_)) || traced.event.is_mbarrier_update() {
-            self.cluster.claim_products(thread);
+        self.words = words;
+    }
+
+    /// Takes the execution of a traced instruction by a thread, or by lanes that agree on the word for
+    /// each capture.
+    pub fn event(
+        &mut self,
+        threads: impl Into<Threads>,
+        number: u32,
+        words: &[u64],
+        evidence: &mut Evidence,
+    ) {
+        let threads: Threads = threads.into();
+        if is_taken_together(self.meaning.instructions[number as usize].0.event) {
+            self.take(threads, number, words, evidence);
+        } else {
+            (threads.each()).for_each(|thread| self.take(thread.into(), number, words, evidence));
+        }
+    }
+
+    fn take(&mut self, threads: Threads, number: u32, words: &[u64], evidence: &mut Evidence) {
+        let (traced, instruction) = &self.meaning.instructions[number as usize];
+        let is_own = |load: &&Consumed| Some(load.site) == traced.site;
+        let frees = matches!(traced.event, Event::Bulk(_)) || traced.event.is_mbarrier_update();
+        for thread in threads.each() {
+            if !self.expects(thread, evidence) {
+                return;
+            }
+            self.latest[thread as usize] = Latest {
+                instruction: Some(number),
+                polled: None,
+            };
+            self.cluster.begin_instruction(thread, number);
+            self.consume(thread, traced.consumes.iter().filter(|load| !is_own(load)));
+            for &(place, is_latest) in &traced.tensor_loads {
+                let all = &self.meaning.instructions;
+                if let Ok(load) = all.binary_search_by_key(&place, |(load, _)| load.place) {
+                    (self.cluster).take_tensor_value(thread, load as u32, executions(is_latest));
+                }
+            }
+            if frees {
+                self.cluster.claim_products(thread);
+            }
         }
         let mut at = Execution {
             follower: self,
             evidence,
-            thread,
+            thread: threads.first(),
+            threads,
             traced,
             instruction,
             words,
         };
         at.accesses();
         at.synchronise(number);
-        self.consume(thread, traced.consumes.iter().filter(is_own));
+        for thread in threads.each().filter(|_| !traced.consumes.is_empty()) {
+            self.consume(thread, traced.consumes.iter().filter(is_own));
+        }
         self.collect_breaches(evidence);
     }
 }
@@ -222,11 +286,31 @@ fn executions(is_latest: bool) -> Executions {
     }
 }
 
-/// One thread's execution of one traced instruction.
+/// Whether one [`Execution`] may stand for all the lanes that agree on its words.
+fn is_taken_together(event: Event) -> bool {
+    event.is_mbarrier_wait()
+        || matches!(
+            event,
+            Event::WarpSync { .. }
+                | Event::Collective { .. }
+                | Event::Barrier { .. }
+                | Event::ClusterArrive(_)
+                | Event::ClusterWait
+                | Event::Commit(_)
+                | Event::Wait { .. }
+                | Event::Product { .. }
+                | Event::Use
+        )
+}
+
+/// One execution of one traced instruction.
 struct Execution<'a, 'm> {
     follower: &'a mut Follower<'m>,
     evidence: &'a mut Evidence,
+    /// The lowest of `threads`.
     thread: u32,
+    /// Just one, unless the event [`is_taken_together`].
+    threads: Threads,
     traced: &'m TracedInstruction,
     instruction: &'m Instruction,
     words: &'a [u64],
@@ -285,7 +369,7 @@ impl Execution<'_, '_> {
     /// `pointer` in each block of `mask`, or with none as it is.
     fn in_blocks(pointer: u64, mask: u16) -> Vec<u64> {
         match (Pointer::decode(pointer), mask) {
-            (Pointer::Shared { offset, .. }, mask @ 1..) => grace_check::lanes(mask.into())
+            (Pointer::Shared { offset, .. }, mask @ 1..) => lanes(mask.into())
                 .map(|rank| {
                     Pointer::Shared {
                         rank: rank as u32,

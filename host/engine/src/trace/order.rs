@@ -1,9 +1,8 @@
 //! What one event does to the order of accesses.
 
 use grace_analyze::Moment;
-use grace_check::Misuse;
+use grace_check::{Misuse, Threads};
 use grace_ir::{Atomic, Bulk, Completion, Event, MbarrierEvent, Ordering, Queue, Scope};
-use grace_ptx::WARP_SIZE;
 
 use super::Execution;
 
@@ -13,8 +12,11 @@ const VOLATILE: (Ordering, Scope) = (Ordering::Relaxed, Scope::System);
 impl Execution<'_, '_> {
     /// Gives the checker the synchronisation of the traced instruction with this number.
     pub(super) fn synchronise(&mut self, number: u32) {
-        let (thread, words) = (self.thread, self.words);
-        let has_own_lane = |mask: u64| mask >> (thread % WARP_SIZE) & 1 == 1;
+        let (thread, threads, words) = (self.thread, self.threads, self.words);
+        let among = |mask: u64| {
+            let lanes = threads.lanes & mask as u32;
+            (lanes != 0).then_some(Threads { lanes, ..threads })
+        };
         let cluster = &mut self.follower.cluster;
         match self.traced.event {
             // Only a flag is sent in the order in which it took effect.
@@ -29,51 +31,56 @@ impl Execution<'_, '_> {
             Event::Fence(ordering, scope) => cluster.fence(thread, (ordering, scope)),
             Event::InitFence => cluster.init_fence(thread),
             Event::ProxyFence => cluster.proxy_fence(thread),
-            Event::WarpSync { mask } if has_own_lane(words[mask]) => {
-                cluster.warp_sync(thread, words[mask] as u32);
+            Event::WarpSync { mask } => {
+                among(words[mask]).inspect(|&named| cluster.warp_sync(named, words[mask] as u32));
+                if let Some(others) = among(!words[mask]) {
+                    let block = self.follower.block;
+                    (self.evidence.misuses).add(Misuse::Mask, number, block, others.first());
+                }
             }
-            Event::WarpSync { .. } => {
-                (self.evidence.misuses).add(Misuse::Mask, number, self.follower.block, thread);
-            }
-            Event::Collective { mask } if has_own_lane(words[mask]) => {
-                cluster.warp_collective(thread, words[mask] as u32);
+            Event::Collective { mask } => {
+                among(words[mask])
+                    .inspect(|&named| cluster.warp_collective(named, words[mask] as u32));
             }
             Event::Barrier {
                 id,
-                threads,
+                threads: count,
                 waits,
                 aligned,
             } => cluster.barrier(
-                thread,
-                (words[id] as u32 % 16, words[threads] as u32),
+                threads,
+                (words[id] as u32 % 16, words[count] as u32),
                 waits,
                 aligned.then_some(number),
                 &mut self.evidence.misuses,
             ),
-            Event::ClusterArrive(ordering) => cluster.cluster_arrive(thread, ordering.releases()),
-            Event::ClusterWait => cluster.cluster_wait(thread),
+            Event::ClusterArrive(ordering) => cluster.cluster_arrive(threads, ordering.releases()),
+            Event::ClusterWait => cluster.cluster_wait(threads),
             Event::Mbarrier { address, action } => self.mbarrier(words[address], action),
             Event::Copy { .. } => cluster.issue(thread, Queue::Copies),
-            Event::Commit(queue) => cluster.commit(thread, queue),
+            Event::Commit(queue) => threads
+                .each()
+                .for_each(|thread| cluster.commit(thread, queue)),
             Event::Wait {
                 queue,
                 pending,
                 commits,
             } => {
-                if commits {
-                    cluster.commit(thread, queue);
+                for thread in threads.each() {
+                    if commits {
+                        cluster.commit(thread, queue);
+                    }
+                    cluster.wait(thread, queue, pending);
                 }
-                cluster.wait(thread, queue, pending);
             }
             Event::Bulk(ref bulk) => match bulk.completion {
                 Completion::Group => cluster.issue(thread, Queue::Bulk),
                 Completion::Mbarrier => self.count_bytes(bulk),
             },
             Event::Tcgen05(ref event) => self.tcgen05(event),
-            Event::Product { .. } => cluster.issue_product(thread),
+            Event::Product { .. } => cluster.issue_product(threads),
             Event::EditMap(ref edit) => self.follower.meaning.tensor_maps.edit(edit, words),
-            Event::Collective { .. }
-            | Event::Tiles { .. }
+            Event::Tiles { .. }
             | Event::Rows(_)
             | Event::Fill { .. }
             | Event::PublishMap { .. }
@@ -128,7 +135,9 @@ impl Execution<'_, '_> {
                 cluster.mbarrier_update(thread, at, arrivals, bytes, (ordering, scope));
             }
             MbarrierEvent::Wait { succeeded, .. } if words[succeeded] == 0 => {
-                self.follower.latest[thread as usize].polled = Some(pointer);
+                for thread in self.threads.each() {
+                    self.follower.latest[thread as usize].polled = Some(pointer);
+                }
             }
             MbarrierEvent::Wait {
                 parity,
@@ -137,7 +146,7 @@ impl Execution<'_, '_> {
                 ..
             } => {
                 let parity = parity.map(|parity| words[parity] as u32);
-                cluster.mbarrier_wait(thread, at, parity, (ordering, scope));
+                cluster.mbarrier_wait(self.threads, at, parity, (ordering, scope));
             }
             MbarrierEvent::CopyArrive { counts } => cluster.copy_arrive(thread, at, counts),
         }

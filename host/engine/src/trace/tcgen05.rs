@@ -5,7 +5,7 @@ use grace_check::{Effect, Hazard, Issue, Unit};
 use grace_emulate::Factor;
 use grace_emulate::tensor_memory::{self, ProductLayout};
 use grace_ir::{
-    CtaGroup, LeftFactor, Pointer, ProductOperands, Region, Tcgen05Event, TensorAccess, TensorCopy,
+    CtaGroup, LeftFactor, ProductOperands, Region, Tcgen05Event, TensorAccess, TensorCopy,
 };
 use grace_ptx::WARP_SIZE;
 
@@ -204,11 +204,8 @@ impl Execution<'_, '_> {
         chunks: impl Iterator<Item = u32>,
     ) {
         let Some(site) = site else { return };
-        for address in chunks {
-            let offset = address.wrapping_sub(base as u32 % (1 << 18));
-            let pointer = Pointer::Shared { rank, offset }.encode();
-            self.touch(site, pointer, 16, Issue::Tensor(Unit::Product), |_| 0);
-        }
+        let offsets = chunks.map(|address| address.wrapping_sub(base as u32 % (1 << 18)));
+        self.touch_chunks(site, rank, offsets, Issue::Tensor(Unit::Product));
     }
 }
 

@@ -48,6 +48,10 @@ impl TileVariables {
 pub(super) struct TileMemory(Vec<Range<u32>>);
 
 impl TileMemory {
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// How far into such a part `offset` is.
     pub fn locate(&self, offset: u32) -> Option<u32> {
         let part = self.0.iter().find(|part| part.contains(&offset))?;
