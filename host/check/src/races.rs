@@ -41,6 +41,11 @@ pub enum Cause {
     /// In a kernel that allocates tensor memory, an mbarrier has been set up before another block
     /// uses it, but nothing releases that.
     InitWithoutFence,
+    /// In a kernel that invalidates mbarriers, an asynchronous access is to the bytes of one that
+    /// was used before, with no proxy fence.
+    MbarrierWithoutProxyFence,
+    /// An mbarrier is invalidated after a `tcgen05.commit` that may not have arrived yet.
+    CommitInFlight,
 }
 
 impl Cause {
@@ -53,6 +58,8 @@ impl Cause {
                 | Self::FreedOutOfScope
                 | Self::AddressWithoutProxyFence
                 | Self::InitWithoutFence
+                | Self::MbarrierWithoutProxyFence
+                | Self::CommitInFlight
         )
     }
 }

@@ -6,12 +6,13 @@ use grace_ir::{Description, Unknown, describe, describe_with_rest, observe};
 use grace_ptx::Instruction;
 use insta::assert_snapshot;
 
-/// Each instruction of `families.ptx` that `text` has something to say about, with that below it.
+/// Each instruction of the sample kernels that `text` has something to say about, with that below it.
 fn dump(text: impl Fn(&Instruction) -> Option<String>) -> String {
-    let module = grace_ptx::parse(include_str!("families.ptx")).unwrap();
-    let (_, kernel) = module.entries().next().unwrap();
+    let samples = [include_str!("families.ptx"), include_str!("blackwell.ptx")];
+    let modules = samples.map(|text| grace_ptx::parse(text).unwrap());
+    let kernels = modules.iter().flat_map(|module| module.entries());
     let mut dump = String::new();
-    for (_, instruction) in kernel.instructions() {
+    for (_, instruction) in kernels.flat_map(|(_, kernel)| kernel.instructions()) {
         if let Some(text) = text(instruction) {
             writeln!(dump, "{instruction}\n    {}", text.replace('\n', "\n    ")).unwrap();
         }

@@ -1,6 +1,7 @@
 //! Decides whether an earlier access is ordered before a later one, and if not, what is missing.
 
 use super::clock::{Time, View};
+use super::tensor::fenced;
 use super::{Issue, Thread};
 use crate::clocks::Stamp;
 use crate::shadow::Order;
@@ -70,13 +71,21 @@ impl Order for InCluster<'_> {
         let (earlier, later) = (self.rules.site(site), self.rules.site(self.site));
         let (view, time) = (self.view, Time::of(stamp));
         let has_finished = || self.has_finished(site, thread, time);
+        let has_site = |role| self.rules.sites.iter().any(|site| site.role == role);
         let is_init = earlier.role == Role::Mbarrier && !earlier.atomic;
         if is_init
             && (later.role, later.atomic) == (Role::Mbarrier, true)
             && view.has_elapsed(time)
-            && (self.rules.sites.iter()).any(|site| site.role == Role::Allocation)
+            && has_site(Role::Allocation)
         {
             return Cause::InitWithoutFence;
+        }
+        // No other operation on an mbarrier is made by an engine.
+        let is_commit = earlier.role == Role::Mbarrier
+            && earlier.atomic
+            && time.agent as usize >= self.threads.len();
+        if is_commit && later.role == Role::Invalidation && view.has_elapsed(fenced(time)) {
+            return Cause::CommitInFlight;
         }
         if !view.knows_at_any_scope(time) || time == self.now {
             return Cause::Unordered;
@@ -91,6 +100,9 @@ impl Order for InCluster<'_> {
                 Cause::CopyWithoutProxyFence
             }
             (true, true) if earlier.role == Role::Allocation => Cause::AddressWithoutProxyFence,
+            (true, true) if earlier.role == Role::Mbarrier && has_site(Role::Invalidation) => {
+                Cause::MbarrierWithoutProxyFence
+            }
             (true, true) => Cause::WriteWithoutProxyFence,
             (false, false) => Cause::FreedOutOfScope,
             (true, false) if later.writes && !lacks_fence && has_finished() => {

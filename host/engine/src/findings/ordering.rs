@@ -60,6 +60,12 @@ impl Builder<'_> {
             Cause::InitWithoutFence => {
                 "the mbarrier is set up before the cluster meets; the PTX manual also wants `fence.mbarrier_init` or a release after that, which CUTLASS omits where it frees tensor memory"
             }
+            Cause::MbarrierWithoutProxyFence => {
+                "the mbarrier is out of use before its bytes are used again; the PTX manual also wants `fence.proxy.async` in between, which Triton omits"
+            }
+            Cause::CommitInFlight => {
+                "the commit may arrive after its mbarrier is invalidated, as in Triton; the PTX manual wants a wait for it first"
+            }
             Cause::FreedOutOfScope => {
                 "the first access has finished when its buffer is freed, as in CUTLASS; the PTX manual also wants its own thread to release it, and `.cluster` scope between blocks"
             }

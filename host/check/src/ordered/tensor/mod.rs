@@ -67,9 +67,14 @@ impl Stream {
     }
 
     fn fenced(self) -> Time {
-        let (agent, tick) = (self.agent + 1, self.issued);
-        Time { agent, tick }
+        fenced(self.done())
     }
+}
+
+/// The time of the fence, or of the issue of the commit, that follows what is `done` then.
+pub(super) fn fenced(done: Time) -> Time {
+    let agent = done.agent + 1;
+    Time { agent, ..done }
 }
 
 /// A cluster's use of tensor memory.
