@@ -140,6 +140,13 @@ pub struct TensorMap {
 #[error("{0}")]
 pub struct TensorMapError(&'static str);
 
+impl TensorMapError {
+    /// A card may take the map, but the emulator does not.
+    pub(crate) const UNMODELLED: Self = Self(
+        "a tensor map with interleaving, a swizzle of 96 bytes, or one with 64-byte atoms or flips",
+    );
+}
+
 /// Where one field lies in the encoding. An array has an entry for each dimension.
 #[derive(Clone, Copy)]
 pub(crate) struct Field {
@@ -273,6 +280,11 @@ impl TensorMap {
         let rank = scalar(Field::RANK) as usize + 1;
         let words = |field: Field| field.read(bytes).take(rank).map(|n| n as u32);
         let unknown = TensorMapError("its rank, element type, interleave or swizzle is not known");
+        if let [1 | 2, ..] | [_, 4, _] | [_, 3, 2 | 3] =
+            [Field::INTERLEAVE, Field::SWIZZLE, Field::ATOMICITY].map(scalar)
+        {
+            return Err(TensorMapError::UNMODELLED);
+        }
         if rank > 5 || scalar(Field::INTERLEAVE) != 0 {
             return Err(unknown);
         }

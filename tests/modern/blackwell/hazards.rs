@@ -188,6 +188,41 @@ fn a_product_lasts_until_its_commit_is_waited_for() {
 }
 
 #[test]
+fn a_result_is_waited_for_before_it_is_a_factor() {
+    let chain = |between: &str, after: &str| {
+        kernel(&format!(
+            "setp.ne.u32 %p, 0, 0; #1 MMA [%base], FACTORS, %p; {between} setp.ne.u32 %p, 0, 0;
+            #2 MMA [%base+32], [%base], %d0, 0x08020010, %p; {after} FINISH"
+        ))
+    };
+    assert_finds(&chain("", "COMMIT AWAIT"), &[(ReadWrite, Error, &[1, 2])]);
+    let second_phase =
+        "COMMIT { again: mbarrier.try_wait.parity.shared.b64 %p, [%s+16], 1; @!%p bra again; }";
+    assert_finds(&chain("COMMIT AWAIT MEET", second_phase), &[]);
+}
+
+#[test]
+fn only_an_invalidation_may_overtake_a_commit() {
+    let after_commit = |code: &str| {
+        kernel(&format!(
+            "setp.ne.u32 %p, 0, 0; #1 COMMIT MEET #2 @%leader {code} FINISH"
+        ))
+    };
+    let severities = |code| {
+        on_both_backends(&after_commit(code)).map(|checked| {
+            let findings = checked.report.findings;
+            let race = findings.iter().find(|finding| finding.kind == WriteWrite);
+            race.map(|race| race.severity)
+        })
+    };
+    assert_eq!(
+        severities("mbarrier.inval.shared.b64 [%s+16];"),
+        [Some(Note); 2]
+    );
+    assert_eq!(severities("st.shared.u32 [%s+20], 0;"), [Some(Error); 2]);
+}
+
+#[test]
 fn an_allocation_waits_for_columns_and_hangs_if_none_will_be_freed() {
     let take_all = "@%q ALLOC [%s+4], 512;";
     let body =

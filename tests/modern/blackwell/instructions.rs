@@ -123,6 +123,60 @@ fn a_copy_gives_each_lane_a_row() {
     }
 }
 
+#[test]
+fn a_shift_moves_the_rows_of_every_quarter() {
+    let row = |lane: u32| lane + u32::from(lane % 32 < 31);
+    let firsts = (0..128).map(|lane| row(lane) / 8 * 64 + row(lane) % 8 * 4);
+    let words = super::output_with_notes(&copied(
+        "tcgen05.cp.cta_group::1.128x256b [%base], %d0; tcgen05.shift.cta_group::1.down [%base];",
+    ));
+    assert_eq!(
+        words,
+        Vec::from_iter(firsts.flat_map(|first| [first, first + 3]))
+    );
+}
+
+#[test]
+fn what_is_not_modelled_is_named() {
+    let edited = |edit: &str| {
+        format!(
+            "@!%leader exit; tensormap.replace.tile.{edit}.global.b1024.b32 [%io], 1;
+            cp.async.bulk.tensor.1d.global.shared::cta.tile.bulk_group [%io, {{0}}], [%s];"
+        )
+    };
+    let product = |descriptor: u64, instruction: u32| {
+        format!(
+            "@%leader tcgen05.mma.cta_group::1.kind::f16 [0], {descriptor}, {descriptor}, {instruction}, %q;"
+        )
+    };
+    for (body, name) in [
+        (
+            "cvt.rs.satfinite.e2m1x4.f32 %h, {%r0, %r1, %r2, %r3}, %r4;".into(),
+            "e2m1x4",
+        ),
+        (
+            "st.async.release.gpu.global.u32 [%io], %t;".into(),
+            "st.async.release",
+        ),
+        (
+            "cp.async.bulk.global.shared::cta.bulk_group.cp_mask [%io], [%s], 16, %h;".into(),
+            "cp_mask",
+        ),
+        (edited("interleave_layout"), "interleaving"),
+        (product(3 << 61 | 64, 0x0802_0010), "swizzle mode 3"),
+        (product(64, 0x0802_0014), "sparsity"),
+    ] {
+        let launch = Kernel::new(32, &format!("setp.eq.u32 %q, %t, 99; {body}")).launch(&[0; 32]);
+        for checked in super::on_both_backends(&launch) {
+            let reasons = Vec::from_iter(checked.report.unchecked.iter().map(|gap| &gap.reason));
+            assert!(
+                reasons.iter().any(|reason| reason.contains(name)),
+                "{name}: {reasons:?}"
+            );
+        }
+    }
+}
+
 #[grace_needs::needs(nvcc)]
 #[test]
 fn ptxas_takes_the_probes_of_the_other_instructions() {

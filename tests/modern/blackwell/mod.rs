@@ -3,6 +3,7 @@
 mod hazards;
 mod instructions;
 mod products;
+mod sparse;
 
 use grace_engine::{Backend, Checked, Options, Session};
 use grace_launch::{Argument, Launch};
@@ -103,18 +104,24 @@ fn assert_finds(launch: &Launch, expected: &[(Kind, Severity, &[u32])]) {
 /// The buffer after a clean run, which is the same on both backends.
 #[track_caller]
 fn output(launch: &Launch) -> Vec<u32> {
-    let [cpu, simulated] = on_both_backends(launch).map(
-        |Checked {
-             report, buffers, ..
-         }| {
-            assert!(
-                report.findings.is_empty() && report.unchecked.is_empty(),
-                "{report:#?}"
-            );
-            let bytes = buffers[0].as_ref().unwrap().chunks(4);
-            Vec::from_iter(bytes.map(|word| u32::from_le_bytes(word.try_into().unwrap())))
-        },
-    );
+    output_if(launch, |_| false)
+}
+
+/// Likewise after a run with no errors.
+#[track_caller]
+fn output_with_notes(launch: &Launch) -> Vec<u32> {
+    output_if(launch, |severity| severity == Severity::Note)
+}
+
+#[track_caller]
+fn output_if(launch: &Launch, is_allowed: fn(Severity) -> bool) -> Vec<u32> {
+    let [cpu, simulated] = on_both_backends(launch).map(|checked| {
+        let report = checked.report;
+        let is_good = (report.findings.iter()).all(|finding| is_allowed(finding.severity));
+        assert!(is_good && report.unchecked.is_empty(), "{report:#?}");
+        let bytes = checked.buffers[0].as_ref().unwrap().chunks(4);
+        Vec::from_iter(bytes.map(|word| u32::from_le_bytes(word.try_into().unwrap())))
+    });
     assert!(cpu == simulated, "the backends differ");
     cpu
 }

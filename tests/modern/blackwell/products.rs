@@ -51,7 +51,7 @@ fn form(ty: Type, m: usize, blocks: usize) -> Form {
 }
 
 /// 0, 1 or 2, with no pattern that a wrong layout would keep.
-fn pick(seed: usize, line: usize, k: usize) -> usize {
+pub fn pick(seed: usize, line: usize, k: usize) -> usize {
     ((seed + 3 * line + 1009 * k) as u64)
         .wrapping_mul(0x9e37_79b9_7f4a_7c15)
         .rotate_left(20) as usize

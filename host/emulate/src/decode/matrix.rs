@@ -9,7 +9,7 @@ use super::{Decoded, Decoder};
 use crate::execute::access::Access;
 use crate::execute::fragment::Fragment;
 use crate::execute::matrix::{FragmentAccess, TileAccess, transpose};
-use crate::execute::product::{BlockScales, Operand, Product};
+use crate::execute::product::{BlockScales, Operand, Product, Sparsity};
 use crate::execute::resolve::Use;
 use crate::float::Format;
 use crate::registers::{Predicate, Slot};
@@ -42,8 +42,7 @@ const SCALARS: [(&str, Scalar); 15] = [
 impl Decoder<'_, '_> {
     pub fn matrix(&mut self, matrix: Matrix) -> Decoded {
         self.ignore(&["sync", "aligned"]);
-        let is_other_form = |m: &&str| m.starts_with("sp") || *m == "b1";
-        if self.modifiers.iter().any(is_other_form) {
+        if self.modifiers.contains(&"b1") {
             return Err(self.unsupported());
         }
         match matrix {
@@ -177,6 +176,18 @@ impl Decoder<'_, '_> {
         self.product_of_fragments(shape, scalars, scales.unwrap_or(0))
     }
 
+    /// Takes the metadata and the selector.
+    fn sparsity(&mut self, a: Scalar, [m, n, k]: [u32; 3]) -> Decoded<Sparsity> {
+        if [m, n] != [16, 8] || a.bits() > 32 || !matches!(k * a.bits(), 256 | 512) {
+            return Err(malformed("has no sparse form of this shape"));
+        }
+        Ok(Sparsity {
+            metadata: self.source(Type::B32)?.low,
+            selector: self.number()? as u32 % 4,
+            bits: a.bits(),
+        })
+    }
+
     /// Takes the modifiers and the operands of block scaling.
     fn block_scales(&mut self, count: u32) -> Decoded<BlockScales> {
         self.ignore(&["block_scale"]);
@@ -223,12 +234,15 @@ impl Decoder<'_, '_> {
         scales: u32,
     ) -> Decoded {
         self.ignore(&["rn"]);
+        let is_sparse = self.take("sp") || self.take("sp::ordered_metadata");
+        let stored = [shape[0], shape[1], shape[2] >> u32::from(is_sparse)];
         let product = Product {
             d: self.fragment(Role::Accumulator, d, shape, true)?,
-            a: Operand::Registers(self.fragment(Role::A, a, shape, false)?),
+            a: Operand::Registers(self.fragment(Role::A, a, stored, false)?),
             b: Operand::Registers(self.fragment(Role::B, b, shape, false)?),
             c: self.fragment(Role::Accumulator, c, shape, false)?,
             adds_c: Predicate::TRUE,
+            sparsity: is_sparse.then(|| self.sparsity(a, shape)).transpose()?,
             scales: (scales > 0)
                 .then(|| self.block_scales(scales))
                 .transpose()?,
@@ -280,6 +294,7 @@ impl Decoder<'_, '_> {
             },
             b: self.described(Factor::B, b)?,
             adds_c: self.condition()?,
+            sparsity: None,
             scales: None,
             negates: false,
             saturates: self.take("satfinite"),

@@ -15,7 +15,7 @@ use crate::registers::{Predicate, Slot, Value};
 use crate::space::SHARED_BASE;
 use crate::step::Flow;
 use crate::tensor_map::{Element, Swizzle};
-use crate::{Effect, Shown, TensorMap};
+use crate::{Effect, Shown, TensorMap, TensorMapError};
 
 /// A `cp.async`.
 pub struct SmallCopy {
@@ -205,7 +205,10 @@ impl Tile {
     fn read_map(&self, cx: &mut Context, lane: usize) -> Flow<TensorMap> {
         let bytes = cx.fetch(lane, self.map.pointer(cx, lane), 16)?;
         let invalid = |cause| Halt::trap(lane, format!("the tensor map is not valid: {cause}"));
-        let map = TensorMap::decode(&bytes).map_err(|error| invalid(error.to_string()))?;
+        let map = TensorMap::decode(&bytes).map_err(|error| match error {
+            TensorMapError::UNMODELLED => Box::new(Halt::Unsupported(error.to_string())),
+            _ => invalid(error.to_string()),
+        })?;
         let [bits, in_image] = map.element.bits();
         if map.dims.len()
             != if self.has_four_rows {

@@ -118,6 +118,34 @@ impl BlockScales {
     }
 }
 
+/// The operands that say where a sparse `mma`'s A has its elements.
+pub struct Sparsity {
+    pub metadata: Slot,
+    /// Which of each four lanes have the metadata, if not all of them do.
+    pub selector: u32,
+    /// Of one element.
+    pub bits: u32,
+}
+
+impl Sparsity {
+    /// Four lanes have the indices of two rows that are eight apart.
+    fn spread(&self, regs: &Registers, stored: &Tile, a: &mut Tile) {
+        let is_long = stored.shape()[1] * self.bits > 128;
+        let holders = (1 + u32::from(self.bits < 16)) << u32::from(is_long);
+        a.spread(stored, self.bits, |row| {
+            let word = |holder: u32| {
+                let lane = row % 8 * 4 + (self.selector * holders + holder) % 4;
+                u64::from(regs.row(self.metadata)[lane as usize])
+            };
+            let half = |holder: u32| word(holder) >> (row / 8 * 16) & 0xFFFF;
+            match self.bits {
+                16.. => half(1) << 16 | half(0),
+                _ => word(row / 8 + 2) << 32 | word(row / 8),
+            }
+        });
+    }
+}
+
 /// An `mma`, a `wmma.mma`, or one warp's share of a `wgmma.mma_async`, which is done at once.
 pub struct Product {
     pub a: Operand,
@@ -125,6 +153,7 @@ pub struct Product {
     pub c: Fragment,
     pub d: Fragment,
     pub adds_c: Predicate,
+    pub sparsity: Option<Sparsity>,
     pub scales: Option<BlockScales>,
     /// Whether the product is subtracted.
     pub negates: bool,
@@ -136,6 +165,10 @@ impl Product {
         cx.with_scratch(|cx, Scratch { packed, a, b, sums }| {
             let lane = lanes::first(lanes);
             self.a.load((cx, lane), true, (packed, a))?;
+            if let Some(sparsity) = &self.sparsity {
+                std::mem::swap(a, b);
+                sparsity.spread(&cx.regs, b, a);
+            }
             self.b.load((cx, lane), false, (packed, b))?;
             if let Some(scales) = &self.scales {
                 scales.apply(&cx.regs, lane, a, b);

@@ -110,12 +110,11 @@ pub fn copied_chunks(copy: TensorCopy, descriptor: u64) -> impl Iterator<Item = 
     Descriptor::of_tcgen05(descriptor).chunks(0..copy.rows, 0..copy.row_bytes, false)
 }
 
-/// The cells whose rows a shift moves: 32 bytes of each lane of one quarter.
+/// The cells whose rows a shift moves: 32 bytes of every lane, whichever the address names.
 pub fn shifted(address: u32) -> Region {
-    let (lane, start) = locate(address);
     Region {
-        lanes: lanes_from(lane / QUARTER % 4 * QUARTER, QUARTER).unwrap_or(0),
-        start,
+        lanes: u128::MAX,
+        start: locate(address).1,
         columns: 8,
     }
 }

@@ -9,9 +9,6 @@ use crate::Factor;
 use crate::float::Format;
 use crate::tile::{Descriptor, Scalar};
 
-/// The bytes of each row of A that one product takes.
-const ROW_BYTES: u32 = 32;
-
 /// Why an instruction descriptor cannot be followed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum LayoutError {
@@ -46,6 +43,10 @@ pub struct ProductLayout {
     pub(crate) columns: u32,
     /// Into how many parts the result's columns are cut, each for lanes of its own.
     pub(crate) parts: u32,
+    /// The bytes of each row of A that it takes: 32, or 48 for a K of 96.
+    pub(crate) row_bytes: u32,
+    /// How many scale factors each row of A and each column of B has.
+    pub(crate) blocks: u32,
     pub(crate) a: Elements,
     pub(crate) b: Elements,
     pub(crate) d: Scalar,
@@ -87,9 +88,16 @@ impl ProductLayout {
     pub fn new(product: TensorProduct, descriptor: u32) -> Result<Self, LayoutError> {
         let field = |first: u32, bits: u32| descriptor >> first & ((1 << bits) - 1);
         let (is_scaled, is_pair) = (product.scales > 0, product.group == CtaGroup::Pair);
-        if is_scaled && field(31, 1) == 1 {
-            return Err(LayoutError::Unmodelled("a K of 96"));
+        if product.is_sparse != (field(2, 1) == 1) {
+            return Err(LayoutError::Unmodelled(
+                "an opcode and a descriptor that differ on sparsity",
+            ));
         }
+        let row_bytes = if is_scaled && field(31, 1) == 1 {
+            48
+        } else {
+            32
+        };
         let unknown_type = LayoutError::Invalid("a type that its kind lacks");
         let elements = |ty, transposed, first_scale| {
             let (scalar, packing) = element(product.kind, field(ty, 3)).ok_or(unknown_type)?;
@@ -125,6 +133,8 @@ impl ProductLayout {
             rows,
             columns: field(17, 6) * 8,
             parts,
+            row_bytes,
+            blocks: product.scales * row_bytes / 32,
             a: elements(7, 15, 29)?,
             b: elements(10, 16, 4)?,
             d,
@@ -161,10 +171,17 @@ impl ProductLayout {
                 .any(|factor| factor.is_transposed && factor.scalar.bits() < 8),
             "a transposed factor of 4-bit elements",
         )?;
+        if self.row_bytes > 32 {
+            let is_dense_fp4 = self.a.scalar.bits() == 4 && !self.product.is_sparse;
+            return require(
+                is_dense_fp4,
+                "a K of 96 with factors that are not dense 4-bit ones",
+            );
+        }
         require(
             factors
                 .iter()
-                .all(|factor| factor.first_scale + self.product.scales <= 4),
+                .all(|factor| factor.first_scale + self.blocks <= 4),
             "scale factors that do not fit their cell",
         )
     }
@@ -189,7 +206,7 @@ impl ProductLayout {
     /// The elements along K that are stored of a factor.
     pub(crate) fn depth(&self, factor: Factor) -> u32 {
         let is_doubled = factor == Factor::B && self.product.is_sparse;
-        (ROW_BYTES * 8 / self.elements(factor).scalar.bits()) << u32::from(is_doubled)
+        (self.row_bytes * 8 / self.elements(factor).scalar.bits()) << u32::from(is_doubled)
     }
 
     /// The lanes of each quarter that the result has rows in.
@@ -221,7 +238,7 @@ impl ProductLayout {
 
     /// The cells of an A that is in tensor memory. Each row is in the lanes that have it of the result.
     pub fn left_factor(&self, address: u32) -> Region {
-        self.region(address, ROW_BYTES / 4)
+        self.region(address, self.row_bytes / 4)
     }
 
     /// The cells of a sparse A's metadata.
@@ -232,16 +249,33 @@ impl ProductLayout {
         }
     }
 
-    /// The cells of a factor's scale factors. Each quarter has its own copy, 32 lines to a column.
-    pub fn scales(&self, factor: Factor, address: u32) -> Region {
+    /// The columns that have one cell of scale factors for each row of A, or each column of B. Each
+    /// quarter has its own copy, 32 lines to a column.
+    fn scale_columns(&self, factor: Factor) -> u32 {
         let lines = match factor {
             Factor::A => self.rows,
             Factor::B => self.part_columns(),
         };
+        lines.div_ceil(QUARTER)
+    }
+
+    /// The column, from the operand's, and the byte that have the first line's scale factor for
+    /// `block`. With a K of 96 they run on into the cells that follow those of all the lines.
+    pub(crate) fn scale_place(&self, factor: Factor, block: u32) -> (u32, u32) {
+        let index = self.elements(factor).first_scale + block;
+        (
+            index / 4 * self.scale_columns(factor).next_multiple_of(4),
+            index % 4,
+        )
+    }
+
+    /// The cells of a factor's scale factors.
+    pub fn scales(&self, factor: Factor, address: u32) -> Region {
+        let (last, _) = self.scale_place(factor, self.blocks.saturating_sub(1));
         Region {
             lanes: u128::MAX,
             start: locate(address).1,
-            columns: lines.div_ceil(QUARTER),
+            columns: last + self.scale_columns(factor),
         }
     }
 

@@ -17,6 +17,8 @@ pub struct Descriptor {
     pub span: u32,
     /// Whether they do so in pairs, in a pattern of four rows.
     pub has_wide_atoms: bool,
+    /// Whether `leading` is the address at which a row goes on when it reaches the end of its span.
+    pub is_leading_absolute: bool,
 }
 
 impl Descriptor {
@@ -30,15 +32,20 @@ impl Descriptor {
             phase: (bits >> 49) as u32 % 8,
             span: [16, 128, 64, 32][(bits >> 62) as usize],
             has_wide_atoms: false,
+            is_leading_absolute: false,
         }
     }
 
-    /// Reads one of `tcgen05`'s, which has one more swizzle.
+    /// Reads one of `tcgen05`'s, which has one more swizzle, and another kind of leading offset.
     pub fn of_tcgen05(bits: u64) -> Self {
         match bits >> 61 {
             1 => Self {
                 span: 128,
                 has_wide_atoms: true,
+                ..Self::of_wgmma(bits)
+            },
+            2 => Self {
+                is_leading_absolute: bits >> 52 & 1 == 1,
                 ..Self::of_wgmma(bits)
             },
             _ => Self::of_wgmma(bits),
@@ -62,11 +69,20 @@ impl Descriptor {
         };
         let shift = span.trailing_zeros();
         let height = if self.has_wide_atoms { 2 } else { 3 };
+        // From the byte `limit` of a row on, addresses are `jump` further.
+        let (limit, jump) = match self.is_leading_absolute {
+            true => (
+                span - self.start % span,
+                self.leading.wrapping_sub((self.start | (span - 1)) + 1),
+            ),
+            false => (0, 0),
+        };
         rows.flat_map(move |row| {
             let start = self.start + (row >> height) * down + (row & ((1 << height) - 1)) * span;
             (bytes.start / 16..bytes.end / 16).map(move |chunk| {
                 let byte = chunk * 16;
                 let address = start + (byte >> shift) * across + (byte & (span - 1));
+                let address = address.wrapping_add(if byte >= limit { jump } else { 0 });
                 match self.has_wide_atoms {
                     true => swizzle_pairs(address, phase),
                     false => swizzle(address, span, phase),

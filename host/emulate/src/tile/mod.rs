@@ -9,6 +9,7 @@ mod descriptor;
 mod packed;
 mod product;
 mod scalar;
+mod sparse;
 
 pub use descriptor::Descriptor;
 pub use packed::{Packed, widen};

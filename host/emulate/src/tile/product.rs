@@ -26,6 +26,11 @@ impl Tile {
         }
     }
 
+    /// Its rows and columns.
+    pub fn shape(&self) -> [u32; 2] {
+        [self.rows as u32, self.columns as u32]
+    }
+
     #[inline]
     pub fn values(&self) -> &[f64] {
         &self.values[..self.rows * self.columns]

@@ -167,9 +167,11 @@ impl Execution<'_, '_> {
                     site = site.map(|SiteId(first)| SiteId(first + 1));
                 }
                 LeftFactor::Tensor(a) => {
-                    let shifts = operands.product.shifts_a;
-                    let effect = if shifts { Effect::Write } else { Effect::Read };
-                    self.use_region(unit, rank, layout.left_factor(a.of(words)), effect);
+                    let region = layout.left_factor(a.of(words));
+                    self.use_region(unit, rank, region, Effect::Read);
+                    if operands.product.shifts_a {
+                        self.use_region(Unit::Shift, rank, region, Effect::Write);
+                    }
                 }
             }
             let chunks = layout.chunks(Factor::B, words[operands.b], skipped);

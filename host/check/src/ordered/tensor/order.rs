@@ -17,6 +17,13 @@ impl Record {
         }
     }
 
+    /// Whether it takes an `earlier` product's result as a factor, or copies over it. The manual
+    /// does not order those, and no library is known to rely on their order of issue.
+    fn takes_result_of(&self, earlier: &Self) -> bool {
+        let is_result = earlier.unit == Unit::Product && earlier.effect != Effect::Read;
+        is_result && (self.effect == Effect::Read || self.unit == Unit::Copy)
+    }
+
     /// Whether the manual promises that it runs before a `later` one that is issued after it.
     fn is_pipelined_with(&self, later: &Self) -> bool {
         let is_result = |record: &Self| record.effect != Effect::Read;
@@ -26,7 +33,7 @@ impl Record {
                 is_result(self) && is_result(later) && columns(self) == columns(later)
             }
             (Unit::Copy | Unit::Shift, Unit::Product)
-            | (Unit::Shift, Unit::Copy)
+            | (Unit::Shift, Unit::Copy | Unit::Shift)
             | (Unit::Product, Unit::Shift) => true,
             _ => false,
         }
@@ -79,7 +86,7 @@ impl Cluster<'_> {
         let are_pipelined = earlier.unit.is_pipelined() && later.unit.is_pipelined();
         let is_done = earlier.done == later.done || knows(earlier.done);
         let is_queued = are_pipelined && knows(earlier.issued);
-        if !is_done && !is_queued {
+        if !is_done && (!is_queued || later.takes_result_of(earlier)) {
             return Some(Hazard::Race);
         } else if !is_done && !earlier.is_pipelined_with(later) {
             return Some(Hazard::Unpipelined);

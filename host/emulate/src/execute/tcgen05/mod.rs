@@ -111,6 +111,16 @@ impl Address {
     }
 }
 
+/// The manual gives no meaning to three of a descriptor's eight swizzles.
+fn require_swizzle(descriptor: u64) -> Flow {
+    match descriptor >> 61 {
+        mode @ (3 | 5 | 7) => Err(Box::new(Halt::Unsupported(format!(
+            "a matrix descriptor with the swizzle mode {mode}"
+        )))),
+        _ => Ok(()),
+    }
+}
+
 impl Context<'_> {
     /// The blocks that an instruction works on.
     fn ranks(&self, lane: usize, group: CtaGroup) -> Flow<std::ops::Range<u32>> {
@@ -132,6 +142,7 @@ impl Context<'_> {
         to: Address,
         descriptor: u64,
     ) -> Flow {
+        require_swizzle(descriptor)?;
         let (address, mut words) = (to.get(self, lane), [0_u32; 128 * 8]);
         let per_row = copy.row_bytes as usize / 4;
         let words = &mut words[..copy.rows as usize * per_row];

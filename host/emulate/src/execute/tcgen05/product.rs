@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use grace_ir::TensorProduct;
 
-use super::{Address, Cells};
+use super::{Address, Cells, require_swizzle};
 use crate::Factor;
 use crate::execute::{Context, Halt};
 use crate::registers::{Predicate, Slot, Value};
@@ -170,7 +170,9 @@ impl Execution<'_> {
             [count, depth]
         };
         packed.reshape(elements.scalar.bits(), shape);
-        let chunks = (self.layout).chunks_of(factor, cx.regs.get(descriptor, self.thread), lines);
+        let descriptor = cx.regs.get(descriptor, self.thread);
+        require_swizzle(descriptor)?;
+        let chunks = self.layout.chunks_of(factor, descriptor, lines);
         cx.read_chunks((self.thread, rank), chunks, packed.bytes_mut())?;
         if let Some(packing) = elements.packing {
             widen(packed.bytes_mut(), packing, true);
@@ -200,7 +202,11 @@ impl Execution<'_> {
                 packed.reshape(scalar.bits(), [rows, self.layout.depth(Factor::A)]);
                 let (cells, first, start) = self.open(cx, quarter, address);
                 (first..)
-                    .zip(packed.words_mut().chunks_mut(8))
+                    .zip(
+                        packed
+                            .words_mut()
+                            .chunks_mut(self.layout.row_bytes as usize / 4),
+                    )
                     .for_each(|(lane, row)| cells.read(lane, start, row));
                 a.decode(scalar, packed);
             }
@@ -208,8 +214,7 @@ impl Execution<'_> {
         Ok(())
     }
 
-    /// Puts each stored element of a sparse A where its metadata says. Four bits place two of four
-    /// units, and a unit is an element, a pair of 4-bit ones, or half of a `tf32`.
+    /// Puts each stored element of a sparse A where its metadata says.
     fn spread(
         &self,
         cx: &mut Context,
@@ -218,34 +223,20 @@ impl Execution<'_> {
         stored: &Tile,
         a: &mut Tile,
     ) {
-        let (layout, bits) = (&self.layout, self.layout.a.scalar.bits() as usize);
-        let start = layout.metadata(metadata.get(cx, self.thread)).start;
+        let bits = self.layout.a.scalar.bits();
+        let start = self.layout.metadata(metadata.get(cx, self.thread)).start;
         let (cells, first, _) = self.open(cx, quarter, metadata);
-        let (depth, unit_bits) = (layout.depth(Factor::B), bits.clamp(8, 16));
-        a.reshape([layout.lanes_per_quarter(), depth]);
-        a.values_mut().fill(0.0);
-        let rows = a
-            .values_mut()
-            .chunks_mut(depth as usize)
-            .zip(stored.values().chunks(depth as usize / 2));
-        for (lane, (row, stored)) in (first..).zip(rows) {
-            let indices = match unit_bits {
-                // Two lanes that are eight apart each have one half of both their rows' indices.
-                16 => {
-                    let half =
-                        |other| u64::from(cells.get(other, start) >> (lane / 8 % 2 * 16) & 0xFFFF);
-                    half(lane | 8) << 16 | half(lane & !8)
-                }
-                _ => {
-                    u64::from(cells.get(lane, start + 1)) << 32 | u64::from(cells.get(lane, start))
-                }
-            };
-            for (index, &value) in stored.iter().enumerate() {
-                let (unit, within) = (index * bits / unit_bits, index * bits % unit_bits);
-                let place = unit / 2 * 4 + (indices >> (2 * unit) & 3) as usize;
-                row[(place * unit_bits + within) / bits] = value;
+        a.spread(stored, bits, |row| {
+            let (lane, cell) = (first + row, |lane, column| {
+                u64::from(cells.get(lane, column))
+            });
+            if bits < 16 {
+                return cell(lane, start + 1) << 32 | cell(lane, start);
             }
-        }
+            // Two lanes that are eight apart each have one half of both their rows' indices.
+            let half = |other| cell(other, start) >> (lane / 8 % 2 * 16) & 0xFFFF;
+            half(lane | 8) << 16 | half(lane & !8)
+        });
     }
 
     /// The columns of B that one part of the result takes, from those of each block.
@@ -284,19 +275,19 @@ impl Execution<'_> {
         let layout = &self.layout;
         let [of_a, of_b] = addresses.map(|address| locate(address.get(cx, self.thread)).1);
         let cells = cx.cluster.tensor.cells(quarter.rank);
-        let scale = |start: u32, line: u32, byte: u32| {
+        let scale = |factor: Factor, start: u32, line: u32, block: u32| {
+            let (column, byte) = layout.scale_place(factor, block);
             let cell = cells.get(
                 quarter.index * QUARTER + line % QUARTER,
-                start + line / QUARTER,
+                start + column + line / QUARTER,
             );
             layout.scale.value((cell >> (8 * byte) & 0xFF).into())
         };
-        let blocks = layout.product.scales;
-        a.scale_rows(blocks, |row, block| {
-            scale(of_a, quarter.row + row, layout.a.first_scale + block)
+        a.scale_rows(layout.blocks, |row, block| {
+            scale(Factor::A, of_a, quarter.row + row, block)
         });
-        b.scale_columns(blocks, |column, block| {
-            scale(of_b, column, layout.b.first_scale + block)
+        b.scale_columns(layout.blocks, |column, block| {
+            scale(Factor::B, of_b, column, block)
         });
     }
 
