@@ -46,6 +46,9 @@ pub enum Cause {
     MbarrierWithoutProxyFence,
     /// An mbarrier is invalidated after a `tcgen05.commit` that may not have arrived yet.
     CommitInFlight,
+    /// An asynchronous access is to bytes in which a tensor map was built, and from which it has been
+    /// copied, with no proxy fence.
+    MapWithoutProxyFence,
 }
 
 impl Cause {
@@ -60,6 +63,7 @@ impl Cause {
                 | Self::InitWithoutFence
                 | Self::MbarrierWithoutProxyFence
                 | Self::CommitInFlight
+                | Self::MapWithoutProxyFence
         )
     }
 }

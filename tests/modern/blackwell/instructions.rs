@@ -1,8 +1,8 @@
 //! Cluster launch control, `st.bulk`, copies to tensor memory, and matrices of bytes.
 
 use grace_launch::Launch;
-use grace_report::Kind::{OutOfBounds, ReadWrite};
-use grace_report::Severity::Error;
+use grace_report::Kind::{OutOfBounds, ReadWrite, WriteWrite};
+use grace_report::Severity::{Error, Note};
 
 use super::{Kernel, assert_assembles, assert_finds, output};
 
@@ -134,6 +134,23 @@ fn a_shift_moves_the_rows_of_every_quarter() {
         words,
         Vec::from_iter(firsts.flat_map(|first| [first, first + 3]))
     );
+}
+
+#[test]
+fn only_the_bytes_of_a_published_map_may_lack_a_proxy_fence() {
+    let reused = |offset: u32| {
+        let body = format!(
+            "@%leader mbarrier.init.shared.b64 [%s+512], 1; fence.proxy.async; mad.lo.u32 %i, %t, 4, %s;
+            #1 st.shared.u32 [%i], 0; #2 st.shared.u32 [%i+128], 0; #9 bar.warp.sync -1;
+            tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%io], [%s], 128;
+            bar.sync 0; @!%leader exit; mbarrier.arrive.expect_tx.shared.b64 _, [%s+512], 128;
+            #3 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s+{offset}], [%io+128], 128, [%s+512];
+            #9 again: mbarrier.try_wait.parity.shared.b64 %p, [%s+512], 0; @!%p bra again;"
+        );
+        Kernel::new(32, &body).launch(&[0; 64])
+    };
+    assert_finds(&reused(0), &[(WriteWrite, Note, &[1, 3])]);
+    assert_finds(&reused(128), &[(WriteWrite, Error, &[2, 3])]);
 }
 
 #[test]

@@ -197,6 +197,15 @@ impl Cluster<'_> {
         });
     }
 
+    /// A tensor map has been copied out of these bytes, so the stores that made it have landed.
+    pub fn publish_map(&mut self, bytes: Range<u32>) {
+        for (Witness { site, thread, .. }, stamp) in self.shadows.stamped(self.rules, bytes) {
+            if self.rules.site(site).writes {
+                self.map_stores.insert((site, thread), Time::of(stamp));
+            }
+        }
+    }
+
     /// Lets `touch` check an access, which is given by its thread, its site and its first byte.
     #[inline(always)]
     fn with_shadows(
@@ -229,6 +238,7 @@ impl Cluster<'_> {
         let order = InCluster {
             rules,
             threads: &self.threads,
+            map_stores: &self.map_stores,
             issue,
             view: &self.threads[owner].view,
             site,

@@ -1,5 +1,7 @@
 //! Decides whether an earlier access is ordered before a later one, and if not, what is missing.
 
+use rustc_hash::FxHashMap;
+
 use super::clock::{Time, View};
 use super::tensor::fenced;
 use super::{Issue, Thread};
@@ -7,10 +9,14 @@ use crate::clocks::Stamp;
 use crate::shadow::Order;
 use crate::{Cause, LANES, Role, Rules};
 
+/// For each site and thread, when it last stored part of a tensor map that has since been published.
+pub(super) type MapStores = FxHashMap<(u32, u32), Time>;
+
 /// The order in a cluster, as one access sees it.
 pub(super) struct InCluster<'a> {
     pub rules: &'a Rules,
     pub threads: &'a [Thread],
+    pub map_stores: &'a MapStores,
     /// What its thread knows.
     pub view: &'a View,
     pub site: u32,
@@ -102,6 +108,9 @@ impl Order for InCluster<'_> {
             (true, true) if earlier.role == Role::Allocation => Cause::AddressWithoutProxyFence,
             (true, true) if earlier.role == Role::Mbarrier && has_site(Role::Invalidation) => {
                 Cause::MbarrierWithoutProxyFence
+            }
+            (true, true) if self.map_stores.get(&(site, thread)) == Some(&time) => {
+                Cause::MapWithoutProxyFence
             }
             (true, true) => Cause::WriteWithoutProxyFence,
             (false, false) => Cause::FreedOutOfScope,

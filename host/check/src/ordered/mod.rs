@@ -149,6 +149,7 @@ pub struct Cluster<'r> {
     lifetimes: Vec<Lifetime>,
     outliving: Vec<Outliving>,
     shadows: Shadows,
+    map_stores: causes::MapStores,
     joins: Joins,
     tensor: Tensor,
 }
@@ -192,6 +193,7 @@ impl<'r> Cluster<'r> {
             lifetimes: (0..blocks).map(|_| Lifetime::new(rules.threads)).collect(),
             outliving: Vec::new(),
             common: None,
+            map_stores: FxHashMap::default(),
             shadows: Shadows::default(),
             joins: Joins::default(),
             tensor: Tensor::default(),

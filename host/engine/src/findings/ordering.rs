@@ -63,6 +63,9 @@ impl Builder<'_> {
             Cause::MbarrierWithoutProxyFence => {
                 "the mbarrier is out of use before its bytes are used again; the PTX manual also wants `fence.proxy.async` in between, which Triton omits"
             }
+            Cause::MapWithoutProxyFence => {
+                "a tensor map is built in these bytes and copied out before they are used again; the PTX manual also wants `fence.proxy.async` in between, which Triton omits"
+            }
             Cause::CommitInFlight => {
                 "the commit may arrive after its mbarrier is invalidated, as in Triton; the PTX manual wants a wait for it first"
             }

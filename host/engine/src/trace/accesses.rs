@@ -74,6 +74,9 @@ impl Execution<'_, '_> {
             Event::Product { .. } | Event::PublishMap { .. } if lane != 0 => {}
             Event::PublishMap { address } => {
                 self.touch(site, words[address], MAP_BYTES, Issue::Now, |_| 0);
+                if let Some(start) = self.flatten(words[address]) {
+                    self.follower.cluster.publish_map(start..start + MAP_BYTES);
+                }
             }
             Event::Product { shared_base, a, b } => {
                 let factors = a.map(|a| (Factor::A, words[a])).into_iter();
