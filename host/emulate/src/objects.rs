@@ -143,10 +143,12 @@ impl Objects {
     }
 }
 
-/// An object in the frame of a function that is not recursive.
+/// An object in the frame of a function.
 pub struct StackArray {
-    /// The row that has the frame's address.
+    /// The row that has the frame's address, which is that of the function's latest call.
     pub frame: Slot,
+    /// If so, an address before that frame may be of an earlier call's object, and is let through.
+    pub is_recursive: bool,
     /// Its bytes in the frame.
     pub bytes: Range<u32>,
     pub kind: ObjectKind,
@@ -177,7 +179,13 @@ impl<'a> Context<'a> {
             #[inline(always)]
             || {
                 for (tag, lanes) in Row::from_fn(|lane| tag_of(addresses[lane])).groups(lanes) {
-                    let Some(StackArray { frame, bytes, .. }) = self.stack_array(tag) else {
+                    let Some(StackArray {
+                        frame,
+                        bytes,
+                        is_recursive,
+                        ..
+                    }) = self.stack_array(tag)
+                    else {
                         continue;
                     };
                     let plain = Row::from_fn(|lane| addresses[lane].wrapping_sub(tag));
@@ -193,7 +201,13 @@ impl<'a> Context<'a> {
                     // A hostile run is of rewritten code, and stands for a GPU, which would not notice.
                     let fitting = match self.launch.config.hostile {
                         Some(_) => lanes,
-                        None => lanes & mask_where(|lane| index(lane) < starts),
+                        None => {
+                            lanes
+                                & mask_where(|lane| {
+                                    index(lane) < starts
+                                        || *is_recursive && plain[lane] < frame[lane]
+                                })
+                        }
                     };
                     addresses.assign(fitting, &plain);
                 }

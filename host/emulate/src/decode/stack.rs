@@ -30,10 +30,7 @@ pub fn tags(
     arrays: &mut Vec<StackArray>,
 ) -> FxHashMap<u32, u32> {
     let mut tags = FxHashMap::default();
-    // A tag could not say which call's frame is meant.
-    let locals = function
-        .variables()
-        .filter(|v| v.space == Space::Local && !is_recursive);
+    let locals = function.variables().filter(|v| v.space == Space::Local);
     for variable in locals {
         let Some(Symbol::Frame { offset, bytes }) = symbols.find(Some(id), &variable.name) else {
             continue;
@@ -57,6 +54,7 @@ pub fn tags(
         let ends = starts.iter().skip(1).chain([&bytes]);
         arrays.extend(starts.iter().zip(ends).map(|(&start, &end)| StackArray {
             frame: frame.base,
+            is_recursive,
             bytes: offset + start..offset + end,
             kind: match is_depot {
                 true => ObjectKind::StackArray {

@@ -108,3 +108,18 @@ fn a_block_of_malloc_lasts_until_it_is_freed() {
         call free, (%d2); add.u32 %r0, %r0, 1; setp.lt.u32 %p0, %r0, 100; @%p0 bra again; st.u32 [%d1], 1;";
     assert_eq!(with(churn), None);
 }
+
+#[test]
+fn a_recursive_function_may_use_its_callers_array_but_not_overrun_its_own() {
+    for (offset, is_outside) in [(12, false), (16, true)] {
+        let deep = format!(
+            ".func deep(.reg .b64 %outer, .reg .b32 %n) {{
+                .local .b32 first[4]; .local .b32 second[4]; .reg .b64 %own; .reg .pred %p;
+                mov.u64 %own, first; setp.lt.u32 %p, %n, 3; @%p st.local.u32 [%outer+12], 1;
+                setp.eq.u32 %p, %n, 0; @%p ret; sub.u32 %n, %n, 1; call deep, (%own, %n);
+                st.local.u32 [%own+{offset}], 1; ret; }}"
+        );
+        let expected = is_outside.then(|| object(ObjectKind::Variable("first".into()), 16, offset));
+        assert_eq!(overrun(&deep, "call deep, (%out, 3);"), expected);
+    }
+}
