@@ -81,9 +81,7 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
     };
     let mut ran_as_written = true;
     for finding in findings.iter_mut().filter(is_allowed) {
-        finding.severity = Severity::Note;
-        let cause = finding.detail.take().map(|cause| cause + "; ");
-        finding.detail = Some(cause.unwrap_or_default() + "this kind of finding is allowed");
+        finding.allow();
         ran_as_written &= finding.kind.is_race() || finding.kind == Kind::UndefinedValue;
     }
     if !ran_as_written {

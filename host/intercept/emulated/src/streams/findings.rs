@@ -87,9 +87,8 @@ impl Race {
 fn allowed(mut finding: Finding) -> Finding {
     let mut kinds = monitor::get().options.allow.iter();
     if finding.severity == Severity::Error && kinds.any(|kind| kind.covers(finding.kind)) {
-        let cause = finding.detail.take().map(|cause| cause + "; ");
-        finding.detail = Some(cause.unwrap_or_default() + "this kind of finding is allowed");
-        (finding.severity, finding.fix) = (Severity::Note, None);
+        finding.allow();
+        finding.fix = None;
     }
     finding
 }
