@@ -47,6 +47,9 @@ fn a_use_is_reported_at_its_read() {
             ("pitched", "reaches global memory"),
             ("copied", "reaches global memory"),
             ("partly", "reaches global memory"),
+            ("graph", "reaches global memory"),
+            ("texture", "reaches global memory"),
+            ("surface", "reaches global memory"),
             ("counter", "reaches global memory"),
             ("heap", "reaches global memory"),
             ("tree", "reaches global memory"),
@@ -58,7 +61,8 @@ fn a_use_is_reported_at_its_read() {
             let run = check("--backend cpu", &[&program, form]);
             let error = only_error(&run);
             // A debug build calls the toolkit's functions, and a call is not unwound.
-            let is_in_callee = is_debug && matches!(form, "counter" | "rows");
+            let is_in_callee =
+                is_debug && matches!(form, "counter" | "rows" | "texture" | "surface");
             assert!(
                 is_in_callee || is_at_mark(error, UNDEFINED, "// read: ", form),
                 "{error:?}"
@@ -92,7 +96,7 @@ fn padding_and_what_the_host_can_write_are_no_errors() {
 #[test]
 fn a_read_that_races_is_only_a_race() {
     for program in builds(UNDEFINED) {
-        for form in ["racy-shared", "racy-global"] {
+        for form in ["racy-shared", "racy-global", "racy-streams", "racy-copy"] {
             let run = check("--backend cpu", &[&program, form]);
             let findings = &run.ends(Verdict::Race, 1).report.findings;
             assert!(

@@ -8,9 +8,11 @@
 
 struct Tagged { char tag; int value; };
 struct Weighted { double weight; int index; };
+struct Mixed { char tag; double weight; short count; };
+struct Best { int index; double weight; };
 
 __global__ void add_one(const int *in, int *out) {
-  out[threadIdx.x] = in[threadIdx.x] + 1; // read: malloc pool pitched copied partly
+  out[threadIdx.x] = in[threadIdx.x] + 1; // read: malloc pool pitched copied partly graph
 }
 
 __global__ void count(int *total) {
@@ -100,6 +102,30 @@ __global__ void fields(const Tagged *tagged, const Weighted *weighted, int *out)
   if (one.tag == 'a') out[threadIdx.x] = one.value + other.index * other.weight;
 }
 
+__global__ void lone_structures(Mixed *mixed, Best *best) {
+  __shared__ Mixed one;
+  __shared__ Best other;
+  one.tag = 'a', one.weight = 0.5, one.count = 2;
+  other.index = 1, other.weight = 0.5;
+  __syncthreads();
+  *mixed = one;
+  *best = other;
+}
+
+// The fourth channel is not used.
+__global__ void sample(cudaTextureObject_t texture, int *out) {
+  int4 texel = tex1Dfetch<int4>(texture, threadIdx.x); // read: texture
+  out[threadIdx.x] = texel.x + texel.y + texel.z;
+}
+
+__global__ void draw(cudaSurfaceObject_t surface) { surf2Dwrite(1, surface, 4 * threadIdx.x, 0); }
+
+__global__ void trace(cudaSurfaceObject_t surface, int *out) {
+  out[threadIdx.x] = surf2Dread<int>(surface, 4 * threadIdx.x, 0) + 1; // read: surface
+}
+
+__global__ void fill(int *data) { data[threadIdx.x] = 1; }
+
 // The last warp writes the index that the first has read by then.
 __global__ void late_index(int *out) {
   __shared__ int index;
@@ -116,6 +142,12 @@ template <class T> T *fresh() {
   T *pointer;
   cudaMalloc(&pointer, 256 * sizeof(T));
   return pointer;
+}
+
+cudaStream_t fresh_stream() {
+  cudaStream_t stream;
+  cudaStreamCreate(&stream);
+  return stream;
 }
 
 int main(int argc, char **argv) {
@@ -157,6 +189,46 @@ int main(int argc, char **argv) {
     Weighted *weighted = fresh<Weighted>();
     structures<<<1, 32>>>(tagged, weighted);
     fields<<<1, 32>>>(tagged, weighted, out);
+    lone_structures<<<1, 1>>>(fresh<Mixed>(), fresh<Best>());
+  } else if (form == "texture") {
+    cudaMemset2D(in, sizeof(int4), 0, is_mended ? 12 : 8, 32);
+    cudaResourceDesc resource = {cudaResourceTypeLinear};
+    resource.res.linear = {in, cudaCreateChannelDesc<int4>(), 32 * sizeof(int4)};
+    cudaTextureDesc sampler = {};
+    cudaTextureObject_t texture;
+    cudaCreateTextureObject(&texture, &resource, &sampler, nullptr);
+    sample<<<1, 32>>>(texture, out);
+  } else if (form == "surface") {
+    cudaResourceDesc resource = {cudaResourceTypeArray};
+    cudaChannelFormatDesc format = cudaCreateChannelDesc<int>();
+    cudaMallocArray(&resource.res.array.array, &format, 32, 1, cudaArraySurfaceLoadStore);
+    cudaSurfaceObject_t surface;
+    cudaCreateSurfaceObject(&surface, &resource);
+    draw<<<1, is_mended ? 32 : 31>>>(surface);
+    trace<<<1, 32>>>(surface, out);
+  } else if (form == "graph") {
+    cudaStream_t stream = fresh_stream();
+    cudaStreamBeginCapture(stream, cudaStreamCaptureModeGlobal);
+    int *source;
+    cudaMallocAsync(&source, sizeof zeros, stream);
+    cudaMemsetAsync(source, 0, is_mended ? sizeof zeros : 32, stream);
+    cudaMemcpyAsync(in, source, sizeof zeros, cudaMemcpyDefault, stream);
+    add_one<<<1, 32, 0, stream>>>(in, out);
+    cudaFreeAsync(source, stream);
+    cudaGraph_t graph;
+    cudaGraphExec_t executable;
+    cudaStreamEndCapture(stream, &graph);
+    cudaGraphInstantiate(&executable, graph);
+    cudaGraphLaunch(executable, stream);
+  } else if (form == "racy-streams") {
+    add_one<<<1, 32, 0, fresh_stream()>>>(in, out);
+    fill<<<1, 32, 0, fresh_stream()>>>(in);
+  } else if (form == "racy-copy") {
+    int *source = fresh<int>();
+    cudaStream_t stream = fresh_stream();
+    cudaMemcpyAsync(in, source, sizeof zeros, cudaMemcpyDefault, stream);
+    add_one<<<1, 32, 0, stream>>>(in, out);
+    fill<<<1, 32, 0, fresh_stream()>>>(source);
   } else if (form == "host") {
     int *managed, *pinned;
     cudaMallocManaged(&managed, sizeof zeros);

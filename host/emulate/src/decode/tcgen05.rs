@@ -99,6 +99,13 @@ impl Decoder<'_, '_> {
         self.aligned(vectorized(
             #[inline(always)]
             move |cx, lanes| {
+                if cx.launch.follows_undefined {
+                    cx.follow_transfer(
+                        &transfer,
+                        lanes,
+                        reduction.as_ref().map(|(result, _)| *result),
+                    );
+                }
                 transfer.execute(cx, lanes)?;
                 if let Some((result, reduce)) = &reduction {
                     let reduced = Row::from_fn(|lane| {

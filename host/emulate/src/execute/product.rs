@@ -5,6 +5,7 @@ use grace_ir::Pointer;
 use super::Context;
 use super::fragment::Fragment;
 use super::resolve::Use;
+use crate::Factor;
 use crate::lanes;
 use crate::registers::{Predicate, Registers, Slot, Value};
 use crate::space::SHARED_BASE;
@@ -102,19 +103,29 @@ pub struct BlockScales {
 }
 
 impl BlockScales {
-    fn apply(&self, regs: &Registers, lane: usize, a: &mut Tile, b: &mut Tile) {
+    /// The register, the lane and the first bit of a scale factor of a row of A or a column of B.
+    pub fn place(
+        &self,
+        (regs, lane): (&Registers, usize),
+        factor: Factor,
+        line: u32,
+        block: u32,
+    ) -> (Slot, usize, u32) {
         let selector = |slot: Slot| regs.row(slot)[lane] % 4;
-        let scale = |[data, byte, _]: [Slot; 3], holder: u32, block: u32| {
-            let bytes = regs.row(data)[holder as usize % 32].to_le_bytes();
-            (self.scalar).value(bytes[(selector(byte) + block) as usize % 4].into())
+        let ([data, byte, _], holder) = match factor {
+            Factor::A => (self.a, line % 8 * 4 + selector(self.a[2]) * 2 + line / 8),
+            Factor::B => (self.b, line * 4 + selector(self.b[2])),
         };
-        let (of_a, of_b) = (selector(self.a[2]), selector(self.b[2]));
-        a.scale_rows(self.count, |row, block| {
-            scale(self.a, row % 8 * 4 + of_a * 2 + row / 8, block)
-        });
-        b.scale_columns(self.count, |column, block| {
-            scale(self.b, column * 4 + of_b, block)
-        });
+        (data, holder as usize % 32, (selector(byte) + block) % 4 * 8)
+    }
+
+    fn apply(&self, regs: &Registers, lane: usize, a: &mut Tile, b: &mut Tile) {
+        let scale = |factor, line, block| {
+            let (data, holder, start) = self.place((regs, lane), factor, line, block);
+            (self.scalar).value((regs.row(data)[holder] >> start & 0xFF).into())
+        };
+        a.scale_rows(self.count, |row, block| scale(Factor::A, row, block));
+        b.scale_columns(self.count, |column, block| scale(Factor::B, column, block));
     }
 }
 
@@ -128,20 +139,29 @@ pub struct Sparsity {
 }
 
 impl Sparsity {
-    /// Four lanes have the indices of two rows that are eight apart.
-    fn spread(&self, regs: &Registers, stored: &Tile, a: &mut Tile) {
-        let is_long = stored.shape()[1] * self.bits > 128;
-        let holders = (1 + u32::from(self.bits < 16)) << u32::from(is_long);
-        a.spread(stored, self.bits, |row| {
-            let word = |holder: u32| {
-                let lane = row % 8 * 4 + (self.selector * holders + holder) % 4;
-                u64::from(regs.row(self.metadata)[lane as usize])
+    /// The lane, the first bit and the width of each part of a row's indices, from the lowest on.
+    /// Four lanes have those of two rows that are eight apart. A row stores `depth` elements.
+    pub fn fields(&self, row: u32, depth: u32) -> impl Iterator<Item = (usize, u32, u32)> {
+        let (parts, is_narrow) = (1 + u32::from(depth * self.bits > 128), self.bits < 16);
+        let first = self.selector * (parts << u32::from(is_narrow));
+        (0..parts).map(move |part| {
+            let (holder, start, width) = match is_narrow {
+                true => (row / 8 + 2 * part, 0, 32),
+                false => (part, row / 8 * 16, 16),
             };
-            let half = |holder: u32| word(holder) >> (row / 8 * 16) & 0xFFFF;
-            match self.bits {
-                16.. => half(1) << 16 | half(0),
-                _ => word(row / 8 + 2) << 32 | word(row / 8),
-            }
+            ((row % 8 * 4 + (first + holder) % 4) as usize, start, width)
+        })
+    }
+
+    fn spread(&self, regs: &Registers, stored: &Tile, a: &mut Tile) {
+        let metadata = regs.row(self.metadata);
+        a.spread(stored, self.bits, |row| {
+            let fields = (0..).zip(self.fields(row, stored.shape()[1]));
+            fields.fold(0, |indices, (part, (lane, start, width))| {
+                indices
+                    | (u64::from(metadata[lane] >> start) & lanes::low_bits(width))
+                        << (part * width)
+            })
         });
     }
 }
@@ -162,6 +182,9 @@ pub struct Product {
 
 impl Product {
     pub fn execute(&self, cx: &mut Context, lanes: u32) -> Flow {
+        if cx.launch.follows_undefined {
+            cx.follow_product(self, lanes);
+        }
         cx.with_scratch(|cx, Scratch { packed, a, b, sums }| {
             let lane = lanes::first(lanes);
             self.a.load((cx, lane), true, (packed, a))?;

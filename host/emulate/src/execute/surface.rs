@@ -72,6 +72,7 @@ impl SurfaceAccess {
                 if let Some(place) = place {
                     let bytes = &mut bytemuck::cast_slice_mut(&mut words)[..size as usize];
                     place.read(cx.cluster, cx.launch, bytes);
+                    cx.follow_surface_load(lane, place, size);
                     cx.show_range(by, Effect::Read, (place, size), &[]);
                 }
                 for (&slot, word) in self.words.iter().zip(words) {

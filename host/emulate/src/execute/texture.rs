@@ -71,6 +71,8 @@ struct Reader<'a> {
     overrun: Option<(usize, u64)>,
     /// Each read's start, and its lanes with their offsets, if the observer is to be shown them.
     shown: Option<Vec<(u64, u32, [u64; 32])>>,
+    /// For each read, the lanes whose texels are not all defined, and the addresses.
+    undefined: Vec<(u32, [u64; 32])>,
 }
 
 impl TexelMemory for Reader<'_> {
@@ -93,6 +95,18 @@ impl TexelMemory for Reader<'_> {
                     shown.push((start, lanes, *offsets));
                 }
                 let at = |lane: usize| first.wrapping_add(offsets[lane]) as usize;
+                if let Some(bitmap) = segment.undefined.filter(|all| !all.is_all_defined()) {
+                    let is_undefined =
+                        |&lane: &usize| bitmap.any(at(lane)..at(lane) + bytes as usize);
+                    let found = lanes::each(lanes)
+                        .filter(is_undefined)
+                        .map(|lane| 1 << lane)
+                        .sum();
+                    if found != 0 {
+                        self.undefined
+                            .push((found, offsets.map(|offset| start.wrapping_add(offset))));
+                    }
+                }
                 if let Some(source) = segment.source {
                     lanes::each(lanes).for_each(|lane| source.fetch(at(lane), bytes as usize));
                 }
@@ -174,6 +188,7 @@ impl Sample {
             format: texture.format,
             read_host: false,
             overrun: None,
+            undefined: Vec::new(),
             shown: (cx.launch.shown >= Shown::Accesses).then(Vec::new),
         };
         let rows = |[x, y, z]: [Slot; 3]| [cx.regs.row(x), cx.regs.row(y), cx.regs.row(z)];
@@ -211,6 +226,13 @@ impl Sample {
                 &addresses,
                 texture.format.bytes(),
             );
+        }
+        for (lanes, addresses) in &memory.undefined {
+            let gathered = match self.method {
+                Method::Gather(channel) => Some(channel),
+                Method::Fetch(_) | Method::Base | Method::Level(_) | Method::Gradients(_) => None,
+            };
+            cx.follow_texels(*lanes, addresses, texture.format, gathered);
         }
         cx.cluster.effects.read_global = true;
         cx.cluster.effects.read_host |= memory.read_host;

@@ -2,7 +2,7 @@
 
 use super::Sink;
 use super::formula::{Formula, MAX_INPUTS};
-use super::marks::{Bank, Mark, union};
+use super::marks::{Bank, Mark, Source, union};
 use super::rule::{Assignment, Effect, Input, Register, Rule};
 use crate::execute::Context;
 use crate::lanes::{self, Row};
@@ -69,7 +69,7 @@ impl<'a> Context<'a> {
         found.is_some()
     }
 
-    /// Those of `lanes` in which an address comes from the garbage in fresh shared memory.
+    /// Those of `lanes` in which an address comes from the garbage in fresh shared or tensor memory.
     ///
     /// Their access is left out. It would fault, and end the kernel before the write that the
     /// read may only be racing with.
@@ -77,7 +77,7 @@ impl<'a> Context<'a> {
         lanes
             & lanes::mask_where(|lane| {
                 let mark = self.activity.marks.of(address, lane);
-                mark.bits != 0 && mark.cause.source == super::marks::Source::Shared
+                mark.bits != 0 && matches!(mark.cause.source, Source::Shared | Source::Tensor)
             })
     }
 

@@ -45,6 +45,7 @@ pub enum Source {
     #[default]
     Shared,
     Global,
+    Tensor,
     /// A shuffle from a lane that takes no part in it.
     Lane,
 }
@@ -64,7 +65,7 @@ pub enum Handling {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Cause {
     pub source: Source,
-    /// An offset in a block's shared memory, a generic address, or a lane.
+    /// An offset in a block's shared memory, a generic address, an address in tensor memory, or a lane.
     pub address: u64,
     pub size: u32,
     /// An op of the instruction.

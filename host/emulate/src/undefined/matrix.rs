@@ -5,22 +5,21 @@
 
 use grace_ir::{Pointer, Role};
 
-use super::Sink;
-use super::marks::{Cell, Mark, union};
+use super::factors::{Chunking, Lines};
+use super::marks::{Cell, Mark};
 use super::memory::Location;
 use super::rule::{Effect, Input, Register};
+use super::tiles::TileRule;
 use crate::execute::Context;
-use crate::execute::access::{Access, Target};
+use crate::execute::access::Access;
+use crate::execute::product as execute;
 use crate::execute::resolve::{Resolved, Use, advance};
-use crate::lanes::{self, low_bits};
-use crate::space::SHARED_BASE;
+use crate::lanes;
+use crate::registers::Slot;
 use crate::wgmma::SharedFactor;
 
 /// A factor in shared memory: its layout, its descriptor, its block and the warp's share of it.
 pub type FactorKey = (SharedFactor, u64, u32, u32);
-
-/// The most rows or columns of a product.
-const MAX_LINES: usize = 256;
 
 /// A matrix in a warp's registers. B is transposed, so that a row of either factor runs along K.
 pub struct Fragment {
@@ -47,13 +46,7 @@ pub enum Factor {
 /// What a matrix instruction moves or computes.
 pub enum MatrixRule {
     /// `ldmatrix` or `stmatrix`.
-    Tiles {
-        rows: Access,
-        address: Option<Register>,
-        tiles: Vec<Option<Cell>>,
-        transposes: bool,
-        usage: Use,
-    },
+    Tiles(TileRule),
     /// `wmma.load` or `wmma.store`.
     Fragment {
         memory: Access,
@@ -65,6 +58,7 @@ pub enum MatrixRule {
     },
     /// `movmatrix`
     Transpose { to: Cell, from: Option<Cell> },
+    /// The product itself has this followed, as it knows where its scale factors are.
     Product {
         factors: [Factor; 2],
         c: Fragment,
@@ -159,17 +153,7 @@ impl Context<'_> {
     #[inline(never)]
     fn follow_matrix(&mut self, matrix: &MatrixRule, lanes: u32, now: Use) {
         match *matrix {
-            MatrixRule::Tiles {
-                ref rows,
-                address,
-                ref tiles,
-                transposes,
-                usage,
-            } if usage == now => {
-                let addressing = lanes & low_bits(8 * tiles.len() as u32) as u32;
-                address.inspect(|&address| _ = self.check_use(address, addressing, Sink::Address));
-                self.follow_tiles((rows, addressing), tiles, transposes, usage);
-            }
+            MatrixRule::Tiles(ref tiles) if tiles.usage == now => tiles.follow(self, lanes),
             MatrixRule::Fragment {
                 ref memory,
                 stride,
@@ -195,71 +179,10 @@ impl Context<'_> {
                     marks.set(to, lane, half(0).or(half(1).shifted(16)));
                 }
             }
-            MatrixRule::Product {
-                ref factors,
-                ref c,
-                adds_c,
-                ref d,
-            } if now == Use::Read => {
-                let adds_c = adds_c.value(&self.regs, lanes::first(lanes)) != 0;
-                self.follow_product(factors, Some(c).filter(|_| adds_c), d, lanes);
-            }
-            MatrixRule::Tiles { .. }
+            MatrixRule::Tiles(_)
             | MatrixRule::Fragment { .. }
             | MatrixRule::Transpose { .. }
             | MatrixRule::Product { .. } => {}
-        }
-    }
-
-    /// Each of `lanes` addresses a row of eight halves.
-    fn follow_tiles(
-        &mut self,
-        (rows, lanes): (&Access, u32),
-        tiles: &[Option<Cell>],
-        transposes: bool,
-        usage: Use,
-    ) {
-        let cells = || tiles.iter().flatten().copied();
-        let mut left = lanes;
-        if usage == Use::Read {
-            if !self.activity.marks.is_empty() {
-                cells().for_each(|cell| self.activity.marks.clear(cell, lanes::ALL));
-            }
-            if self.cluster.undefined.bitmap.is_all_defined() {
-                return;
-            } else if rows.target == Target::Shared {
-                left = crate::step::run_vectorized(
-                    #[inline(always)]
-                    || self.undefined_lanes(&rows.part(self, lanes), lanes, 16),
-                );
-            }
-        }
-        let is_marked = self.activity.marks.lanes_of(cells()) != 0;
-        for lane in lanes::each(left) {
-            let Ok(row) = rows.resolve(self, lane, usage) else {
-                return;
-            };
-            if usage == Use::Write {
-                row.define(self.cluster, self.launch, 16);
-            }
-            let Some(cell) = tiles[lane / 8].filter(|_| usage == Use::Read || is_marked) else {
-                continue;
-            };
-            for index in 0..8 {
-                let (y, x) = if transposes {
-                    (index, lane % 8)
-                } else {
-                    (lane % 8, index)
-                };
-                let (holder, shift) = (y * 4 + x / 2, x as u32 % 2 * 16);
-                let (row, held) = (Location::Common(row), self.activity.marks.get(cell, holder));
-                if usage == Use::Read {
-                    let mark = self.mark_at(lane, (row, 16), 2 * index as u32, 2);
-                    (self.activity.marks).set(cell, holder, held.or(mark.shifted(shift)));
-                } else {
-                    self.leave_mark(holder, row.plus(2 * index as u32), 2, held.field(shift, 16));
-                }
-            }
         }
     }
 
@@ -321,50 +244,87 @@ impl Context<'_> {
         }
     }
 
-    fn follow_product(
-        &mut self,
-        factors: &[Factor; 2],
-        c: Option<&Fragment>,
-        d: &Fragment,
-        lanes: u32,
-    ) {
-        let [rows, columns] = factors
+    /// `lanes` are about to compute `product`.
+    #[inline(never)]
+    pub(crate) fn follow_product(&mut self, product: &execute::Product, lanes: u32) {
+        let Some(Effect::Matrix(matrix)) = self.rule().map(|rule| &rule.effect) else {
+            return;
+        };
+        let MatrixRule::Product {
+            factors,
+            c,
+            adds_c,
+            d,
+        } = &**matrix
+        else {
+            return;
+        };
+        let lane = lanes::first(lanes);
+        let [mut rows, mut columns] = factors
             .each_ref()
             .map(|factor| self.lines_of(factor, lanes));
-        let addends = c.map(|c| c.marked(self)).unwrap_or_default();
+        if !self.activity.marks.is_empty() {
+            self.add_scales_and_metadata(product, lane, [&mut rows, &mut columns]);
+        }
+        let addends = match adds_c.value(&self.regs, lane) {
+            0 => Vec::new(),
+            _ => c.marked(self),
+        };
         d.clear(self, lanes);
         for (element, mark) in addends {
             d.add_mark(self, element, mark.spread(d.width));
         }
-        if rows.is_none() && columns.is_none() {
+        if rows.is_empty() && columns.is_empty() {
             return;
         }
         for element in d.elements(lanes) {
-            let lines = [(&rows, element.row), (&columns, element.column)];
-            let marks = lines.map(|(all, line)| all.as_ref().map(|all| all[line as usize]));
-            d.add_mark(
-                self,
-                element,
-                union(marks.into_iter().flatten()).spread(d.width),
-            );
+            let mark = rows.get(element.row).or(columns.get(element.column));
+            d.add_mark(self, element, mark.spread(d.width));
         }
     }
 
-    /// A mark for each row of A, or for each column of B, unless all are defined.
-    fn lines_of(&mut self, factor: &Factor, lanes: u32) -> Option<Vec<Mark>> {
-        let mut lines: Option<Vec<Mark>> = None;
-        let mut add = |line: u32, mark: Mark| {
-            let known =
-                &mut lines.get_or_insert_with(|| vec![Mark::default(); MAX_LINES])[line as usize];
-            *known = known.or(mark);
+    /// A line is also undefined if one of its scale factors is, or the metadata of a sparse row.
+    fn add_scales_and_metadata(
+        &self,
+        product: &execute::Product,
+        lane: usize,
+        [rows, columns]: [&mut Lines; 2],
+    ) {
+        let mark = |slot: Slot, lane| {
+            (slot.cell()).map_or_else(Mark::default, |cell| self.activity.marks.get(cell, lane))
         };
+        if let (Some(sparsity), execute::Operand::Registers(a)) = (&product.sparsity, &product.a) {
+            for row in 0..a.rows {
+                for (holder, start, width) in sparsity.fields(row, a.columns) {
+                    rows.add(row, mark(sparsity.metadata, holder).field(start, width));
+                }
+            }
+        }
+        let Some(scales) = &product.scales else {
+            return;
+        };
+        for (factor, [_, byte, thread], count, lines) in [
+            (crate::Factor::A, scales.a, product.d.rows, rows),
+            (crate::Factor::B, scales.b, product.d.columns, columns),
+        ] {
+            let selectors = mark(byte, lane).or(mark(thread, lane)).field(0, 2);
+            for (line, block) in
+                (0..count).flat_map(|line| (0..scales.count).map(move |block| (line, block)))
+            {
+                let (data, holder, start) = scales.place((&self.regs, lane), factor, line, block);
+                lines.add(line, mark(data, holder).field(start, 8).or(selectors));
+            }
+        }
+    }
+
+    fn lines_of(&mut self, factor: &Factor, lanes: u32) -> Lines {
+        let mut lines = Lines::default();
         let (layout, descriptor, share) = match *factor {
             Factor::Registers(ref fragment) => {
                 (fragment.marked(self).into_iter())
-                    .for_each(|(element, mark)| add(element.row, mark));
+                    .for_each(|(element, mark)| lines.add(element.row, mark));
                 return lines;
             }
-            Factor::Shared { .. } if self.cluster.undefined.bitmap.is_all_defined() => return None,
             Factor::Shared {
                 layout,
                 descriptor,
@@ -378,34 +338,17 @@ impl Context<'_> {
         let (lane, rank) = (lanes::first(lanes), self.block.rank);
         let key = (layout, descriptor.value(&self.regs, lane), rank, share);
         if self.cluster.undefined.defined_factors.contains(&key) {
-            return None;
+            return lines;
         }
         // Each line of a factor has 32 bytes.
-        let bytes = 32 / layout.depth;
-        let start = self.launch.program.shared_start(rank) * 4;
-        let [_, columns] = layout.shape_in_memory();
-        for (chunk, address) in (0..).zip(layout.chunks(key.1, share)) {
-            let at = Resolved::Shared(start + address.wrapping_sub(SHARED_BASE) as usize);
-            for index in 0..if at.is_undefined(self, 16) {
-                16 / bytes
-            } else {
-                0
-            } {
-                let mark = self.mark_at(lane, (Location::Common(at), 16), index * bytes, bytes);
-                if mark.bits != 0 {
-                    let element = chunk * 16 / bytes + index;
-                    add(
-                        if layout.is_transposed {
-                            element % columns
-                        } else {
-                            element / columns
-                        },
-                        mark,
-                    );
-                }
-            }
-        }
-        if lines.is_none() {
+        let chunking = Chunking {
+            per_chunk: layout.depth / 2,
+            bits: 256 / layout.depth,
+            per_row: layout.shape_in_memory()[1],
+            is_transposed: layout.is_transposed,
+        };
+        lines = self.shared_lines((lane, rank), layout.chunks(key.1, share), chunking);
+        if lines.is_empty() {
             self.cluster.undefined.defined_factors.insert(key);
         }
         lines

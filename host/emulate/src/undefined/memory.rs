@@ -7,6 +7,7 @@ use super::bitmap::Bitmap;
 use super::marks::{Bank, Cause, Handling, Mark, Source};
 use super::matrix::FactorKey;
 use super::padding::Padding;
+use super::tensor_memory::TensorShadow;
 use super::uses::Key;
 use crate::execute::resolve::Resolved;
 use crate::execute::{ClusterState, Context, LaunchState};
@@ -24,6 +25,8 @@ pub struct ClusterShadow {
     stored: FxHashMap<usize, Stored>,
     /// The factors of `wgmma` that have been found defined.
     pub defined_factors: FxHashSet<FactorKey>,
+    /// By rank, as far as a block has used its tensor memory.
+    pub tensor: Vec<TensorShadow>,
     pub reported: FxHashSet<Key>,
 }
 
@@ -42,6 +45,7 @@ impl ClusterShadow {
         self.bitmap.renew(bytes);
         self.stored.clear();
         self.defined_factors.clear();
+        self.tensor.clear();
         self.reported.clear();
     }
 }
@@ -126,8 +130,16 @@ impl Context<'_> {
             return Mark::default();
         }
         let first = offset + bytes.trailing_zeros() as usize;
+        let is_half = || size == 4 && self.rule().is_some_and(|rule| rule.loads_upper_word);
         let fresh = |source, address: u64| Cause {
-            padding: bitmap.padding(first, 1 << size.min(32).ilog2()),
+            padding: bitmap.padding(
+                first,
+                if is_half() {
+                    8
+                } else {
+                    1 << size.min(32).ilog2()
+                },
+            ),
             ..self.cause(lane, source, address - u64::from(skipped), size)
         };
         let index = match at {
@@ -146,7 +158,7 @@ impl Context<'_> {
                 bits: bits & u64::from((stored.bits | !stored.known) >> shift),
                 cause: (stored.cause).unwrap_or_else(|| fresh().handled(Handling::Computed)),
             },
-            // Something has written the word and not said so.
+            // The operations on an mbarrier write its words and leave the bitmap alone.
             None if bitmap.get(index - index % 4, 4) == 0xF
                 && self.cluster.shared[index / 4] != POISON as u32 =>
             {

@@ -35,16 +35,22 @@ impl Bitmap {
         // A structure that is copied byte by byte is taken to be aligned as a `double`.
         let unit = if size < 4 { 8 } else { size };
         let is_past_row = (self.rows).is_some_and(|(width, pitch)| offset % pitch >= width);
+        let follows_narrow_field = (self.run_start(offset + 1, true, offset % 8 + 1))
+            .is_some_and(|start| !start.is_multiple_of(4));
         if is_partly_written(4) && (size >= 4 || self.is_in_repeated_gap(offset)) {
             Padding::Yes
-        } else if is_partly_written(unit) || is_past_row || self.is_in_repeated_gap(offset) {
+        } else if is_partly_written(unit)
+            || follows_narrow_field
+            || is_past_row
+            || self.is_in_repeated_gap(offset)
+        {
             Padding::Likely
         } else {
             Padding::No
         }
     }
 
-    /// Whether a byte is in a short gap between written bytes, beside another of the same length.
+    /// Whether a byte is in a short gap between written bytes, beside another such gap.
     fn is_in_repeated_gap(&self, offset: usize) -> bool {
         let Some(start) = self.run_start(offset + 1, true, LONGEST_GAP) else {
             return false;
@@ -53,13 +59,14 @@ impl Bitmap {
             let end = self.run_start(start, false, LONGEST_STRETCH)?;
             Some(self.run_start(end, true, LONGEST_GAP)?..end)
         };
-        let is_like_next = || {
+        let next = || {
             let own = self.run_from(start, true, LONGEST_GAP)?;
             let written = self.run_from(own.end, false, LONGEST_STRETCH)?;
-            Some(self.run_from(written.end, true, LONGEST_GAP)?.len() == own.len())
+            self.run_from(written.end, true, LONGEST_GAP)
         };
+        let is_closed = self.run_from(start, true, LONGEST_GAP).is_some();
         // The last gap may run on into memory that is not in use.
-        previous().is_some_and(|gap| offset - start < gap.len()) || is_like_next() == Some(true)
+        previous().is_some_and(|gap| is_closed || offset - start < gap.len()) || next().is_some()
     }
 
     /// Where the bytes in one state start that end at `end`, if at most `most` follow another byte.

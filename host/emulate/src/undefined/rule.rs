@@ -117,6 +117,8 @@ pub struct Rule {
     pub is_selectable: bool,
     /// Whether it is an `ld`, `st`, `atom` or `red`.
     pub is_access: bool,
+    /// Whether it seems to load half of eight bytes that are copied together.
+    pub loads_upper_word: bool,
     /// The sources that must be defined.
     pub uses: Vec<(Register, Sink)>,
     pub results: Vec<Register>,

@@ -30,6 +30,8 @@ pub enum UndefinedSource {
     Shared(u32),
     /// Global memory at this address.
     Global(u64),
+    /// Tensor memory at this address.
+    Tensor(u32),
     /// A shuffle from this lane, which takes no part in it.
     Lane(u32),
 }
@@ -107,6 +109,7 @@ impl Context<'_> {
             source: match cause.source {
                 Source::Shared => UndefinedSource::Shared(cause.address as u32),
                 Source::Global => UndefinedSource::Global(cause.address),
+                Source::Tensor => UndefinedSource::Tensor(cause.address as u32),
                 Source::Lane => UndefinedSource::Lane(cause.address as u32),
             },
             size: cause.size,

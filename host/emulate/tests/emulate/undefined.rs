@@ -275,6 +275,23 @@ fn padding_may_be_copied_and_stays_undefined() {
             format!("setp.lt.u32 %p0, %t, 31; @%p0 st.shared.u32 [%r7], 1; {copy}"),
             Some((READ, Sink::Global)),
         ),
+        // A debug build copies `{ char; double; }` and `{ int; double; }` by words.
+        (
+            "st.shared.u8 [tile], 1; ld.shared.u32 %r1, [tile+4]; st.global.u32 [%mine], %r1;"
+                .into(),
+            Some((READ, Sink::Copy)),
+        ),
+        (
+            "st.shared.u32 [tile], 1; ld.shared.u32 %r2, [tile]; ld.shared.u32 %r1, [tile+4];
+            st.global.u32 [%mine], %r1;"
+                .into(),
+            Some((READ, Sink::Copy)),
+        ),
+        (
+            "st.shared.u32 [tile], 1; ld.shared.u32 %r1, [tile+4]; st.global.u32 [%mine], %r1;"
+                .into(),
+            Some((READ, Sink::Global)),
+        ),
         // A bit field is set in memory that was never written.
         (
             "ld.global.u8 %r1, [%d7]; or.b32 %r1, %r1, 1; st.global.u8 [%d7], %r1;".into(),

@@ -47,6 +47,7 @@ impl Builder<'_> {
                 )
             }
             UndefinedSource::Global(address) => (Some(Space::Global), None, address.cast_signed()),
+            UndefinedSource::Tensor(address) => (Some(Space::Tensor), None, address.into()),
             UndefinedSource::Lane(lane) => (None, None, lane.into()),
         };
         let instruction = self.subject.code.module.instruction(found.read.place);
@@ -64,7 +65,7 @@ impl Builder<'_> {
 
 fn explanation(found: &UndefinedUse) -> String {
     let origin = match found.source {
-        UndefinedSource::Shared(_) | UndefinedSource::Global(_) => {
+        UndefinedSource::Shared(_) | UndefinedSource::Global(_) | UndefinedSource::Tensor(_) => {
             "not all of these bytes were given a value"
         }
         UndefinedSource::Lane(_) => "that lane takes no part in the shuffle",

@@ -1,6 +1,6 @@
 //! The rules of matrix instructions.
 
-use grace_ir::{Dataflow, Matrix, Role, TileElement, matrix_shape};
+use grace_ir::{Dataflow, Matrix, Role, matrix_shape};
 use grace_ptx::{Operand, Space};
 
 use crate::decode::Decoder;
@@ -10,6 +10,7 @@ use crate::undefined::Sink;
 use crate::undefined::marks::Cell;
 use crate::undefined::matrix::{Factor, Fragment, MatrixRule};
 use crate::undefined::rule::{Effect, Input, Register};
+use crate::undefined::tiles::TileRule;
 use crate::wgmma::{self, ROWS_PER_WARP, SharedFactor};
 
 impl Decoder<'_, '_> {
@@ -29,17 +30,18 @@ impl Decoder<'_, '_> {
         let instruction = self.instruction;
         let operands = &instruction.operands;
         Some(match matrix {
-            Matrix::Tiles(tiles) if tiles.element == TileElement::Half => {
+            Matrix::Tiles(tiles) => {
                 let (rows, words, usage) = self.memory_and_words(tiles.writes, tiles.space)?;
-                MatrixRule::Tiles {
+                MatrixRule::Tiles(TileRule {
                     rows,
                     address: self
                         .registers([&operands[usize::from(!tiles.writes)]])
                         .pop(),
                     tiles: words,
                     transposes: tiles.transposes,
+                    element: tiles.element,
                     usage,
-                }
+                })
             }
             Matrix::Fragment(described) => {
                 let (memory, words, usage) =
@@ -102,7 +104,7 @@ impl Decoder<'_, '_> {
                     d: self.accumulator([ROWS_PER_WARP, n], &operands[0]),
                 }
             }
-            Matrix::Tiles(_) | Matrix::ProductFence => return None,
+            Matrix::ProductFence => return None,
         })
     }
 

@@ -4,9 +4,9 @@ mod arithmetic;
 mod matrix;
 
 use grace_ir::{
-    self as ir, AccessKind, AsyncCopy, Collective, Dataflow, Description, DeviceFunction,
+    self as ir, AccessKind, AsyncCopy, Collective, Dataflow, Description, DeviceFunction, Tcgen05,
 };
-use grace_ptx::{Operand, Reg, Type};
+use grace_ptx::{Instruction, Operand, Reg, Statement, Type};
 
 use super::Decoder;
 use super::instruction::width;
@@ -65,7 +65,7 @@ impl Decoder<'_, '_> {
                 };
                 (
                     [addresses(), self.uses(others, sink)].concat(),
-                    Effect::None,
+                    self.texture_effect(),
                 )
             }
             Description::Mbarrier(_) => {
@@ -75,7 +75,9 @@ impl Decoder<'_, '_> {
                     Effect::None,
                 )
             }
-            Description::Tcgen05(_) => (addresses(), Effect::None),
+            // The instructions themselves move the marks of tensor memory.
+            Description::Tcgen05(Tcgen05::Access(_)) => (addresses(), Effect::None),
+            Description::Tcgen05(_) => (self.uses(sources, Sink::Address), Effect::None),
             Description::Barrier(_) | Description::Control(_) => {
                 (self.uses(sources, Sink::Branch), Effect::None)
             }
@@ -97,6 +99,7 @@ impl Decoder<'_, '_> {
             guard: (instruction.guard).and_then(|guard| self.parts_of(guard.reg).next()),
             is_selectable: matches!(effect, Effect::Compute(_) | Effect::Load(_)),
             is_access: description.access().is_some(),
+            loads_upper_word: self.loads_upper_word(),
             uses,
             results: self.registers(instruction.results()),
             effect,
@@ -126,6 +129,46 @@ impl Decoder<'_, '_> {
                 }))
             }
         }
+    }
+
+    fn texture_effect(&self) -> Effect {
+        let results = match self.instruction.destination() {
+            Some(Operand::Pair(results, _)) => results.elements(),
+            Some(results) => results.elements(),
+            None => return Effect::None,
+        };
+        let bytes = self
+            .instruction
+            .opcode
+            .types()
+            .next()
+            .map_or(4, Type::bytes);
+        Effect::Load(self.elements_of(results, bytes, false))
+    }
+
+    /// Whether it loads the upper word of eight bytes, just before or after a load of a lower
+    /// one. That is how a debug build copies a structure.
+    fn loads_upper_word(&self) -> bool {
+        let (function, statement) = (self.scope.function, self.place.statement);
+        let offset = |other: &Instruction| {
+            let is_alike = other.opcode.name() == "ld" && other.opcode == self.instruction.opcode;
+            Some(
+                other
+                    .operands
+                    .get(1)
+                    .filter(|_| is_alike)?
+                    .address()?
+                    .offset
+                    % 8,
+            )
+        };
+        let (before, rest) = function.body.split_at(statement as usize);
+        let neighbours = [
+            before.iter().rev().find_map(Statement::instruction),
+            rest[1..].iter().find_map(Statement::instruction),
+        ];
+        offset(self.instruction) == Some(4)
+            && (neighbours.into_iter().flatten()).any(|other| offset(other) == Some(0))
     }
 
     /// What is not zero if a `cp.async` reads, given its size or its predicate that says not to.

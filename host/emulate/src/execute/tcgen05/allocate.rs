@@ -142,7 +142,7 @@ impl Request {
             wanted: columns,
             free: TENSOR_COLUMNS - taken.count_ones() * ALLOCATION_UNIT,
         })?;
-        for rank in ranks {
+        for rank in ranks.clone() {
             let taken = &mut memory.block(rank).allocator.taken;
             *taken = if frees {
                 *taken & !units(address)
@@ -157,6 +157,9 @@ impl Request {
             peer.answers.push((warp, address));
         }
         memory.has_changed = true;
+        if !frees {
+            ranks.for_each(|rank| cx.follow_allocation(rank, address..address + columns));
+        }
         Ok(address)
     }
 }

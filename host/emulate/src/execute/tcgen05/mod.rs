@@ -106,7 +106,7 @@ pub struct Address {
 }
 
 impl Address {
-    fn get(self, cx: &Context, lane: usize) -> u32 {
+    pub fn get(self, cx: &Context, lane: usize) -> u32 {
         cx.regs.row(self.base)[lane].wrapping_add(self.offset)
     }
 }
@@ -155,6 +155,7 @@ impl Context<'_> {
             if let Some(packing) = copy.source {
                 widen(bytes, packing, true);
             }
+            self.follow_tensor_copy((lane, rank), copy, address, descriptor);
             let mut cells = self.cluster.tensor.cells(rank);
             for (row, words) in (0..).zip(words.chunks(per_row)) {
                 for receiver in tensor_memory::receivers(copy, address, row) {
@@ -170,6 +171,7 @@ impl Context<'_> {
         let region = tensor_memory::shifted(at.get(self, lane));
         for rank in self.ranks(lane, group)? {
             self.cluster.tensor.cells(rank).shift(region);
+            self.follow_shift(rank, region);
         }
         Ok(())
     }

@@ -11,6 +11,7 @@ use crate::registers::{Predicate, Slot, Value};
 use crate::step::Flow;
 use crate::tensor_memory::{LayoutError, ProductLayout, QUARTER, locate};
 use crate::tile::{Packed, Scratch, Tile, widen};
+use crate::undefined::TensorProductRun;
 
 /// Where A is.
 #[derive(Clone, Copy)]
@@ -132,7 +133,22 @@ impl Execution<'_> {
         }
         if let (Left::Tensor(a), true) = (self.operands.a, layout.product.shifts_a) {
             let region = layout.left_factor(a.get(cx, self.thread));
-            ranks.for_each(|rank| cx.cluster.tensor.cells(rank).shift(region));
+            (ranks.clone()).for_each(|rank| cx.cluster.tensor.cells(rank).shift(region));
+        }
+        if cx.launch.follows_undefined {
+            let Self {
+                operands,
+                thread,
+                mask,
+                ..
+            } = *self;
+            TensorProductRun {
+                operands,
+                layout,
+                thread,
+                mask,
+            }
+            .follow(cx, ranks);
         }
         Ok(())
     }
