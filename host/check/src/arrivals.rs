@@ -44,7 +44,7 @@ impl Misuses {
 }
 
 /// A thread at an aligned barrier.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Arrival {
     /// The instruction's number.
     pub barrier: u32,
@@ -55,7 +55,7 @@ pub struct Arrival {
 }
 
 /// Who has come to one barrier so far: a thread for each warp and instruction.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Arrivals(Vec<Arrival>);
 
 impl Arrivals {

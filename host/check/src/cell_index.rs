@@ -13,7 +13,7 @@ use crate::{Role, Site};
 /// A cell with no more groups than this has no index.
 pub(crate) const FEW: usize = if cfg!(test) { 1 } else { 8 };
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct CellIndex {
     /// Each site's position among the cell's groups.
     pub positions: FxHashMap<u32, usize>,
@@ -24,6 +24,7 @@ pub(crate) struct CellIndex {
 }
 
 /// The positions of the groups whose sites are alike, and so conflict with the same others.
+#[derive(Clone)]
 struct Kind {
     site: Site,
     all: Vec<usize>,

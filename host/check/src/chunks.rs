@@ -81,6 +81,7 @@ struct Record {
 }
 
 /// The accesses of one site to one page.
+#[derive(Clone)]
 struct Group {
     site: u32,
     /// The union of their masks.
@@ -106,13 +107,13 @@ impl Touched {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Page {
     touched: Touched,
     groups: Vec<Group>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct ChunkShadow {
     pages: Vec<Page>,
 }
@@ -308,6 +309,46 @@ impl Group {
         found.sort_by_key(|conflict| conflict.map(|conflict| conflict.offset));
         for conflict in found.into_iter().flatten() {
             context.report(conflict, touch.site, touch.thread);
+        }
+    }
+}
+
+impl ChunkShadow {
+    /// Drops every record that a later one stands for.
+    pub fn thin(&mut self) {
+        self.pages
+            .iter_mut()
+            .flat_map(|page| &mut page.groups)
+            .for_each(Group::thin);
+    }
+
+    /// Calls `visit` with each record and its stamp.
+    pub fn each_record(&self, mut visit: impl FnMut(ChunkTouch, Stamp)) {
+        for (page, Page { groups, .. }) in (0..).zip(&self.pages) {
+            for &Group {
+                site, ref records, ..
+            } in groups
+            {
+                for &Record {
+                    mask,
+                    stamp,
+                    thread,
+                    value,
+                } in records
+                {
+                    let (chunks, start) = (Chunks { page, mask }, 0);
+                    visit(
+                        ChunkTouch {
+                            chunks,
+                            start,
+                            site,
+                            thread,
+                            value,
+                        },
+                        stamp,
+                    );
+                }
+            }
         }
     }
 }

@@ -32,6 +32,7 @@ struct Record {
 }
 
 /// The accesses of one site to one cell.
+#[derive(Clone)]
 pub(crate) struct Group {
     site: u32,
     /// The one value that they have all stored, if there is one.
@@ -40,13 +41,13 @@ pub(crate) struct Group {
     records: SmallVec<[Record; 1]>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Cell {
     groups: SmallVec<[Group; 1]>,
     index: Option<Box<CellIndex>>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Shadow {
     cells: FxHashMap<u32, Cell>,
 }
@@ -418,5 +419,35 @@ impl Group {
             }
         }
         found
+    }
+}
+
+impl Shadow {
+    /// Calls `visit` with each record and its stamp, and then with the stamp at which its thread
+    /// last stored another value, if it has.
+    pub fn each_record(&self, mut visit: impl FnMut(Touch, Stamp, bool)) {
+        for (&cell, Cell { groups, .. }) in &self.cells {
+            for &Group {
+                site, ref records, ..
+            } in groups
+            {
+                for &Record {
+                    thread,
+                    value,
+                    stamp,
+                    differed,
+                } in records
+                {
+                    let touch = Touch {
+                        cell,
+                        site,
+                        thread,
+                        value,
+                    };
+                    visit(touch, stamp, false);
+                    differed.inspect(|&stamp| visit(touch, stamp, true));
+                }
+            }
+        }
     }
 }

@@ -14,7 +14,7 @@ use super::clock::View;
 const KEPT: usize = 256;
 
 /// What each thread knew at its latest releases, oldest first, with their marks.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Abroad(FxHashMap<u32, VecDeque<(u32, View)>>);
 
 impl Cluster<'_> {

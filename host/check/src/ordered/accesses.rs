@@ -16,10 +16,10 @@ const FEW_TOUCHES: usize = if cfg!(test) { 2 } else { 1 << 10 };
 
 /// The accesses that later ones may race with. Each is held in one of two shadows, by its site, and
 /// is checked against both.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Shadows {
-    cells: Shadow,
-    chunks: ChunkShadow,
+    pub cells: Shadow,
+    pub chunks: ChunkShadow,
     /// For each page, the chunks that have a record in `cells`.
     in_cells: Vec<Touched>,
     /// How many more touches make it worth forgetting those that are past.
@@ -276,6 +276,14 @@ impl Cluster<'_> {
             return;
         };
         self.finish_scenes(races);
+        self.forget_known(|is_fenced, time| {
+            if is_fenced { &view.fenced } else { &view.known }.knows(time)
+        });
+    }
+
+    /// Drops the accesses that `is_common` says all threads know of. It is told whether they must know
+    /// of a proxy fence after the access.
+    pub(super) fn forget_known(&mut self, is_common: impl Fn(bool, Time) -> bool) {
         let rules = self.rules;
         // A write conflicts with all that a read does, so one of the former stands for every site.
         let proxied = rules.sites.iter().filter(|site| site.proxy);
@@ -283,12 +291,7 @@ impl Cluster<'_> {
         self.shadows.forget(rules, |site, stamp| {
             let needs_fence =
                 proxied.is_some_and(|&later| rules.site(site).needs_proxy_fence_before(later));
-            let clock = if needs_fence {
-                &view.fenced
-            } else {
-                &view.known
-            };
-            clock.knows(Time::of(stamp))
+            is_common(needs_fence, Time::of(stamp))
         });
     }
 }

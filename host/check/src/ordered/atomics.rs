@@ -5,6 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::Cluster;
 use super::clock::View;
+use super::digest::Parts;
 use super::groups::INITS;
 
 /// 0 for the scope of a block, and 1 for the others: one cluster is checked at a time, so they all
@@ -14,7 +15,7 @@ pub(super) fn level_of(scope: Scope) -> usize {
 }
 
 /// What a thread's fences have to do with its atomics, by [`level_of`] their scope.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Fences {
     /// What it knew at its latest fence of at least that scope.
     pub released: [View; 2],
@@ -23,7 +24,7 @@ pub(super) struct Fences {
 }
 
 /// What the release sequence at one address carries.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Location {
     /// To the threads of each block, by rank.
     within: Vec<View>,
@@ -35,7 +36,7 @@ pub(super) struct Location {
 
 /// The first halves of one thread's release and acquire patterns on one address, by scope as in
 /// [`Fences`]. They outlast any store to the address.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Patterns {
     /// What it has released there, which its later writes carry too.
     released: [View; 2],
@@ -156,5 +157,15 @@ impl Cluster<'_> {
         let view = self.view(thread);
         view.fenced = view.known.clone();
         self.advance(thread);
+    }
+}
+
+impl Fences {
+    pub fn describe<'a>(&'a self, parts: &mut Parts<'a>) {
+        let Self { released, observed } = self;
+        released
+            .iter()
+            .chain(observed)
+            .for_each(|view| parts.view(view));
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::clock::{Strength, View};
+use super::digest::Parts;
 use super::pairing::{Breach, Mark};
 use super::{Cluster, Status, Threads};
 use crate::{Arrival, Arrivals, LANES, Misuses};
@@ -10,7 +11,7 @@ use crate::{Arrival, Arrivals, LANES, Misuses};
 const WARP: u32 = LANES as u32;
 
 /// One of a block's barriers, until it next completes. It counts whole warps.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Barrier {
     gathered: View,
     /// The warps that have arrived, as a mask over the block's.
@@ -25,6 +26,7 @@ pub(super) struct Barrier {
 }
 
 /// One warp's arrival at a barrier.
+#[derive(Clone)]
 pub(super) struct WarpArrival {
     /// That of each lane which has not exited.
     lanes: Vec<Mark>,
@@ -32,6 +34,7 @@ pub(super) struct WarpArrival {
     count: u32,
 }
 
+#[derive(Clone)]
 pub(super) struct ClusterBarrier {
     gathered: View,
     completed: View,
@@ -362,5 +365,47 @@ impl Cluster<'_> {
                 .collect();
             ids.into_iter().for_each(|id| self.try_barrier(thread, id));
         }
+    }
+}
+
+impl Barrier {
+    pub fn describe<'a>(&'a self, parts: &mut Parts<'a>) {
+        let Self {
+            gathered,
+            warps,
+            arrivals,
+            expected,
+            instructions,
+            arrived,
+        } = self;
+        parts.plain((warps, arrivals, expected, instructions));
+        parts.view(gathered);
+        WarpArrival::describe(arrived, parts);
+    }
+}
+
+impl WarpArrival {
+    pub fn describe(all: &[Self], parts: &mut Parts<'_>) {
+        parts.plain(all.len());
+        for Self { lanes, count } in all {
+            parts.plain(count);
+            parts.marks(lanes);
+        }
+    }
+}
+
+impl ClusterBarrier {
+    /// Gives its count of phases, which threads' arrivals are relative to.
+    pub fn describe<'a>(&'a self, parts: &mut Parts<'a>) -> u32 {
+        let Self {
+            gathered,
+            completed,
+            phases,
+            missing,
+        } = self;
+        parts.plain(missing);
+        parts.view(gathered);
+        parts.view(completed);
+        *phases
     }
 }

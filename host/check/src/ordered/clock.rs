@@ -42,7 +42,7 @@ fn address(vector: &Vector) -> *const Vec<u32> {
 }
 
 /// Two vectors that were joined, and the result.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Join {
     ours: Vector,
     theirs: Vector,
@@ -52,7 +52,7 @@ struct Join {
 }
 
 /// The latest join for each clock of a view. The next lane is likely to need the same.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Joins([Join; 4]);
 
 /// Which order a release hands its knowledge on in. See [`View`].
@@ -293,5 +293,21 @@ impl View {
         self.fenced.fold();
         self.out_of_scope.fold();
         self.elapsed.fold();
+    }
+}
+
+impl Clock {
+    /// The vector that it may share with others, and the entries on top, which may be lower.
+    pub fn parts(&self) -> (&[u32], &[Time]) {
+        (
+            self.vector.as_deref().map_or(&[], Vec::as_slice),
+            &self.recent,
+        )
+    }
+}
+
+impl View {
+    pub fn clocks(&self) -> [&Clock; 4] {
+        [&self.known, &self.fenced, &self.out_of_scope, &self.elapsed]
     }
 }

@@ -6,6 +6,7 @@ use grace_model::Queue;
 
 use super::Cluster;
 use super::clock::Time;
+use super::digest::Parts;
 use crate::LANES;
 
 // Indices into a thread's queues.
@@ -17,7 +18,7 @@ pub(super) const INITS: usize = PRODUCTS + 1;
 /// A wait names a literal count of groups to leave. Older groups than this are joined up.
 const MAX_GROUPS: usize = 1 << 10;
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Groups {
     agent: Option<u32>,
     /// How many times the queue has been cut. What is issued now has the next tick.
@@ -106,5 +107,43 @@ impl Cluster<'_> {
         }
         let agent = self.queue_time(thread, queue).agent;
         self.view(thread).known.learn(Time { agent, tick });
+    }
+}
+
+impl Groups {
+    pub fn agent(&self) -> Option<u32> {
+        self.agent
+    }
+
+    /// The earliest tick that a wait can still hand on.
+    pub fn oldest(&self) -> u32 {
+        self.ends.front().map_or(self.tick(), |&(tick, _)| tick)
+    }
+
+    /// For products: its ticks, which the warps of a warpgroup share, from `floor` on.
+    pub fn describe_from(&self, floor: u32, parts: &mut Parts<'_>) {
+        parts.plain((self.tick().wrapping_sub(floor), self.ends.len()));
+        (self.ends.iter()).for_each(|&(tick, _)| parts.plain(tick.wrapping_sub(floor)));
+    }
+
+    /// For any other queue.
+    pub fn describe(&self, parts: &mut Parts<'_>) {
+        // The counts of operations only go into the report of a hang.
+        let Self {
+            agent,
+            cuts,
+            issued: _,
+            done: _,
+            ends,
+        } = self;
+        parts.plain((agent.is_some(), ends.len()));
+        if let Some(agent) = *agent {
+            parts.moment(Time {
+                agent,
+                tick: self.tick(),
+            });
+            let ticks = ends.iter().map(|&(tick, _)| tick).chain([*cuts]);
+            ticks.for_each(|tick| parts.entry(Time { agent, tick }));
+        }
     }
 }

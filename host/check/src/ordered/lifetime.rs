@@ -4,6 +4,7 @@
 
 use super::Cluster;
 use super::clock::{Time, View};
+use super::digest::Parts;
 use super::groups::{BULK, COPIES};
 use crate::{Role, Witness};
 
@@ -16,6 +17,7 @@ pub struct Outliving {
     pub is_tolerated: bool,
 }
 
+#[derive(Clone)]
 pub(super) struct Lifetime {
     /// The block's threads that have not exited.
     live: u32,
@@ -98,5 +100,13 @@ impl Cluster<'_> {
             (access.site, access.thread, access.offset)
         });
         late.into_iter().for_each(|late| self.note_outliving(late));
+    }
+}
+
+impl Lifetime {
+    pub fn describe<'a>(&'a self, parts: &mut Parts<'a>) {
+        let Self { live, departed } = self;
+        parts.plain(live);
+        parts.view(departed);
     }
 }

@@ -12,6 +12,7 @@ use rustc_hash::FxHashMap;
 use super::Cluster;
 use super::barriers::warp_of;
 use super::clock::Time;
+use super::digest::Parts;
 
 /// How many late finishes are kept for each site and thread. A buffer is refilled long before that.
 const MAX_LATE: usize = 32;
@@ -26,7 +27,7 @@ pub enum Executions {
 }
 
 /// One thread's loads at one site, by the ticks of its clock.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct History {
     /// The first and the last tick of those that may be in flight.
     in_flight: Option<(u32, u32)>,
@@ -35,7 +36,7 @@ struct History {
 }
 
 /// One thread's loads.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Loads {
     by_site: FxHashMap<u32, History>,
     /// The sites that have had a load in flight since all were last finished.
@@ -143,5 +144,44 @@ impl Cluster<'_> {
                 self.threads[lane as usize].loads.finish_all(tick);
             }
         }
+    }
+}
+
+impl Loads {
+    /// Its late finishes count only through [`Loads::describe_load`].
+    pub fn describe(&self, now: Time, parts: &mut Parts<'_>) {
+        let Self {
+            by_site,
+            open,
+            released,
+        } = self;
+        let mut in_flight = Vec::from_iter(
+            open.iter()
+                .filter_map(|site| Some((site, by_site[site].in_flight?))),
+        );
+        in_flight.sort_unstable();
+        parts.plain((open.is_empty(), in_flight.len()));
+        for (site, (first, last)) in in_flight {
+            parts.plain((
+                site,
+                first < last,
+                first <= *released,
+                last <= *released,
+                last == now.tick,
+            ));
+            parts.moment(Time { tick: last, ..now });
+        }
+    }
+
+    /// For the load that `site` made at `tick`, if anything sets it apart from one that finished at
+    /// once: a number for how far it has got, and a tick that belongs to that.
+    pub fn describe_load(&self, site: u32, tick: u32) -> Option<(usize, u32)> {
+        let History { in_flight, late } = self.by_site.get(&site)?;
+        let holds = |(first, last): (u32, u32)| (first..=last).contains(&tick);
+        if let Some((_, last)) = in_flight.filter(|&ticks| holds(ticks)) {
+            return Some((usize::from(tick == last), tick));
+        }
+        let index = late.iter().position(|(ticks, _)| holds(*ticks))?;
+        Some((1 + late.len() - index, late[index].1))
     }
 }

@@ -12,13 +12,14 @@ use grace_model::{Ordering, Scope};
 
 use super::atomics::level_of;
 use super::clock::{Time, View};
+use super::digest::Parts;
 use super::groups::COPIES;
 use super::pairing::{Breach, Mark};
 use super::{Cluster, Threads};
 use crate::LANES;
 
 /// The operations that one phase needs to complete.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Phase {
     arrivals: Vec<Mark>,
     /// One that takes effect some time after it is issued, if there is any.
@@ -34,7 +35,7 @@ impl Phase {
 }
 
 /// One mbarrier object.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Mbarrier {
     /// How many phases have completed.
     pub phases: u32,
@@ -357,5 +358,59 @@ impl Cluster<'_> {
         {
             self.mbarrier_breach(mbarrier, Breach::EarlyWait, [other, mark]);
         }
+    }
+}
+
+impl Mbarrier {
+    pub(super) fn agent(&self) -> u32 {
+        self.agent
+    }
+
+    pub(super) fn describe<'a>(&'a self, parts: &mut Parts<'a>) {
+        let Self {
+            phases,
+            pending,
+            bytes,
+            count,
+            is_for_block,
+            agent: _,
+            gathered,
+            remote,
+            copied,
+            completed,
+            recent,
+            expectations,
+            expecter,
+            waits,
+            is_broken,
+        } = self;
+        parts.plain((
+            phases % 2,
+            phases.min(&2),
+            pending,
+            bytes,
+            count,
+            is_for_block,
+            expecter,
+            is_broken,
+        ));
+        for back in 0..=2.min(*phases) {
+            parts.moment(self.end_of_phase(back));
+            parts.entry(self.end_of_phase(back));
+        }
+        [gathered, remote, copied]
+            .into_iter()
+            .chain(completed)
+            .for_each(|view| parts.view(view));
+        for Phase {
+            arrivals,
+            asynchronous,
+        } in recent
+        {
+            parts.marks(arrivals);
+            parts.marks(asynchronous);
+        }
+        parts.marks(expectations);
+        parts.marks(waits.values().flat_map(|warp| warp.iter().flatten()));
     }
 }

@@ -15,6 +15,7 @@ mod atomics;
 mod barriers;
 mod causes;
 mod clock;
+mod digest;
 mod groups;
 mod lifetime;
 mod loads;
@@ -98,7 +99,7 @@ pub struct ThreadState {
     pub pending: u32,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Thread {
     status: Status,
     /// In lock-step, only the first lane's view and tick are used.
@@ -122,6 +123,7 @@ struct Thread {
 }
 
 /// The state of one cluster, which may be a single block.
+#[derive(Clone)]
 pub struct Cluster<'r> {
     rules: &'r Rules,
     /// The number in the grid of the block with rank 0.

@@ -8,8 +8,9 @@
 use std::collections::BTreeMap;
 
 use super::clock::{Strength, Time, View};
+use super::digest::Parts;
 use super::groups::PRODUCTS;
-use super::{Cluster, Threads};
+use super::{Cluster, Status, Threads};
 use crate::LANES;
 
 const THREADS: u32 = 4 * LANES as u32;
@@ -17,12 +18,12 @@ const THREADS: u32 = 4 * LANES as u32;
 const MAX_GROUPS: usize = 16;
 
 /// For the latest groups of a warpgroup's products, by tick: what its threads had done when they issued them.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Warpgroup(BTreeMap<u32, View>);
 
 impl Cluster<'_> {
     /// The first thread of the thread's warpgroup.
-    fn warpgroup_of(&self, thread: u32) -> u32 {
+    pub(super) fn warpgroup_of(&self, thread: u32) -> u32 {
         thread - thread % self.rules.threads_per_rank() % THREADS
     }
 
@@ -61,6 +62,51 @@ impl Cluster<'_> {
         let groups = self.warpgroups.get(&first).into_iter();
         for (_, issued) in groups.flat_map(|groups| groups.0.range(..=tick)) {
             self.threads[owner].view.join(issued);
+        }
+    }
+}
+
+impl Cluster<'_> {
+    /// For the warpgroup that starts at `first`: the earliest tick of its products that a thread can
+    /// still wait for or claim, and the latest that one has come to.
+    pub(super) fn open_products(&self, first: u32) -> Option<(u32, u32)> {
+        let end = (first + THREADS).min(self.block_of(first).end);
+        let threads = self.threads[first as usize..end as usize].iter();
+        let ticks = threads
+            .filter(|thread| thread.status != Status::Exited)
+            .map(|thread| {
+                let groups = &thread.queues[PRODUCTS];
+                (
+                    thread.unclaimed_products.unwrap_or(groups.oldest()),
+                    groups.tick(),
+                )
+            });
+        ticks.reduce(|a, b| (a.0.min(b.0), a.1.max(b.1)))
+    }
+
+    /// Joins the groups that every later claim takes together anyway.
+    pub(super) fn merge_claimed_groups(&mut self) {
+        for first in Vec::from_iter(self.warpgroups.keys().copied()) {
+            let floor = self.open_products(first).map(|(floor, _)| floor);
+            let Warpgroup(groups) = self.warpgroups.entry(first).or_default();
+            let Some(floor) = floor else {
+                groups.clear();
+                continue;
+            };
+            while let Some(oldest) = groups.first_entry().filter(|oldest| *oldest.key() < floor) {
+                let view = oldest.remove();
+                groups.entry(floor).or_default().join(&view);
+            }
+        }
+    }
+}
+
+impl Warpgroup {
+    pub fn describe<'a>(&'a self, floor: u32, parts: &mut Parts<'a>) {
+        parts.plain(self.0.len());
+        for (tick, view) in &self.0 {
+            parts.plain(tick.wrapping_sub(floor));
+            parts.view(view);
         }
     }
 }

@@ -69,6 +69,7 @@ impl Meaning {
 }
 
 /// One cluster that is being followed.
+#[derive(Clone)]
 pub(crate) struct Follower<'m> {
     meaning: &'m Meaning,
     /// The number in the grid of its first block.

@@ -44,7 +44,7 @@ impl TileVariables {
 }
 
 /// The parts of a cluster's shared memory in which tiles have been set up.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct TileMemory(Vec<Range<u32>>);
 
 impl TileMemory {

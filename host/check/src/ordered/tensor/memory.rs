@@ -30,6 +30,7 @@ enum Columns {
     Freed(Record),
 }
 
+#[derive(Clone)]
 pub(super) struct Memory {
     units: [Columns; (TENSOR_COLUMNS / ALLOCATION_UNIT) as usize],
     /// For each column, the lanes that have been written since it was allocated.

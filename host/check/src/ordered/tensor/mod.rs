@@ -78,7 +78,7 @@ pub(super) fn fenced(done: Time) -> Time {
 }
 
 /// A cluster's use of tensor memory.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Tensor {
     /// By rank.
     memories: FxHashMap<u32, Memory>,
