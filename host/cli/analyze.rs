@@ -100,6 +100,15 @@ fn to_text(analysis: &Analysis) -> String {
         let reason = printable(&unchecked.reason);
         text += &format!("unchecked: {}{reason}\n", at.unwrap_or_default());
     }
+    if let Some(doubt) = &analysis.doubt {
+        let at = doubt.at.as_ref().map(|at| place(at) + ": ");
+        let reason = printable(&doubt.reason);
+        text += &format!("traced: {}{reason}\n", at.unwrap_or_default());
+    }
+    for guard in &analysis.guards {
+        let at = place(guard);
+        text += &format!("guarded: {at}: a run checks that this load is too small to overflow\n");
+    }
     text + &summary(analysis)
 }
 
@@ -157,6 +166,8 @@ struct AnalysisJson<'a> {
     kernel: json::KernelName,
     sites: Vec<SiteJson<'a>>,
     unchecked: Vec<json::Unchecked>,
+    traced: Option<json::Unchecked>,
+    guarded: &'a [Position],
     stats: Stats,
 }
 
@@ -181,6 +192,8 @@ impl<'a> From<&'a Analysis> for AnalysisJson<'a> {
             kernel: analysis.kernel.as_str().into(),
             sites: analysis.sites.iter().map(Into::into).collect(),
             unchecked: analysis.unchecked.iter().map(Into::into).collect(),
+            traced: analysis.doubt.as_ref().map(Into::into),
+            guarded: &analysis.guards,
             stats: analysis.stats,
         }
     }

@@ -8,3 +8,4 @@ mod labelled;
 mod support;
 
 mod blackwell;
+mod pipelines;

@@ -1,5 +1,6 @@
 //! What the static analyser decides for each site.
 
+use crate::pipeline::Guard;
 use crate::{SiteId, SurveyedKernel};
 
 /// How much checking a site needs at run time.
@@ -38,6 +39,8 @@ pub struct Plan {
     pub fences_may_order: bool,
     /// The `bar.warp.sync` instructions whose mask is not proved to hold the calling lane.
     pub doubtful_masks: Vec<grace_ptx::Place>,
+    /// If the kernel is proved safe as a pipeline, all that a run must still check, in order.
+    pub guards: Option<Vec<Guard>>,
 }
 
 impl Plan {
@@ -54,7 +57,31 @@ impl Plan {
             barriers_may_differ: true,
             fences_may_order: kernel.may_order.is_some(),
             doubtful_masks: kernel.partial_warp_barriers(),
+            guards: None,
         }
+    }
+
+    /// The plan for a pipeline that is proved safe as a whole, if these loads are in range.
+    pub fn prune_everything(kernel: &SurveyedKernel<'_>, guards: Vec<Guard>, reason: &str) -> Self {
+        let decision = Decision {
+            treatment: Treatment::Pruned,
+            predicted_race: None,
+            invariant: false,
+            reason: reason.into(),
+        };
+        Self {
+            decisions: vec![decision; kernel.sites.len()],
+            barriers_may_differ: false,
+            fences_may_order: false,
+            doubtful_masks: Vec::new(),
+            guards: Some(guards),
+        }
+    }
+
+    /// The same with no reasons, so that plans which decide alike are equal.
+    pub fn without_reasons(mut self) -> Self {
+        (self.decisions.iter_mut()).for_each(|decision| decision.reason = String::new());
+        self
     }
 
     /// The treatment of one site.

@@ -17,6 +17,10 @@ pub struct Analysis {
     pub sites: Vec<SiteSummary>,
     /// What a run would not be able to check.
     pub unchecked: Vec<Unchecked>,
+    /// Why the kernel must be traced, if it was not proved safe as a pipeline.
+    pub doubt: Option<Unchecked>,
+    /// The loads whose values a run must check, for the proof to hold.
+    pub guards: Vec<Position>,
     /// The counts of sites.
     pub stats: Stats,
 }
@@ -72,6 +76,10 @@ pub fn analyze(launch: &Launch) -> Analysis {
         kernel: subject.name(),
         sites: sites.collect(),
         unchecked: subject.unmodelled(),
+        doubt: subject.doubt(),
+        guards: (subject.guards().iter())
+            .map(|guard| Source::at(&subject, guard.place).at)
+            .collect(),
         stats: subject.stats(),
     }
 }

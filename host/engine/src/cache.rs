@@ -6,20 +6,23 @@ use std::sync::atomic::AtomicI64;
 use std::sync::{Arc, Mutex, OnceLock};
 
 use anyhow::Result;
-use grace_analyze::{Plan, Proofs};
+use grace_analyze::{Given, Proofs};
 use grace_cuda::threads::lock;
 use grace_instrument::Config;
 use grace_ptx::Shape;
 
 use crate::code::KernelCode;
 use crate::compile::Rewritten;
+use crate::pipeline::Proof;
 use crate::recent::Recent;
 use crate::schedules::FIRST_CREDIT;
 use crate::subject::{Subject, Survey};
-use crate::{Options, Policy};
+use crate::{Arguments, Options, Policy};
 
 /// The blocks of a cluster, where the launch or the driver sets them and not the PTX.
 type Cluster = Option<[u32; 3]>;
+/// The block, the dynamic shared memory, the cluster, and whether warps run in lock-step.
+type Setup = ([u32; 3], u32, Cluster, bool);
 
 /// All that the checking of a kernel's launch depends on. Arguments count only through the plan.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -32,14 +35,16 @@ pub(crate) struct LaunchClass {
 }
 
 /// A plan that is compared by its address, which is quick. [`Proofs`] gives equal plans the same.
-#[derive(Clone, Eq)]
-pub(crate) struct SharedPlan(pub Arc<Plan>);
+#[derive(Clone)]
+pub(crate) struct SharedPlan(pub Arc<Proof>);
 
 impl PartialEq for SharedPlan {
     fn eq(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
+
+impl Eq for SharedPlan {}
 
 impl Hash for SharedPlan {
     fn hash<H: Hasher>(&self, state: &mut H) {
@@ -91,8 +96,7 @@ pub struct KernelCache<T> {
     code: KernelCode,
     shared: Arc<Shared>,
     excerpts: Recent<Cluster, KernelCode, 4>,
-    /// By the block, the dynamic shared memory and the cluster.
-    proofs: Recent<([u32; 3], u32, Cluster), Arc<Mutex<Proofs>>>,
+    proofs: Recent<Setup, Arc<Mutex<Proofs<Proof>>>>,
     classes: Recent<LaunchClass, Arc<Prepared<T>>>,
 }
 
@@ -114,28 +118,44 @@ impl<T> KernelCache<T> {
     }
 
     /// The class of a launch. The kernel is analysed only if no earlier proof holds for it.
-    ///
-    /// `values` has the bytes of each argument, or `None` for an address; see [`argument_value`].
     pub fn prepare(
         &self,
         shape: Shape,
         cluster: Cluster,
-        values: &[Option<&[u8]>],
+        arguments: Arguments<'_>,
         options: &Options,
     ) -> Result<Arc<Prepared<T>>> {
         let policy = self.shared.policy;
         let mut survey = None;
         let mut plan = None;
         if options.prune {
-            let setup = (shape.block, shape.shared_bytes, cluster);
+            let setup = (
+                shape.block,
+                shape.shared_bytes,
+                cluster,
+                options.lockstep_warps,
+            );
             let proofs = (self.proofs).get_or_make(setup, |_| anyhow::Ok(Arc::default()))?;
+            let given = Given {
+                grid: shape.grid,
+                params: &arguments.values(),
+                answer: &|query| arguments.answer(query),
+            };
             let proofs = &mut *lock(&proofs);
-            plan = proofs.find(shape.grid, values);
+            plan = proofs.find(given);
             if plan.is_none() {
                 let code = self.code_for(cluster)?;
                 plan = Some(policy.run_pass(|| {
                     let survey = survey.insert(Survey::new(&code, shape, options));
-                    proofs.prove(&survey.kernel(&code, shape), values)
+                    proofs.prove(given, |inputs| {
+                        let Proof { plan, notes, .. } =
+                            Proof::new(&code, survey, shape, inputs, options);
+                        Proof {
+                            plan: plan.without_reasons(),
+                            notes,
+                            doubt: None,
+                        }
+                    })
                 })?);
             }
         }
@@ -165,11 +185,4 @@ impl<T> KernelCache<T> {
         }
         (self.excerpts).get_or_make(cluster, |_| policy.run_pass(|| code.excerpt(cluster)))
     }
-}
-
-/// A program's argument as [`KernelCache::prepare`] takes it. Eight bytes that are far from null
-/// are taken for an address, whose exact value is of no use to a proof.
-pub fn argument_value(bytes: &[u8]) -> Option<&[u8]> {
-    let number = bytes.try_into().map_or(0, u64::from_le_bytes);
-    (!(1 << 33..1 << 62).contains(&number)).then_some(bytes)
 }

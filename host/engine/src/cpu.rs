@@ -13,6 +13,7 @@ use crate::arguments::Bound;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, Interruption};
 use crate::global::GlobalCheck;
+use crate::pipeline::GuardWatcher;
 use crate::schedules::Trials;
 use crate::session::Runner;
 use crate::subject::Subject;
@@ -100,6 +101,9 @@ impl Emulation<'_> {
         let run = (memory, config, global.as_ref());
         match watched.filter(|subject| subject.needs_watching()) {
             None => self.checked_by(run, || ()),
+            Some(subject) if !subject.guards().is_empty() => {
+                self.checked_by(run, || GuardWatcher::new(subject))
+            }
             Some(subject) if subject.method.traces => {
                 let meaning = Meaning::new(subject, subject.rules(options), self.maps.clone());
                 self.checked_by(run, || Events::new(&meaning, &deadline))

@@ -33,6 +33,7 @@ pub(crate) struct Decoder {
 enum Record {
     OutOfBounds(SiteId),
     Misuse(Misuse, u32),
+    OutOfRange(grace_ptx::Place),
 }
 
 impl Decoder {
@@ -72,6 +73,7 @@ impl Decoder {
                 .copied()
                 .map(Record::OutOfBounds)
                 .chain(misuses)
+                .chain((subject.guards().iter()).map(|guard| Record::OutOfRange(guard.place)))
                 .collect(),
         }
     }
@@ -114,6 +116,7 @@ impl Decoder {
                     };
                     evidence.add_out_of_bounds(site, access);
                 }
+                Record::OutOfRange(place) => evidence.out_of_range = Some(place),
                 Record::Misuse(Misuse::Mask, number) => {
                     evidence.misuses.add(Misuse::Mask, number, block, thread)
                 }

@@ -88,6 +88,8 @@ pub struct Evidence {
     pub stall: Option<Stall>,
     /// The generic accesses that are not sites, and yet reached shared memory on the emulator.
     pub missed: Vec<Place>,
+    /// A load whose value left the range that a proof rests on.
+    pub out_of_range: Option<Place>,
     /// Why some accesses were not checked.
     pub gaps: Vec<String>,
     /// What the run's global addresses can be named by.
@@ -132,6 +134,11 @@ impl Evidence {
         self.races.merge(&other.races);
         self.global_races.merge(&other.global_races);
         self.unforeseen = self.unforeseen.into_iter().chain(other.unforeseen).min();
+        self.out_of_range = self
+            .out_of_range
+            .into_iter()
+            .chain(other.out_of_range)
+            .min();
         self.misuses.merge(&other.misuses);
         self.breaches.merge(&other.breaches);
         self.hazards.merge(&other.hazards);

@@ -65,11 +65,11 @@ impl Emulation<'_> {
         };
         let choices = self.program.choices();
         let by_flags = choices.by_flags && choices.may_wait;
-        let by_tickets = choices.by_flags || choices.by_addresses && subject.needs_watching();
+        let by_tickets = choices.by_flags || choices.by_addresses && subject.has_probes();
         // Even with no branch, the schedule chooses which release an acquire finds.
         if by_flags || self.orders_by_flags() {
             FOR_FLAGS
-        } else if choices.by_mbarriers || by_tickets {
+        } else if choices.by_mbarriers && subject.plan.guards.is_none() || by_tickets {
             FOR_ORDER
         } else {
             0
@@ -109,7 +109,7 @@ impl Emulation<'_> {
         };
         // A thread that waits in vain keeps sending what its probes log, which looks like progress.
         // So the ordinary schedule is run too, just to see how the kernel ends.
-        let is_probed = self.subject.is_some_and(Subject::needs_watching);
+        let is_probed = self.subject.is_some_and(Subject::has_probes);
         let ordinary = (is_simulated && (is_probed || self.may_miss() || count > 0)).then_some(0);
         ordinary.into_iter().chain(others).collect()
     }

@@ -15,8 +15,8 @@ use crate::cpu::EmulatorRunner;
 use crate::device::DeviceRunner;
 use crate::evidence::{Evidence, Interruption};
 use crate::schedules::Trials;
-use crate::subject::{self, Subject};
-use crate::{Backend, Options, Policy};
+use crate::subject::Subject;
+use crate::{Arguments, Backend, Options, Policy};
 
 /// How many kernels a session keeps the analyses of.
 const CACHED_KERNELS: usize = 16;
@@ -176,7 +176,7 @@ impl Session {
             Some(position) => self.kernels.remove(position),
             None => KernelCache::new(KernelCode::of(launch), Policy::LaunchFile),
         };
-        let prepared = cache.prepare(launch.shape, None, &subject::values(launch), options);
+        let prepared = cache.prepare(launch.shape, None, Arguments::OfLaunch(launch), options);
         if self.kernels.len() == CACHED_KERNELS {
             self.kernels.remove(0);
         }
@@ -213,10 +213,14 @@ impl Session {
             let outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
             let evidence = &outcome.0.0;
             let shown = || trials.evidence().chain([evidence]);
-            subject = if evidence.interruption.is_some() {
+            // A proof that has failed explains no fault either. Only an emulator goes on after one.
+            let is_out_of_range = shown().any(|seen| seen.out_of_range.is_some())
+                && (self.gpu.is_none() || evidence.interruption.is_none());
+            subject = if evidence.interruption.is_some() && !is_out_of_range {
                 break outcome;
             } else if subject.class.plan.is_some()
-                && shown().any(|seen| !seen.missed.is_empty() || seen.unforeseen.is_some())
+                && (is_out_of_range
+                    || shown().any(|seen| !seen.missed.is_empty() || seen.unforeseen.is_some()))
             {
                 // No proof counted on that access, so none of them holds.
                 let unpruned = Options {

@@ -2,10 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
-use grace_analyze::{Generic, Method, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled};
+use grace_analyze::{
+    Generic, Given, Inputs, Method, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled,
+};
 use grace_check::{Known, Rules};
 use grace_ir::Event;
-use grace_launch::{Argument, Launch};
+use grace_launch::Launch;
 use grace_ptx::{Function, FunctionId, Place, Shape, SharedLayout};
 use grace_report::{Position, Stats, Unchecked};
 
@@ -13,8 +15,9 @@ use crate::cache::{LaunchClass, Shared, SharedPlan};
 use crate::code::KernelCode;
 use crate::evidence::Evidence;
 use crate::global::GlobalSites;
+use crate::pipeline::Proof;
 use crate::places::Source;
-use crate::{Options, Policy};
+use crate::{Arguments, Options, Policy};
 
 /// What [`SurveyedKernel::survey`] finds, without its borrow of the module.
 #[derive(Clone)]
@@ -71,15 +74,6 @@ impl Survey {
     }
 }
 
-/// The arguments of a launch file, as the analyser takes them.
-pub(crate) fn values(launch: &Launch) -> Vec<Option<&[u8]>> {
-    let values = launch.arguments.iter().map(|argument| match argument {
-        Argument::Value(bytes) => Some(bytes.as_slice()),
-        _ => None,
-    });
-    values.collect()
-}
-
 /// A kernel in one shape, with its sites, the plan for them, and the way to watch them.
 pub struct Subject {
     /// The kernel, with its cluster as a directive and its loads trimmed.
@@ -109,7 +103,7 @@ impl Subject {
     ) -> Self {
         let kernel = survey.kernel(&code, class.shape);
         let mut plan = match &class.plan {
-            Some(SharedPlan(plan)) => Plan::clone(plan),
+            Some(SharedPlan(proof)) => proof.plan.clone(),
             None => Plan::log_everything(&kernel),
         };
         // In lock-step one lane's fence also releases what the others did, on any path.
@@ -144,7 +138,21 @@ impl Subject {
     pub(crate) fn of(launch: &Launch, options: &Options) -> Self {
         let (code, shape) = (KernelCode::of(launch), launch.shape);
         let survey = Survey::new(&code, shape, options);
-        let plan = || grace_analyze::plan(&survey.kernel(&code, shape), &values(launch));
+        let arguments = Arguments::OfLaunch(launch);
+        let given = Given {
+            grid: shape.grid,
+            params: &arguments.values(),
+            answer: &|query| arguments.answer(query),
+        };
+        let plan = || {
+            Proof::new(
+                &code,
+                &survey,
+                shape,
+                &Inputs::new(given, &|_| false),
+                options,
+            )
+        };
         let class = LaunchClass {
             shape,
             cluster: None,
@@ -192,7 +200,8 @@ impl Subject {
 
     /// Whether a run can show anything that the original code would not.
     pub fn needs_watching(&self) -> bool {
-        self.stats().sites_instrumented > 0 || !self.method.traced.all.is_empty()
+        let has_events = !self.method.traced.all.is_empty();
+        self.stats().sites_instrumented > 0 || has_events || !self.guards().is_empty()
     }
 
     /// A fence or release that may order accesses in a way that this method does not see.

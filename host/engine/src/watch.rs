@@ -19,6 +19,9 @@ impl Subject {
             let captures = traced.captures.clone();
             return Some(Watch::Trace { id, captures });
         }
+        if let Some(watch) = self.watch_guards(place) {
+            return Some(watch);
+        }
         let by_epoch = self.is_checkable() && !self.method.traces;
         let site = self.survey.site_at(place).filter(|_| by_epoch)?;
         (self.plan.treatment(site) != Treatment::Pruned).then_some(Watch::Access(site.0))

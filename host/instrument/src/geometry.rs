@@ -62,10 +62,12 @@ pub struct Geometry {
 }
 
 impl Geometry {
-    /// `peak` gives the most entries that a column of a given capacity can come to hold.
+    /// `records` counts those of the mailbox. `peak` gives the most entries that a column of a given
+    /// capacity can come to hold.
     pub(crate) fn new(
         kernel: &SurveyedKernel<'_>,
         probes: &Probes<'_>,
+        records: usize,
         config: &Config,
         peak: impl Fn(u32) -> u32,
     ) -> Self {
@@ -125,7 +127,6 @@ impl Geometry {
         }
 
         let table_bytes = settings.table_rows * ROW_BYTES;
-        let records = probes.records();
         let zeroed_bytes = size_of::<Workspace>() + records * size_of::<u32>();
         settings.slots_offset = (zeroed_bytes as u32).next_multiple_of(table_bytes);
         settings.stamps_offset = (size_of::<Mailbox>() + records * size_of::<Violation>()) as u32;

@@ -11,6 +11,7 @@ mod calls;
 mod emit;
 mod exits;
 mod geometry;
+mod guards;
 mod module;
 mod operands;
 mod parameter;
@@ -96,11 +97,15 @@ pub fn instrument(
         return Err(Error::TooMuchShared(kernel.layout.size));
     }
     let mut probes = Probes::choose(kernel, plan, method, config.lockstep)?;
-    if probes.is_empty() {
+    let guards = plan.guards.as_deref().unwrap_or_default();
+    if probes.is_empty() && guards.is_empty() {
         return Ok(None);
     }
     if let Some(line) = parameter::read_past_last(kernel.module.function(kernel.entry)) {
         return Err(Error::ReadsPastParameters(line));
+    }
+    if !guards.is_empty() {
+        return Ok(Some(guards::instrument(kernel, guards, &probes, config)));
     }
     if let Some(flow) = (!probes.traces).then(|| Divergence::of(kernel)).flatten() {
         probes.has_uniform_barriers = true;
@@ -112,7 +117,9 @@ pub fn instrument(
     }
     let stateful = calls::stateful_functions(kernel, &probes);
     let reserves = |capacity| Reserves::place(kernel, &probes, &stateful, capacity);
-    let geometry = Geometry::new(kernel, &probes, config, |capacity| reserves(capacity).peak);
+    let geometry = Geometry::new(kernel, &probes, probes.records(), config, |capacity| {
+        reserves(capacity).peak
+    });
     let rewriter = rewrite::Rewriter {
         kernel,
         reserves: &reserves(geometry::capacity(&geometry.settings)),

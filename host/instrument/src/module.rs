@@ -73,7 +73,7 @@ pub(crate) fn assemble(rewriter: &Rewriter<'_>, config: &Config, shared_bytes: u
 }
 
 /// Stands in for a function that a table names but that this kernel cannot call.
-fn unreachable(function: &Function) -> Function {
+pub(crate) fn unreachable(function: &Function) -> Function {
     Function {
         body: vec![Instruction::new("trap", []).into()],
         ..function.clone()

@@ -129,7 +129,11 @@ fn output_if(launch: &Launch, is_allowed: fn(Severity) -> bool) -> Vec<u32> {
 /// `ptxas` takes the kernel, and takes it with its probes.
 #[track_caller]
 fn assert_assembles(launch: &Launch) {
-    let instrumented = grace_engine::instrument(launch, &Options::default()).unwrap();
+    let unpruned = Options {
+        prune: false,
+        ..Options::default()
+    };
+    let instrumented = grace_engine::instrument(launch, &unpruned).unwrap();
     assert_ne!(instrumented, launch.ptx);
     for ptx in [&launch.ptx, &instrumented] {
         grace_ptxas::registers(ptx, &launch.module).unwrap();

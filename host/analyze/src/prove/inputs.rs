@@ -12,12 +12,48 @@ pub enum Input {
     /// The number of blocks along an axis.
     Grid(usize),
     /// A parameter, or a field of one.
-    Param { index: u16, offset: u64, bits: u8 },
+    Param {
+        /// Which parameter.
+        index: u16,
+        /// Bytes from its start.
+        offset: u64,
+        /// The width.
+        bits: u8,
+    },
+    /// Something that only the proofs of pipelines read.
+    Argument(Query),
+}
+
+/// A question about the arguments of a launch, which whoever makes the launch answers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Query {
+    /// Which parameter.
+    pub index: u16,
+    /// Bytes from its start.
+    pub offset: u32,
+    /// What is asked of that place.
+    pub subject: Asked,
+}
+
+/// See [`Query::subject`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Asked {
+    /// The field of so many bits, which may be an address.
+    Field(u8),
+    /// The box of the tensor map that lies there, as a number. Its low half is the size in bytes,
+    /// and its high half is zero unless the rows are padded.
+    Box,
+    /// The same for the map that lies so many bytes beyond the address that is stored there.
+    BoxBehind(i64),
+    /// Whether the address that is stored there, and the one at this parameter and offset, lie in two
+    /// allocations. The answer is 1 if they do, and none otherwise.
+    IsApartFrom(u16, u32),
 }
 
 /// What an input is in one launch.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Value {
+    /// Its bits.
     Number(u64),
     /// The address of some buffer.
     Address,
@@ -26,9 +62,12 @@ pub enum Value {
 /// The inputs of one launch.
 #[derive(Clone, Copy)]
 pub struct Given<'a> {
+    /// Blocks along each axis.
     pub grid: [u32; 3],
     /// As [`super::plan`] takes them.
     pub params: &'a [Option<&'a [u8]>],
+    /// Answers a query, if it can.
+    pub answer: &'a (dyn Fn(Query) -> Option<Value> + Sync),
 }
 
 impl Given<'_> {
@@ -36,6 +75,7 @@ impl Given<'_> {
     pub fn value(&self, input: Input) -> Option<Value> {
         let (index, offset, bits) = match input {
             Input::Grid(axis) => return Some(Value::Number(self.grid[axis].into())),
+            Input::Argument(query) => return (self.answer)(query),
             Input::Param {
                 index,
                 offset,
@@ -52,8 +92,9 @@ impl Given<'_> {
     }
 }
 
-/// The values that a proof rests on.
-pub type Assumptions = BTreeMap<Input, Value>;
+/// The values that a proof rests on. A box that was not known counts too, since a launch whose box
+/// is known deserves another attempt.
+pub type Assumptions = BTreeMap<Input, Option<Value>>;
 
 /// What one analysis is told.
 pub struct Inputs<'a> {
@@ -64,6 +105,7 @@ pub struct Inputs<'a> {
 }
 
 impl<'a> Inputs<'a> {
+    /// The inputs of the `given` launch, but for those that are withheld.
     pub fn new(given: Given<'a>, is_withheld: &'a dyn Fn(Input) -> bool) -> Self {
         Self {
             given,
@@ -74,9 +116,13 @@ impl<'a> Inputs<'a> {
 
     /// The value of an input, on which the proof then rests. With `None` it must hold for any.
     pub fn read(&self, input: Input) -> Option<Value> {
-        let value = self.given.value(input)?;
-        let is_told = value == Value::Address || !(self.is_withheld)(input);
-        is_told.then(|| *self.assumed.borrow_mut().entry(input).or_insert(value))
+        // Only numbers keep changing, so nothing else is withheld.
+        let is_steady =
+            matches!(input, Input::Argument(query) if !matches!(query.subject, Asked::Field(_)));
+        let value = self.given.value(input);
+        let is_told =
+            is_steady || value.is_some_and(|v| v == Value::Address || !(self.is_withheld)(input));
+        is_told.then(|| *self.assumed.borrow_mut().entry(input).or_insert(value))?
     }
 
     /// The number of blocks along an axis, on the same terms.

@@ -23,6 +23,7 @@ pub const MAX_GRID: [u32; 3] = [i32::MAX as u32, 65_535, 65_535];
 pub enum GaveUp {
     TooLarge,
     Malformed,
+    NotInlined,
     OutOfBudget,
     /// An earlier attempt did as well as this one can.
     NoBetter,
@@ -33,6 +34,7 @@ impl fmt::Display for GaveUp {
         f.write_str(match self {
             Self::TooLarge => "the kernel is too large to analyse",
             Self::Malformed => "the kernel has a branch or a call of an unknown form",
+            Self::NotInlined => "the kernel has a call that is recursive or goes through a pointer",
             Self::OutOfBudget | Self::NoBetter => "the analysis ran out of its budget",
         })
     }

@@ -16,6 +16,7 @@ mod handover;
 mod inputs;
 mod invariant;
 mod limits;
+pub mod pipeline;
 mod program;
 mod reuse;
 #[cfg(test)]
@@ -25,7 +26,7 @@ use crate::{Decision, Form, Plan, SiteId, SurveyedKernel, Treatment, sync};
 use domain::{MAX_THREADS, Range, Steps};
 use explore::{Subject, explore};
 use findings::Findings;
-use inputs::{Given, Inputs};
+pub use inputs::{Asked, Given, Input, Inputs, Query, Value};
 use invariant::Cycles;
 use limits::{GaveUp, MAX_SHARED_BYTES, Unrolling};
 pub use reuse::Proofs;
@@ -39,12 +40,16 @@ const MAX_BLOCK_CLASSES: u32 = 32;
 /// not null, or for a struct whose bytes are not all known. The plan holds for no other values and
 /// no other shape; [`Proofs`] finds those that it does hold for.
 pub fn plan(kernel: &SurveyedKernel<'_>, params: &[Option<&[u8]>]) -> Plan {
-    let grid = kernel.shape.grid;
-    plan_for(kernel, &Inputs::new(Given { grid, params }, &|_| false))
+    let given = Given {
+        grid: kernel.shape.grid,
+        params,
+        answer: &|_| None,
+    };
+    plan_for(kernel, &Inputs::new(given, &|_| false))
 }
 
 /// The same, for any launch that agrees with what is read of `inputs`.
-fn plan_for(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Plan {
+pub fn plan_for(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Plan {
     if let Some(unmodelled) = kernel.unmodelled.first() {
         let reason = format!("the kernel has {}, which is not modelled", unmodelled.what);
         return log_everything(kernel, &reason);
@@ -63,6 +68,7 @@ fn plan_for(kernel: &SurveyedKernel<'_>, inputs: &Inputs<'_>) -> Plan {
                 barriers_may_differ: findings.barriers_may_differ,
                 fences_may_order: true,
                 doubtful_masks: findings.doubtful_masks.into_iter().collect(),
+                guards: None,
             }
         }
         Err(cause) => log_everything(kernel, &cause.to_string()),

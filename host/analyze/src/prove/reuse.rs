@@ -8,44 +8,46 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::inputs::{Assumptions, Given, Input, Inputs};
-use crate::{Plan, SurveyedKernel};
 
 /// How many values of one input get proofs of their own.
 const VALUES_PER_INPUT: usize = 16;
 /// After this many proofs no number is used, since several inputs have too many combinations.
 const PROOFS_WITH_NUMBERS: usize = 64;
 
-/// The proofs for one kernel, with one shape of block and one size of shared memory.
-#[derive(Default)]
-pub struct Proofs(Vec<(Assumptions, Arc<Plan>)>);
+/// The proofs for one kernel, with one shape of block and one size of shared memory. Each gives a `T`.
+pub struct Proofs<T>(Vec<(Assumptions, Arc<T>)>);
 
-impl Proofs {
-    /// A plan that holds for this launch, if there is one. `params` are as [`crate::plan`] takes
-    /// them.
-    pub fn find(&self, grid: [u32; 3], params: &[Option<&[u8]>]) -> Option<Arc<Plan>> {
-        let given = Given { grid, params };
-        let holds = |assumptions: &Assumptions| {
-            (assumptions.iter()).all(|(&input, &value)| given.value(input) == Some(value))
+impl<T> Default for Proofs<T> {
+    fn default() -> Self {
+        Self(Vec::new())
+    }
+}
+
+impl<T: PartialEq> Proofs<T> {
+    /// A result that holds for this launch, if there is one.
+    pub fn find(&self, given: Given<'_>) -> Option<Arc<T>> {
+        // Many proofs ask the same, and an answer may have to be read from a device.
+        let mut values = Assumptions::new();
+        let mut holds = |assumptions: &Assumptions| {
+            (assumptions.iter()).all(|(&input, value)| {
+                value == values.entry(input).or_insert_with(|| given.value(input))
+            })
         };
-        let (_, plan) = self.0.iter().find(|(assumptions, _)| holds(assumptions))?;
-        Some(plan.clone())
+        let (_, found) = self.0.iter().find(|(assumptions, _)| holds(assumptions))?;
+        Some(found.clone())
     }
 
-    /// Analyses a launch, and keeps the proof. The plan gives no reasons, and is the very same
-    /// [`Arc`] as an earlier one that decides the same.
-    pub fn prove(&mut self, kernel: &SurveyedKernel<'_>, params: &[Option<&[u8]>]) -> Arc<Plan> {
-        let grid = kernel.shape.grid;
+    /// Analyses a launch, and keeps the result. That is the very same [`Arc`] as an earlier one
+    /// that is equal.
+    pub fn prove(&mut self, given: Given<'_>, analyse: impl FnOnce(&Inputs<'_>) -> T) -> Arc<T> {
         let is_withheld = |input| self.keeps_changing(input);
-        let inputs = Inputs::new(Given { grid, params }, &is_withheld);
-        let mut plan = super::plan_for(kernel, &inputs);
+        let inputs = Inputs::new(given, &is_withheld);
+        let result = analyse(&inputs);
         let assumptions = inputs.into_assumptions();
-        for decision in &mut plan.decisions {
-            decision.reason = String::new();
-        }
-        let known = self.0.iter().find(|(_, known)| **known == plan);
-        let plan = known.map_or_else(|| Arc::new(plan), |(_, known)| known.clone());
-        self.0.push((assumptions, plan.clone()));
-        plan
+        let known = self.0.iter().find(|(_, known)| **known == result);
+        let result = known.map_or_else(|| Arc::new(result), |(_, known)| known.clone());
+        self.0.push((assumptions, result.clone()));
+        result
     }
 
     fn keeps_changing(&self, input: Input) -> bool {

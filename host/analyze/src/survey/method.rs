@@ -68,7 +68,7 @@ pub struct Method {
 impl Method {
     /// The cheapest method that can judge the sites that `plan` leaves.
     pub fn choose(kernel: &SurveyedKernel<'_>, plan: &Plan) -> Self {
-        if !kernel.unmodelled.is_empty() {
+        if !kernel.unmodelled.is_empty() || plan.guards.is_some() {
             Self::default()
         } else if TracedInstructions::is_needed(kernel, plan) {
             Self::tracing(kernel, plan)

@@ -70,6 +70,8 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
             .map(|gap| subject.unchecked(gap.clone(), None)),
     );
 
+    unchecked.extend((evidence.out_of_range).map(|place| subject.out_of_range(place)));
+    findings.extend_from_slice(subject.proved_notes());
     unchecked.extend((evidence.missed.iter()).filter_map(|&place| subject.missed(place)));
 
     if !options.checks.contains(&Check::Shared) {

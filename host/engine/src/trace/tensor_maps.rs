@@ -54,6 +54,20 @@ impl Image {
         }
     }
 
+    /// The number by which a proof knows it: its bytes, and above them its padding.
+    fn number(self) -> u64 {
+        let (row, span) = self.padding.unwrap_or_default();
+        u64::from(span << 16 | row) << 32 | u64::from(self.bytes)
+    }
+
+    fn numbered(number: u64) -> Self {
+        let (row, span) = (u32::from((number >> 32) as u16), (number >> 48) as u32);
+        Self {
+            padding: (span != 0).then_some((row, span)),
+            ..Self::whole(number as u32)
+        }
+    }
+
     /// That of `count` such boxes, one after another.
     pub fn times(self, count: u32) -> Option<Self> {
         let bytes = self.bytes.checked_mul(count)?;
@@ -128,7 +142,13 @@ impl BoxShape {
         })
     }
 
-    fn replace(&mut self, field: MapField, dimension: usize, value: u32) {
+    /// The number by which a proof knows it, unless a field that matters is not known, or its
+    /// elements are padded.
+    pub(crate) fn number(&self) -> Option<u64> {
+        (self.image().filter(|image| image.counted == image.bytes)).map(Image::number)
+    }
+
+    pub(crate) fn replace(&mut self, field: MapField, dimension: usize, value: u32) {
         match field {
             MapField::Rank => self.rank = value.checked_add(1),
             MapField::Element => {
@@ -168,6 +188,8 @@ struct Known {
     /// By the digest of the map.
     boxes: Mutex<FxHashMap<u64, BoxShape>>,
     edited: Condvar,
+    /// Whether a copy gives the number of its box in place of a digest, as in a proof.
+    is_by_number: bool,
     has_edits: AtomicBool,
     /// Whether a use has waited in vain. The check is then incomplete, and no other waits.
     has_waited: AtomicBool,
@@ -178,6 +200,14 @@ fn digest_of(map: &[u8; 128]) -> u64 {
 }
 
 impl TensorMaps {
+    /// For the events of a proof, which name each box by [`BoxShape::number`].
+    pub(crate) fn by_number() -> Self {
+        Self(Arc::new(Known {
+            is_by_number: true,
+            ..Known::default()
+        }))
+    }
+
     /// Notes the box of a map that the host has encoded.
     pub fn insert(&self, map: &[u8; 128], shape: BoxShape) {
         lock(&self.0.boxes).insert(digest_of(map), shape);
@@ -207,6 +237,9 @@ impl TensorMaps {
 
     pub(super) fn image(&self, digest: u64) -> Option<Image> {
         let known = &self.0;
+        if known.is_by_number {
+            return Some(Image::numbered(digest));
+        }
         let find = |boxes: &FxHashMap<u64, BoxShape>| boxes.get(&digest)?.image();
         let may_come = known.has_edits.load(Relaxed) && !known.has_waited.load(Relaxed);
         let is_awaited = |boxes: &mut _| may_come && find(boxes).is_none();

@@ -14,8 +14,8 @@ use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Card, Error, Status};
 use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
-    Backend, BoxShape, Emulation, Evidence, GlobalSites, Interruption, KernelCache, KernelCode,
-    Policy, Recent, Trials, argument_value,
+    Arguments, Backend, BoxShape, Emulation, Evidence, GlobalSites, Interruption, KernelCache,
+    KernelCode, Policy, Recent, Trials,
 };
 use grace_hooks::monitor::{self, Analysed, KernelName, PendingLaunch, TENSOR_MAPS};
 use grace_hooks::origin::{self, LaunchOrigin};
@@ -23,7 +23,9 @@ use grace_hooks::{Live, originals, system};
 use grace_ptx::{Place, Shape};
 use grace_report::Check;
 use grace_stand_in_api::order::OrderWatcher;
-use grace_stand_in_api::{Allocation, Embedder, Execution, QueuedLaunch, Refuser, own_stream};
+use grace_stand_in_api::{
+    Allocation, Embedder, Execution, QueuedLaunch, Refuser, allocation_at, own_stream,
+};
 
 use crate::{allocations, inputs, streams};
 
@@ -295,12 +297,16 @@ struct Watched {
 
 impl Watched {
     fn new(launch: &QueuedLaunch) -> Result<Self> {
-        let values = Vec::from_iter(launch.arguments.iter().map(|bytes| argument_value(bytes)));
+        let values = Arguments::OfProgram {
+            bytes: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
+            maps: &TENSOR_MAPS,
+            allocation_of: |address| Some(allocation_at(address)?.0),
+        };
         let (cache, options) = (&state(launch).watched, &monitor::get().options);
         let prepared = cache.prepare(
             launch.shape,
             launch.accepted.grouping.cluster,
-            &values,
+            values,
             options,
         )?;
         let subject = &prepared.subject;

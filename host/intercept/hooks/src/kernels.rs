@@ -10,8 +10,7 @@ use grace_cuda::constants::function_attribute::*;
 use grace_cuda::threads::{lock, with_deep_stack};
 use grace_cuda::{Arguments, Card, Error, FunctionHandle, Grouping, Status};
 use grace_engine::{
-    Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject,
-    Trials, argument_value,
+    Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject, Trials,
 };
 use grace_image::Target;
 use grace_journal::Mode;
@@ -146,8 +145,12 @@ impl ContextKernel {
             is_portable || self.setting(NON_PORTABLE_CLUSTER_SIZE_ALLOWED) != Some(0),
             BEYOND_LIMITS
         );
-        let values: Vec<_> = arguments.iter().copied().map(argument_value).collect();
-        let class = cache.prepare(shape, grouping.cluster, &values, &monitor::get().options)?;
+        let values = grace_engine::Arguments::OfProgram {
+            bytes: &arguments,
+            maps: &monitor::TENSOR_MAPS,
+            allocation_of: |address| Some(monitor::allocation(address)?.0),
+        };
+        let class = cache.prepare(shape, grouping.cluster, values, &monitor::get().options)?;
         if let Some(runnable) = class.runnable.get() {
             return Ok((runnable.clone(), arguments));
         }

@@ -131,6 +131,21 @@ impl Operation {
         }
     }
 
+    /// How many operands it has.
+    pub fn operands(self) -> usize {
+        match self {
+            Self::Copy
+            | Self::CountOnes
+            | Self::LeadingZeros
+            | Self::ReverseBits
+            | Self::Resize { .. }
+            | Self::ConvertAddress { .. }
+            | Self::GlobalAddress => 1,
+            Self::Select => 3,
+            _ => 2,
+        }
+    }
+
     /// The result for numbers of `bits` bits, unless PTX leaves it to the machine.
     #[inline(always)]
     pub fn exact(self, bits: u8, [a, b, c]: [u64; 3]) -> Option<u64> {

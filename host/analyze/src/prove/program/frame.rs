@@ -6,8 +6,8 @@ use rustc_hash::FxHashMap;
 use super::builder::Builder;
 use super::memory::Passed;
 use super::{BlockId, Constant, Slot};
-use crate::SurveyedKernel;
 use crate::prove::domain::{Operation, Origin, Range};
+use crate::{SurveyedKernel, TracedInstructions};
 
 /// What a name stands for.
 #[derive(Clone, Copy, Debug)]
@@ -45,6 +45,10 @@ pub struct Translator<'k, 'm> {
     /// For an outline: each instruction so far, in a block of its own. A call that is not inlined
     /// drops the list, since it hides instructions.
     pub places: Option<Vec<(BlockId, Place)>>,
+    /// For a pipeline: the instructions that the checker must see.
+    pub traced: Option<&'k TracedInstructions>,
+    /// For a pipeline: a number for each opcode and variable that is known only by its name.
+    pub names: FxHashMap<String, u32>,
 }
 
 /// The width that a register of this type is followed at. Wider ones are never known.
@@ -115,7 +119,8 @@ impl Translator<'_, '_> {
                 self.passed[index].is_opaque = true;
                 return None;
             }
-            None => *self.shared.get(name)?,
+            None if !self.shared.contains_key(name) => return self.variable(name, offset, bits),
+            None => self.shared[name],
         };
         let address = Range::exact(offset as u64, bits).from(origin);
         (bits >= 32).then(|| self.code.constant(Constant::Any(address)))
@@ -125,6 +130,9 @@ impl Translator<'_, '_> {
         let shape = &self.kernel.shape;
         let (name, component) = name.split_once('.').unwrap_or((name, ""));
         let axis = ["x", "y", "z"].iter().position(|&axis| axis == component);
+        if let Some(slot) = self.position_in_grid(name, axis) {
+            return Some(slot);
+        }
         Some(match (name, axis) {
             ("%tid", Some(axis)) => self.code.constant(Constant::ThreadIndex(axis)),
             ("%ctaid", Some(axis)) => self.code.constant(Constant::BlockIndex(axis)),

@@ -9,14 +9,18 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::builder::Builder;
 use super::frame::{Binding, Frame, Translator, width};
-use super::{BlockId, End, LANE_GROUPS, Op, Program};
+use super::{Action, BlockId, End, LANE_GROUPS, Op, Program};
 use crate::prove::domain::{Operation, Origin, Relation};
 use crate::prove::limits::{GaveUp, MAX_INLINED_SIZE, MAX_NESTING, MAX_PROGRAM_SIZE};
-use crate::{Form, SiteId, SurveyedKernel, Sync, sync};
+use crate::{Form, SiteId, SurveyedKernel, Sync, TracedInstructions, sync};
 
-/// The kernel as one graph, with its calls inlined.
-pub fn translate(kernel: &SurveyedKernel<'_>) -> Result<Program, GaveUp> {
+/// The kernel as one graph, with its calls inlined. With `traced`, it is taken as a pipeline.
+pub fn translate(
+    kernel: &SurveyedKernel<'_>,
+    traced: Option<&TracedInstructions>,
+) -> Result<Program, GaveUp> {
     let mut translator = Translator::new(kernel);
+    translator.traced = traced;
     translator.code.reset_clocks();
     let entry = kernel.module.function(kernel.entry);
     for (index, param) in (0..u16::MAX).zip(&entry.params) {
@@ -110,6 +114,8 @@ impl<'k, 'm> Translator<'k, 'm> {
             has_locals: variables.any(|variable| variable.space == Space::Local),
             is_convergent: true,
             places: None,
+            traced: None,
+            names: FxHashMap::default(),
         }
     }
 
@@ -144,6 +150,7 @@ impl<'k, 'm> Translator<'k, 'm> {
         };
         let condition = self.read(&Operand::Reg(guard.reg), Type::Pred);
         let after = self.code.block();
+        self.mark(statement, Action::Decide);
         self.code.branch(condition, guard.negated, after);
         self.is_convergent &= !matches!(
             describe(instruction),
@@ -170,6 +177,7 @@ impl<'k, 'm> Translator<'k, 'm> {
                 End::Jump(self.frame.labels + label.index())
             }
             (Control::Switch, [index, Operand::Targets(labels)]) => {
+                self.mark(statement, Action::Decide);
                 let labels = labels.iter().map(|label| self.frame.labels + label.index());
                 self.switch(index, &labels.collect::<Vec<_>>())
             }
@@ -177,6 +185,7 @@ impl<'k, 'm> Translator<'k, 'm> {
             (Control::Return, _) => End::Jump(self.frame.after),
             (Control::Exit, _) => End::Exit,
             (Control::Trap, _) => {
+                self.mark(statement, Action::Trap);
                 // The whole kernel stops, so its copies outlive nothing.
                 self.code.push(Op::Commit);
                 self.code.push(Op::Wait { pending: 0 });
@@ -201,6 +210,9 @@ impl<'k, 'm> Translator<'k, 'm> {
     /// An instruction after which the next one runs.
     fn step(&mut self, statement: u32, instruction: &Instruction, description: Description<'_>) {
         let place = self.place(statement);
+        if let Some(traced) = self.traced {
+            return self.pipeline_step(traced, place, instruction, description);
+        }
         if let Some(places) = &mut self.places {
             let block = self.code.block();
             self.code.finish(End::Jump(block), block);
@@ -250,6 +262,7 @@ impl<'k, 'm> Translator<'k, 'm> {
         match callee {
             Some(id) if can_inline(id) => return self.inline(id, call),
             Some(id) if !module.function(id).is_defined => {}
+            _ if self.traced.is_some() => return Err(GaveUp::NotInlined),
             Some(id) => self.anything_in(&module.reachable(id)),
             None => {
                 let mut all = self.kernel.functions.clone();

@@ -234,7 +234,7 @@ impl<'m> Translator<'_, 'm> {
 
     /// What an address's offset is added to. A variable that a generic access names stands for its
     /// generic address.
-    fn base(&mut self, address: &Address, space: Option<Space>) -> Slot {
+    pub fn base(&mut self, address: &Address, space: Option<Space>) -> Slot {
         let name = match &address.base {
             Base::Reg(reg) => return self.register(*reg),
             Base::Absolute => return self.code.unknown(64),

@@ -11,16 +11,18 @@ mod integer;
 mod memory;
 mod schedule;
 mod slice;
+mod steps;
 
 use grace_ir::flow::{Graph, Node};
 use grace_ptx::Place;
 
 use super::domain::{Operation, Range, Relation};
 use super::limits::GaveUp;
-use crate::{SiteId, SurveyedKernel};
+use crate::{SiteId, SurveyedKernel, TracedInstructions};
 
 pub use inline::Outline;
 pub use schedule::{Loop, Notes, Schedule};
+pub use steps::{Action, Exchange, Shuffle, Special, Step, Trust};
 
 /// The sizes of the aligned groups of lanes whose warp barriers are counted.
 pub const LANE_GROUPS: [usize; 5] = [2, 4, 8, 16, 32];
@@ -103,6 +105,8 @@ pub enum Op {
     Fetch { to: Slot },
     /// The value that the latest access stores.
     Publish { value: Slot },
+    /// Only in the program of a pipeline, which has passes of its own.
+    Step(Box<Step>),
 }
 
 impl Op {
@@ -146,6 +150,7 @@ impl Op {
             | Self::Forget(_)
             | Self::Commit
             | Self::Wait { .. }
+            | Self::Step(_)
             | Self::Resume => ([Slot(0); 3], 0),
         };
         let is_access = matches!(self, Self::Access { .. } | Self::Resume);
@@ -183,7 +188,7 @@ impl End {
         self.targets().iter().map(|&target| target as Node)
     }
 
-    fn targets_mut(&mut self) -> &mut [BlockId] {
+    pub fn targets_mut(&mut self) -> &mut [BlockId] {
         match self {
             Self::Jump(target) | Self::Barrier(target) => std::slice::from_mut(target),
             Self::Branch { targets, .. } => targets,
@@ -231,13 +236,23 @@ impl Program {
         kernel: &SurveyedKernel<'_>,
         through_shared: bool,
     ) -> Result<(Self, Schedule), GaveUp> {
-        let mut program = inline::translate(kernel)?;
+        let mut program = inline::translate(kernel, None)?;
         program.straighten();
         idioms::simplify(&mut program);
         slice::slice(&mut program, through_shared)?;
         program.straighten();
         let schedule = Schedule::new(&mut program)?;
         Ok((program, schedule))
+    }
+
+    /// Translates a pipeline, with a [`Step`] for each of the `traced` instructions. It is not sliced.
+    pub fn of_pipeline(
+        kernel: &SurveyedKernel<'_>,
+        traced: &TracedInstructions,
+    ) -> Result<Self, GaveUp> {
+        let mut program = inline::translate(kernel, Some(traced))?;
+        program.straighten();
+        Ok(program)
     }
 
     /// Whether some operation reads `%ctaid` or `%nctaid` along this axis.

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use super::{Case, USUAL};
-use crate::{Plan, Proofs, Treatment};
+use crate::{Given, Plan, Proofs, Treatment, plan_for};
 
 /// The launches of one kernel.
 struct Launches {
     body: &'static str,
-    proofs: Proofs,
+    proofs: Proofs<Plan>,
     analyses: usize,
 }
 
@@ -23,13 +23,19 @@ impl Launches {
 
     fn plan(&mut self, blocks: u32, n: u32) -> Arc<Plan> {
         let params = [None, Some(&n.to_le_bytes()[..])];
-        self.proofs
-            .find([blocks, 1, 1], &params)
-            .unwrap_or_else(|| {
-                self.analyses += 1;
-                let case = Case { blocks, ..USUAL };
-                case.survey(self.body, |kernel| self.proofs.prove(kernel, &params))
+        let given = Given {
+            grid: [blocks, 1, 1],
+            params: &params,
+            answer: &|_| None,
+        };
+        self.proofs.find(given).unwrap_or_else(|| {
+            self.analyses += 1;
+            let case = Case { blocks, ..USUAL };
+            case.survey(self.body, |kernel| {
+                self.proofs
+                    .prove(given, |inputs| plan_for(kernel, inputs).without_reasons())
             })
+        })
     }
 
     fn is_proved(&mut self, blocks: u32, n: u32) -> bool {

@@ -227,7 +227,7 @@ struct Snapshot {
 }
 
 /// The start and the size of the allocation that holds `address`.
-fn allocation(address: u64) -> Option<(u64, usize)> {
+pub(crate) fn allocation(address: u64) -> Option<(u64, usize)> {
     let mut size = 0;
     // SAFETY: the driver checks the address, and only writes the two results.
     let start = fetch(|start| unsafe {

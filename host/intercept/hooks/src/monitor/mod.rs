@@ -23,6 +23,7 @@ use grace_report::{Kind, Report, Stats, Unchecked};
 
 pub use self::analysed::{Analysed, TENSOR_MAPS};
 pub use self::capture::PendingLaunch;
+pub(crate) use self::capture::allocation;
 use self::journals::Journals;
 use crate::real::DRIVER;
 

@@ -76,6 +76,7 @@ impl Epoch<'_, '_> {
                     self.access((block, index), site, self.value(address), offset, *threads);
                 return self.record(access, copies);
             }
+            Op::Step(_) => unreachable!("only a pipeline has steps"),
             Op::Commit => return copies.commit(),
             Op::Wait { pending } => return copies.wait(pending),
             Op::Resume => return self.resume((block, index), copies),

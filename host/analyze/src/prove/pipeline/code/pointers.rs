@@ -1,0 +1,181 @@
+//! Tells which loads of global memory give the same value each time, and which give addresses.
+//!
+//! Each address is traced back to the arguments, variables and loaded pointers that it may derive
+//! from. Two plain loads of one address may differ if the kernel writes through the same pointer.
+//! A write through another may still reach it, unless the launch says that the two lie apart.
+
+use std::collections::BTreeSet;
+
+use grace_ir::Capture;
+use grace_ptx::Space;
+use rustc_hash::FxHashMap;
+
+use super::Draft;
+use crate::prove::domain::{Operation, Origin};
+use crate::prove::pipeline::Guard;
+use crate::prove::program::{Action, Constant, Slot, Special, Step, Trust};
+
+/// A pointer among the arguments: which parameter, and how many bytes from its start.
+pub type Field = (u16, u32);
+
+/// What an address may derive from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Root {
+    Field(Field),
+    Variable(u32),
+    /// Any pointer that is loaded from memory.
+    Loaded,
+    /// The one that is loaded into this slot.
+    LoadedInto(Slot),
+    /// Shared or local memory.
+    Window,
+}
+
+/// What a kernel writes in global memory.
+pub struct Writes {
+    /// Whether it may write over a tensor map that it uses.
+    pub reach_maps: bool,
+    /// The arguments that it writes through. It is `None` if there may be others, or if a flag may
+    /// hand it what another kernel has written.
+    pub through: Option<Vec<Field>>,
+}
+
+/// The arguments that an address in global memory derives from, if it has no other root.
+fn fields(roots: &BTreeSet<Root>) -> Option<Vec<Field>> {
+    let field = |root: &Root| match *root {
+        Root::Field(field) => Some(field),
+        Root::Variable(_) | Root::Loaded | Root::LoadedInto(_) | Root::Window => None,
+    };
+    let global = roots.iter().filter(|&&root| root != Root::Window);
+    global
+        .map(field)
+        .collect::<Option<_>>()
+        .filter(|_| !roots.is_empty())
+}
+
+impl Draft<'_> {
+    /// Sets the [`Trust`] of each plain load, its pointers, and whether it can be guarded.
+    pub(super) fn classify_loads(&mut self) -> Writes {
+        let (roots, mut maps) = (self.roots(), BTreeSet::<Root>::new());
+        let (mut written, mut used) = (BTreeSet::<Root>::new(), BTreeSet::<Root>::new());
+        let mut are_traced = self.kernel.may_order.is_none();
+        for step in self.blocks.iter().flat_map(|block| block.steps()) {
+            let of = |index: usize| &roots[step.from[index].index()];
+            if step.action == Action::WriteGlobal {
+                are_traced &= !of(0).is_empty();
+                written.extend(of(0).iter().filter(|&&root| root != Root::Window));
+            } else if let Action::Load { .. } = step.action {
+                used.extend(of(0));
+            } else if let Action::Event(number) = step.action {
+                let captures = self.traced.all[number as usize].captures.iter().enumerate();
+                let named = captures.filter(|(_, c)| matches!(c, Capture::TensorMap(_)));
+                maps.extend(named.flat_map(|(index, _)| of(index)));
+            }
+        }
+        for op in self.blocks.iter_mut().flat_map(|block| &mut block.ops) {
+            let Step {
+                action,
+                to,
+                from,
+                place,
+            } = &mut op.step;
+            if let (Action::Load { trust, element, .. }, Some(to)) = (action, *to) {
+                let own = &roots[from[0].index()];
+                if *trust == Trust::Plain && !own.is_empty() && own.is_disjoint(&written) {
+                    (*trust, op.pointers) = (Trust::Unwritten, fields(own));
+                }
+                let root = Root::LoadedInto(to);
+                let is_pointer = [&used, &written, &maps]
+                    .iter()
+                    .any(|set| set.contains(&root));
+                let bits = self.widths[to.index()];
+                // Only the kernel itself has the parameter that a check reports through.
+                let place = place.filter(|place| place.function == self.kernel.entry);
+                let load = place.zip(*element).filter(|_| !is_pointer && bits >= 32);
+                op.guard = load.map(|(place, element)| Guard {
+                    place,
+                    element,
+                    bits,
+                });
+            }
+        }
+        let reach_maps = !maps.is_disjoint(&written);
+        written.insert(Root::Window);
+        let through = fields(&written).filter(|_| are_traced);
+        Writes {
+            reach_maps,
+            through,
+        }
+    }
+
+    /// The field of a parameter that lies `offset` beyond the address in `base`.
+    fn field(&self, base: Slot, offset: Slot) -> Option<Field> {
+        let [base, offset] = [base, offset].map(|slot| match self.constants[slot.index()]? {
+            Constant::Any(range) => Some(range).filter(|range| range.is_exact()),
+            Constant::Lane
+            | Constant::ThreadIndex(_)
+            | Constant::BlockIndex(_)
+            | Constant::GridSize(_) => None,
+        });
+        let (base, offset) = base.zip(offset)?;
+        let Origin::Param(index) = base.origin else {
+            return None;
+        };
+        Some((index, base.start.wrapping_add(offset.start) as u32))
+    }
+
+    fn roots(&self) -> Vec<BTreeSet<Root>> {
+        let mut roots = vec![BTreeSet::new(); self.widths.len()];
+        let (mut flows, mut sums) = (vec![Vec::new(); self.widths.len()], FxHashMap::default());
+        let mut work = Vec::new();
+        for step in self.blocks.iter().flat_map(|block| block.steps()) {
+            let Some(to) = step.to.filter(|to| self.widths[to.index()] == 64) else {
+                continue;
+            };
+            match step.action {
+                Action::Compute(Operation::ConvertAddress { .. }) | Action::ParamToGeneric => {
+                    work.push((to, Root::Window))
+                }
+                // A product is an offset, whatever it is made of.
+                Action::Compute(Operation::Multiply | Operation::ShiftLeft) => {}
+                Action::Compute(_) | Action::Opaque(_) | Action::MapAddress => {
+                    step.from
+                        .iter()
+                        .for_each(|from| flows[from.index()].push(to));
+                    if let (Action::Compute(Operation::Add), &[base, offset]) =
+                        (step.action, &step.from[..])
+                    {
+                        sums.extend(
+                            self.field(base, offset)
+                                .map(|field| (to, Root::Field(field))),
+                        );
+                    }
+                }
+                Action::Load {
+                    space: Some(Space::Param),
+                    ..
+                } => {
+                    work.push((to, sums.get(&step.from[0]).copied().unwrap_or(Root::Loaded)));
+                }
+                Action::Load { .. } => {
+                    work.extend([Root::Loaded, Root::LoadedInto(to)].map(|root| (to, root)))
+                }
+                Action::Special(Special::Variable(name)) => work.push((to, Root::Variable(name))),
+                Action::Special(_)
+                | Action::Store { .. }
+                | Action::WriteGlobal
+                | Action::Forget(_)
+                | Action::Exchange(_)
+                | Action::Event(_)
+                | Action::Decide
+                | Action::Trap => {}
+            }
+        }
+        while let Some((slot, root)) = work.pop() {
+            if roots[slot.index()].insert(root) {
+                work.extend(flows[slot.index()].iter().map(|&to| (to, root)));
+            }
+        }
+        roots
+    }
+}

@@ -1,0 +1,232 @@
+//! Finds every sequence of events that a pipeline can have, so that the checker can judge them
+//! before the launch.
+//!
+//! [`code`] cuts the kernel down to what decides its events. [`run`] executes that for one cluster,
+//! with real thread numbers and in one schedule. The cluster's index and what it loads are symbols
+//! of [`numbers`], and [`explore`] follows each way that a comparison of those can go. A loop ends
+//! once [`summary`] shows that its state repeats.
+//!
+//! Invariant: whatever the block and the contents of memory, a cluster's events in that schedule
+//! are those of a path of the graph. If the checker finds every path well-synchronised, all other
+//! schedules pair the barriers alike, and so have the same order between accesses.
+
+mod code;
+mod explore;
+mod numbers;
+mod record;
+mod run;
+mod state;
+mod summary;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+
+use grace_ir::{Dataflow, Event, Length, Receivers};
+use grace_ptx::{Module, Operand, Place};
+use rustc_hash::FxHashMap;
+
+use super::domain::sign_extend;
+use crate::{Inputs, Moment, SiteId, SurveyedKernel, TracedInstruction, TracedInstructions};
+use code::{Agreement, Code};
+use explore::Explorer;
+pub use record::{Edge, Record, RoundId, WarpEvent};
+use run::Machine;
+pub use state::{Replacement, Row};
+
+/// The most operations of a warp in one proof. That takes seconds.
+const MAX_WORK: u64 = 40_000_000;
+/// What an optional attempt may take, however little the proof did.
+const SPARE_WORK: u64 = 20_000;
+
+/// A number that a kernel loads from global memory, and whose range a run can check.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Guard {
+    /// The load, or the atomic.
+    pub place: Place,
+    /// Which element of its vector.
+    pub element: u8,
+    /// 32 or 64. The register may be wider.
+    pub bits: u8,
+}
+
+impl Guard {
+    /// What it must be, as a signed number. No sum or difference of two such numbers wraps.
+    pub const RANGE: Range<i32> = -(1 << 20)..(1 << 30) - (1 << 20);
+
+    /// The register that gets it.
+    pub fn register(self, module: &Module) -> Option<&Operand> {
+        let results = module.instruction(self.place)?.destination()?.elements();
+        results.get(usize::from(self.element))
+    }
+
+    /// Whether a register's contents are in range.
+    pub fn admits(self, contents: u64) -> bool {
+        i32::try_from(sign_extend(contents, self.bits)).is_ok_and(|n| Self::RANGE.contains(&n))
+    }
+}
+
+/// What stands in the way of a proof.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Doubt {
+    /// As a clause for the user.
+    pub what: String,
+    /// The instruction concerned, if there is one.
+    pub at: Option<Place>,
+}
+
+impl Doubt {
+    /// A doubt about the instruction `at`, or about the whole kernel.
+    pub fn new(what: impl Into<String>, at: Option<Place>) -> Self {
+        let what = what.into();
+        Self { what, at }
+    }
+}
+
+/// How one exploration goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Attempt<'a> {
+    /// The index of the one cluster to explore, or `None` for all.
+    pub cluster: Option<[u32; 3]>,
+    /// How many of the latest turns two states must share to be summarised together. With `None`,
+    /// no loop is summarised.
+    pub context: Option<usize>,
+    /// The loads that are taken to give a value in [`Guard::RANGE`]. The run must then check that.
+    pub guarded: &'a BTreeSet<Guard>,
+    /// Whether it would only improve on a proof, and so may take little more work than that did.
+    pub is_optional: bool,
+}
+
+/// What one exploration gave.
+pub struct Explored {
+    /// The edges from each node. Every run of a cluster follows a path from node 0.
+    pub graph: Result<Vec<Vec<Edge>>, Doubt>,
+    /// Whether it may have paths that no run takes, because loops were summarised.
+    pub has_summarised: bool,
+}
+
+/// The box of a tensor map that a kernel makes by these replacements, if they leave nothing open.
+pub type BoxOf<'a> = &'a dyn Fn(&[Replacement]) -> Option<u64>;
+
+/// A kernel that is ready to be explored.
+pub struct Pipeline<'a> {
+    kernel: &'a SurveyedKernel<'a>,
+    traced: &'a TracedInstructions,
+    inputs: &'a Inputs<'a>,
+    box_of: BoxOf<'a>,
+    code: Code,
+    /// The events that its graphs are made of.
+    pub record: Record,
+    /// The operations that the attempts which were not optional have executed.
+    work: u64,
+}
+
+impl TracedInstructions {
+    /// The same instructions, as a [`Pipeline`] takes them: flags order nothing. That can only
+    /// add races.
+    pub fn without_flags(&self) -> Self {
+        let mut all = self.all.clone();
+        for traced in all
+            .iter_mut()
+            .filter(|traced| traced.moment == Moment::Together)
+        {
+            traced.moment = Moment::Whenever;
+            if traced.site.is_none() {
+                (traced.event, traced.captures) = (Event::Use, Vec::new());
+            }
+        }
+        Self { all }
+    }
+}
+
+impl<'a> Pipeline<'a> {
+    /// Slices a kernel. `traced` must have every site, and be [`TracedInstructions::without_flags`].
+    pub fn new(
+        kernel: &'a SurveyedKernel<'a>,
+        traced: &'a TracedInstructions,
+        inputs: &'a Inputs<'a>,
+        box_of: BoxOf<'a>,
+    ) -> Result<Self, Doubt> {
+        for traced in &traced.all {
+            let is_followed = match traced.event {
+                Event::Tcgen05(_) => false,
+                Event::Bulk(bulk) => {
+                    bulk.receivers == Receivers::Named
+                        && !matches!(bulk.length, Length::FourRows(_))
+                }
+                _ => true,
+            };
+            if let Some(instruction) = kernel
+                .module
+                .instruction(traced.place)
+                .filter(|_| !is_followed)
+            {
+                let what = format!("proofs do not follow `{}`", instruction.opcode);
+                return Err(Doubt::new(what, Some(traced.place)));
+            }
+        }
+        Ok(Self {
+            code: Code::new(kernel, traced)?,
+            record: Record::default(),
+            work: 0,
+            kernel,
+            traced,
+            inputs,
+            box_of,
+        })
+    }
+
+    /// Whether the stores that a site makes to one address are sure to have one value, in each warp
+    /// or else in each block. That holds for the events that have been found so far.
+    pub fn stores_agree(&self, site: SiteId, between_warps: bool) -> bool {
+        let bits = match self.code.agreements.get(&site) {
+            Some(Agreement::Block) => return true,
+            Some(&Agreement::Lanes(bits)) if !between_warps => bits as usize,
+            Some(Agreement::Lanes(_)) | None => return false,
+        };
+        let Some((
+            number,
+            &TracedInstruction {
+                event: Event::Access { address, .. },
+                ..
+            },
+        )) = self.traced.at(self.kernel.sites[site.index()].place)
+        else {
+            return false;
+        };
+        let mut classes = FxHashMap::default();
+        self.record.all_of(number).all(|event| {
+            state::each_lane(event.lanes).all(|lane| {
+                let place = (event.warp, event.words[..][address].get(lane));
+                *classes.entry(place).or_insert(lane & !bits) == lane & !bits
+            })
+        })
+    }
+
+    /// The loads whose range a run could check.
+    pub fn guards(&self) -> BTreeSet<Guard> {
+        let ops = self.code.blocks.iter().flat_map(|block| &block.ops);
+        ops.filter_map(|op| op.guard).collect()
+    }
+
+    /// Finds the paths of a cluster. The attempts that are not optional share one budget of work.
+    pub fn explore(&mut self, attempt: Attempt<'_>) -> Explored {
+        let budget = match attempt.is_optional {
+            true => 2 * self.work + SPARE_WORK,
+            false => MAX_WORK.saturating_sub(self.work),
+        };
+        let record = std::mem::take(&mut self.record);
+        let mut explorer =
+            Explorer::new(Machine::new(self, record, attempt.guarded, budget), attempt);
+        let (graph, has_summarised) = (explorer.explore(), explorer.has_summarised);
+        let Machine {
+            mut record, work, ..
+        } = explorer.into_machine();
+        record.end_round();
+        self.record = record;
+        self.work += work * u64::from(!attempt.is_optional);
+        Explored {
+            graph,
+            has_summarised,
+        }
+    }
+}

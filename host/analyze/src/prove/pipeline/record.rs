@@ -1,0 +1,110 @@
+//! The events that a cluster can have, as a graph for the checker to go through.
+
+use std::collections::BTreeSet;
+use std::hash::Hash;
+use std::rc::Rc;
+
+use rustc_hash::FxHashMap;
+
+use super::Guard;
+use super::state::Row;
+
+/// What some lanes of a warp do together.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct WarpEvent {
+    /// The warp's number in its cluster.
+    pub warp: u32,
+    /// Which lanes.
+    pub lanes: u32,
+    /// The number of a traced instruction, or `None` if the lanes exit.
+    pub instruction: Option<u32>,
+    /// A row for each of the instruction's captures. What is stored or copied is always 0, and a
+    /// tensor map's word is the number of its [box](crate::Asked::Box).
+    pub words: Vec<Row<u64>>,
+}
+
+/// A run of events that is known by its number: each warp's, until it waited or a loop turned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct RoundId(u32);
+
+/// What a cluster does between two states.
+#[derive(Clone, Debug)]
+pub struct Edge {
+    /// In an order that agrees with happens-before.
+    pub rounds: Vec<RoundId>,
+    /// The next node, or `None` if every thread has exited.
+    pub to: Option<usize>,
+}
+
+/// Numbers equal things alike.
+struct Table<T: ?Sized> {
+    items: Vec<Rc<T>>,
+    numbers: FxHashMap<Rc<T>, u32>,
+}
+
+impl<T: ?Sized> Default for Table<T> {
+    fn default() -> Self {
+        let (items, numbers) = Default::default();
+        Self { items, numbers }
+    }
+}
+
+impl<T: Hash + Eq + ?Sized> Table<T> {
+    fn number(&mut self, item: &T, copy: impl FnOnce() -> Rc<T>) -> u32 {
+        self.numbers.get(item).copied().unwrap_or_else(|| {
+            let (item, number) = (copy(), self.items.len() as u32);
+            self.numbers.insert(item.clone(), number);
+            self.items.push(item);
+            number
+        })
+    }
+}
+
+/// The events of all attempts at one proof.
+#[derive(Default)]
+pub struct Record {
+    events: Table<WarpEvent>,
+    rounds: Table<[u32]>,
+    /// The events of the round that has not ended.
+    open: Vec<u32>,
+    /// The traced accesses that are recorded even where they may not be made.
+    pub uncertain: BTreeSet<u32>,
+    /// The loads of global memory that something depends on, and whose range a run could check.
+    pub loads: BTreeSet<Guard>,
+}
+
+impl Record {
+    /// The events of a round, in order.
+    pub fn events(&self, round: RoundId) -> impl ExactSizeIterator<Item = &WarpEvent> {
+        let numbers = self.rounds.items[round.0 as usize].iter();
+        numbers.map(|&number| &*self.events.items[number as usize])
+    }
+
+    /// Each distinct execution of a traced instruction.
+    pub(super) fn all_of(&self, number: u32) -> impl Iterator<Item = &WarpEvent> {
+        let events = self.events.items.iter().map(Rc::as_ref);
+        events.filter(move |event| event.instruction == Some(number))
+    }
+
+    pub(super) fn push(&mut self, event: &WarpEvent) {
+        self.open
+            .push(self.events.number(event, || Rc::new(event.clone())));
+    }
+
+    /// Ends the round, and gives its number and its length unless it is empty.
+    pub(super) fn end_round(&mut self) -> Option<(RoundId, usize)> {
+        let events = &self.open[..];
+        let round = (!events.is_empty()).then(|| self.rounds.number(events, || events.into()));
+        let length = self.open.drain(..).len();
+        Some((RoundId(round?), length))
+    }
+
+    /// Whether any event has an operand that can be a place in shared memory.
+    pub(super) fn has_accesses(&self, rounds: &[RoundId]) -> bool {
+        let words = rounds
+            .iter()
+            .flat_map(|&round| self.events(round))
+            .flat_map(|e| &e.words);
+        words.into_iter().any(|row| row.get(0) > u32::MAX.into())
+    }
+}
