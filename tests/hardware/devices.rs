@@ -278,6 +278,7 @@ fn cuda_passes_every_field_of_a_tensor_map() {
                 element_strides: [1, 2, 3, 1, 2][..rank].into(),
                 swizzle: swizzles[index % 4],
                 fills_nan,
+                corners: Vec::new(),
             };
             let encoded = device.encode_tensor_map(&map).unwrap();
             assert_eq!(TensorMap::decode(&encoded), Ok(map));

@@ -505,5 +505,10 @@ list! { $
         strides: InArray<u64>, extents: InArray<u32>, steps: InArray<u32>, interleave: c_int, swizzle: c_int,
         promotion: c_int, fill: c_int,
     );
+    cuTensorMapEncodeIm2col(
+        map: Out<EncodedTensorMap>, element: c_int, rank: c_uint, address: HostAddress, dims: InArray<u64>,
+        strides: InArray<u64>, lower: InArray<c_int>, upper: InArray<c_int>, channels: c_uint, pixels: c_uint,
+        steps: InArray<u32>, interleave: c_int, swizzle: c_int, promotion: c_int, fill: c_int,
+    );
     cuTensorMapReplaceAddress(map: Out<EncodedTensorMap>, address: HostAddress);
 }

@@ -9,6 +9,7 @@ mod config;
 mod decode;
 mod execute;
 mod float;
+mod im2col;
 mod lanes;
 mod memory;
 mod objects;

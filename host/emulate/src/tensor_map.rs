@@ -133,6 +133,9 @@ pub struct TensorMap {
     pub swizzle: Swizzle,
     /// Whether a load gives NaN, not zero, outside the tensor.
     pub fills_nan: bool,
+    /// Empty unless it is for im2col copies. Then it has the bounding box's lower and upper corner
+    /// for each spatial dimension, and `box_dims` has just the channels and the pixels.
+    pub corners: Vec<[i16; 2]>,
 }
 
 /// Why a [`TensorMap`] is not valid.
@@ -169,6 +172,8 @@ impl Field {
     pub const FILL: Self = Self::new(116, 4, 1);
     /// 1 if chunks move in pairs.
     pub const ATOMICITY: Self = Self::new(120, 4, 1);
+    /// 1 for im2col, whose corners follow the two entries of its box.
+    const IM2COL: Self = Self::new(124, 4, 1);
 
     const fn new(offset: usize, size: usize, entries: usize) -> Self {
         Self {
@@ -207,7 +212,7 @@ impl TensorMap {
         require(
             [
                 self.strides.len() + 1,
-                self.box_dims.len(),
+                self.box_dims.len() + self.corners.len(),
                 self.element_strides.len(),
             ] == [rank; 3],
             "every dimension needs a box size and an element stride, and all but the first a stride",
@@ -227,7 +232,18 @@ impl TensorMap {
             "a stride must be a multiple of 16 below 2^40",
         )?;
         require(
-            self.box_dims.iter().all(|n| (1..=256).contains(n)),
+            !self.is_im2col() || self.has_valid_corners(),
+            "its bounding box is empty, or has a corner out of range",
+        )?;
+        let most = |axis| {
+            if self.is_im2col() && axis == 1 {
+                1024
+            } else {
+                256
+            }
+        };
+        require(
+            (self.box_dims.iter().enumerate()).all(|(axis, n)| (1..=most(axis)).contains(n)),
             "a box spans 1 to 256 elements",
         )?;
         require(
@@ -264,7 +280,12 @@ impl TensorMap {
         Field::ADDRESS.write(&mut bytes, [self.address]);
         Field::STRIDES.write(&mut bytes, self.strides.iter().copied());
         Field::DIMS.write(&mut bytes, self.dims.iter().copied());
-        Field::BOX.write(&mut bytes, self.box_dims.iter().copied());
+        let corners = self
+            .corners
+            .iter()
+            .map(|&pair| bytemuck::cast::<_, u32>(pair));
+        Field::BOX.write(&mut bytes, self.box_dims.iter().copied().chain(corners));
+        Field::IM2COL.write(&mut bytes, [self.is_im2col()]);
         Field::ELEMENT_STRIDES.write(&mut bytes, self.element_strides.iter().copied());
         Field::RANK.write(&mut bytes, [self.strides.len() as u64]);
         Field::ELEMENT.write(&mut bytes, [self.element as u64]);
@@ -288,6 +309,7 @@ impl TensorMap {
         if rank > 5 || scalar(Field::INTERLEAVE) != 0 {
             return Err(unknown);
         }
+        let extents = if scalar(Field::IM2COL) == 1 { 2 } else { rank };
         let map = Self {
             address: scalar(Field::ADDRESS),
             element: *Element::ALL
@@ -297,7 +319,11 @@ impl TensorMap {
                 .map(|n| u64::from(n.wrapping_sub(1)) + 1)
                 .collect(),
             strides: Field::STRIDES.read(bytes).take(rank - 1).collect(),
-            box_dims: words(Field::BOX).collect(),
+            box_dims: words(Field::BOX).take(extents).collect(),
+            corners: words(Field::BOX)
+                .skip(extents)
+                .map(bytemuck::cast)
+                .collect(),
             element_strides: words(Field::ELEMENT_STRIDES).collect(),
             swizzle: match [Field::SWIZZLE, Field::ATOMICITY].map(scalar) {
                 [3, 1] => Swizzle::Bytes128Atom32,
@@ -346,8 +372,17 @@ impl TensorMap {
 
     /// How many elements a copy takes along each dimension but the first.
     fn row_counts(&self) -> impl Iterator<Item = u32> {
-        let outer = self.box_dims.iter().zip(&self.element_strides).skip(1);
+        let outer = self.box_dims.iter().zip(self.box_strides()).skip(1);
         outer.map(|(span, &stride)| span.div_ceil(stride.max(1)))
+    }
+
+    /// The element strides that thin out the box. An im2col copy takes all its pixels in any case.
+    pub fn box_strides(&self) -> &[u32] {
+        if self.is_im2col() {
+            &[1, 1]
+        } else {
+            &self.element_strides
+        }
     }
 
     /// What a load gives outside the tensor.
@@ -387,6 +422,9 @@ impl TensorMap {
 
     /// The address of the tensor's row that a row of the box lies in, if there is one.
     fn row_address(&self, origin: &[i32], mut row: u32) -> Option<u64> {
+        if self.is_im2col() {
+            return self.pixel_address(origin, row);
+        }
         let mut address = self.address;
         for (axis, count) in (1..).zip(self.row_counts()) {
             let step = row % count * self.element_strides[axis];

@@ -283,8 +283,19 @@ pub struct BulkCopy {
     pub is_multicast: bool,
     /// Whether its mbarrier may be in the peer of the block that it goes to.
     pub group: CtaGroup,
-    /// `gather4` or `scatter4`: it moves four rows of a tensor, each with a coordinate of its own.
-    pub has_four_rows: bool,
+    /// Which elements of a tensor it moves.
+    pub mode: TensorMode,
+}
+
+/// How a tensor copy picks its elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TensorMode {
+    /// One box.
+    Tile,
+    /// `gather4` or `scatter4`: four rows, each with a coordinate of its own.
+    FourRows,
+    /// A column of pixels. A load has a vector of offsets after its mbarrier.
+    Im2col,
 }
 
 named! {

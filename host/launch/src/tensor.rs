@@ -62,6 +62,7 @@ impl MapSpec {
             dims,
             swizzle: self.swizzle,
             fills_nan: self.fills_nan,
+            corners: Vec::new(),
         };
         map.validate().context("the tensor map is not valid")?;
 

@@ -179,6 +179,10 @@ fn what_is_not_modelled_is_named() {
             "cp.async.bulk.global.shared::cta.bulk_group.cp_mask [%io], [%s], 16, %h;".into(),
             "cp_mask",
         ),
+        (
+            "st.global.v4.b64 [%io], {%io, _, %io, %io};".into(),
+            "st.global.v4.b64",
+        ),
         (edited("interleave_layout"), "interleaving"),
         (product(3 << 61 | 64, 0x0802_0010), "swizzle mode 3"),
         (product(64, 0x0802_0014), "sparsity"),

@@ -79,6 +79,14 @@ impl<'m> SurveyedKernel<'m> {
         {
             kernel.unmodelled.push(Unmodelled { place, what });
         }
+        let counts_clusters = module
+            .function(entry)
+            .directive("blocksareclusters")
+            .is_some();
+        if counts_clusters && let Some((place, _)) = module.instructions(&[entry]).next() {
+            let what = "in a kernel with `.blocksareclusters`";
+            kernel.unmodelled.push(Unmodelled { place, what });
+        }
         kernel
     }
 

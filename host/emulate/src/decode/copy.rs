@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use grace_ir::{
-    self as ir, AsyncCopy, Completion, Group, Queue, TensorMapEdit, Update as Operation,
+    self as ir, AsyncCopy, Completion, Group, Queue, TensorMapEdit, TensorMode, Update as Operation,
 };
 use grace_ptx::{Operand, Space, Type};
 
@@ -150,7 +150,7 @@ impl Decoder<'_, '_> {
         let [map, coordinates] = tensor else {
             return Err(malformed("needs a tensor map and coordinates"));
         };
-        if bulk.has_four_rows && coordinates.elements().len() != 5 {
+        if bulk.mode == TensorMode::FourRows && coordinates.elements().len() != 5 {
             return Err(malformed("needs a column and four rows"));
         }
         let map = self.read(map, Type::B64, Fit::Exact)?;
@@ -164,7 +164,8 @@ impl Decoder<'_, '_> {
             coordinates: self.gather(coordinates.elements(), Type::S32, Fit::Exact)?,
             shared: destination.map_or_else(|| self.access(Some(bulk.from), 1), Ok)?,
             is_load,
-            has_four_rows: bulk.has_four_rows,
+            mode: bulk.mode,
+            offsets: Vec::new(),
             reductions: bulk.update.map(for_each_element),
         })
     }
@@ -204,6 +205,12 @@ impl Decoder<'_, '_> {
             let address = self.operand()?.address();
             let address = address.ok_or_else(|| malformed("needs the address of an mbarrier"))?;
             copy.mbarrier = Some(self.place_of(address, space, 8)?);
+        }
+        if let Payload::Tensor(tile) = &mut copy.payload
+            && tile.mode == TensorMode::Im2col
+            && tile.is_load
+        {
+            tile.offsets = self.words(Type::B16, false)?;
         }
         if bulk.is_some_and(|bulk| bulk.is_multicast) {
             copy.multicast = Some(self.source(Type::B16)?);

@@ -79,6 +79,10 @@ impl<'a> Decoder<'a, '_> {
         let (ty, count) = self.element_type()?;
         let access = self.ordered_access(described, ty, count)?;
         let elements = self.elements(count)?;
+        // A store of 256 bits may leave some of its elements out.
+        if access.size == 32 && elements.contains(&Operand::Sink) {
+            return Err(self.unsupported());
+        }
         let words = self.gather(elements, ty, Fit::AtLeast)?;
         self.cache_policy()?;
         self.store_words(access, words);

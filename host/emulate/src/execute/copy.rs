@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use grace_ir::Pointer;
+use grace_ir::{Pointer, TensorMode};
 
 use super::access::{Access, Target};
 use super::atomic::gather;
@@ -107,8 +107,9 @@ pub struct Tile {
     pub map: Access,
     pub coordinates: Vec<Slot>,
     pub is_load: bool,
-    /// Whether the coordinates are one column and four rows, each of which is a box.
-    pub has_four_rows: bool,
+    pub mode: TensorMode,
+    /// What an im2col load adds to each pixel's spatial coordinates.
+    pub offsets: Vec<Slot>,
     /// The reduction for each type of element, by its number.
     pub reductions: Option<Vec<Option<Arc<Reduction>>>>,
 }
@@ -210,15 +211,17 @@ impl Tile {
             _ => invalid(error.to_string()),
         })?;
         let [bits, in_image] = map.element.bits();
-        if map.dims.len()
-            != if self.has_four_rows {
-                2
-            } else {
-                self.coordinates.len()
-            }
-        {
+        let has_four_rows = self.mode == TensorMode::FourRows;
+        let rank = if has_four_rows {
+            2
+        } else {
+            self.coordinates.len()
+        };
+        if map.is_im2col() != (self.mode == TensorMode::Im2col) {
+            return Err(invalid("it is for another mode than the copy's".into()));
+        } else if map.dims.len() != rank {
             return Err(invalid(format!("it has {} dimensions", map.dims.len())));
-        } else if self.has_four_rows && map.box_dims[1] != 1 {
+        } else if has_four_rows && map.box_dims[1] != 1 {
             return Err(invalid("its box must be one row".into()));
         } else if bits != in_image && !self.is_load {
             return Err(Box::new(Halt::Unsupported(
@@ -228,12 +231,14 @@ impl Tile {
         Ok(map)
     }
 
-    /// The coordinates of each box's first element.
+    /// The coordinates of each box's first element, and then any offsets.
     fn origins(&self, cx: &Context, lane: usize) -> Vec<Vec<i32>> {
-        let all =
-            Vec::from_iter((self.coordinates.iter()).map(|&slot| cx.regs.row(slot)[lane] as i32));
+        let all = Vec::from_iter(
+            (self.coordinates.iter().chain(&self.offsets))
+                .map(|&slot| cx.regs.row(slot)[lane] as i32),
+        );
         match all.split_first() {
-            Some((&column, rows)) if self.has_four_rows => {
+            Some((&column, rows)) if self.mode == TensorMode::FourRows => {
                 rows.iter().map(|&row| vec![column, row]).collect()
             }
             _ => vec![all],

@@ -75,6 +75,7 @@ fn map(address: u64) -> TensorMap {
         element_strides: vec![1, 2, 1],
         swizzle: Swizzle::Bytes32,
         fills_nan: false,
+        corners: Vec::new(),
     }
 }
 
@@ -148,6 +149,39 @@ fn short_rows_are_padded_to_their_swizzle() {
         firsts,
         [100, 7, 112, 7, 124, 7, 136, 7, 7, 148, 7, 160, 7, 7, 7, 7]
     );
+}
+
+#[test]
+fn an_im2col_copy_walks_through_rows_and_images() {
+    let body = ".shared .align 8 .b64 done; ld.param.u64 %d0, [host]; mbarrier.init.shared.b64 [done], 1;
+        mbarrier.arrive.expect_tx.shared.b64 _, [done], 160;
+        cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [tile], [%d0, {0, 1, 0, 0}], [done], {2, 0};
+        wait: mbarrier.try_wait.parity.shared.b64 %p0, [done], 0; @!%p0 bra wait;
+        cp.async.bulk.global.shared::cta.bulk_group [%out + 1024], [tile], 160;";
+    let program = Kernel::new(1, 1, body).decode().unwrap();
+    let mut memory = Memory::new();
+    let [tensor, encoded] = [1280, 128].map(|bytes| memory.allocate(bytes).unwrap());
+    // Two images of three rows of five pixels, which are numbered from 1. A filter of three by three
+    // with a padding of 1 is at the columns -1, 1 and 3 of the rows -1, 0 and 1.
+    let mut words: Vec<u32> = (0..320).map(|word| 1 + word / 4).collect();
+    memory.write(tensor, bytemuck::cast_slice(&words)).unwrap();
+    let map = TensorMap {
+        dims: vec![4, 5, 3, 2],
+        strides: vec![16, 80, 240],
+        box_dims: vec![4, 10],
+        element_strides: vec![1, 2, 1, 1],
+        swizzle: Swizzle::None,
+        corners: vec![[-1, -1]; 2],
+        ..map(tensor)
+    };
+    memory.write(encoded, &map.encode().unwrap()).unwrap();
+    let params = [tensor, encoded].map(|address| address.to_le_bytes().to_vec());
+    let outcome = run(&program, &memory, &params, &Default::default(), || ());
+    assert_eq!(outcome.stop, None::<Stop>);
+    (memory.read(tensor, bytemuck::cast_slice_mut(&mut words))).unwrap();
+    let pixels = Vec::from_iter(words[256..296].iter().copied().step_by(4));
+    assert_eq!(pixels, [4, 0, 7, 9, 0, 0, 0, 0, 17, 19]);
+    assert_eq!(TensorMap::decode(&map.encode().unwrap()), Ok(map));
 }
 
 #[test]

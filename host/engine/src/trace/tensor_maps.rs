@@ -114,8 +114,7 @@ impl BoxShape {
 
     /// The box of one of the emulator's maps.
     pub fn of(map: &TensorMap) -> Self {
-        Self::new(map.element.bits(), &map.box_dims, &map.element_strides)
-            .swizzled(map.swizzle as u32)
+        Self::new(map.element.bits(), &map.box_dims, map.box_strides()).swizzled(map.swizzle as u32)
     }
 
     /// `None` if a field that matters is not known, or if the map is interleaved.

@@ -128,7 +128,13 @@ fn note_input(link: LinkHandle, kind: c_int, parts: impl FnOnce() -> Parts) -> S
 /// A copy through a map that is not noted makes the check incomplete.
 fn note_map(map: Option<EncodedTensorMap>, shape: Option<BoxShape>) -> Status {
     if let Some((map, shape)) = map.zip(shape) {
-        TENSOR_MAPS.insert(&map.to_bytes(), shape);
+        let mut bytes = map.to_bytes();
+        TENSOR_MAPS.insert(&bytes, shape);
+        // CUTLASS clears this bit in the map of a small tensor, with drivers up to 13.1.
+        bytes[10] &= !(1 << 5);
+        if TENSOR_MAPS.get(&bytes).is_none() {
+            TENSOR_MAPS.insert(&bytes, shape);
+        }
     }
     Ok(())
 }
@@ -224,6 +230,12 @@ hooks! {
         let is_plain = interleave == tensor_map::INTERLEAVE_NONE;
         let shape = box_shape(element, extents, steps).filter(|_| is_plain);
         note_map(map, shape.map(|shape| shape.swizzled(swizzle as u32)))
+    };
+    cuTensorMapEncodeIm2col(map, element, _, _, _, _, _, _, channels, pixels, _, interleave, swizzle, ..) => |forward| {
+        let is_plain = interleave == tensor_map::INTERLEAVE_NONE;
+        let shape = box_shape(element, &[channels, pixels], &[1, 1]).filter(|_| is_plain);
+        // SAFETY: the driver sets the map.
+        note_map(unsafe { outcome(forward, map) }?, shape.map(|shape| shape.swizzled(swizzle as u32)))
     };
     cuTensorMapReplaceAddress(map, _) => |forward| {
         // SAFETY: the map is an input too.

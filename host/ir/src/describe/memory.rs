@@ -5,7 +5,7 @@ use grace_ptx::Opcode;
 use super::modifiers::{Modifiers, Read};
 use crate::{
     Access, AccessKind, AsyncCopy, BulkCopy, Cache, Completion, CtaGroup, Description, Group, Hint,
-    Ordering, Queue, Scope, Semantics, Unknown,
+    Ordering, Queue, Scope, Semantics, TensorMode, Unknown,
 };
 
 pub(super) fn access(name: &str, opcode: &Opcode, modifiers: &mut Modifiers<'_>) -> Read<Access> {
@@ -93,13 +93,18 @@ pub(super) fn copy(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> 
 }
 
 fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
-    let has_four_rows = modifiers.take("tile::gather4") || modifiers.take("tile::scatter4");
+    let mode = modifiers.choose(&[
+        ("tile::gather4", TensorMode::FourRows),
+        ("tile::scatter4", TensorMode::FourRows),
+        ("im2col", TensorMode::Im2col),
+        ("im2col_no_offs", TensorMode::Im2col),
+    ]);
     let is_other_mode = |part: &&str| {
         part.starts_with("im2col") || part.starts_with("tile::") || *part == "cp_mask"
     };
     if modifiers.rest().iter().any(is_other_mode) {
         return Err(Unknown::Unmodelled(
-            "a tensor copy that is not of a plain tile",
+            "a bulk copy with a mask, or in a wide im2col mode",
         ));
     }
     let completion = modifiers.take_with(Completion::from_name);
@@ -112,6 +117,6 @@ fn bulk(modifiers: &mut Modifiers<'_>) -> Read<BulkCopy> {
         completion: completion.ok_or(Unknown::FORM)?,
         is_multicast: modifiers.take("multicast::cluster"),
         group: (modifiers.take_with(CtaGroup::from_name)).unwrap_or(CtaGroup::One),
-        has_four_rows,
+        mode: mode.unwrap_or(TensorMode::Tile),
     })
 }

@@ -5,7 +5,7 @@ use grace_ptx::Operand;
 use super::{Reach, Reader, literal};
 use crate::{
     AsyncCopy, Bulk, BulkCopy, Capture, Completion, CtaGroup, Event, Group, Length, MbarrierEvent,
-    Queue, Receivers, Space,
+    Queue, Receivers, Space, TensorMode,
 };
 
 impl Reader<'_> {
@@ -111,10 +111,13 @@ impl Reader<'_> {
                 end.address()?;
             }
         }
-        let mut rest = rest.iter();
+        let is_offsets = |operand: &Operand| matches!(operand, Operand::Vector(_));
+        let mut rest = rest.iter().filter(|operand| !is_offsets(operand));
         Some(Bulk {
             length: match map {
-                Some(map) if copy.has_four_rows => Length::FourRows(self.captures.one(map)),
+                Some(map) if copy.mode == TensorMode::FourRows => {
+                    Length::FourRows(self.captures.one(map))
+                }
                 Some(map) => Length::TensorMap(self.captures.one(map)),
                 None => Length::Bytes(self.value(rest.next()?)?),
             },
