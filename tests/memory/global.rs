@@ -55,6 +55,7 @@ const RACY: &[(&str, &[Scope])] = &[
     ("matrix_store", &[WARP, BLOCK]),
     ("heap_is_reused", &[LANE, WARP]),
     ("variables", &[BLOCK]),
+    ("hoisted_load", &[BLOCK]),
     ("one_buffer_from_another", &[LANE]),
     ("overwritten_value", &[BLOCK]),
 ];

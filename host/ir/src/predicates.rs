@@ -193,6 +193,12 @@ impl Description<'_> {
         self.footprints().any(|at| at.writes && at.may_be_shared())
     }
 
+    /// Whether it may write global memory.
+    pub fn may_write_global(self) -> bool {
+        self.footprints()
+            .any(|at| at.writes && matches!(at.space, None | Some(Space::Global)))
+    }
+
     /// Whether it may access shared memory, or is a barrier, a fence or a wait for such accesses.
     pub fn may_affect_races(self) -> bool {
         match self {

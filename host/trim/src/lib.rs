@@ -44,9 +44,9 @@ pub fn trim(module: &mut Module, entry: FunctionId) {
 /// The first half of [`trim`]: replaces each widened load with loads of the bytes that are used.
 pub fn narrow_widened(module: &mut Module, entry: FunctionId) {
     let functions = module.reachable(entry);
-    let narrowest_write = widened::narrowest_write(module, &functions);
+    let narrowest_writes = widened::narrowest_writes(module, &functions);
     for id in functions {
-        let edits = widened::narrow(module, module.function(id), narrowest_write);
+        let edits = widened::narrow(module, module.function(id), narrowest_writes);
         edits.apply(&mut module.functions[id.index()]);
     }
 }

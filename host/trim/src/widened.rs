@@ -62,22 +62,30 @@ impl<'a> Load<'a> {
     }
 }
 
-/// The fewest bytes that any of these functions may write to shared memory at once, up to four.
-pub fn narrowest_write(module: &Module, functions: &[FunctionId]) -> u32 {
-    let size = |(_, instruction): (Node, &Instruction)| {
+/// The fewest bytes that any of these functions may write at once, up to four: to shared memory, and
+/// to global memory.
+pub fn narrowest_writes(module: &Module, functions: &[FunctionId]) -> [u32; 2] {
+    let size = |is_global: bool, instruction: &Instruction| {
         let description = describe(instruction);
         let bytes = if let Description::Copy(AsyncCopy::Store { bytes, .. }) = description {
             bytes
         } else {
             description.access()?.bytes()
         };
-        bytes.filter(|_| description.may_write_shared())
+        bytes.filter(|_| match is_global {
+            true => description.may_write_global(),
+            false => description.may_write_shared(),
+        })
     };
-    let instructions = (functions.iter()).flat_map(|&id| module.function(id).instructions());
-    instructions.filter_map(size).fold(4, u32::min)
+    [false, true].map(|is_global| {
+        let instructions = module.instructions(functions);
+        instructions
+            .filter_map(|(_, instruction)| size(is_global, instruction))
+            .fold(4, u32::min)
+    })
 }
 
-pub fn narrow(module: &Module, function: &Function, narrowest_write: u32) -> Edits {
+pub fn narrow(module: &Module, function: &Function, [shared, global]: [u32; 2]) -> Edits {
     let registers = LazyCell::new(|| Registers::new(module, function));
     let renamed = short_lived_apart(function);
     let values = Registers::new(module, &renamed);
@@ -98,9 +106,9 @@ pub fn narrow(module: &Module, function: &Function, narrowest_write: u32) -> Edi
             Some(Space::Param) if leaves_parameter(function, &load) => 1,
             Some(Space::Param) => continue,
             _ if declared.is_some() => 1,
-            None | Some(Space::Shared | Space::SharedCluster) => {
-                narrowest_write.min(load.ty.bytes())
-            }
+            None => shared.min(global).min(load.ty.bytes()),
+            Some(Space::Shared | Space::SharedCluster) => shared.min(load.ty.bytes()),
+            Some(Space::Global) if global < 4 => global.min(load.ty.bytes()),
             _ => load.ty.bytes(),
         };
         let used = renamed.used_bytes(&used_bits) & declared.unwrap_or(u32::MAX);

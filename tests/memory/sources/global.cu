@@ -289,6 +289,15 @@ KERNEL(variables) {
   if (FIRST_THREAD && (racy || blockIdx.x == 0)) total++;
 }
 
+__device__ int best;
+
+// nvcc loads `best` in every thread, and drops it in those that do not ask.
+KERNEL(hoisted_load) {
+  int value = data[id()];
+  out[id()] = id() == 70 * racy ? best * value : value;
+  if (id() == 0) best = value + 1;
+}
+
 // The address of `out` is worked out from that of `data`, so that no argument seems to be written.
 KERNEL(one_buffer_from_another) {
   if (FIRST_THREAD) ((long long *)flags)[blockIdx.x] = out - data;

@@ -57,7 +57,10 @@ impl GlobalSites {
         for &place in program.memory_instructions() {
             let instruction = module.instruction(place).expect("it was decoded");
             let description = describe(instruction);
-            let (mut site, about) = (checked_site(description), about(place, description));
+            let (mut site, mut about) = (checked_site(description), about(place, description));
+            if grace_trim::is_fetch(instruction) {
+                (site, about.is_checked) = (None, false);
+            }
             if let Some(site) = &mut site {
                 if site.atomic.is_some() {
                     let used = used

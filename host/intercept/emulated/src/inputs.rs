@@ -1,6 +1,6 @@
 //! Copies what a launch starts from, so that a fix can be verified if it turns out to race.
 //!
-//! Only a kernel that is not proved safe is copied for, and only what it can reach. Copying may
+//! Only a kernel that may race is copied for, and only what it can reach. Copying may
 //! take a few percent of the time that kernels have run for, so a clean program is no slower.
 
 use std::cell::LazyCell;
@@ -17,6 +17,7 @@ use grace_hooks::monitor;
 use grace_instrument::alias;
 use grace_journal::{SavedLaunch, saved_launches};
 use grace_ptx::Initial;
+use grace_report::Check;
 use grace_stand_in_api::{QueuedLaunch, allocation_at};
 
 /// The most that is copied for one launch. The search would have no time for more.
@@ -43,11 +44,14 @@ pub fn saving<T>(
     run: impl FnOnce() -> T,
 ) -> T {
     let monitor = monitor::get();
-    if !monitor.settings.saves_races || !subject.needs_watching() {
+    let may_race = subject.needs_watching() || monitor.options.checks.contains(&Check::Global);
+    if !monitor.settings.saves_races || !may_race {
         return run();
     }
     let is_wanted = lock(&WANTED).take(launch.kernel.name()).is_some();
     let threads = (launch.shape.blocks()).saturating_mul(launch.shape.threads().into());
+    // A kernel that leaves shared memory alone may run faster than its buffers are copied.
+    let threads = if subject.needs_watching() { threads } else { 0 };
     let free = threads.saturating_mul(BYTES_PER_THREAD) as usize;
     let mut copier = Copier {
         memory,

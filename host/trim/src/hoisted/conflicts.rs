@@ -58,6 +58,18 @@ impl<'a> Conflicts<'a> {
     }
 }
 
+/// The variables that a function is seen to write in global memory.
+pub fn written_globals<'a>(registers: &Registers<'a>) -> Vec<&'a Name> {
+    let instructions = registers
+        .function
+        .instructions()
+        .map(|(_, instruction)| instruction);
+    let writes = instructions.filter(|instruction| describe(instruction).may_write_global());
+    writes
+        .filter_map(|write| written_variable(registers, write))
+        .collect()
+}
+
 fn is_block_barrier(instruction: &Instruction) -> bool {
     matches!(
         describe(instruction),

@@ -1,6 +1,6 @@
 //! Makes a hoisted load an access only for the threads that use its value.
 //!
-//! A compiler hoists only a load that cannot fault: in shared memory, one at a fixed place in a
+//! A compiler hoists only a load that cannot fault: one at a fixed place in a shared or global
 //! variable of known size. Any other load is made wherever the source makes it.
 //!
 //! The load stays, as a *fetch* that no stage takes for an access. Each register that may carry its
@@ -21,9 +21,11 @@ mod conflicts;
 mod foresight;
 mod spread;
 
+use std::cell::LazyCell;
+
 use grace_ir::flow::{Graph, Node};
 use grace_ir::{
-    Computation, Dataflow, Description, Operation, Operator, Variant, describe, written,
+    Cache, Computation, Dataflow, Description, Operation, Operator, Variant, describe, written,
 };
 use grace_ptx::{
     Address, Base, Function, Guard, Instruction, Module, Name, Operand, Reg, Space, Type,
@@ -59,9 +61,15 @@ pub fn guard(module: &Module, function: &Function) -> Edits {
         return edits;
     }
     let graph = Graph::new(function);
-    if let Some(conflicts) = Conflicts::new(&registers, &graph) {
-        candidates.retain(|candidate| conflicts.may_race(candidate.node, candidate.variable));
-    }
+    let conflicts = Conflicts::new(&registers, &graph);
+    let written = LazyCell::new(|| conflicts::written_globals(&registers));
+    candidates.retain(|candidate| match candidate.is_global() {
+        // No barrier keeps another block's write away.
+        true => written.contains(&candidate.variable),
+        false => {
+            (conflicts.as_ref()).is_none_or(|it| it.may_race(candidate.node, candidate.variable))
+        }
+    });
     let body = Body::new(&registers, graph, candidates.iter().map(|found| found.node));
     for candidate in &candidates {
         let spread = |element: &Operand| match *element {
@@ -91,10 +99,17 @@ pub fn guard(module: &Module, function: &Function) -> Edits {
 }
 
 fn candidates<'a>(registers: &Registers<'a>) -> Vec<Candidate<'a>> {
-    let shared = registers.variables().filter(|v| v.space == Space::Shared);
-    let shared: FxHashMap<&Name, _> = shared.map(|variable| (&variable.name, variable)).collect();
+    let variables = registers
+        .variables()
+        .filter(|v| matches!(v.space, Space::Shared | Space::Global));
+    let variables: FxHashMap<&Name, _> = variables
+        .map(|variable| (&variable.name, variable))
+        .collect();
     let candidate = |(node, instruction): (Node, &'a Instruction)| {
         let load = Load::new(instruction).filter(|_| instruction.guard.is_none())?;
+        describe(instruction)
+            .access()
+            .filter(|access| access.cache != Cache::ReadOnly)?;
         let (variable, offset, is_generic) = match &load.address.base {
             Base::Symbol(name) => (name, 0, load.space.is_none()),
             Base::Reg(reg) => fixed_address(registers, *reg, ADDRESS_STEPS)?,
@@ -102,8 +117,9 @@ fn candidates<'a>(registers: &Registers<'a>) -> Vec<Candidate<'a>> {
         };
         let offset = offset.checked_add(load.address.offset)?;
         let (start, size) = (u64::try_from(offset).ok()?, u64::from(load.size()));
-        let declared = shared.get(variable)?;
-        let cannot_fault = load.space == (!is_generic).then_some(Space::Shared)
+        let declared = variables.get(variable)?;
+        let cannot_fault = load.space == (!is_generic).then_some(declared.space)
+            && (declared.space == Space::Shared || !is_generic)
             && start + size <= declared.size()
             && (start | u64::from(declared.alignment())).is_multiple_of(size);
         cannot_fault.then_some(Candidate {
@@ -167,6 +183,10 @@ fn is_open(code: &mut Code<'_>, gate: Gate) -> Guard {
 }
 
 impl Candidate<'_> {
+    fn is_global(&self) -> bool {
+        self.load.space == Some(Space::Global)
+    }
+
     /// Accesses the bytes of one element.
     fn access(&self, code: &mut Code<'_>, element: u32, guard: Option<Guard>) {
         let size = self.load.ty.bytes();
@@ -175,7 +195,8 @@ impl Candidate<'_> {
             offset: self.offset + i64::from(element * size),
         };
         let scratch = code.register(bit_type(size.max(2)));
-        let opcode = format!("ld.shared.b{}", 8 * size);
+        let space = if self.is_global() { "global" } else { "shared" };
+        let opcode = format!("ld.{space}.b{}", 8 * size);
         code.push(
             guard,
             &*opcode,
