@@ -13,6 +13,21 @@ KERNEL(bytes) {
   for (unsigned k = 0; k < 64; k++) ((char *)data)[blockIdx.x * 16384 + k * 256 + threadIdx.x] = k;
 }
 
+// Each thread has 16 words in a row, and each word an instruction of its own.
+KERNEL(chunks) {
+  unsigned *own = data + blockIdx.x * 4096 + threadIdx.x * 16;
+#pragma unroll
+  for (int k = 0; k < 16; k++) own[k] = own[k] * 3 + 1;
+}
+
+// Tiles of 16 by 16 words, in a matrix that is 4,096 wide.
+KERNEL(tiles) {
+  FOR_EACH(i) {
+    unsigned tile = i / 256, row = tile / 256 * 16 + threadIdx.x / 16;
+    if (row < gridDim.x) data[row * 4096 + tile % 256 * 16 + threadIdx.x % 16] += i;
+  }
+}
+
 KERNEL(columns) {
   FOR_EACH(i) data[i % 4096 * gridDim.x + blockIdx.x] = i;
 }

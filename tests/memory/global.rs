@@ -1,5 +1,6 @@
 //! Races in global memory, within one launch.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -7,7 +8,7 @@ use grace_needs::needs;
 use grace_report::{Check, Finding, Fix, Kind, Scope, Space};
 use grace_rs::{Argument, Backend, Launch, Options, Ptx, Run, Session, Shape, Verdict};
 
-use crate::support::{BINARY, build};
+use crate::support::{BINARY, SHARED, build, check, source};
 
 crate::labelled::cases!("memory", "cu", nvcc:
     block_atomic_across_blocks, cub_scan_and_sort, decoupled_look_back, global_flag_same_value,
@@ -28,6 +29,7 @@ const RACY: &[(&str, &[Scope])] = &[
     ("between_lanes", &[LANE]),
     ("between_warps", &[WARP]),
     ("between_blocks", &[BLOCK]),
+    ("grid_barrier_comes_early", &[BLOCK]),
     ("half_warps", &[LANE]),
     ("neighbouring_bytes", &[LANE]),
     ("vector_over_scalar", &[BLOCK]),
@@ -57,6 +59,7 @@ const RACY: &[(&str, &[Scope])] = &[
     ("variables", &[BLOCK]),
     ("hoisted_load", &[BLOCK]),
     ("one_buffer_from_another", &[LANE]),
+    ("shift_without_barrier", &[BLOCK]),
     ("overwritten_value", &[BLOCK]),
 ];
 
@@ -117,10 +120,11 @@ fn each_kernel_races_only_in_its_faulty_form_with_or_without_proofs() {
 
 #[needs(nvcc)]
 #[test]
-fn stores_of_one_value_and_the_first_guess_of_a_cas_are_notes() {
+fn stores_of_one_value_the_first_guess_of_a_cas_and_finished_reads_are_notes() {
     for (kernel, kind) in [
         ("same_value", Kind::WriteWrite),
         ("maximum_by_cas", Kind::ReadWrite),
+        ("shift_without_fences", Kind::ReadWrite),
     ] {
         assert_eq!(run(kernel, false).verdict(), Verdict::Clean);
         let racy = run(kernel, true);
@@ -171,6 +175,7 @@ fn a_fix_is_a_barrier_or_else_says_what_would_help() {
     for (kernel, text) in [
         ("between_lanes", "__syncwarp();"),
         ("between_warps", "__syncthreads();"),
+        ("release_without_barrier", "__syncthreads();"),
     ] {
         let fix = fix(kernel);
         assert!(
@@ -182,6 +187,8 @@ fn a_fix_is_a_barrier_or_else_says_what_would_help() {
         ("variables", "use an atomic"),
         ("fence_before_flag", "`__threadfence()`"),
         ("vector_over_scalar", "a second launch"),
+        ("read_only_cache", "a plain load"),
+        ("flag_in_shared_memory", "a fence"),
     ] {
         let fix = fix(kernel);
         assert!(
@@ -229,6 +236,10 @@ fn findings_are_the_same_on_one_core_and_on_all() {
         "atomic_beside_plain",
         "same_value",
         "matrix_store",
+        "lock_for_every_thread",
+        "fence_barrier_ticket",
+        "chain_of_blocks",
+        "grid_barrier_comes_early",
     ] {
         let findings = |prefix: &[&str]| {
             let options = "--backend cpu --no-fix --format json --grid 63 --block 64 --arg i32[40000] \
@@ -251,4 +262,42 @@ fn findings_are_the_same_on_one_core_and_on_all() {
             "{kernel}"
         );
     }
+}
+
+#[needs(nvcc)]
+#[test]
+fn copies_textures_and_library_objects_race_only_in_their_faulty_forms() {
+    const FILE: &str = "../../memory/sources/global_objects.cu";
+    let program = build(FILE, &format!("{SHARED} -w -g -lcuda"));
+    let fixed = check("--backend cpu", &[&program]);
+    fixed.ends(Verdict::Clean, 0).prints("ok\n");
+
+    let racy = check("--backend cpu --no-fix", &[&program, "racy"]);
+    racy.ends(Verdict::Race, 1).prints("ok\n");
+    let text = std::fs::read_to_string(source(FILE)).unwrap();
+    let kernels = text.lines().filter_map(|line| line.strip_prefix("KERNEL("));
+    let kernels = BTreeSet::from_iter(kernels.map(|rest| rest.split(')').next().unwrap()));
+    let of = |kernel: &str| {
+        let mut findings = racy.report.findings.iter();
+        let found = findings.find(|it| it.kernel.contains(kernel) && it.is_global());
+        found.unwrap_or_else(|| panic!("{kernel} has no finding"))
+    };
+    assert_eq!(kernels.len(), 12);
+    for kernel in kernels {
+        let detail = of(kernel).detail.clone().unwrap_or_default();
+        assert_eq!(
+            detail.contains("fence.proxy.async"),
+            kernel.starts_with("proxy_fence"),
+            "{kernel}: {detail}"
+        );
+    }
+    let line = 1 + text
+        .lines()
+        .position(|it| it.ends_with("// unnamed"))
+        .unwrap();
+    let name = of("pointer_in_memory").accesses[0].symbol.clone().unwrap();
+    assert!(
+        name.ends_with(&format!("global_objects.cu:{line}")),
+        "{name}"
+    );
 }

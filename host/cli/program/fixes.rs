@@ -9,7 +9,7 @@ use grace_engine::{Backend, Options, Session};
 use grace_journal::{SavedLaunch, saved_launches};
 use grace_launch::{Argument, Flags, Launch};
 use grace_ptx::{Directive, Immediate, Initial, Shape, Type};
-use grace_report::{Finding, Fix, Report, Severity, Sources};
+use grace_report::{Finding, Fix, Report, Sources};
 
 const NOT_SAVED: &str = "the launch's inputs were too large to save, or could not be followed; \
                          check a smaller launch";
@@ -18,10 +18,6 @@ const NOT_SAVED_ON_GPU: &str =
 const NOT_SHOWN: &str = "the race does not show when its launch is run on its own, as happens \
                          with textures, tensor maps and memory that the host writes";
 const LATE: &str = "the search ran out of time";
-
-fn lacks_fix(finding: &Finding) -> bool {
-    finding.kind.is_race() && finding.severity == Severity::Error && finding.fix.is_none()
-}
 
 /// Gives each race of `report` a fix, or the reason why it has none. It gives up after about `time`.
 ///
@@ -42,7 +38,7 @@ pub fn suggest(
                 reason = Some(LATE.into());
                 break;
             };
-            if !lacks_fix(&report.findings[index]) || !tried.insert(path.clone()) {
+            if !report.findings[index].awaits_fix() || !tried.insert(path.clone()) {
                 reason.get_or_insert(NOT_SHOWN.into());
                 continue;
             }
@@ -64,20 +60,20 @@ pub fn suggest(
             }
         }
         let finding = &mut report.findings[index];
-        if lacks_fix(finding) {
+        if finding.awaits_fix() {
             let unsaved = if is_on_gpu {
                 NOT_SAVED_ON_GPU
             } else {
                 NOT_SAVED
             };
-            finding.fix = Some(Fix::NotFound(reason.unwrap_or(unsaved.into())));
+            finding.settle_fix(Fix::NotFound(reason.unwrap_or(unsaved.into())));
         }
     }
 }
 
 /// The folder of the race's own launch. If that was not saved, those of its process's later ones.
 fn candidates(folder: &Path, race: &Finding) -> Vec<PathBuf> {
-    let Some(origin) = race.origin.as_ref().filter(|_| lacks_fix(race)) else {
+    let Some(origin) = race.origin.as_ref().filter(|_| race.awaits_fix()) else {
         return Vec::new();
     };
     let parent = saved_launches(folder, origin.pid);
@@ -123,9 +119,11 @@ fn replay(
 
 /// Takes the fixes of a saved launch for the races that it shares with `report`.
 fn adopt(replayed: &Report, report: &mut Report) {
-    for race in report.findings.iter_mut().filter(|race| lacks_fix(race)) {
+    for race in report.findings.iter_mut().filter(|race| race.awaits_fix()) {
         let same = replayed.findings.iter().find(|other| other.is_same(race));
-        race.fix = same.and_then(|same| same.fix.clone());
+        if let Some(fix) = same.and_then(|same| same.fix.clone()) {
+            race.settle_fix(fix);
+        }
     }
 }
 

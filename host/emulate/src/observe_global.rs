@@ -125,6 +125,8 @@ pub enum Order<'a> {
         ordering: Ordering,
         scope: Scope,
     },
+    /// Lanes have executed a `fence.proxy.async` that covers global memory.
+    ProxyFence { warp: u32, lanes: u32 },
     /// Lanes have used a volatile or atomic instruction, in the order of their numbers. The
     /// offsets are in the shared memory of the block of rank `base`, or else as in
     /// [`GlobalAccess`]. `written` lacks the lanes that only read, as a failed `cas` does.
@@ -155,8 +157,8 @@ pub enum Order<'a> {
         mbarrier: u32,
         parity: bool,
     },
-    /// The phase of this parity will wait for a lane's copies so far: its small ones, or else the
-    /// bulk copy that it has just issued.
+    /// The phase of this parity will wait for a lane's copies so far: its small ones, the bulk
+    /// copy that it has just issued, or the products that it has just committed.
     CopySignal {
         warp: u32,
         lane: u32,

@@ -127,7 +127,7 @@ impl Emulation<'_> {
         let Some(global) = global else {
             return self.watched_by(memory, &config, watcher);
         };
-        config.shown = config.shown.max(global.shown());
+        config.shown = config.shown.max(global.shown);
         self.watched_by(memory, &config, || global.around(watcher()))
     }
 

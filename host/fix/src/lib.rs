@@ -20,7 +20,7 @@ use std::time::{Duration, Instant};
 
 use grace_engine::Options;
 use grace_launch::Launch;
-use grace_report::{Check, Finding, Fix, Kind, Report, Severity, Sources, Space};
+use grace_report::{Check, Finding, Fix, Kind, Report, Sources};
 
 use crate::search::Search;
 
@@ -43,7 +43,7 @@ pub fn suggest(
         .retain(|check| *check == Check::Shared || report.checked.contains(check));
     // An undefined value is a fault of its own, which no barrier is there to cure.
     options.checks.retain(|check| *check != Check::Undefined);
-    let races: Vec<&Finding> = report.findings.iter().filter(|f| needs_fix(f)).collect();
+    let races: Vec<&Finding> = report.findings.iter().filter(|f| f.awaits_fix()).collect();
     if races.is_empty() {
         return;
     }
@@ -52,17 +52,10 @@ pub fn suggest(
         Ok(mut search) => races.iter().map(|race| search.fix(race)).collect(),
         Err(stop) => vec![stop.into(); races.len()],
     };
-    let races = report.findings.iter_mut().filter(|f| needs_fix(f));
+    let races = report.findings.iter_mut().filter(|f| f.awaits_fix());
     for (race, fix) in races.zip(fixes) {
-        race.fix = Some(fix);
+        race.settle_fix(fix);
     }
-}
-
-fn needs_fix(finding: &Finding) -> bool {
-    // The check of global memory has said so itself, where no barrier can reach both threads.
-    let is_global = (finding.accesses.iter()).any(|access| access.space == Some(Space::Global));
-    let is_settled = is_global && matches!(finding.fix, Some(Fix::NoBarrier(_)));
-    is_race(finding) && finding.severity == Severity::Error && !is_settled
 }
 
 fn is_race(finding: &Finding) -> bool {

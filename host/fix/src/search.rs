@@ -21,6 +21,9 @@ const FASTEST_EMULATION: f64 = 1e9;
 /// How often the whole launch is run to verify a fix.
 const VERIFYING_RUNS: f64 = 2.0;
 
+/// How many times more it is run, at least, where no block shows the race alone.
+const SEARCHING_RUNS: f64 = 4.0;
+
 /// The largest launch that is searched, for each second allowed. Every trial copies all of it.
 const BYTES_PER_SECOND: f64 = 50e6;
 
@@ -104,7 +107,11 @@ impl Search {
     /// Searches in the block that showed the race, and in the whole launch if that is not enough.
     fn outcome(&mut self, finding: &Finding) -> Result<Outcome, Stop> {
         let witness = finding.accesses.first().map(|access| access.block);
-        let witness = witness.filter(|_| self.blocks > 1 && !self.has_clusters);
+        let is_in_one = (finding.accesses.iter()).all(|access| Some(access.block) == witness);
+        if !is_in_one && finding.is_global() {
+            self.afford(self.original.thread_instructions as f64 * SEARCHING_RUNS)?;
+        }
+        let witness = witness.filter(|_| is_in_one && self.blocks > 1 && !self.has_clusters);
         let mut outcome = Outcome::Unsettled;
         for extent in witness
             .map(Extent::Block)
@@ -361,6 +368,10 @@ impl Search {
             }
             _ if is_one_line => {
                 "both accesses are on one line; use an atomic, or split the line around a barrier"
+            }
+            _ if finding.is_global() => {
+                "the race remains with one around every statement that a warp or block reaches \
+                 together; use atomics, a fence on each side of a flag, or a second launch"
             }
             _ => {
                 "the race remains with one before and after every statement that the threads of a \

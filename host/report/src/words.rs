@@ -316,6 +316,31 @@ impl Finding {
         })
     }
 
+    /// Whether it is an error for which barriers are still to be tried. A race between blocks in
+    /// global memory may have advice already, which stands if none is verified.
+    pub fn awaits_fix(&self) -> bool {
+        let is_open = match self.fix {
+            None => true,
+            Some(Fix::NotFound(_)) => self.is_global() && self.scopes.contains(&Scope::InterBlock),
+            Some(Fix::Verified(_) | Fix::NoBarrier(_)) => false,
+        };
+        self.kind.is_race() && self.severity == Severity::Error && is_open
+    }
+
+    /// Takes what a search for barriers gave, but keeps any advice that it has.
+    pub fn settle_fix(&mut self, found: Fix) {
+        self.fix = Some(match (self.fix.take(), found) {
+            (Some(Fix::NotFound(advice)), Fix::NoBarrier(_)) => Fix::NoBarrier(advice),
+            (Some(Fix::NotFound(advice)), Fix::NotFound(_)) => Fix::NotFound(advice),
+            (_, found) => found,
+        });
+    }
+
+    /// Whether it is about global memory.
+    pub fn is_global(&self) -> bool {
+        (self.accesses.iter()).any(|access| access.space == Some(crate::Space::Global))
+    }
+
     /// The barriers of a verified fix.
     pub(crate) fn insertions(&self) -> &[Insertion] {
         match &self.fix {

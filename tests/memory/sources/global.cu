@@ -39,6 +39,13 @@ KERNEL(between_blocks) {
   out[id()] = data[id() ^ 64];
 }
 
+KERNEL(grid_barrier_comes_early) {
+  if (!racy) data[id()] = 1;
+  cg::this_grid().sync();
+  if (racy) data[id()] = 2;
+  out[id()] = data[(id() + 64) % (gridDim.x * 64)];
+}
+
 KERNEL(half_warps) {
   data[id()] = id() + 1;
   __syncwarp(threadIdx.x % 32 < 16 ? 0xffff : 0xffff0000);
@@ -318,6 +325,24 @@ KERNEL(maximum_by_cas) {
     old = atomicCAS(&data[racy ? 0 : id()], assumed, max(assumed, id()));
   } while (old != assumed);
 }
+
+// Each block overwrites what the one before has read, as CUB's selection in place does. With no
+// fences that is a note. With the barrier too late it is an error.
+__device__ __forceinline__ void shift(int *data, int *flags, bool has_fences, bool has_barrier) {
+  int value = data[id() + 64];
+  if (has_barrier) __syncthreads();
+  if (FIRST_THREAD) {
+    if (has_fences) __threadfence();
+    *(volatile int *)&flags[blockIdx.x] = 1;
+    if (blockIdx.x > 0) wait_for(&flags[blockIdx.x - 1], 1);
+    if (has_fences) __threadfence();
+  }
+  __syncthreads();
+  data[id()] = value;
+}
+
+KERNEL(shift_without_fences) { shift(data, flags, !racy, true); }
+KERNEL(shift_without_barrier) { shift(data, flags, !racy, !racy); }
 
 // The second block's store agrees with what the first leaves, but not with what it stored before.
 KERNEL(overwritten_value) {

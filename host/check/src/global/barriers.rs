@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 
 use super::flags::Carried;
 use super::rules::Agent;
-use super::threads::{Knowledge, Threads, View, level_of};
+use super::threads::{Knowledge, OwnTimes, Threads, View, level_of};
 use crate::lanes;
 
 /// How many groups of copies a warp can have in flight. Older ones complete with the next.
@@ -59,7 +59,7 @@ impl Threads<'_> {
         let is_idle = self.is_settled
             || matches!(&state.views[..], [(_, view)] if !state.has_accessed
                 && view.fences.is_none()
-                && view.waited == [0; Agent::COUNT]
+                && view.waited == OwnTimes::default()
                 && view.known.own.knows(warp as usize, lanes, state.now - 1));
         if !is_idle {
             let mut met = View::default();
@@ -189,7 +189,13 @@ impl Threads<'_> {
         let agent = match queue {
             Queue::Copies => Agent::Copies,
             Queue::Bulk => Agent::BulkSignals,
-            Queue::Products => return,
+            Queue::Products => {
+                // `tcgen05.commit` releases all that its thread knows, to any block.
+                let mut given = std::mem::take(&mut self.phase(mbarrier, parity).copies);
+                self.release(&mut given, warp, 1 << lane);
+                self.phase(mbarrier, parity).copies = given;
+                return;
+            }
         };
         if self.warps[warp as usize].has_copied {
             let (entry, time) = (self.entry(agent as usize, warp), self.changed(warp).tick());

@@ -8,7 +8,7 @@ use grace_model::Scope;
 use super::group::{Group, Held};
 use super::observations::Observations;
 use super::pieces::{Form, Piece, Values};
-use super::races::{Key, Race, Races, Settled, Side};
+use super::races::{Key, Lapse, Race, Races, Settled, Side};
 use super::rules::{Agent, Site};
 use super::run::{Run, ThreadId, Words, cluster_of, elements, highest, lowest, thread_of};
 use super::shadow::{Shadow, lock};
@@ -152,9 +152,11 @@ impl<'a> Visit<'a> {
             return;
         }
         let view = self.view().filter(|_| !self.site.is_incoherent);
-        let known = view
-            .map(|view| view.known.others.clone())
-            .unwrap_or_default();
+        let known = view.map(|view| match self.site.needs_proxy_fence_after(other) {
+            true => view.known.fenced.clone(),
+            false => view.known.others.clone(),
+        });
+        let known = known.unwrap_or_default();
         let outline = group.outline();
         let Some(crowd) = group.crowd() else {
             return;
@@ -185,28 +187,39 @@ impl<'a> Visit<'a> {
 
     fn compare_run(&mut self, group: &Group, other: &Site, run: &Run) {
         let (ours, threads, shift) = (self.piece, self.threads, group.form.shift);
+        let needs_fence = self.site.needs_proxy_fence_after(other);
         // Order does not help a load that goes through an incoherent cache to see a write.
-        let needs_order = !self.site.is_incoherent;
+        let order_suffices = !self.site.is_incoherent && !needs_fence;
         let is_own = other.agent == Agent::Thread && run.lanes == 1 && self.repeats(shift, run);
-        if needs_order && (is_own || self.follows_all(other.agent, shift, run)) {
+        if order_suffices && (is_own || self.follows_all(other.agent, shift, run)) {
             return;
         }
         for (word, words) in elements(run.words, shift.min(ours.form.shift)) {
             let race = |&[theirs, thread]: &[ThreadId; 2]| {
-                !(needs_order && threads.knows(thread, other.agent, theirs, run.time))
+                !(order_suffices && threads.knows(thread, other.agent, theirs, run.time))
+                    && !(needs_fence && threads.knows_fenced(thread, theirs, run.time))
                     && self
                         .site
                         .conflicts_with(other, threads.distance(thread, theirs))
-                    && !(needs_order && self.has_observed(word, (other, theirs), thread))
+                    && !(order_suffices && self.has_observed(word, (other, theirs), thread))
             };
-            let mut pairs = (ours.run.threads_at(word, ours.form.shift)).flat_map(|thread| {
+            let pairs = (ours.run.threads_at(word, ours.form.shift)).flat_map(|thread| {
                 run.threads_at(word, shift)
                     .map(move |theirs| [theirs, thread])
             });
-            if let Some(pair) = pairs.find(race) {
-                let is_harmful = self.differing(group, words) != 0;
-                self.report((group.site, group.form, run), word, pair, is_harmful);
-            }
+            let is_excused = |&[theirs, thread]: &[ThreadId; 2]| {
+                !other.writes && threads.knows_finished(thread, other.agent, theirs, run.time)
+            };
+            let mut pairs = pairs.filter(race);
+            let Some(first) = pairs.next() else {
+                continue;
+            };
+            let unexcused = std::iter::once(first)
+                .chain(pairs)
+                .find(|pair| !is_excused(pair));
+            let is_harmful = unexcused.is_some() && self.differing(group, words) != 0;
+            let pair = unexcused.unwrap_or(first);
+            self.report((group.site, group.form, run), word, pair, is_harmful);
         }
     }
 
@@ -269,8 +282,15 @@ impl<'a> Visit<'a> {
             .variable_at(sides[0].address.max(sides[1].address));
         let distance = threads.distance(pair[0], pair[1]);
         let mut race = Race::new(sides, variable, distance, is_harmful);
-        race.after_exit =
-            distance == Scope::Block && threads.missed_barrier(sides[0].thread, run.time);
+        let agent = self.shadow.rules.site(site).agent;
+        // Of two accesses that are in order, only these two kinds race.
+        race.lapse = match threads.knows(pair[1], agent, pair[0], run.time) {
+            true if self.site.is_incoherent => Some(Lapse::StaleCache),
+            true => Some(Lapse::NoProxyFence),
+            false => (distance == Scope::Block
+                && threads.missed_barrier(sides[0].thread, run.time))
+            .then_some(Lapse::ExitBeforeBarrier),
+        };
         if let Some((key, settled)) = self.races.add(&race) {
             let mut all = lock(&self.shadow.settled);
             all.entry(key).or_insert(settled).absorb(settled);

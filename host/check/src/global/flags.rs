@@ -77,6 +77,8 @@ impl Carried {
 #[derive(Default)]
 pub(super) struct GridFlag {
     known: GridClock,
+    /// See [`Knowledge::fenced`].
+    fenced: GridClock,
     /// How often a store has ended its release sequence.
     stores: u64,
 }
@@ -136,6 +138,10 @@ impl Threads<'_> {
 
     /// Lanes have used flags.
     pub fn use_flags(&mut self, flags: &Flags<'_>) {
+        if self.rules().excuses_finished_reads && !flags.is_shared && flags.order.1 >= Scope::Device
+        {
+            self.exchange_finished(flags);
+        }
         let all = flags.readers | flags.writers;
         let offsets = lanes(all).map(|lane| flags.offsets[lane]);
         if flags.writers == 0 || offsets.is_sorted_by(|a, b| a < b) {
@@ -182,11 +188,11 @@ impl Threads<'_> {
     /// What a lane's read finds, at the levels that its scope has.
     fn find(&mut self, flags: &Flags<'_>, lane: usize) -> ByLevel {
         let address = flags.base + u64::from(flags.offsets[lane]);
-        let (mut stores, mut others) = (0, GridClock::default());
+        let (mut stores, mut others, mut fenced) = (0, GridClock::default(), GridClock::default());
         if self.is_in_grid(flags)
             && let Some(flag) = lock(&self.shadow.flags).get(&address)
         {
-            (stores, others) = (flag.stores, flag.known.clone());
+            (stores, others, fenced) = (flag.stores, flag.known.clone(), flag.fenced.clone());
         }
         let mut found = match self.flags.carried.get(&address) {
             Some((then, carried)) if *then == stores => carried.found(self.rank_of(flags.warp)),
@@ -196,6 +202,8 @@ impl Threads<'_> {
         found[DEVICE] = Knowledge {
             own: own.unwrap_or_default(),
             others,
+            fenced,
+            finished: GridClock::default(),
         };
         let (ordering, scope) = flags.order;
         let key = (flags.warp, address);
@@ -288,7 +296,7 @@ impl Threads<'_> {
         }
         if self.is_in_grid(flags) {
             if !self.flags.latest.0.is_same(&given[DEVICE]) {
-                let Knowledge { own, others } = &given[DEVICE];
+                let Knowledge { own, others, .. } = &given[DEVICE];
                 let whole = others.with(self.shadow.height, self.number, own);
                 self.flags.latest = (given[DEVICE].clone(), whole);
             }
@@ -298,9 +306,13 @@ impl Threads<'_> {
             }
             let flag = all.entry(address).or_default();
             if !flags.updates {
-                (flag.known, flag.stores) = (GridClock::default(), flag.stores + 1);
+                *flag = GridFlag {
+                    stores: flag.stores + 1,
+                    ..GridFlag::default()
+                };
             }
             flag.known.join(&self.flags.latest.1);
+            flag.fenced.join(&given[DEVICE].fenced);
             stores = flag.stores;
             if !self.rules().has_narrow_scopes {
                 return;

@@ -26,6 +26,17 @@ pub struct Side {
     pub(super) time: u32,
 }
 
+/// Why two accesses race, though their threads seem to be in order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lapse {
+    /// The first thread had exited before a barrier that the second has passed.
+    ExitBeforeBarrier,
+    /// A bulk copy follows an ordinary write, with no proxy fence between them.
+    NoProxyFence,
+    /// A load through an incoherent cache follows a write.
+    StaleCache,
+}
+
 /// Everything that was seen of two sites that race on one variable, or outside all.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Race {
@@ -33,10 +44,10 @@ pub struct Race {
     pub sides: [Side; 2],
     /// A number for the variable, or 0.
     pub variable: u32,
-    /// False if, every time, the two were stores that agreed.
+    /// False if, every time, the two were stores that agreed, or a write and a read that was over.
     pub is_harmful: bool,
-    /// Whether the example's first thread had exited before a barrier that its second has passed.
-    pub after_exit: bool,
+    /// That of the example, if it has one.
+    pub lapse: Option<Lapse>,
     /// Whether the two race within a warp, between warps, and between the blocks of a cluster.
     within: [bool; 3],
     /// The same, in the early clusters.
@@ -83,7 +94,7 @@ impl Race {
             sides,
             variable,
             is_harmful,
-            after_exit: false,
+            lapse: None,
             within,
             within_early: within.map(|seen| seen && sides[0].cluster < EARLY_CLUSTERS),
         }
@@ -129,7 +140,7 @@ impl Race {
     /// Adds what `other` saw, and keeps the better example.
     pub fn absorb(&mut self, other: &Self) {
         if other.rank() < self.rank() {
-            (self.sides, self.after_exit) = (other.sides, other.after_exit);
+            (self.sides, self.lapse) = (other.sides, other.lapse);
         }
         self.is_harmful |= other.is_harmful;
         for index in 0..self.within.len() {

@@ -25,7 +25,7 @@ impl Agent {
 pub struct Atomicity {
     /// Among which threads.
     pub scope: Scope,
-    /// The size of its elements, if that is known.
+    /// The size of its elements. With none, it is atomic beside those of any size.
     pub bytes: Option<u32>,
 }
 
@@ -47,6 +47,16 @@ pub struct Site {
 }
 
 impl Site {
+    /// Whether it is a bulk copy, which goes through the asynchronous proxy.
+    pub fn is_bulk(&self) -> bool {
+        matches!(self.agent, Agent::BulkGroups | Agent::BulkSignals)
+    }
+
+    /// Whether it follows what `earlier` does only if a proxy fence lies between them.
+    pub fn needs_proxy_fence_after(&self, earlier: &Self) -> bool {
+        self.is_bulk() && earlier.writes && earlier.agent == Agent::Thread
+    }
+
     /// Whether unordered, overlapping accesses of the two race, where `distance` is the narrowest
     /// scope that has both threads. Aligned atomics of one size that overlap are on identical bytes.
     pub fn conflicts_with(&self, other: &Self, distance: Scope) -> bool {
@@ -72,6 +82,8 @@ pub struct Rules {
     pub lockstep: bool,
     /// Whether a release in one cluster can synchronise with an acquire in another.
     pub orders_clusters: bool,
+    /// Whether a write is excused by flags which show that a read is over. It needs `orders_clusters`.
+    pub excuses_finished_reads: bool,
     /// Whether a fence or an atomic may have a scope narrower than the device.
     pub has_narrow_scopes: bool,
     /// Whether a read of a flag may acquire by itself, with no fence.

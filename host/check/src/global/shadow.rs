@@ -27,6 +27,8 @@ pub struct Shadow {
     pub(super) height: u32,
     regions: Mutex<FxHashMap<u64, Arc<Region>>>,
     pub(super) flags: Mutex<FxHashMap<u64, GridFlag>>,
+    /// By a flag's address, the reads that were over when it was written.
+    pub(super) finished: Mutex<FxHashMap<u64, GridClock>>,
     /// The races between clusters that any checker has found.
     pub(super) settled: Mutex<FxHashMap<Key, Settled>>,
 }
@@ -39,6 +41,7 @@ impl Shadow {
             rules,
             regions: Mutex::default(),
             flags: Mutex::default(),
+            finished: Mutex::default(),
             settled: Mutex::default(),
         }
     }

@@ -31,25 +31,46 @@ pub(super) struct Knowledge {
     pub own: Clock,
     /// Those of others. What it has of the cluster itself is in `own` too.
     pub others: GridClock,
+    /// Those of any cluster that a proxy fence has followed, so that bulk copies see them.
+    pub fenced: GridClock,
+    /// Those of any cluster that flags show to be over, with or without order. Only reads count.
+    pub finished: GridClock,
 }
 
 impl Knowledge {
     pub fn is_empty(&self) -> bool {
-        self.own.is_empty() && self.others.is_empty()
+        self.own.is_empty()
+            && self.others.is_empty()
+            && self.fenced.is_empty()
+            && self.finished.is_empty()
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.own.is_same(&other.own) && self.others.is_same(&other.others)
+        self.own.is_same(&other.own)
+            && self.others.is_same(&other.others)
+            && self.fenced.is_same(&other.fenced)
+            && self.finished.is_same(&other.finished)
+    }
+
+    pub fn covers(&self, other: &Self) -> bool {
+        self.own.covers(&other.own)
+            && self.others.covers(&other.others)
+            && self.fenced.covers(&other.fenced)
+            && self.finished.covers(&other.finished)
     }
 
     pub fn join(&mut self, other: &Self) {
         self.own.join(&other.own);
         self.others.join(&other.others);
+        self.fenced.join(&other.fenced);
+        self.finished.join(&other.finished);
     }
 }
 
-/// For each [`Agent`], a time that each lane has of itself, and not of its neighbours.
-pub(super) type OwnTimes = [u32; Agent::COUNT];
+/// Times that each lane has of itself, and not of its neighbours: one for each [`Agent`], and then
+/// that of its latest proxy fence.
+pub(super) type OwnTimes = [u32; Agent::COUNT + 1];
+const PROXY_FENCE: usize = Agent::COUNT;
 
 /// What some lanes' fences have to do with their flags, by level.
 #[derive(Clone, Debug, Default)]
@@ -64,7 +85,7 @@ pub(super) struct Fences {
 #[derive(Clone, Debug, Default)]
 pub(super) struct View {
     pub known: Knowledge,
-    /// The copies that each has waited for.
+    /// The copies that each has waited for, and its latest proxy fence.
     pub waited: OwnTimes,
     pub fences: Option<Arc<Fences>>,
 }
@@ -264,9 +285,33 @@ impl<'s> Threads<'s> {
 
     /// Adds to `into` what these lanes have of themselves.
     pub(super) fn add_own(&self, into: &mut Knowledge, warp: u32, lanes: u32, times: OwnTimes) {
-        for (agent, time) in times.into_iter().enumerate() {
+        for (agent, &time) in times[..Agent::COUNT].iter().enumerate() {
             into.own.learn(self.entry(agent, warp), lanes, time);
         }
+        if times[PROXY_FENCE] != 0 {
+            let mut own = Clock::default();
+            own.learn(warp as usize, lanes, times[PROXY_FENCE]);
+            into.fenced = into.fenced.with(self.shadow.height, self.number, &own);
+        }
+    }
+
+    /// Lanes have executed a `fence.proxy.async` that covers global memory.
+    pub fn proxy_fence(&mut self, warp: u32, lanes: u32) {
+        let (height, number) = (self.shadow.height, self.number);
+        let warp = self.changed(warp);
+        let now = warp.tick();
+        warp.update(lanes, |View { known, waited, .. }| {
+            (known.fenced).join(&known.others.with(height, number, &known.own));
+            waited[PROXY_FENCE] = now;
+        });
+    }
+
+    /// Whether a proxy fence lies between an access by `other` at `time`, and what `thread` does now.
+    pub(super) fn knows_fenced(&self, thread: ThreadId, other: ThreadId, time: u32) -> bool {
+        let (view, theirs) = (self.view_of(thread_of(thread)), thread_of(other) as usize);
+        let clock = view.known.fenced.get(self.shadow.height, cluster_of(other));
+        thread == other && view.waited[PROXY_FENCE] >= time
+            || clock.is_some_and(|clock| clock.get(theirs / 32, theirs % 32) >= time)
     }
 
     /// Adds to `into` all that these lanes know and have done.
@@ -280,9 +325,7 @@ impl<'s> Threads<'s> {
 
     /// These lanes come to know `found`.
     pub(super) fn acquire(&mut self, warp: u32, lanes: u32, found: &Knowledge) {
-        let is_known = |(_, view): (u32, &View)| {
-            view.known.own.covers(&found.own) && view.known.others.covers(&found.others)
-        };
+        let is_known = |(_, view): (u32, &View)| view.known.covers(found);
         if !self.warps[warp as usize].views_of(lanes).all(is_known) {
             self.catch_up(warp);
             self.changed(warp)

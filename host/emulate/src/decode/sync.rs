@@ -82,6 +82,11 @@ impl Decoder<'_, '_> {
                 });
                 Ok(())
             });
+        } else if let Fence::AsyncProxy(None | Some(grace_ptx::Space::Global)) = kind {
+            self.step(|cx, lanes| {
+                cx.show_order(|warp| Order::ProxyFence { warp, lanes });
+                Ok(())
+            });
         }
         self.modifiers.clear();
         self.operands = &[];

@@ -193,6 +193,7 @@ impl Decoder<'_, '_> {
             for rank in lanes::each(mask).map(|rank| rank as u32) {
                 cx.check_rank(lane, rank)?;
                 let handle = Handle::at(cx, lane, Pointer::Shared { rank, offset })?;
+                cx.show_signal(lane, grace_ir::Queue::Products, handle);
                 cx.issue(
                     lane,
                     &[],

@@ -197,7 +197,7 @@ impl Context<'_> {
         });
     }
 
-    fn show_signal(&mut self, lane: usize, queue: Queue, handle: Handle) {
+    pub fn show_signal(&mut self, lane: usize, queue: Queue, handle: Handle) {
         let parity = handle.get(&self.cluster.shared).parity;
         let (lane, mbarrier) = (lane as u32, handle.0 as u32);
         self.show_order(|warp| Order::CopySignal {

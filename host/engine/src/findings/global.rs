@@ -1,6 +1,6 @@
 //! One finding for each kind of race in global memory, variable and pair of call paths.
 
-use grace_check::global::{Agent, Race, Races, Side, Site};
+use grace_check::global::{Agent, Lapse, Race, Races, Side, Site};
 use grace_ir::Scope as Among;
 use grace_ptx::Place;
 use grace_report::{Access, Finding, FindingIndex, Fix, Kind, Op, Scope, Severity, Space};
@@ -106,20 +106,26 @@ impl Builder<'_> {
             finding.severity = Severity::Note;
             finding.detail = Some(match finding.kind == Kind::WriteWrite {
                 true => SAME_VALUE.into(),
-                false => SEEDS_CAS.into(),
+                false if self.only_seeds_cas(sites, race) => SEEDS_CAS.into(),
+                false => FINISHED_READ.into(),
             });
             return finding;
         }
-        let cause = Cause::of(&pair);
-        finding.detail = cause
-            .detail()
-            .map(String::from)
-            .or_else(|| self.missed_barrier(race));
-        if race.is_between_clusters() || cause == Cause::MixedSizes {
-            let is_one_line = finding.call_paths().len() == 1;
-            let remedy = cause.remedy(finding.kind, is_one_line, sites.polls);
-            finding.fix = Some(Fix::NoBarrier(remedy.into()));
-        }
+        let cause = Cause::of(&pair, race);
+        finding.detail = (cause.detail().map(String::from)).or_else(|| self.missed_barrier(race));
+        let is_one_line = finding.call_paths().len() == 1;
+        let remedy = cause.remedy(finding.kind, is_one_line, sites.polls).into();
+        let is_in_order = matches!(race.lapse, Some(Lapse::NoProxyFence | Lapse::StaleCache));
+        finding.fix = if is_in_order || cause == Cause::MixedSizes {
+            Some(Fix::NoBarrier(remedy))
+        } else if !race.is_between_clusters() {
+            None
+        } else if sites.orders_grid {
+            // A barrier may hand the access to the thread that uses the flag. The search will tell.
+            Some(Fix::NotFound(remedy))
+        } else {
+            Some(Fix::NoBarrier(remedy))
+        };
         finding
     }
 
@@ -128,11 +134,13 @@ impl Builder<'_> {
         let threads = race
             .sides
             .map(|side| self.clusters.locate(0, side.thread).1);
-        race.after_exit.then(|| self.exit_before_barrier(threads))
+        (race.lapse == Some(Lapse::ExitBeforeBarrier)).then(|| self.exit_before_barrier(threads))
     }
 }
 
 const SAME_VALUE: &str = "the writes all store the same value";
+const FINISHED_READ: &str = "the read is over before the write, as a barrier and then a flag show; \
+                             the memory model wants a fence on each side of that flag";
 const SEEDS_CAS: &str = "the plain load only gives a compare-and-swap its first guess, which that \
                          then checks; the memory model wants an atomic or a volatile load";
 
@@ -146,22 +154,26 @@ enum Cause {
     /// One is atomic or volatile.
     HalfAtomic,
     Copy,
+    NoProxyFence,
     Unordered,
 }
 
 impl Cause {
-    fn of(pair: &[(Site, GlobalSite); 2]) -> Self {
+    fn of(pair: &[(Site, GlobalSite); 2], race: &Race) -> Self {
+        let has_copy = pair.iter().any(|(site, _)| site.agent != Agent::Thread);
         let incoherent = pair.iter().find(|(site, _)| site.is_incoherent);
         match (incoherent, pair.map(|(site, _)| site.atomic)) {
+            _ if race.lapse == Some(Lapse::NoProxyFence) => Self::NoProxyFence,
             (Some((_, about)), _) if about.is_texture => Self::Texture,
             (Some(_), _) => Self::ReadOnlyCache,
             (None, [Some(a), Some(b)])
-                if a.scope.min(b.scope) < Among::Device && a.bytes == b.bytes =>
+                if a.scope.min(b.scope) < Among::Device
+                    && a.bytes.zip(b.bytes).is_none_or(|(a, b)| a == b) =>
             {
                 Self::NarrowScope
             }
             (None, [Some(_), Some(_)]) => Self::MixedSizes,
-            _ if pair.iter().any(|(site, _)| site.agent != Agent::Thread) => Self::Copy,
+            _ if has_copy && !race.is_between_clusters() => Self::Copy,
             (None, [None, None]) => Self::Unordered,
             (None, _) => Self::HalfAtomic,
         }
@@ -183,6 +195,10 @@ impl Cause {
                 "an asynchronous copy uses global memory until it is waited for, and \
                  `wait_group.read` does not wait for its writes"
             }
+            Self::NoProxyFence => {
+                "the bulk copy comes after the write, but may miss it: no `fence.proxy.async` \
+                 that covers global memory lies between them"
+            }
             Self::Unordered => return None,
         })
     }
@@ -193,9 +209,13 @@ impl Cause {
             Self::NarrowScope => {
                 "give the atomics the scope of the device, as `atomicAdd` has and `atomicAdd_block` lacks"
             }
+            Self::NoProxyFence => {
+                "put `fence.proxy.async.global` after the write and before the copy"
+            }
             Self::MixedSizes => "use atomics of one size on these bytes",
             Self::ReadOnlyCache | Self::Texture => {
-                "the threads are in different blocks; write to another buffer, or read in a second launch"
+                "write to another buffer, or read in a second launch; a plain load sees a write that \
+                 is ordered before it"
             }
             Self::HalfAtomic => {
                 "the threads are in different blocks; make both accesses atomic, or move the plain \

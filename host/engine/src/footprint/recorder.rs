@@ -227,6 +227,7 @@ impl<'a> Recorder<'a> {
             | Order::ClusterArrive { .. }
             | Order::ClusterComplete
             | Order::Fence { .. }
+            | Order::ProxyFence { .. }
             | Order::Flag { .. }
             | Order::MbarrierInit { .. }
             | Order::MbarrierArrive { .. }

@@ -6,7 +6,7 @@ use grace_ir::{
     AccessKind, AsyncCopy, Cache, Completion, Dataflow, Description, Fence, Operation, Operator,
     Ordering, Scope, Semantics, SurfaceAction, Texture, Update, describe,
 };
-use grace_ptx::{Function, Instruction, Operand, Place, Reg, Space};
+use grace_ptx::{Function, Instruction, Operand, Place, Reg, Space, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::origins::{Origin, Origins, Source};
@@ -41,9 +41,10 @@ pub(crate) struct GlobalSites {
     pub(super) uses: Vec<(Origin, Site)>,
     /// Whether any may write global memory.
     pub(super) writes: bool,
+    pub(super) has_bulk_copies: bool,
     /// Whether a flag can order threads, and whether it can order those of different clusters.
     pub(super) has_flags: bool,
-    pub(super) orders_grid: bool,
+    pub orders_grid: bool,
     /// Whether a thread reads global memory as it would a flag, by an atomic or a volatile load.
     pub polls: bool,
 }
@@ -103,6 +104,7 @@ impl GlobalSites {
         };
         Self {
             writes: sites.iter().any(|site| site.writes),
+            has_bulk_copies: sites.iter().any(Site::is_bulk),
             has_flags: orders_within(Scope::Block),
             orders_grid: polls && orders_within(Scope::Device),
             rules: Rules {
@@ -199,7 +201,9 @@ fn checked_site(description: Description<'_>) -> Option<Site> {
             Semantics::Volatile => Some(VOLATILE.1),
             Semantics::Atomic(_, scope) => Some(scope),
         };
-        let bytes = access.ty.map(|ty| ty.bytes());
+        // The halves of a pair are atomic each on its own, so a scalar atomic may share one.
+        let ty = (access.ty).filter(|ty| !matches!(ty, Type::F16x2 | Type::Bf16x2));
+        let bytes = ty.map(|ty| ty.bytes());
         may_be_global(access.space).then_some(Site {
             has_values: access.kind == AccessKind::Store && !access.is_atomic(),
             is_incoherent: access.cache == Cache::ReadOnly,

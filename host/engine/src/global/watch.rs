@@ -8,7 +8,8 @@ use grace_emulate::{GlobalAccess, GlobalRange, Observer, Order, SharedAccess};
 use grace_ir::{Ordering, Scope};
 use grace_ptx::{Place, WARP_SIZE};
 
-use super::{GlobalCheck, Use, is_quiet_beside};
+use super::GlobalCheck;
+use super::allocations::{Use, is_quiet_beside};
 use crate::evidence::Evidence;
 use crate::watch::Watcher;
 
@@ -38,7 +39,7 @@ impl<W: Watcher> GlobalWatcher<'_, W> {
     fn is_checked(&mut self, site: u32, base: u64) -> bool {
         let sites = self.check.sites;
         let about = &sites.all[site as usize];
-        let Use::Like(like) = self.check.use_at(base) else {
+        let Use::Like(like) = self.check.allocations.use_at(base) else {
             return about.is_checked;
         };
         if about.is_checked && !is_quiet_beside(&sites.rules.sites[site as usize], &like) {
@@ -150,6 +151,9 @@ impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
                     threads.fence(warp, lanes, order)
                 });
             }
+            Order::ProxyFence { warp, lanes } if self.check.sites.has_bulk_copies => {
+                threads.proxy_fence(warp, lanes);
+            }
             Order::Flag {
                 site,
                 warp,
@@ -227,7 +231,7 @@ impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
                 ..
             } => threads.wait(warp, lanes, queue, spared),
             Order::Allocated(addresses) => self.checker.forget(addresses),
-            Order::Grid { .. } => {}
+            Order::ProxyFence { .. } | Order::Grid { .. } => {}
         }
     }
 

@@ -12,9 +12,17 @@ use crate::lanes;
 /// A cluster, and a thread's number in it.
 pub type Thread = (u64, u32);
 
-/// By thread, and by whether it is the thread's copies.
+/// Which of a thread's accesses a time is for.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Of {
+    Itself,
+    Copies,
+    /// Its own, as far as a proxy fence has followed them.
+    Fenced,
+}
+
 #[derive(Clone, Default)]
-struct Clock(FxHashMap<(Thread, bool), u32>);
+struct Clock(FxHashMap<(Thread, Of), u32>);
 
 impl Clock {
     fn join(&mut self, other: &Self) {
@@ -143,7 +151,7 @@ impl Reference {
                     }
                 }
                 for &thread in &threads {
-                    self.state(thread).known.0.insert((thread, false), now);
+                    self.state(thread).known.0.insert((thread, Of::Itself), now);
                 }
                 if let Some(atomic) = it.site.atomic.filter(|_| trace.rules.orders_clusters) {
                     for &thread in &threads {
@@ -181,6 +189,14 @@ impl Reference {
                     }
                 }
             }
+            Step::ProxyFence => {
+                for thread in threads {
+                    let known = &mut self.state(thread).known;
+                    let own = known.0.iter().filter(|((_, of), _)| *of == Of::Itself);
+                    let fenced = own.map(|(&(other, _), &time)| ((other, Of::Fenced), time));
+                    known.join(&Clock(fenced.collect()));
+                }
+            }
             Step::Commit => threads
                 .iter()
                 .for_each(|&it| self.commits.entry(it).or_default().push(now)),
@@ -188,7 +204,7 @@ impl Reference {
                 for thread in threads {
                     let commits = self.commits.entry(thread).or_default();
                     if let Some(&time) = commits.iter().rev().nth(spared as usize) {
-                        let done = Clock(FxHashMap::from_iter([((thread, true), time)]));
+                        let done = Clock(FxHashMap::from_iter([((thread, Of::Copies), time)]));
                         self.state(thread).known.join(&done);
                     }
                 }
@@ -254,7 +270,12 @@ impl Reference {
             let are_atomic = ours.atomic.zip(theirs.atomic).is_some_and(|(a, b)| {
                 a.bytes == b.bytes && self::level(a.scope.min(b.scope)) >= level
             });
-            let time = known.0.get(&(other.thread, theirs.agent != Agent::Thread));
+            let of = match (theirs.agent, ours.agent) {
+                (Agent::Thread, Agent::BulkGroups) if theirs.writes => Of::Fenced,
+                (Agent::Thread, _) => Of::Itself,
+                _ => Of::Copies,
+            };
+            let time = known.0.get(&(other.thread, of));
             let is_ordered = time.is_some_and(|&time| time >= other.time) && !ours.is_incoherent;
             if (ours.writes || theirs.writes) && !are_atomic && !is_ordered {
                 let truth = self

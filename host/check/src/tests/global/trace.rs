@@ -44,6 +44,7 @@ pub enum Step {
     HandOver,
     ClusterBarrier,
     Fence(Ordering, Scope),
+    ProxyFence,
     Commit,
     Wait(u32),
     Exit,
@@ -213,6 +214,7 @@ impl Trace {
                     block[warp as usize % 2] &= !lanes;
                     Step::Exit
                 }
+                37..=39 => Step::ProxyFence,
                 40..=52 if mix.has_flags => {
                     let orderings = [
                         Ordering::AcqRel,
@@ -347,6 +349,7 @@ impl Trace {
                 warps.for_each(|warp| threads.cluster_pass(warp, live(warp)));
             }
             Step::Fence(ordering, scope) => threads.fence(warp, present, (ordering, scope)),
+            Step::ProxyFence => threads.proxy_fence(warp, present),
             Step::Commit => threads.commit(warp, present, Queue::Bulk),
             Step::Wait(spared) => threads.wait(warp, present, Queue::Bulk, spared),
             Step::Exit => {
