@@ -44,9 +44,10 @@ __device__ void await_load() {
 }
 __device__ void await_stores() { ASM("cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"); }
 
+// A whole warp issues each store, as in CUTLASS.
 KERNEL(boxes_overlap) {
   fill_tile();
-  if (!FIRST_THREAD) return;
+  if (threadIdx.x >= 32) return;
   ASM("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {0, %1}], [%2];", "l"(&o.map),
       "r"(blockIdx.x * (2 - racy)), "r"(at(tile)));
   await_stores();

@@ -129,20 +129,28 @@ pub struct BulkCopy {
 
 impl BulkCopy {
     pub fn execute(&self, cx: &mut Context, lanes: u32) -> Flow {
+        let mut previous = Vec::new();
         for lane in lanes::each(lanes) {
             let Some(mask) = self.multicast else {
-                self.issue(cx, lane, None)?;
+                self.issue(cx, lane, None, &mut previous)?;
                 continue;
             };
             for rank in lanes::each(cx.regs.get(mask, lane) as u16 as u32) {
                 cx.check_rank(lane, rank as u32)?;
-                self.issue(cx, lane, Some(rank as u32))?;
+                self.issue(cx, lane, Some(rank as u32), &mut previous)?;
             }
         }
         Ok(())
     }
 
-    fn issue(&self, cx: &mut Context, lane: usize, receiver: Option<u32>) -> Flow {
+    /// `previous` has the pieces that this execution issued last.
+    fn issue(
+        &self,
+        cx: &mut Context,
+        lane: usize,
+        receiver: Option<u32>,
+        previous: &mut Vec<Piece>,
+    ) -> Flow {
         // The bits of the address's own rank that are in `kept` stay.
         let moved =
             |cx: &Context, access: &Access, kept: u32| match (access.pointer(cx, lane), receiver) {
@@ -196,8 +204,12 @@ impl BulkCopy {
             cx.launch.grid.wait_until_oldest(cx.cluster);
         }
         let effect = reduction.as_ref().map_or(Effect::Write, |_| Effect::Update);
-        show_pieces(cx, (self.instruction, lane), &pieces, effect);
+        // CUTLASS has a whole warp issue one store. Its lanes write the same bytes, and count as one.
+        if pieces != *previous || self.mbarrier.is_some() {
+            show_pieces(cx, (self.instruction, lane), &pieces, effect);
+        }
         cx.issue(lane, &pieces, reduction.as_ref(), completion);
+        *previous = pieces;
         Ok(())
     }
 }

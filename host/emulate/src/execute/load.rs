@@ -16,6 +16,10 @@ impl Access {
     /// A step that loads one word into each of `slots`. A narrower value lands in the low bits.
     /// The commonest kinds get code of their own.
     pub fn load_step(self, slots: Vec<Slot>) -> Step {
+        self.with_short_way(&slots, false, self.general_load_step(slots.clone()))
+    }
+
+    fn general_load_step(self, slots: Vec<Slot>) -> Step {
         let slot = [slots[0]];
         match (self.target, self.size) {
             (Target::Shared, 4) => vectorized(

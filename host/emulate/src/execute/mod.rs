@@ -33,6 +33,7 @@ pub mod texture;
 pub mod transfer;
 mod warp;
 mod watch;
+mod words;
 mod worker;
 
 pub use barrier::{Arrival, Barrier, Tally};

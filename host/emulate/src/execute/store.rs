@@ -24,6 +24,10 @@ impl Access {
     /// A step that stores one word from each of `slots`, or the low bytes of one. The commonest
     /// kinds get code of their own.
     pub fn store_step(self, slots: Vec<Slot>) -> Step {
+        self.with_short_way(&slots, true, self.general_store_step(slots.clone()))
+    }
+
+    fn general_store_step(self, slots: Vec<Slot>) -> Step {
         let slot = [slots[0]];
         match (self.target, self.size) {
             (Target::Shared, 4) => vectorized(

@@ -24,14 +24,14 @@ const MAX_GROUPS: usize = 256;
 const MAX_IN_FLIGHT: usize = 1 << 14;
 
 /// Consecutive bytes of a copy.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Piece {
     pub to: Resolved,
     pub from: Source,
     pub len: u32,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Source {
     Memory(Resolved),
     /// These bytes, over and over.
