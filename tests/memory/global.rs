@@ -231,6 +231,8 @@ fn lock_step_orders_the_lanes_of_a_warp_but_not_warps() {
 #[needs(nvcc)]
 #[test]
 fn findings_are_the_same_on_one_core_and_on_all() {
+    let ptx = format!("{}.ptx", *PTX);
+    std::fs::copy(&*PTX, &ptx).unwrap();
     for kernel in [
         "read_only_cache_in_place",
         "atomic_beside_plain",
@@ -247,7 +249,7 @@ fn findings_are_the_same_on_one_core_and_on_all() {
             let mut command = Command::new("env");
             command
                 .args(prefix)
-                .args([BINARY, "run", &PTX, "--kernel", kernel]);
+                .args([BINARY, "run", &ptx, "--kernel", kernel]);
             let output = command.args(options.split(' ')).output().unwrap();
             let report: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap();
             assert_ne!(report["verdict"], "clean");
@@ -295,7 +297,8 @@ fn copies_textures_and_library_objects_race_only_in_their_faulty_forms() {
         .lines()
         .position(|it| it.ends_with("// unnamed"))
         .unwrap();
-    let name = of("pointer_in_memory").accesses[0].symbol.clone().unwrap();
+    let buffer = of("pointer_in_memory").accesses[0].buffer.as_ref();
+    let name = buffer.unwrap().name();
     assert!(
         name.ends_with(&format!("global_objects.cu:{line}")),
         "{name}"

@@ -198,7 +198,8 @@ KERNEL(shared_through_another_block) {
 
 KERNEL(atomic_beside_plain) {
   atomicAdd(&data[0], 1);
-  if (id() == 70) out[0] = data[!racy] + *(volatile int *)data;
+  if (id() == 70) out[0] = data[!racy];
+  if (id() == 71) out[1] = *(volatile int *)data;
 }
 
 KERNEL(atomics_of_two_sizes) {
