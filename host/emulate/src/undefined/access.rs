@@ -11,7 +11,7 @@ use super::rule::{Effect, Elements};
 use crate::execute::Context;
 use crate::execute::access::{Part, Region};
 use crate::execute::resolve::Resolved;
-use crate::lanes::{self, sign_extend};
+use crate::lanes::{self, low_bits, sign_extend};
 
 impl Context<'_> {
     /// The bitmap of a part's memory and the offset there of its region, unless all of it is defined.
@@ -82,14 +82,21 @@ impl Context<'_> {
     }
 
     /// Marks the registers that `lane` fills from one read.
+    #[inline]
     pub(super) fn load_elements(
         &mut self,
         lane: usize,
         read: (Location, u32),
         elements: &Elements,
     ) {
+        let untouched = self.untouched(lane, read).map(|cause| Mark {
+            bits: low_bits(8 * elements.bytes),
+            cause,
+        });
         for (index, register) in (0..).zip(&elements.registers) {
-            let mark = self.mark_of_element(lane, read, index * elements.bytes, elements.bytes);
+            let mark = untouched.unwrap_or_else(|| {
+                self.mark_of_element(lane, read, index * elements.bytes, elements.bytes)
+            });
             let bits = match elements.is_signed {
                 true => sign_extend(mark.bits, elements.bytes * 8) as u64,
                 false => mark.bits,

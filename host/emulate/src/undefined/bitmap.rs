@@ -76,8 +76,23 @@ impl Bitmap {
         (self.words.get(index)).map_or(0, |word| word.load(Relaxed) ^ self.first_state)
     }
 
-    pub fn is_undefined(&self, offset: usize) -> bool {
-        self.get(offset, 1) != 0
+    /// Of each 64 that have any among `bytes` in this state, the range from the first to the last.
+    #[inline]
+    pub fn positions(
+        &self,
+        bytes: Range<usize>,
+        is_undefined: bool,
+    ) -> impl DoubleEndedIterator<Item = Range<usize>> {
+        words_of(bytes).filter_map(move |(index, mask)| {
+            let bits = mask
+                & if is_undefined {
+                    self.word(index)
+                } else {
+                    !self.word(index)
+                };
+            let (first, last) = (bits.trailing_zeros(), bits.checked_ilog2()?);
+            Some(index * 64 + first as usize..index * 64 + last as usize + 1)
+        })
     }
 
     /// A bit for each of `len` bytes, which must not cross a multiple of 64.
@@ -191,7 +206,7 @@ fn extremes(offsets: &Row, lanes: u32) -> (u32, u32) {
 
 /// The index of each word that has bits for these bytes, and those bits.
 #[inline(always)]
-fn words_of(Range { start, end }: Range<usize>) -> impl Iterator<Item = (usize, u64)> {
+fn words_of(Range { start, end }: Range<usize>) -> impl DoubleEndedIterator<Item = (usize, u64)> {
     (start / 64..end.div_ceil(64)).map(move |index| {
         let below = |offset: usize| low_bits(offset.saturating_sub(index * 64).min(64) as u32);
         (index, below(end) & !below(start))

@@ -38,6 +38,17 @@ impl Context<'_> {
             }
             condition |= self.regs.test(op.condition) & lanes;
         }
+        // A shuffle at one instruction, of which only the values have marks, just moves those.
+        let moved = match parties {
+            [(_, op, _)] if matches!(op.exchange, Exchange::Shuffle(_)) => {
+                let choices = op.inputs[1..].iter().filter_map(|slot| slot.cell());
+                op.inputs[0]
+                    .cell()
+                    .filter(|_| self.activity.marks.lanes_of(choices) & present == 0)
+            }
+            _ => None,
+        };
+        let marked = if moved.is_some() { 0 } else { marked };
         let gathered = (marked != 0).then(|| self.gather(parties, marked, values, condition));
         for &(pc, op, lanes) in parties {
             let (sources, in_range) = match op.exchange {
@@ -48,8 +59,13 @@ impl Context<'_> {
                 in_range & lanes::mask_where(|lane| present >> (sources[lane] % 32) & 1 == 0);
             let result = op.result.and_then(Slot::cell);
             let flag = (op.flag != Predicate::SINK).then(|| op.flag.cell());
-            (result.into_iter().chain(flag))
-                .for_each(|cell| self.activity.marks.clear(cell, lanes));
+            let marks = &mut self.activity.marks;
+            if let Some((to, from)) = result.zip(moved) {
+                let own = Row::from_fn(|lane| lane as u32);
+                marks.shuffle(to, from, lanes, &Row::select(in_range, &sources, &own));
+            }
+            (result.filter(|_| moved.is_none()).into_iter().chain(flag))
+                .for_each(|cell| marks.clear(cell, lanes));
             for lane in lanes::each(lanes & if marked == 0 { absent } else { ALL }) {
                 let source = (in_range >> lane & 1 != 0).then(|| sources[lane] as usize % 32);
                 let (mut of_result, of_flag) = (gathered.as_ref())

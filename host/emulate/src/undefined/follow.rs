@@ -113,6 +113,11 @@ impl<'a> Context<'a> {
             .filter_map(|input| input.register())
             .flat_map(Register::cells);
         let marked = self.activity.marks.lanes_of(cells) & lanes;
+        if let ([only], 1..) = (assignments, marked)
+            && self.compute_warpwide(only, lanes)
+        {
+            return;
+        }
         for assignment in assignments {
             self.define(&[assignment.to], lanes & !marked);
         }

@@ -2,7 +2,7 @@
 
 use super::padding::Padding;
 use super::rule::Register;
-use crate::lanes::{self, low_bits};
+use crate::lanes::{self, Row, low_bits};
 use crate::registers::{Predicate, Slot};
 
 /// One word, or one predicate, that each lane of a warp has.
@@ -153,7 +153,26 @@ pub struct Saved {
 struct Entry {
     /// The lanes that have a mark. What the others have in `marks` is stale.
     lanes: u32,
-    marks: Option<Box<[Mark; 32]>>,
+    marks: Option<Box<LaneMarks>>,
+}
+
+/// Each lane's mark of one cell.
+#[derive(Clone)]
+struct LaneMarks {
+    bits: Row,
+    /// The lanes whose value has been computed with, whatever their cause says.
+    computed: u32,
+    causes: [Cause; 32],
+}
+
+impl Default for LaneMarks {
+    fn default() -> Self {
+        Self {
+            bits: Row::ZERO,
+            computed: 0,
+            causes: Default::default(),
+        }
+    }
 }
 
 /// A warp's marks.
@@ -189,25 +208,111 @@ impl Marks {
             Some(Entry {
                 lanes,
                 marks: Some(marks),
-            }) if lanes >> lane & 1 != 0 => marks[lane],
+            }) if lanes >> lane & 1 != 0 => Mark {
+                bits: marks.bits[lane].into(),
+                cause: match marks.computed >> lane & 1 {
+                    0 => marks.causes[lane],
+                    _ => marks.causes[lane].handled(Handling::Computed),
+                },
+            },
             _ => Mark::default(),
         }
     }
 
     /// Only the low 32 bits of `mark` count.
+    #[inline]
     pub fn set(&mut self, cell: Cell, lane: usize, mark: Mark) {
         let mark = mark.field(0, 32);
         if mark.bits == 0 {
             return self.clear(cell, 1 << lane);
         }
+        let marks = self.open(cell, 1 << lane);
+        (marks.bits[lane], marks.causes[lane]) = (mark.bits as u32, mark.cause);
+        marks.computed &= !(1 << lane);
+    }
+
+    /// Says that `lanes`, of which there must be one, have a mark. The caller fills those in.
+    #[inline]
+    fn open(&mut self, cell: Cell, lanes: u32) -> &mut LaneMarks {
         let (bank, index) = (&mut self.banks[cell.bank as usize], cell.index as usize);
         if index >= bank.len() {
             bank.resize_with(index + 1, Entry::default);
         }
         let entry = &mut bank[index];
         self.count += u32::from(entry.lanes == 0);
-        entry.lanes |= 1 << lane;
-        entry.marks.get_or_insert_default()[lane] = mark;
+        entry.lanes |= lanes;
+        entry.marks.get_or_insert_with(Box::default)
+    }
+
+    /// The lanes in which `cell` has a mark whose bits pass a test.
+    #[inline]
+    fn lanes_where(&self, cell: Cell, test: impl Fn(u32) -> bool) -> u32 {
+        match self.banks[cell.bank as usize].get(cell.index as usize) {
+            Some(Entry {
+                lanes: lanes @ 1..,
+                marks: Some(marks),
+            }) => lanes & lanes::mask_where(|lane| test(marks.bits[lane])),
+            _ => 0,
+        }
+    }
+
+    /// The lanes in which any of these bits of `cell` is undefined.
+    #[inline]
+    pub fn lanes_with(&self, cell: Cell, bits: u32) -> u32 {
+        match bits {
+            u32::MAX => self.lanes(cell),
+            _ => self.lanes_where(cell, |undefined| undefined & bits != 0),
+        }
+    }
+
+    /// The lanes in which some bits of `cell` are undefined, but not all.
+    pub fn lanes_with_part(&self, cell: Cell) -> u32 {
+        self.lanes_where(cell, |undefined| undefined != u32::MAX)
+    }
+
+    /// Each of `lanes` gets the mark that it has on `from`, or none.
+    pub fn copy(&mut self, to: Cell, from: Cell, lanes: u32) {
+        if to == from {
+            return;
+        }
+        let marked = self.lanes(from) & lanes;
+        self.clear(to, lanes);
+        if marked != 0 {
+            let source = self.banks[from.bank as usize][from.index as usize]
+                .marks
+                .take();
+            let (source, marks) = (source.expect("it has marks"), self.open(to, marked));
+            marks.bits.assign(marked, &source.bits);
+            marks.computed = marks.computed & !marked | source.computed & marked;
+            lanes::for_each(marked, |lane| marks.causes[lane] = source.causes[lane]);
+            self.banks[from.bank as usize][from.index as usize].marks = Some(source);
+        }
+    }
+
+    /// Each of `lanes` gets the mark that its source, a lane among them, has on `from`, or none.
+    pub fn shuffle(&mut self, to: Cell, from: Cell, lanes: u32, sources: &Row) {
+        let has_mark = self.lanes(from) & lanes;
+        let marked = lanes & lanes::mask_where(|lane| has_mark >> (sources[lane] % 32) & 1 != 0);
+        let entry = self.banks[from.bank as usize].get(from.index as usize);
+        let old = (entry.filter(|_| marked != 0)).and_then(|entry| entry.marks.as_deref().cloned());
+        self.clear(to, lanes);
+        let Some(old) = old else { return };
+        let marks = self.open(to, marked);
+        marks.computed &= !marked;
+        lanes::for_each(marked, |lane| {
+            let source = sources[lane] as usize % 32;
+            (marks.bits[lane], marks.causes[lane]) = (old.bits[source], old.causes[source]);
+            marks.computed |= (old.computed >> source & 1) << lane;
+        });
+    }
+
+    /// The marks that `lanes` have on `cell` become those of a result with these undefined bits.
+    pub fn spread(&mut self, cell: Cell, lanes: u32, bits: u32) {
+        if lanes != 0 {
+            let marks = self.open(cell, lanes);
+            marks.bits.assign(lanes, &Row::splat(bits));
+            marks.computed |= lanes;
+        }
     }
 
     #[inline]

@@ -130,6 +130,22 @@ impl Fragment {
         }
     }
 
+    /// Gets the marks of a sum of `addends` and defined values.
+    fn take_addends(&self, cx: &mut Context, addends: &Self, lanes: u32) {
+        if cx.activity.marks.is_empty() {
+            return;
+        } else if self.width == 32 && self.words == addends.words {
+            let marks = &mut cx.activity.marks;
+            let cells = self.words.iter().flatten();
+            return cells.for_each(|&cell| marks.spread(cell, marks.lanes(cell) & lanes, u32::MAX));
+        }
+        let marked = addends.marked(cx);
+        self.clear(cx, lanes);
+        for (element, mark) in marked {
+            self.add_mark(cx, element, mark.spread(self.width));
+        }
+    }
+
     fn add_mark(&self, cx: &mut Context, element: Element, mark: Mark) {
         if let Some((register, start)) = self.locate(element).filter(|_| mark.bits != 0) {
             let others = cx.activity.marks.of(register, element.lane);
@@ -266,13 +282,9 @@ impl Context<'_> {
         if !self.activity.marks.is_empty() {
             self.add_scales_and_metadata(product, lane, [&mut rows, &mut columns]);
         }
-        let addends = match adds_c.value(&self.regs, lane) {
-            0 => Vec::new(),
-            _ => c.marked(self),
-        };
-        d.clear(self, lanes);
-        for (element, mark) in addends {
-            d.add_mark(self, element, mark.spread(d.width));
+        match adds_c.value(&self.regs, lane) {
+            0 => d.clear(self, lanes),
+            _ => d.take_addends(self, c, lanes),
         }
         if rows.is_empty() && columns.is_empty() {
             return;

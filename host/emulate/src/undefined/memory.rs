@@ -105,6 +105,43 @@ impl Resolved {
 }
 
 impl Context<'_> {
+    /// The cause for all bytes of a read, in the common case that nothing near them was written.
+    #[inline]
+    pub(super) fn untouched(&self, lane: usize, (start, size): (Location, u32)) -> Option<Cause> {
+        let Location::Common(at) = start else {
+            return None;
+        };
+        let (bitmap, offset) = at.bitmap(self.cluster, self.launch)?;
+        if !bitmap.is_far_from_written(offset, size) {
+            return None;
+        }
+        let (source, address) = match at {
+            Resolved::Global(address) => (Source::Global, address),
+            Resolved::Shared(index) => {
+                let is_fresh = |word: usize| {
+                    self.cluster.shared[word] == POISON as u32
+                        && !self.cluster.undefined.stored.contains_key(&word)
+                };
+                let mut words = index / 4..(index + size as usize) / 4;
+                (
+                    Source::Shared,
+                    words.all(is_fresh).then(|| self.offset_in_block(index))?,
+                )
+            }
+        };
+        Some(self.cause(lane, source, address, size))
+    }
+
+    /// Of a byte of the cluster's shared memory.
+    fn offset_in_block(&self, index: usize) -> u64 {
+        let stride = self.launch.program.shared_start(1) * 4;
+        (if index < stride {
+            index
+        } else {
+            index % stride
+        }) as u64
+    }
+
     /// The mark of `len` bytes within one word. They are `skipped` bytes into a read of `size`
     /// bytes that `lane` makes at `start`.
     pub(super) fn mark_at(
@@ -149,8 +186,7 @@ impl Context<'_> {
                 return Mark { bits, cause };
             }
         };
-        let in_block = index % (self.launch.program.shared_start(1) * 4);
-        let fresh = || fresh(Source::Shared, in_block as u64);
+        let fresh = || fresh(Source::Shared, self.offset_in_block(index));
         let stored = self.cluster.undefined.stored.get(&(index / 4));
         let shift = index % 4 * 8;
         match stored.filter(|stored| u64::from(stored.known >> shift) & bits != 0) {

@@ -29,6 +29,7 @@ mod tensor_product;
 mod textures;
 pub(crate) mod tiles;
 mod uses;
+mod warpwide;
 
 pub(crate) use memory::ClusterShadow;
 pub(crate) use tensor_product::TensorProductRun;

@@ -28,7 +28,7 @@ impl Bitmap {
     /// What the undefined bytes are that a read of `size` bytes finds in the word of `offset`.
     pub fn padding(&self, offset: usize, size: u32) -> Padding {
         let is_partly_written = |unit: u32| {
-            let start = offset - offset % unit as usize;
+            let start = offset & !(unit as usize - 1);
             let len = unit.min(self.len().saturating_sub(start).min(64) as u32);
             self.get(start, len) != low_bits(len)
         };
@@ -48,6 +48,13 @@ impl Bitmap {
         } else {
             Padding::No
         }
+    }
+
+    /// If so, all `size` aligned bytes at `offset` are undefined, and none is padding.
+    #[inline]
+    pub fn is_far_from_written(&self, offset: usize, size: u32) -> bool {
+        let near = offset.saturating_sub(LONGEST_GAP)..offset + (size as usize).max(8);
+        size >= 4 && self.rows.is_none() && self.positions(near, false).next().is_none()
     }
 
     /// Whether a byte is in a short gap between written bytes, beside another such gap.
@@ -71,13 +78,13 @@ impl Bitmap {
 
     /// Where the bytes in one state start that end at `end`, if at most `most` follow another byte.
     fn run_start(&self, end: usize, is_undefined: bool, most: usize) -> Option<usize> {
-        let mut before = end.saturating_sub(most + 1)..end;
-        Some(before.rfind(|&at| self.is_undefined(at) != is_undefined)? + 1)
+        let before = end.saturating_sub(most + 1)..end;
+        Some(self.positions(before, !is_undefined).next_back()?.end)
     }
 
     /// The bytes in one state from `start` on, if they are at most `most`.
     fn run_from(&self, start: usize, is_undefined: bool, most: usize) -> Option<Range<usize>> {
-        let end = (start..=start + most).find(|&at| self.is_undefined(at) != is_undefined)?;
-        Some(start..end)
+        let mut others = self.positions(start..start + most + 1, !is_undefined);
+        Some(start..others.next()?.start)
     }
 }

@@ -80,6 +80,7 @@ impl Uses {
 
 impl Context<'_> {
     /// The cause for a value that `lane` reads at the running op.
+    #[inline]
     pub(super) fn cause(&self, lane: usize, source: Source, address: u64, size: u32) -> Cause {
         Cause {
             source,

@@ -135,6 +135,29 @@ fn a_value_stays_undefined_on_its_way() {
 }
 
 #[test]
+fn a_result_in_its_sources_place_blames_each_lanes_own_read() {
+    // The lanes below 8 get an undefined `%r0`, and those from 24 on an undefined `%r1`.
+    let start = "setp.lt.u32 %p0, %t, 8; setp.ge.u32 %p1, %t, 24; mov.u32 %r0, 1; mov.u32 %r1, 2;
+        @%p0 ld.shared.u32 %r0, [%r7]; @%p1 ld.global.u32 %r1, [%d7];";
+    for way in [
+        "add.f32 %r1, %r0, %r1;",
+        "sub.u32 %r1, %r1, %r0;",
+        "selp.u32 %r1, %r0, %r1, %p0;",
+        "@%p0 mov.u32 %r1, %r0;",
+        "mov.b64 %d0, {%r0, %r1}; mul.f64 %d0, %d0, %d0; mov.b64 {%r2, %r1}, %d0;",
+        "add.f32 %r1, %r0, %r1; shfl.sync.bfly.b32 %r1, %r1, 7, 31, -1;",
+    ] {
+        for (lane, read) in [(3, Some(READ)), (12, None), (29, Some("ld.global.u32"))] {
+            let body = format!(
+                "{ADDRESSES} {start} {way} setp.eq.u32 %p2, %t, {lane}; @%p2 st.global.u32 [%mine], %r1;"
+            );
+            let expected = Vec::from_iter(read.map(|read| (read, Sink::Global)));
+            assert_eq!(Kernel::new(1, 32, &body).sinks(), expected, "{body}");
+        }
+    }
+}
+
+#[test]
 fn votes_and_shuffles_keep_lanes_apart() {
     // Only the lanes from 16 on are undefined.
     let half = "setp.lt.u32 %p1, %t, 16; selp.u32 %r0, %t, %r0, %p1; setp.eq.u32 %p0, %r0, 3;";
