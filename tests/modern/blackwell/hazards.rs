@@ -57,7 +57,7 @@ fn kernel(body: &str) -> Launch {
 fn a_store_is_handed_on_by_a_wait_a_barrier_and_fences() {
     let hand_on = |between| {
         kernel(&format!(
-            "#1 @%first STORE [%own], {{%t}}; {between} #2 @%q LOAD [%own]; WAIT_LD FINISH"
+            "#1 @%first STORE [%own], {{%t}}; {between} #2 @%q LOAD [%own]; WAIT_LD WAIT_ST FINISH"
         ))
     };
     assert_finds(&hand_on("WAIT_ST MEET"), &[]);
@@ -205,7 +205,7 @@ fn a_result_is_waited_for_before_it_is_a_factor() {
 fn only_an_invalidation_may_overtake_a_commit() {
     let after_commit = |code: &str| {
         kernel(&format!(
-            "setp.ne.u32 %p, 0, 0; #1 COMMIT MEET #2 @%leader {code} FINISH"
+            "setp.eq.u32 %p, %t, 128; #1 COMMIT MEET #2 @%p {code} FINISH"
         ))
     };
     let severities = |code| {
