@@ -20,6 +20,14 @@ KERNEL(chunks) {
   for (int k = 0; k < 16; k++) own[k] = own[k] * 3 + 1;
 }
 
+// An array of structures, each of three words.
+KERNEL(structures) {
+  for (unsigned i = threadIdx.x; i < 4096 / 3; i += 256) {
+    unsigned *own = data + blockIdx.x * 4096 + 3 * i;
+    own[0] += 1, own[1] += 2, own[2] += 3;
+  }
+}
+
 // Tiles of 16 by 16 words, in a matrix that is 4,096 wide.
 KERNEL(tiles) {
   FOR_EACH(i) {

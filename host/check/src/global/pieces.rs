@@ -192,6 +192,7 @@ impl Row<'_> {
                     step: 1,
                     lanes: 1,
                     time,
+                    pitch: 1,
                 },
                 lanes: u32::MAX >> (32 - count) << lanes.start,
             });

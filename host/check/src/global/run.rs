@@ -44,9 +44,9 @@ pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32
 }
 
 /// Accesses that were made at one time, to some elements of a line. The element of index `i` was
-/// accessed by the thread `first + i * step`, and by the lanes after it that `lanes` names.
+/// accessed by the thread `first + i / pitch * step`, and by the lanes after it that `lanes` names.
 #[derive(Clone, Copy, Debug)]
-#[repr(C, packed(4))]
+#[repr(C, packed(2))]
 pub(super) struct Run {
     pub words: Words,
     pub first: ThreadId,
@@ -54,6 +54,8 @@ pub(super) struct Run {
     /// Bit 0 is always set. All are lanes of one warp.
     pub lanes: u32,
     pub time: u32,
+    /// More than 1 where neighbouring threads are elements apart, as in an array of structures.
+    pub pitch: u8,
 }
 
 impl Run {
@@ -65,6 +67,7 @@ impl Run {
             step: 0,
             lanes: 1,
             time,
+            pitch: 1,
         }
     }
 
@@ -74,7 +77,11 @@ impl Run {
 
     /// The first thread that accessed a word.
     pub fn thread_at(&self, word: u32, shift: u8) -> ThreadId {
-        (self.first).wrapping_add_signed(i64::from(self.step) * i64::from(word >> shift))
+        let index = match self.pitch {
+            0 | 1 => word >> shift,
+            pitch => (word >> shift) / u32::from(pitch),
+        };
+        (self.first).wrapping_add_signed(i64::from(self.step) * i64::from(index))
     }
 
     /// All the threads that did.
@@ -94,8 +101,8 @@ impl Run {
     }
 
     /// What decides the threads of each element.
-    pub fn pattern(&self) -> (ThreadId, i32, u32) {
-        (self.first, self.step, self.lanes)
+    pub fn pattern(&self) -> (ThreadId, i32, u8, u32) {
+        (self.first, self.step, self.pitch, self.lanes)
     }
 
     /// Its only element's lowest word, if it has just one.
@@ -136,10 +143,15 @@ impl Run {
             i32::try_from(rise).ok()?,
             (theirs >> shift).cast_signed() - index,
         );
-        let step = (rise.checked_rem(distance)? == 0).then(|| rise / distance)?;
+        let (step, pitch) = match rise.checked_rem(distance)? {
+            0 => (rise / distance, 1),
+            _ if distance % rise == 0 => ((distance / rise).signum(), (distance / rise).abs()),
+            _ => return None,
+        };
         Some(Self {
-            first: start.wrapping_add_signed(-i64::from(step) * i64::from(index)),
+            first: start.wrapping_add_signed(-i64::from(step) * i64::from(index / pitch)),
             step,
+            pitch: pitch as u8,
             ..*self
         })
     }

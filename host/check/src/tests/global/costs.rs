@@ -77,6 +77,16 @@ fn regular_accesses_take_under_two_bytes_for_each() {
 }
 
 #[test]
+fn a_field_of_each_structure_takes_one_run_a_line() {
+    for pitch in [2, 3, 5, 16] {
+        let bytes = cost(WORDS / THREADS / pitch, 2, |block, turn, thread| {
+            (turn, (block * THREADS + thread) * pitch + 1)
+        });
+        assert!(bytes < 0.4, "{pitch}: {bytes}");
+    }
+}
+
+#[test]
 fn a_random_scatter_takes_under_four() {
     let mut order = Vec::from_iter(0..WORDS);
     fastrand::Rng::with_seed(1).shuffle(&mut order);

@@ -141,6 +141,7 @@ fn access(rng: &mut Rng, site: u32, instruction: &Instruction, window: u32) -> S
             2 => 31 - lane,
             3 => 3 * lane,
             4 => rng.u32(..window),
+            5 => 2 * (31 - lane),
             _ => lane,
         };
         (start + index) % room * size
