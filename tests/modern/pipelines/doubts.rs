@@ -143,7 +143,7 @@ fn colliding(body: &str) -> Launch {
         ".version 8.0\n.target sm_90\n.address_size 64\n.shared .align 4 .b8 s[256];
         .visible .entry k(.param .u64 in) {{
             .reg .b32 %t, %s, %at, %r, %other; .reg .b64 %in; .reg .pred %p;
-            mov.u32 %t, %tid.x; mov.u32 %s, s; ld.param.u64 %in, [in]; bar.sync 1, 64;
+            mov.u32 %t, %tid.x; mov.u32 %s, s; ld.param.u64 %in, [in]; bar.arrive 1, 64;
             {{ .reg .b32 %own; mad.wide.u32 %in, %t, 4, %in; ld.global.b32 %own, [%in]; {body} }}
             add.u32 %at, %at, %s; st.shared.b32 [%at], %r;
         }}"

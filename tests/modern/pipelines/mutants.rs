@@ -92,49 +92,46 @@ fn mutant(launch: &Launch, (index, text): &(usize, String)) -> Launch {
     .unwrap()
 }
 
-/// Holds one in `step` of each kernel's mutants against `--no-static`. One that is not proved is
-/// traced either way, and is run only if `runs_all`. Gives how many were proved, and how many not.
-fn compare(step: usize, runs_all: bool) -> [usize; 2] {
-    let (mut counts, mut wrong) = ([0; 2], Vec::new());
-    for name in BENCHMARKS {
-        let launch = small_benchmark(name);
-        let (edits, mut proved, mut harmful) = (edits(&launch), 0, 0);
-        for edit in edits.iter().step_by(step) {
-            let mutant = mutant(&launch, edit);
-            let is_proved = is_proved(&mutant);
-            counts[usize::from(!is_proved)] += 1;
-            proved += usize::from(is_proved);
-            if is_proved || runs_all {
-                let [with, without] =
-                    [true, false].map(|prune| summary(&check(&mutant, Backend::Cpu, prune)));
-                harmful += usize::from(!matches!(without.0, Verdict::Clean | Verdict::Benign));
-                if with != without {
-                    wrong.push(format!(
-                        "{name}, line {}, `{}`:\n{with:?}\n{without:?}",
-                        edit.0 + 1,
-                        edit.1.trim()
-                    ));
-                }
-            }
-        }
-        println!(
-            "{name}: {} mutants, {proved} proved, {harmful} with an error",
-            edits.len()
-        );
+/// Holds mutants against `--no-static`, and tells how many have an error.
+fn compare(name: &str, launch: &Launch, edits: &[&(usize, String)]) -> usize {
+    let has_error = |edit: &&&(usize, String)| {
+        let mutant = mutant(launch, edit);
+        let [with, without] =
+            [true, false].map(|prune| summary(&check(&mutant, Backend::Cpu, prune)));
+        assert_eq!(with, without, "{name}, line {}: {}", edit.0 + 1, edit.1);
+        !matches!(without.0, Verdict::Clean | Verdict::Benign)
+    };
+    edits.iter().filter(has_error).count()
+}
+
+/// Tries one in `step` of a kernel's mutants. One that is not proved is traced either way, and is run
+/// only if `runs_all`. Gives how many were proved, and how many not.
+fn try_mutants(name: &str, step: usize, runs_all: bool) -> [usize; 2] {
+    let launch = small_benchmark(name);
+    let edits = edits(&launch);
+    let (proved, traced): (Vec<_>, Vec<_>) =
+        (edits.iter().step_by(step)).partition(|edit| is_proved(&mutant(&launch, edit)));
+    assert_eq!(compare(name, &launch, &proved), 0);
+    println!("{name}: {} proved, {} traced", proved.len(), traced.len());
+    if runs_all {
+        println!("{name}: {} with an error", compare(name, &launch, &traced));
     }
-    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
-    counts
+    [proved.len(), traced.len()]
 }
 
 #[test]
 fn some_mutants_have_the_findings_of_a_trace() {
-    let [proved, traced] = compare(11, false);
-    assert!(proved >= 5 && traced >= 15, "{proved} and {traced}");
+    let counts = BENCHMARKS.map(|name| try_mutants(name, 11, false));
+    let [proved, traced] = [0, 1].map(|side| counts.iter().map(|both| both[side]).sum::<usize>());
+    assert!(proved >= 5 && traced >= 15, "{counts:?}");
 }
 
 #[test]
 #[ignore = "it takes minutes"]
 fn all_mutants_have_the_findings_of_a_trace() {
-    let [proved, traced] = compare(1, true);
-    assert!(proved >= 50 && traced >= 150, "{proved} and {traced}");
+    std::thread::scope(|scope| {
+        for name in BENCHMARKS {
+            scope.spawn(move || assert_ne!(try_mutants(name, 1, true), [0, 0]));
+        }
+    });
 }

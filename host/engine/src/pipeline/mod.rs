@@ -9,7 +9,7 @@ mod replay;
 
 use std::collections::BTreeSet;
 
-use grace_analyze::pipeline::{Attempt, Doubt, Guard, Pipeline, Replacement};
+use grace_analyze::pipeline::{Attempt, Doubt, Edge, Guard, Pipeline, Replacement};
 use grace_analyze::{Form, Inputs, Moment, Plan, TracedInstructions};
 use grace_ir::Event;
 use grace_ptx::Shape;
@@ -36,6 +36,8 @@ pub(crate) struct Proof {
     pub notes: Vec<Finding>,
     /// Why a pipeline is not proved.
     pub doubt: Option<Doubt>,
+    /// See [`Doubt::may_stall`]. It is kept where the doubt is not.
+    pub may_stall: bool,
 }
 
 impl Proof {
@@ -53,6 +55,7 @@ impl Proof {
             plan,
             notes: Vec::new(),
             doubt: None,
+            may_stall: false,
         };
         let is_pipeline = kernel.cluster_size() > 1
             || !kernel.events.is_empty()
@@ -87,7 +90,7 @@ impl Proof {
                 proof.plan = Plan::prune_everything(&kernel, guards, reason);
                 proof.notes = notes;
             }
-            Err(doubt) => proof.doubt = Some(doubt),
+            Err(doubt) => (proof.may_stall, proof.doubt) = (doubt.may_stall, Some(doubt)),
         }
         proof
     }
@@ -143,7 +146,13 @@ impl Prover<'_> {
     /// Also tells whether the doubt may come only from how loops were summarised.
     fn attempt(&mut self, attempt: Attempt<'_>) -> Result<Judged, (Doubt, bool)> {
         let explored = self.pipeline.explore(attempt);
+        let judged = explored
+            .graph
+            .and_then(|graph| self.judge(graph, attempt.cluster));
+        judged.map_err(|doubt| (doubt, explored.has_summarised))
+    }
 
+    fn judge(&mut self, graph: Vec<Vec<Edge>>, cluster: Option<[u32; 3]>) -> Result<Judged, Doubt> {
         let (record, shape) = (&self.pipeline.record, self.subject.shape);
         // What may not be executed cannot be counted on to wait for a load.
         let mut traced = self.traced.clone();
@@ -155,15 +164,13 @@ impl Prover<'_> {
         }
         self.subject.method.traced = traced;
         let (index, extents) = (
-            attempt.cluster.unwrap_or_default(),
+            cluster.unwrap_or_default(),
             self.subject.code.kernel().cluster(),
         );
         let block = (0..3).rfold(0, |high, axis| {
             high * u64::from(shape.grid[axis]) + u64::from(index[axis] * extents[axis])
         });
-        let judged =
-            (explored.graph).and_then(|graph| judge(&self.subject, &self.pipeline, &graph, block));
-        judged.map_err(|doubt| (doubt, explored.has_summarised))
+        judge(&self.subject, &self.pipeline, graph, block)
     }
 
     /// Tries ever more exact ways with every load guarded, and then drops what guards it can.
@@ -199,14 +206,20 @@ impl Prover<'_> {
         let singles = Vec::from_iter(singles.map(|&guard| BTreeSet::from([guard])));
         for (index, dropped) in [guarded.clone()].into_iter().chain(singles).enumerate() {
             let fewer = &guarded - &dropped;
-            if fewer != guarded
-                && (index == 0 || !fewer.is_empty())
-                && let Ok(wider) = self.attempt(Attempt {
-                    guarded: &fewer,
-                    is_optional: true,
-                    ..attempt
-                })
-            {
+            if fewer == guarded || index > 0 && fewer.is_empty() {
+                continue;
+            }
+            let wider = Attempt {
+                guarded: &fewer,
+                is_optional: true,
+                ..attempt
+            };
+            let Ok(graph) = self.pipeline.explore(wider).graph else {
+                continue;
+            };
+            if graph == judged.graph && self.pipeline.record.uncertain.len() == judged.uncertain {
+                guarded = fewer;
+            } else if let Ok(wider) = self.judge(graph, None) {
                 (guarded, judged) = (fewer, wider);
             }
         }
@@ -258,9 +271,14 @@ impl Subject {
         self.proof().map_or(&[], |proof| &proof.notes)
     }
 
+    /// Whether the attempt at a proof has found a path that hangs or faults.
+    pub fn may_stall(&self) -> bool {
+        self.proof().is_some_and(|proof| proof.may_stall)
+    }
+
     /// What stood in the way of a pipeline's proof.
     pub(crate) fn doubt(&self) -> Option<Unchecked> {
-        let Doubt { what, at } = self.proof()?.doubt.clone()?;
+        let Doubt { what, at, .. } = self.proof()?.doubt.clone()?;
         Some(self.unchecked(what, at.map(|place| Source::at(self, place).at)))
     }
 }

@@ -40,6 +40,9 @@ pub struct Judged {
     pub certain: BTreeSet<Note>,
     /// An example of each of the former.
     pub evidence: Evidence,
+    /// What was judged, and how many accesses were uncertain then.
+    pub graph: Vec<Vec<Edge>>,
+    pub uncertain: usize,
 }
 
 /// Where the checker is on an edge.
@@ -69,7 +72,7 @@ struct Replay<'m> {
 pub fn judge(
     subject: &Subject,
     pipeline: &Pipeline<'_>,
-    graph: &[Vec<Edge>],
+    graph: Vec<Vec<Edge>>,
     block: u64,
 ) -> Result<Judged, Doubt> {
     let meaning = Meaning::new(
@@ -115,7 +118,7 @@ pub fn judge(
         Graph::from_successors(targets).before([0])
     };
     if lead_to_end(None).contains(&false) {
-        return Err(Doubt::new("a loop may never end", None));
+        return Err(Doubt::stall("a loop may never end", None));
     }
     let possible: BTreeSet<Note> = moves.iter().flatten().flat_map(|m| &m.1).copied().collect();
     Ok(Judged {
@@ -124,6 +127,8 @@ pub fn judge(
             .collect(),
         evidence: replay.evidence,
         possible,
+        graph,
+        uncertain: pipeline.record.uncertain.len(),
     })
 }
 
@@ -261,7 +266,11 @@ impl<'m> Replay<'m> {
                 && evidence.out_of_bounds.is_empty()
                 && evidence.gaps.is_empty());
         if has_error {
-            return Err(self.describe(evidence));
+            let may_stall = evidence.breaches.has_error() || !evidence.misuses.0.is_empty();
+            return Err(Doubt {
+                may_stall,
+                ..self.describe(evidence)
+            });
         }
         let breaches = evidence
             .breaches

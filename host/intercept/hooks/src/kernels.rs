@@ -73,7 +73,8 @@ impl Runnable {
         monitor.launched(&kernel.name, self.analysed.subject.stats());
         *lock(&context.latest) = Some((self.analysed.clone(), origin.clone()));
         if self.recorded_in.swap(origin.period(), Relaxed) != origin.period() {
-            (self.analysed).record_run(&Evidence::default(), &Trials::default(), 0, origin);
+            // With no evidence, its only findings are the notes of a proof.
+            (self.analysed).record_run(&Evidence::default(), &Trials::default(), 1, origin);
         }
         if let Some(reason) = trouble.or(self.substitute.as_ref().err().map(String::as_str)) {
             let reason = format!("{reason}; `--backend cpu` can check it");

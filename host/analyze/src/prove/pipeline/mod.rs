@@ -72,13 +72,27 @@ pub struct Doubt {
     pub what: String,
     /// The instruction concerned, if there is one.
     pub at: Option<Place>,
+    /// Whether it is that some path hangs or faults at a barrier.
+    pub may_stall: bool,
 }
 
 impl Doubt {
     /// A doubt about the instruction `at`, or about the whole kernel.
     pub fn new(what: impl Into<String>, at: Option<Place>) -> Self {
         let what = what.into();
-        Self { what, at }
+        Self {
+            what,
+            at,
+            may_stall: false,
+        }
+    }
+
+    /// One that [`may_stall`](Self::may_stall).
+    pub fn stall(what: &str, at: Option<Place>) -> Self {
+        Self {
+            may_stall: true,
+            ..Self::new(what, at)
+        }
     }
 }
 

@@ -28,7 +28,7 @@ pub struct WarpEvent {
 pub struct RoundId(u32);
 
 /// What a cluster does between two states.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Edge {
     /// In an order that agrees with happens-before.
     pub rounds: Vec<RoundId>,

@@ -6,6 +6,7 @@ use super::memory::shared_base;
 use super::tensor_maps::MAP_BYTES;
 use super::{Stop, Turn, doubt};
 use crate::TracedInstruction;
+use crate::prove::pipeline::Doubt;
 use crate::prove::pipeline::code::Operator;
 use crate::prove::pipeline::numbers::Value;
 use crate::prove::pipeline::record::WarpEvent;
@@ -291,10 +292,16 @@ impl Turn<'_, '_> {
         at: Option<grace_ptx::Place>,
     ) -> Result<Value, Stop> {
         let Some(state) = self.state.mbarriers.get_mut(&mbarrier) else {
-            return doubt("an mbarrier may be used before it is set up", at);
+            return Err(Stop::Doubts(Doubt::stall(
+                "an mbarrier may be used before it is set up",
+                at,
+            )));
         };
         if arrivals > state.pending {
-            return doubt("an mbarrier may get more arrivals than it has pending", at);
+            return Err(Stop::Doubts(Doubt::stall(
+                "an mbarrier may get more arrivals than it has pending",
+                at,
+            )));
         }
         let token = Value::token(state.parity);
         state.count -= arrivals * i64::from(drops);

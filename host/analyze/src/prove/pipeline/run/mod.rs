@@ -190,7 +190,7 @@ impl<'a> Machine<'a> {
             } else if std::mem::replace(&mut is_eager, true) {
                 let waiting = paths().min_by_key(|path| path.status != Status::Free);
                 let at = waiting.and_then(|path| self.place_of(path));
-                return Err(Doubt::new("threads may wait for ever", at));
+                return Err(Doubt::stall("threads may wait for ever", at));
             }
         }
     }
