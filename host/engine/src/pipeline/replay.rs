@@ -54,6 +54,9 @@ enum Cursor<'m> {
     Finished,
 }
 
+/// A state, a run of rounds, and whether that is the cluster's last.
+type Step<'m> = (usize, &'m [RoundId], bool);
+
 struct Replay<'m> {
     subject: &'m Subject,
     meaning: &'m Meaning,
@@ -63,8 +66,8 @@ struct Replay<'m> {
     states: Vec<Follower<'m>>,
     by_digest: FxHashMap<u64, usize>,
     max_states: usize,
-    /// By a state, a run of rounds and whether it is the last: the next state, and the notes.
-    steps: FxHashMap<(usize, &'m [RoundId], bool), (Option<usize>, BTreeSet<Note>)>,
+    /// What each step leads to: the next state, and the notes.
+    steps: FxHashMap<Step<'m>, (Option<usize>, BTreeSet<Note>)>,
     evidence: Evidence,
 }
 
