@@ -93,7 +93,7 @@ fn a_relaxed_flag_between_the_fences_gives_order() {
 fn a_load_whose_value_is_stored_has_finished() {
     let reuse = |between| {
         kernel(&format!(
-            "#1 @%first LOAD [%own]; {between} MEET #2 @%q STORE [%own], {{%t}}; WAIT_ST FINISH"
+            "@%first STORE [%own], {{%t}}; WAIT_ST #1 @%first LOAD [%own]; {between} MEET #2 @%q STORE [%own], {{%t}}; WAIT_ST FINISH"
         ))
     };
     assert_finds(
