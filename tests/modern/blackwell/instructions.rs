@@ -106,7 +106,8 @@ fn copied(instructions: &str) -> Launch {
 
 #[test]
 fn a_copy_gives_each_lane_a_row() {
-    let shapes: [(_, fn(u32) -> u32); 4] = [
+    type RowOfLane = fn(u32) -> u32;
+    let shapes: [(_, RowOfLane); 4] = [
         ("128x256b", |lane| lane),
         ("64x128b.warpx2::02_13", |lane| lane % 64),
         ("64x128b.warpx2::01_23", |lane| lane / 64 * 32 + lane % 32),
