@@ -160,6 +160,7 @@ fn unusual_kernels_and_modes_assemble() {
         .chain(crate::traced::unusual())
         .chain(crate::model::unusual())
         .chain(generated)
+        .chain(crate::histories::unusual())
         .enumerate()
     {
         let limits = if index % 2 == 0 {

@@ -40,6 +40,13 @@ fn an_exit_after_an_access_takes_a_slot() {
 }
 
 #[test]
+fn a_kernel_whose_order_can_be_replayed_keeps_histories() {
+    let body = "ld.global.u32 %r1, [%out]; mad.lo.u32 %r2, %r1, 4, %s; mbarrier.arrive.shared.b64 %d1, [%r2];
+        again: mbarrier.test_wait.parity.shared.b64 %p, [%r2], 0; @!%p bra again; st.shared.u32 [%r2+8], %t;";
+    assert_snapshot!("histories", listing(body));
+}
+
+#[test]
 fn a_barrier_for_some_warps_is_traced() {
     assert_snapshot!("traced", listing(&format!("{SCATTER} bar.sync 1, 32;")));
 }

@@ -6,6 +6,7 @@ mod fences;
 mod generator;
 #[path = "../generator/handovers.rs"]
 mod handovers;
+mod histories;
 mod kernels;
 mod known;
 mod listings;

@@ -43,6 +43,30 @@ pub fn block_number() -> u64 {
 }
 
 #[inline(always)]
+pub fn cluster_size() -> u32 {
+    linked::cluster_x() * linked::cluster_y() * linked::cluster_z()
+}
+
+/// The calling block's rank in its cluster.
+#[inline(always)]
+pub fn rank() -> u32 {
+    let within = |index: u32, extent: u32| index.checked_rem(extent).unwrap_or(0);
+    let z = within(thread::block_idx_z(), linked::cluster_z());
+    let row = z * linked::cluster_y() + within(thread::block_idx_y(), linked::cluster_y());
+    row * linked::cluster_x() + within(thread::block_idx_x(), linked::cluster_x())
+}
+
+/// The number in the grid of the calling block's cluster.
+#[inline(always)]
+pub fn cluster_number() -> u64 {
+    let along = |index: u32, extent: u32| u64::from(index.checked_div(extent).unwrap_or(0));
+    let (x, y) = (linked::cluster_x(), linked::cluster_y());
+    let z = along(thread::block_idx_z(), linked::cluster_z());
+    let row = z * along(thread::grid_dim_y(), y) + along(thread::block_idx_y(), y);
+    row * along(thread::grid_dim_x(), x) + along(thread::block_idx_x(), x)
+}
+
+#[inline(always)]
 pub fn mailbox(workspace: u64) -> u64 {
     machine::load(workspace + offset_of!(Workspace, mailbox) as u64)
 }

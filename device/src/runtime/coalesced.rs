@@ -60,6 +60,22 @@ impl CoalescedGroup {
         u64::from(high) << 32 | u64::from(low)
     }
 
+    /// The sum of the values of the members below the calling lane, and that of all.
+    #[inline(always)]
+    pub fn sums(self, mine: u32) -> (u32, u32) {
+        // SAFETY: every member makes this call.
+        let mut left = unsafe { warp::warp_vote_ballot(self.0, mine != 0) };
+        let (mut below, mut all) = (0, 0);
+        while left != 0 {
+            let lane = left.trailing_zeros();
+            // SAFETY: every member makes this call, and `lane` is one.
+            all += unsafe { warp::warp_shuffle_idx(self.0, mine, lane) };
+            below = if lane < warp::lane_id() { all } else { below };
+            left &= left - 1;
+        }
+        (below, all)
+    }
+
     /// The greatest of the members' values, which are all below `limit`, a power of two.
     #[inline(always)]
     pub fn max(self, mine: u32, limit: u32) -> u32 {

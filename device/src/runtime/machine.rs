@@ -37,6 +37,10 @@ instructions! {
     fn workspace() -> u64 = reg64: "mov.b64 {}, grace_workspace;";
 }
 
+// A thread that keeps a history has no epochs, and uses their registers.
+pub use {flags as memo, map as hash, nearest as base};
+pub use {set_flags as set_memo, set_map as set_hash, set_nearest as set_base};
+
 // The board and the map.
 instructions! {
     fn board_load(at: u64 = reg64) -> u32 = reg32: "ld.relaxed.cta.grace_board.u32 {}, [{}];";
@@ -58,6 +62,9 @@ instructions! {
     fn local_load(at: u32 = reg32) -> u32 = reg32: "ld.local.u32 {}, [{}];";
     fn local_store(at: u32 = reg32, head: u32 = reg32, value: u32 = reg32):
         "st.local.v2.u32 [{}], {{{}, {}}};";
+    fn local_store_half(at: u32 = reg32, value: u32 = reg32): "st.local.u32 [{}], {};";
+    fn local_load_word(at: u32 = reg32) -> u64 = reg64: "ld.local.u64 {}, [{}];";
+    fn local_store_word(at: u32 = reg32, value: u64 = reg64): "st.local.u64 [{}], {};";
     fn cell_load(at: u32 = reg32) -> u32 = reg32: "ld.shared.u32 {}, [{}];";
     fn cell_swap(at: u32 = reg32, value: u32 = reg32) -> u32 = reg32:
         "atom.relaxed.cta.shared.exch.b32 {}, [{}], {};";
@@ -98,6 +105,8 @@ instructions! {
         "atom.relaxed.gpu.global.add.u64 {}, [{}], {};";
     fn device_fill(at: u64 = reg64, value: u64 = reg64) -> u64 = reg64:
         "atom.relaxed.gpu.global.cas.b64 {}, [{}], 0, {};";
+    fn device_replace(at: u64 = reg64, old: u64 = reg64, new: u64 = reg64) -> u64 = reg64:
+        "atom.acq_rel.gpu.global.cas.b64 {}, [{}], {}, {};";
     fn claim(at: u64 = reg64) -> u32 = reg32: "atom.acquire.gpu.global.exch.b32 {}, [{}], 1;";
     fn release(at: u64 = reg64): "st.release.gpu.global.u32 [{}], 0;";
     fn host_load(at: u64 = reg64) -> u64 = reg64: "ld.relaxed.sys.global.u64 {}, [{}];";

@@ -8,7 +8,7 @@
 //! host has an epoch with the same signature, or has every race that the epoch may hold.
 //!
 //! `uniform` is the hot path of a kernel whose threads all pass the same barriers, `probes` that of
-//! any other with epochs, and `trace` that of a traced kernel.
+//! any other with epochs, and `history` or `trace` that of a traced kernel.
 //!
 //! Exported functions that are marked `inline(never)` stay calls; the instrumenter inlines the rest.
 //! The PTX holds placeholders (`grace_*` symbols, and the spaces `.grace_board`, `.grace_map` and
@@ -25,9 +25,11 @@ mod close;
 mod coalesced;
 mod facts;
 mod group;
+mod history;
 mod machine;
 mod pairs;
 mod probes;
+mod replay;
 mod ring;
 mod room;
 mod screen;

@@ -5,6 +5,7 @@ use core::mem::offset_of;
 use super::block::{self, Log, OWNER_BITS, Slot};
 use super::coalesced::CoalescedGroup;
 use super::machine;
+use crate::tables::history::Item;
 use crate::tables::{
     Column, Entry, LANES, LOCAL_ROWS_LIMIT, Mailbox, Message, ROW_BYTES, Workspace, flags, linked,
 };
@@ -243,4 +244,62 @@ pub extern "C" fn grace_send_columns(
             ..message(Message::SPILL, rows)
         },
     );
+}
+
+/// Sends an item of each lane that has one, which is of some kind but 0. `word` gives its words by index.
+#[inline(always)]
+fn send_items(
+    coalesced: CoalescedGroup,
+    workspace: u64,
+    item: Item,
+    name: u64,
+    word: impl Fn(u32) -> u64,
+) {
+    const START: u32 = (size_of::<Message>() / 8) as u32;
+    let own = if item.kind() == 0 {
+        0
+    } else {
+        2 + item.words()
+    };
+    let (first, words) = coalesced.sums(own);
+    let rows = (START + words).div_ceil(LANES);
+    let parcel = Parcel::reserve(coalesced, workspace, rows);
+    let mut index = 0;
+    while index < own {
+        let at = START + first + index;
+        let value = match index {
+            0 => item.0,
+            1 => name,
+            _ => word(index - 2),
+        };
+        machine::store(parcel.row(at / LANES) + u64::from(at % LANES * 8), value);
+        index = machine::opaque(index + 1);
+    }
+    let message = Message {
+        lanes: words,
+        ..message(Message::ITEMS, rows)
+    };
+    parcel.publish(coalesced, message);
+}
+
+/// Sends items whose words are in local memory.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn grace_send_local(
+    coalesced: u32,
+    workspace: u64,
+    item: u64,
+    name: u64,
+    from: u32,
+) {
+    let word = |index: u32| machine::local_load_word(from + index * 8);
+    send_items(CoalescedGroup(coalesced), workspace, Item(item), name, word);
+}
+
+/// Sends items whose words are in columns of a slot.
+#[unsafe(no_mangle)]
+#[inline(never)]
+pub extern "C" fn grace_send_column(coalesced: u32, workspace: u64, item: u64, log: u64) {
+    let word = |index: u32| machine::load(Log(log).row(index));
+    send_items(CoalescedGroup(coalesced), workspace, Item(item), 0, word);
 }

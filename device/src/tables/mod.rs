@@ -10,8 +10,10 @@
 //!
 //! If a kernel's barriers are uniform it has no slots: each column is in its thread's local memory.
 //! A traced kernel's column holds records instead: a step's number, then a word for each capture.
+//! If it keeps a [`history`], the column holds only the values that its thread stores.
 
 mod facts;
+pub mod history;
 mod settings;
 
 use bytemuck::{Pod, Zeroable};
@@ -272,7 +274,8 @@ pub struct Mailbox {
     pub announced: u64,
     /// Aligns the buckets.
     pub unused: [u64; 29],
-    /// Signatures of epochs whose races are all errors already, whatever values are stored.
+    /// Signatures of epochs whose races are all errors already, whatever values are stored. For
+    /// histories, an [`Answer`](history::Answer) for each position of [`Workspace::seen`].
     pub settled: [u64; SIGNATURES],
     /// The races that the host has found, each as a [`Fact`].
     pub facts: [u64; FACTS],
@@ -305,7 +308,7 @@ pub struct Message {
     pub kind: u32,
     /// In a spill, the warp. The two kinds with the rest of an epoch hold every warp.
     pub warp: u32,
-    /// The lanes whose columns are present.
+    /// The lanes whose columns are present, or the number of words of items.
     pub lanes: u32,
     /// In a spill, lanes that have exited and have nothing more to send.
     pub gone: u32,
@@ -322,4 +325,6 @@ impl Message {
     pub const FOLLOWED: u32 = 2;
     /// The end of an epoch whose columns have all come as spills. It has no other rows.
     pub const END: u32 = 3;
+    /// Items of histories. They follow in the same row.
+    pub const ITEMS: u32 = 4;
 }

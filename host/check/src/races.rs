@@ -230,6 +230,11 @@ impl Races {
         self.by_sites.get(&sites)
     }
 
+    /// The race of the same sites on the same variable as `race`.
+    pub fn like(&self, race: &Race) -> Option<&Race> {
+        self.between(race.sites())
+    }
+
     /// The races, in order of their sites.
     pub fn sorted(&self) -> Vec<Race> {
         let mut races: Vec<Race> = self.by_sites.values().copied().collect();

@@ -80,7 +80,7 @@ impl Site {
     }
 
     /// Whether a race between the two does no harm if their values are equal.
-    pub(crate) fn can_agree_with(self, other: Self) -> bool {
+    pub fn can_agree_with(self, other: Self) -> bool {
         self.value == other.value && self.value != Value::Unknown
     }
 

@@ -29,6 +29,11 @@ pub enum TableError {
         "some lanes logged more than {MAX_WAITING} events while others of their warp logged none"
     )]
     Backlog,
+    /// Too much is held for blocks that have not ended.
+    #[error(
+        "blocks that had not ended logged over 1 GiB that did not repeat; `--copy-back every-epoch` checks it as it comes"
+    )]
+    LongHistories,
     /// The check had to stop.
     #[error("the check was stopped before it had read every table")]
     Stopped,

@@ -102,6 +102,10 @@ impl LogBuffers {
         self.reported.store(0, Relaxed);
         self.counted.store(0, Relaxed);
         *lock(&self.announced) = Announced::default();
+        self.decoder
+            .dictionary
+            .as_ref()
+            .inspect(|dictionary| dictionary.clear());
         let mut header = vec![0; self.geometry.zeroed_bytes];
         header[offset_of!(Workspace, mailbox)..][..size_of::<u64>()]
             .copy_from_slice(&self.mapped.address.to_le_bytes());

@@ -12,7 +12,8 @@ use crate::Options;
 use crate::announcer::Announcer;
 use crate::deadline::Deadline;
 use crate::evidence::{Evidence, ThreadAccess};
-use crate::ring::Ring;
+use crate::histories::{Dictionary, HistoryReader};
+use crate::ring::{ROW_WORDS, Ring, WORD};
 use crate::subject::Subject;
 use crate::trace::{Follower, Meaning, TensorMaps};
 
@@ -21,6 +22,8 @@ pub(crate) struct Decoder {
     meaning: Meaning,
     /// The probes by number, unless the kernel is traced.
     probes: Option<Vec<Probe>>,
+    /// Present if it is traced, and its threads keep histories.
+    pub(crate) dictionary: Option<Dictionary>,
     records: Vec<Record>,
     pub(crate) announcer: Announcer,
     pub(crate) deadline: Arc<Deadline>,
@@ -67,6 +70,7 @@ impl Decoder {
             meaning: Meaning::new(subject, subject.rules(options), maps),
             announcer: Announcer::new(&subject.survey, instrumented),
             probes: (!method.traces).then(|| probes.collect()),
+            dictionary: instrumented.histories.clone().map(Dictionary::new),
             records: instrumented
                 .bounds_checked_sites
                 .iter()
@@ -87,6 +91,8 @@ impl Decoder {
         Reader {
             meaning: &self.meaning,
             tables,
+            histories: (self.dictionary.as_ref())
+                .map(|all| HistoryReader::new(&self.meaning, all, &self.deadline)),
             clusters: FxHashMap::default(),
             evidence: Evidence::default(),
             has_failed: false,
@@ -95,6 +101,10 @@ impl Decoder {
 
     /// Messages with the same number here must go to the same reader, in order.
     pub fn route(&self, message: &Message) -> u64 {
+        if self.dictionary.is_some() {
+            // Any cluster may use what another has sent.
+            return 0;
+        }
         let (first, _) = self.meaning.clusters.split(message.block);
         first.wrapping_mul(grace_ir::DIGEST_FACTOR) >> 32
     }
@@ -134,27 +144,39 @@ impl Decoder {
 pub(crate) struct Reader<'d> {
     meaning: &'d Meaning,
     tables: Option<TableReader<'d>>,
+    histories: Option<HistoryReader<'d>>,
     clusters: FxHashMap<u64, Follower<'d>>,
     evidence: Evidence,
     has_failed: bool,
 }
 
 impl Reader<'_> {
-    /// Checks a message, given with its rows after the first. Returns whether its signature may be
-    /// settled. A message that cannot be read is a gap, and later ones are then passed over.
-    pub fn read(&mut self, message: &Message, rows: &[[Entry; LANES as usize]]) -> bool {
-        if self.has_failed {
-            return false;
-        }
-        let outcome = match &mut self.tables {
-            Some(tables) => tables.read(message, rows),
-            None => self.follow(message, rows).map(|()| false),
+    /// Checks a message, given with all its rows, and tells the device what it need not send again.
+    /// A message that cannot be read is a gap, and later ones are then passed over.
+    pub fn read(&mut self, message: &Message, rows: &[[u64; ROW_WORDS]], ring: Ring<'_>) {
+        let items = &rows.as_flattened()[size_of::<Message>() / WORD..];
+        let rows = bytemuck::cast_slice(&rows[1..]);
+        let outcome = match (&mut self.tables, &mut self.histories) {
+            _ if self.has_failed => Ok(()),
+            (Some(tables), _) => tables.read(message, rows).map(|is_settled| {
+                if is_settled && message.signature != 0 {
+                    ring.settle(message.signature);
+                }
+            }),
+            (None, Some(histories)) => histories.read(message, items, &mut self.evidence),
+            (None, None) => self.follow(message, rows),
         };
-        outcome.unwrap_or_else(|error| {
+        if let Err(error) = outcome {
             self.has_failed = true;
             self.evidence.gap(error.to_string());
-            false
-        })
+        }
+        if let Some(histories) = &mut self.histories {
+            if self.has_failed {
+                histories.dismiss(items);
+            }
+            (histories.answers.drain(..))
+                .for_each(|(position, answer)| ring.answer(position, answer));
+        }
     }
 
     fn follow(
@@ -201,7 +223,12 @@ impl Reader<'_> {
 
     /// Whether every block that was begun has been closed.
     pub fn is_complete(&self) -> bool {
-        self.clusters.is_empty() && self.tables.as_ref().is_none_or(TableReader::is_complete)
+        self.clusters.is_empty()
+            && self
+                .histories
+                .as_ref()
+                .is_none_or(HistoryReader::is_complete)
+            && self.tables.as_ref().is_none_or(TableReader::is_complete)
     }
 
     /// The races that tables have shown so far. A trace has none here.

@@ -4,7 +4,9 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use grace_check::TableError;
+use grace_emulate::Stop;
 use grace_gpu::{Completion, Ending, ExclusiveDevice, KernelId};
+use grace_instrument::Detail;
 use grace_launch::Launch;
 
 use crate::arguments::Bound;
@@ -15,6 +17,9 @@ use crate::evidence::{Evidence, Interruption};
 use crate::session::Runner;
 use crate::subject::Subject;
 use crate::{Costs, Options};
+
+const UNFINISHED: &str = "the blocks that had not ended were not checked; `--copy-back every-epoch` \
+    checks a block as it runs, and shows what each warp did last";
 
 /// A kernel and its arguments, on a device.
 pub(crate) struct DeviceRunner<'a> {
@@ -108,6 +113,16 @@ impl<'a> DeviceRunner<'a> {
                 .retain(|gap| gap != Workers::LOST && *gap != stopped);
         } else if drained.gaps.is_empty() {
             buffers.audit(self.device, &mut drained)?;
+        }
+        if let Some(interruption) = &evidence.interruption
+            && kernel.rewritten.instrumented.histories.is_some()
+        {
+            let is_timeout = matches!(
+                interruption,
+                Interruption::TimedOut | Interruption::Emulator(Stop::Timeout, _)
+            );
+            drained.wants_detail = (self.is_usable && !is_timeout).then_some(Detail::Events);
+            evidence.gap(UNFINISHED);
         }
         evidence.absorb(drained);
         buffers.read_records(&mut evidence);

@@ -248,12 +248,8 @@ impl Worker<'_> {
             }
             self.rows.clear();
             self.rows
-                .extend((self.ticket + 1..end).map(|row| ring.row(row)));
-            if self.reader.read(&message, bytemuck::cast_slice(&self.rows))
-                && message.signature != 0
-            {
-                ring.settle(message.signature);
-            }
+                .extend((self.ticket..end).map(|row| ring.row(row)));
+            self.reader.read(&message, &self.rows, *ring);
             self.announce();
             self.own.checking += start.elapsed();
         }

@@ -94,6 +94,10 @@ pub struct Evidence {
     pub gaps: Vec<String>,
     /// What the run's global addresses can be named by.
     pub names: crate::BufferNames,
+    /// A fuller trace, which would show what this run's histories could not.
+    pub wants_detail: Option<grace_instrument::Detail>,
+    /// The races of two writes whose values were not kept. In `races` they seem to agree.
+    pub undecided: Vec<grace_check::Race>,
     /// What an emulated kernel printed.
     pub printed: Vec<u8>,
     /// Instructions that the emulator executed, per active lane.
@@ -153,5 +157,31 @@ impl Evidence {
         }
         self.stalled(other.stall);
         self.checking += other.checking;
+        self.wants_detail = self.wants_detail.max(other.wants_detail);
+        for race in other.undecided {
+            let sites = |race: &grace_check::Race| race.accesses.map(|access| access.site);
+            if !self
+                .undecided
+                .iter()
+                .any(|known| sites(known) == sites(&race))
+            {
+                self.undecided.push(race);
+            }
+        }
+    }
+
+    /// Adds what an `earlier` run of the launch showed, with a lesser trace. Its threads may have
+    /// taken other paths.
+    pub(crate) fn keep_findings_of(&mut self, mut earlier: Self) {
+        let is_unseen = |race: &grace_check::Race| self.races.like(race).is_none();
+        if std::mem::take(&mut earlier.undecided).iter().any(is_unseen) {
+            self.gap(
+                "two writes raced in one run, and not in the run that was to compare their values",
+            );
+        }
+        self.interruption = self.interruption.take().or(earlier.interruption.take());
+        self.bytes_copied_back += earlier.bytes_copied_back;
+        (earlier.wants_detail, earlier.gaps) = (None, Vec::new());
+        self.absorb(earlier);
     }
 }

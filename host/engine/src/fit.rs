@@ -6,7 +6,7 @@
 
 use anyhow::{Result, ensure};
 use grace_cuda::{Card, Usage};
-use grace_instrument::{Budget, Config, Geometry, Limits};
+use grace_instrument::{Budget, Config, Detail, Geometry, Limits};
 use grace_ptx::Shape;
 
 use crate::compile::Original;
@@ -17,6 +17,7 @@ use crate::{CopyBack, Options, Policy};
 pub(crate) struct Fit<'a> {
     options: &'a Options,
     policy: Policy,
+    detail: Detail,
     card: Card,
     shape: Shape,
     original: Usage,
@@ -41,6 +42,7 @@ impl<'a> Fit<'a> {
         Self {
             options,
             policy: subject.shared.policy,
+            detail: subject.detail,
             card,
             shape,
             original,
@@ -59,6 +61,7 @@ impl<'a> Fit<'a> {
                 ..self.options.limits
             },
             every_epoch: self.options.copy_back == CopyBack::EveryEpoch,
+            detail: self.detail,
             lockstep: self.options.lockstep_warps,
         }
     }

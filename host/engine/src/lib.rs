@@ -32,6 +32,7 @@ mod findings;
 mod fit;
 mod footprint;
 mod global;
+mod histories;
 mod names;
 mod options;
 mod pipeline;

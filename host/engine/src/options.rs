@@ -52,7 +52,7 @@ pub enum CopyBack {
     /// Those that may hold a new race.
     #[default]
     Suspect,
-    /// All of them, at every barrier.
+    /// All of them, at every barrier. A trace is sent as it goes.
     EveryEpoch,
 }
 

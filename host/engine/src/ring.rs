@@ -4,6 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use grace_device::tables::history::Answer;
 use grace_device::tables::{FACTS, Fact, LANES, Mailbox, Settings, Violation, WAYS, bucket};
 
 pub(crate) const WORD: usize = size_of::<u64>();
@@ -82,6 +83,12 @@ impl Ring<'_> {
             place.store(fact.0, Relaxed);
         }
         count.store((earlier + facts.len().min(free.len())) as u64, Release);
+    }
+
+    /// Answers the clusters whose signature is at this position of the device's set.
+    pub fn answer(&self, position: usize, answer: Answer) {
+        let at = offset_of!(Mailbox, settled) + position * WORD;
+        self.field(at).store(answer as u64, Release);
     }
 
     pub fn settle(&self, signature: u64) {

@@ -207,16 +207,23 @@ impl Session {
             ..Costs::default()
         };
         let (runs, mut trials) = (timed_runs.unwrap_or(1), Trials::default());
+        let mut earlier = None;
         let ((evidence, times), extra) = loop {
             let results = (&mut costs, timed_runs.is_none().then_some(&mut trials));
             let work = |runner: &mut dyn Runner| Ok((runner.repeat(runs)?, afterwards(runner)?));
-            let outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
+            let mut outcome = self.with_runner(launch, Some(&subject), options, results, work)?;
+            if let Some(earlier) = earlier.take() {
+                outcome.0.0.keep_findings_of(earlier);
+            }
             let evidence = &outcome.0.0;
             let shown = || trials.evidence().chain([evidence]);
             // A proof that has failed explains no fault either. Only an emulator goes on after one.
             let is_out_of_range = shown().any(|seen| seen.out_of_range.is_some())
                 && (self.gpu.is_none() || evidence.interruption.is_none());
-            subject = if evidence.interruption.is_some() && !is_out_of_range {
+            subject = if let Some(detail) = evidence.wants_detail.filter(|&d| d > subject.detail) {
+                earlier = Some(outcome.0.0);
+                Arc::new(subject.traced_in(detail))
+            } else if evidence.interruption.is_some() && !is_out_of_range {
                 break outcome;
             } else if subject.class.plan.is_some()
                 && (is_out_of_range

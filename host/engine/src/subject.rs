@@ -6,6 +6,7 @@ use grace_analyze::{
     Generic, Given, Inputs, Method, Plan, Site, SiteId, SurveyedKernel, Treatment, Unmodelled,
 };
 use grace_check::{Known, Rules};
+use grace_instrument::Detail;
 use grace_ir::Event;
 use grace_launch::Launch;
 use grace_ptx::{Function, FunctionId, Place, Shape, SharedLayout};
@@ -85,6 +86,8 @@ pub struct Subject {
     pub(crate) plan: Plan,
     /// Whether it is traced or checked by epoch.
     pub(crate) method: Method,
+    /// The least that its trace holds, if it is traced on a device.
+    pub(crate) detail: Detail,
     pub(crate) class: LaunchClass,
     pub(crate) shared: Arc<Shared>,
     /// The races that the emulator has seen in its launches, if they are pooled.
@@ -117,6 +120,10 @@ impl Subject {
                 ..Stats::default()
             },
             method: Method::choose(&kernel, &plan),
+            detail: match shared.policy.can_run_again() {
+                true => Detail::Patterns,
+                false => Detail::Values,
+            },
             shape: class.shape,
             known: Known::default(),
             global: OnceLock::new(),
@@ -174,6 +181,14 @@ impl Subject {
             class: self.class.clone(),
             shared: self.shared.clone(),
             ..*self
+        }
+    }
+
+    /// The same launches, watched by a trace that holds at least this.
+    pub(crate) fn traced_in(&self, detail: Detail) -> Self {
+        Self {
+            detail,
+            ..self.traced()
         }
     }
 

@@ -59,6 +59,16 @@ impl<'r> Emitter<'r> {
         self.state[7]
     }
 
+    /// The hash of a history's open segment, in the register that is otherwise the map's.
+    pub fn hash(&self) -> Reg {
+        self.state[3]
+    }
+
+    /// The offset of the first access of a thread that keeps a history.
+    pub fn base(&self) -> Reg {
+        self.nearest()
+    }
+
     pub fn register(&mut self, ty: Type) -> Reg {
         self.function.registers.push(ty);
         Reg(self.function.registers.len() as u32 - 1)

@@ -1,6 +1,7 @@
 //! Sizes the tables, the pool of slots and the ring, and places the board and the map.
 
 use grace_analyze::{SurveyedKernel, Sync, sync};
+use grace_device::tables::history::{CLOSING_ROWS, SEGMENT_WORDS};
 use grace_device::tables::{
     ArrivalWords, Board, LOCAL_ROWS_LIMIT, MAX_SLOTS, Mailbox, ROW_BYTES, Settings, Violation,
     Workspace,
@@ -114,7 +115,8 @@ impl Geometry {
             let in_slot;
             (shared_bytes, in_slot) = place_board_and_map(&mut settings, kernel, probes, config);
             size_pool(&mut settings, kernel, config, shared_bytes, in_slot);
-            let needed = (peak(settings.table_rows - 1) + 1).next_power_of_two();
+            let needed =
+                (peak(capacity(&settings, probes)) + closing_rows(probes)).next_power_of_two();
             settings.table_rows = needed.clamp(least_rows, settings.table_rows);
 
             let tables = shape.warps() * settings.table_rows * ROW_BYTES;
@@ -122,7 +124,11 @@ impl Geometry {
             settings.map_offset += settings.map_in_slot * tables;
             settings.slot_bytes =
                 (tables + in_slot).next_multiple_of(settings.table_rows * ROW_BYTES);
-            let largest_message = 1 + shape.warps() * settings.table_rows;
+            let largest_message = match probes.histories {
+                // Each lane's item has two words before its own.
+                Some(_) => 3 + settings.table_rows.max(SEGMENT_WORDS),
+                None => 1 + shape.warps() * settings.table_rows,
+            };
             settings.ring_rows = limits.ring_rows.max(largest_message).next_power_of_two();
         }
 
@@ -145,12 +151,17 @@ impl Geometry {
 }
 
 /// The most entries that a column may get while its epoch is open.
-pub(crate) fn capacity(settings: &Settings) -> u32 {
-    let most = settings.table_rows - 1;
+pub(crate) fn capacity(settings: &Settings, probes: &Probes<'_>) -> u32 {
+    let most = settings.table_rows - closing_rows(probes);
     match settings.uniform {
         0 => most,
         _ => most.min(LOCAL_ROWS),
     }
+}
+
+/// The rows at the end of a table that hold no entries.
+fn closing_rows(probes: &Probes<'_>) -> u32 {
+    probes.histories.as_ref().map_or(1, |_| CLOSING_ROWS)
 }
 
 /// log2 of the bytes in a cell of the map: those of the narrowest write that is logged.

@@ -12,6 +12,8 @@ mod emit;
 mod exits;
 mod geometry;
 mod guards;
+mod history;
+mod layout;
 mod module;
 mod operands;
 mod parameter;
@@ -30,9 +32,11 @@ use grace_ptx::Module;
 
 pub use budget::Budget;
 pub use geometry::{Geometry, Limits};
+pub use layout::{Detail, Field, Layout};
 pub use probes::Probe;
 pub use runtime::Runtime;
 
+use history::Histories;
 use probes::Probes;
 use reserve::Reserves;
 use uniform::{Divergence, Epochs};
@@ -50,6 +54,8 @@ pub struct Config {
     pub budget: Budget,
     /// Whether every epoch is sent to the host, and not only the suspect ones.
     pub every_epoch: bool,
+    /// The least that a trace holds.
+    pub detail: Detail,
     /// Whether to log which lanes write together, in place of warp barriers.
     pub lockstep: bool,
 }
@@ -68,6 +74,8 @@ pub struct Instrumented {
     /// The site of each record of an access that left its bounds. Unless the kernel is traced, two
     /// records follow for each barrier in doubt: a misuse within a warp, and one between warps.
     pub bounds_checked_sites: Vec<SiteId>,
+    /// The layout of each traced instruction's records, if the threads keep histories.
+    pub histories: Option<Vec<Layout>>,
 }
 
 /// Why a kernel cannot be instrumented.
@@ -116,13 +124,18 @@ pub fn instrument(
         }
     }
     let stateful = calls::stateful_functions(kernel, &probes);
+    if probes.traces && !config.every_epoch && !config.lockstep {
+        let layouts = Layout::of_all(kernel.module, probes.traced, config.detail);
+        probes.histories =
+            layouts.map(|all| Histories::plan(kernel, probes.traced, &stateful, all));
+    }
     let reserves = |capacity| Reserves::place(kernel, &probes, &stateful, capacity);
     let geometry = Geometry::new(kernel, &probes, probes.records(), config, |capacity| {
         reserves(capacity).peak
     });
     let rewriter = rewrite::Rewriter {
         kernel,
-        reserves: &reserves(geometry::capacity(&geometry.settings)),
+        reserves: &reserves(geometry::capacity(&geometry.settings, &probes)),
         probes: &probes,
         stateful: &stateful,
         runtime: &runtime.link(&geometry.settings),
@@ -142,5 +155,6 @@ pub fn instrument(
             .iter()
             .flat_map(|probe| probe.sites.clone())
             .collect(),
+        histories: probes.histories.map(|histories| histories.layouts),
     }))
 }

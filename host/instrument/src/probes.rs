@@ -15,6 +15,7 @@ use grace_ptx::{Address, Base, FunctionId, Guard, Instruction, Place, Statement}
 use rustc_hash::FxHashMap;
 
 use crate::Error;
+use crate::history::Histories;
 use crate::uniform::{Epochs, Keeping};
 
 /// Invariant probes remember in the bits of one register whether they have logged.
@@ -94,6 +95,8 @@ pub(crate) struct Probes<'s> {
     pub has_uniform_barriers: bool,
     /// The plan for closing epochs the quick way, if the kernel allows that.
     pub epochs: Option<Epochs>,
+    /// The plan for keeping a trace as histories, if the kernel allows that.
+    pub histories: Option<Histories>,
 }
 
 impl<'s> Probes<'s> {
@@ -152,6 +155,7 @@ impl<'s> Probes<'s> {
             lockstep,
             has_uniform_barriers: false,
             epochs: None,
+            histories: None,
         })
     }
 
@@ -233,7 +237,10 @@ impl<'s> Probes<'s> {
             return self
                 .traced
                 .at(place)
-                .map_or(0, |(_, traced)| 1 + traced.captures.len() as u32);
+                .map_or(0, |(number, traced)| match &self.histories {
+                    Some(histories) => histories.layouts[number as usize].value_words(),
+                    None => 1 + traced.captures.len() as u32,
+                });
         }
         let is_in_column = |epochs: &Epochs| {
             place.function == kernel.entry

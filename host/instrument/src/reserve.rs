@@ -36,6 +36,19 @@ impl Reserves {
         stateful: &FxHashSet<FunctionId>,
         capacity: u32,
     ) -> Self {
+        let rows = |place: Place, i: &Instruction| probes.rows(kernel, place, i);
+        Self::of(kernel, stateful, capacity, !probes.traces, rows)
+    }
+
+    /// The same, where `rows` tells how many entries an instruction may append. With `has_epochs`,
+    /// a block's barrier empties the column.
+    pub fn of(
+        kernel: &SurveyedKernel<'_>,
+        stateful: &FxHashSet<FunctionId>,
+        capacity: u32,
+        has_epochs: bool,
+        rows: impl Fn(Place, &Instruction) -> u32,
+    ) -> Self {
         let mut reserves = Self {
             rows: FxHashMap::default(),
             peak: 0,
@@ -44,9 +57,8 @@ impl Reserves {
             let function = kernel.module.function(id);
             let step = |(statement, item): (u32, &Statement)| match item.instruction() {
                 Some(i) if crate::calls::passes_state(kernel, stateful, i) => Step::Unknown,
-                Some(i) if !probes.traces && is_sure_barrier(kernel, i) => Step::Empty,
-                Some(i) => Step::Append(probes.rows(
-                    kernel,
+                Some(i) if has_epochs && is_sure_barrier(kernel, i) => Step::Empty,
+                Some(i) => Step::Append(rows(
                     Place {
                         function: id,
                         statement,

@@ -14,6 +14,7 @@ use crate::barriers;
 use crate::calls::{self, Frame};
 use crate::emit::{Emitter, at_symbol};
 use crate::exits::{Exits, Group};
+use crate::history::Histories;
 use crate::polls::Polls;
 use crate::probes::{Probe, Probes};
 use crate::reserve::Reserves;
@@ -61,6 +62,15 @@ impl Rewriter<'_> {
             out,
         };
         for (statement, item) in (0..).zip(&function.body) {
+            if let Some(histories) = &probes.histories {
+                histories.before(
+                    &mut body.out,
+                    Place {
+                        function: id,
+                        statement,
+                    },
+                );
+            }
             match item {
                 Statement::Instruction(i) => body.instruction(
                     Place {
@@ -87,6 +97,14 @@ impl Rewriter<'_> {
         body.epilogue()
     }
 
+    /// The runtime's function for a traced thread's exit.
+    fn trace_exit(&self) -> &'static str {
+        match self.probes.histories {
+            Some(_) => "grace_end_history",
+            None => "grace_trace_exit",
+        }
+    }
+
     /// Sets up the runtime's state, and returns the frame if there is one.
     fn prologue(&self, out: &mut Emitter<'_>) -> Option<Frame> {
         if !out.function.is_entry {
@@ -103,6 +121,9 @@ impl Rewriter<'_> {
         out.emit("cvta.to.global.u64", (out.workspace(), generic));
         if self.probes.has_slots() {
             out.inline("grace_enter", ());
+            if self.probes.histories.is_some() {
+                Histories::begin(out, self.kernel);
+            }
             if !self.reserves.rows.is_empty() && !self.probes.traces {
                 out.inline("grace_prepare_spills", ());
             }
@@ -147,6 +168,7 @@ impl Body<'_> {
         if let Some(&rows) = reserves.rows.get(&place) {
             match &self.keeper {
                 Some(keeper) => keeper.reserve(&mut self.out, rows),
+                None if probes.histories.is_some() => self.out.inline("grace_reserve_values", rows),
                 None => self.out.inline("grace_reserve", rows),
             }
         }
@@ -156,6 +178,7 @@ impl Body<'_> {
                 kernel,
                 number,
                 traced,
+                layout: (probes.histories.as_ref()).map(|all| &all.layouts[number as usize]),
                 polls,
                 polling,
                 lockstep,
@@ -258,7 +281,7 @@ impl Body<'_> {
         }
         let is_new = !self.exit_labels.contains_key(&group);
         let exit = match self.rewriter.probes.traces {
-            true => "grace_trace_exit",
+            true => self.rewriter.trace_exit(),
             false => "grace_exit_early",
         };
         let target = *self
@@ -280,7 +303,7 @@ impl Body<'_> {
         self.out.place(self.returning);
         match self.frame {
             Some(frame) if !self.out.function.is_entry => frame.save(&mut self.out),
-            _ if self.rewriter.probes.traces => self.out.inline("grace_trace_exit", ()),
+            _ if self.rewriter.probes.traces => self.out.inline(self.rewriter.trace_exit(), ()),
             _ if let Some(keeper) = &self.keeper => keeper.exit(&mut self.out),
             _ if self.rewriter.probes.has_tables() => self.out.inline("grace_exit", ()),
             _ => {}

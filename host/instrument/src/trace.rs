@@ -7,6 +7,7 @@ use grace_ptx::{Address, Base, Instruction, Operand, Reg, Space, Type};
 use crate::access::word;
 use crate::barriers;
 use crate::emit::Emitter;
+use crate::layout::Layout;
 use crate::polls::{Poll, Polls};
 
 /// One traced instruction, as it is emitted.
@@ -14,6 +15,8 @@ pub(crate) struct Tracer<'a> {
     pub kernel: &'a SurveyedKernel<'a>,
     pub number: u32,
     pub traced: &'a TracedInstruction,
+    /// How it is recorded, if its thread keeps a history.
+    pub layout: Option<&'a Layout>,
     pub polls: &'a Polls,
     /// The register with the bits of [`Polls`].
     pub polling: Reg,
@@ -25,6 +28,12 @@ impl Tracer<'_> {
     pub fn emit(&self, out: &mut Emitter<'_>, original: &Instruction) {
         let instruction = original.clone().under(None);
         out.under(original.guard, |out| {
+            if let Some(layout) = self.layout {
+                return match self.traced.event.is_mbarrier_wait() {
+                    true => self.wait_in_history(out, layout, instruction),
+                    false => self.ahead(out, &[], instruction),
+                };
+            }
             let words: Vec<Option<Reg>> = self
                 .traced
                 .captures
@@ -49,7 +58,7 @@ impl Tracer<'_> {
     }
 
     /// A predicate that holds if this instruction's bit is set.
-    fn is_repeat(&self, out: &mut Emitter<'_>) -> Reg {
+    pub fn is_repeat(&self, out: &mut Emitter<'_>) -> Reg {
         let bit = out.compute(
             Type::B32,
             "and.b32",
@@ -59,13 +68,16 @@ impl Tracer<'_> {
     }
 
     /// After a poll is recorded: sets its bit if it `changed` nothing, and else clears them all.
-    fn note_poll(&self, out: &mut Emitter<'_>, changed: Reg) {
+    pub fn note_poll(&self, out: &mut Emitter<'_>, changed: Reg) {
         let kept = out.compute(Type::B32, "and.b32", (self.polling, !self.polls.fences));
         let idle = out.compute(Type::B32, "or.b32", (kept, self.bit().unwrap_or(0)));
         out.emit("selp.b32", (self.polling, 0, idle, changed));
     }
 
     fn record(&self, out: &mut Emitter<'_>, words: &[Option<Reg>]) {
+        if let Some(layout) = self.layout {
+            return self.append(out, layout, false);
+        }
         out.inline("grace_trace", self.number);
         for (word, capture) in words.iter().zip(&self.traced.captures) {
             let word = match (word, capture) {
@@ -157,7 +169,7 @@ impl Tracer<'_> {
     }
 
     /// A new register with the capture's value, unless that is taken afterwards.
-    fn capture_before(&self, out: &mut Emitter<'_>, capture: &Capture) -> Option<Reg> {
+    pub fn capture_before(&self, out: &mut Emitter<'_>, capture: &Capture) -> Option<Reg> {
         Some(match capture {
             Capture::Address(address, space) => self.pointer(out, address, *space),
             Capture::Before(operand) => widen(out, operand),

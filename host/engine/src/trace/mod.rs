@@ -62,6 +62,20 @@ impl Meaning {
         }
     }
 
+    /// The event of the traced instruction with this number.
+    pub fn event(&self, number: u32) -> &Event {
+        &self.instructions[number as usize].0.event
+    }
+
+    /// Where a shared pointer is in the cluster's shared memory, taken as one range.
+    fn flatten(&self, pointer: u64) -> Option<u32> {
+        let Pointer::Shared { rank, offset } = Pointer::decode(pointer) else {
+            return None;
+        };
+        let per_rank = self.rules.bytes_per_rank();
+        (rank < self.clusters.size() && offset < per_rank).then(|| rank * per_rank + offset)
+    }
+
     /// How many words follow an instruction's number in its record.
     pub fn arity(&self, number: u32) -> Option<usize> {
         Some(self.instructions.get(number as usize)?.0.captures.len())
@@ -110,6 +124,17 @@ impl<'m> Follower<'m> {
 
     pub fn is_finished(&self) -> bool {
         self.exited == self.meaning.clusters.size() * self.meaning.rules.threads()
+    }
+
+    /// Whether its events have stopped making sense.
+    pub fn is_lost(&self) -> bool {
+        self.is_lost
+    }
+
+    /// Whether a wait for this parity would fail now, on the mbarrier at `pointer`.
+    pub fn lacks_phase(&self, pointer: u64, parity: u32) -> bool {
+        let is_open = |at| (self.cluster.mbarrier(at)).is_none_or(|m| m.phases % 2 == parity % 2);
+        self.meaning.flatten(pointer).is_some_and(is_open)
     }
 
     pub fn finish(&mut self, evidence: &mut Evidence) {
@@ -318,14 +343,8 @@ struct Execution<'a, 'm> {
 }
 
 impl Execution<'_, '_> {
-    /// Where a shared pointer is in the cluster's shared memory, taken as one range.
     fn flatten(&self, pointer: u64) -> Option<u32> {
-        let meaning = self.follower.meaning;
-        let Pointer::Shared { rank, offset } = Pointer::decode(pointer) else {
-            return None;
-        };
-        let per_rank = meaning.rules.bytes_per_rank();
-        (rank < meaning.clusters.size() && offset < per_rank).then(|| rank * per_rank + offset)
+        self.follower.meaning.flatten(pointer)
     }
 
     /// The bytes that a bulk copy moves.
