@@ -206,11 +206,12 @@ extern "C" fn grace_send_threads(
         let (mut thread, mut words) = (0, 0);
         while thread < linked::threads() {
             let (name, bases) = alike_from(slot, thread);
-            machine::local_store_word(memo + words * 8, name);
-            machine::local_store_word(memo + words * 8 + 8, bases.encode());
-            (thread, words) = (thread + u32::from(bases.count), words + 2);
+            machine::local_store_word(memo + words * 8, bases.encode());
+            machine::local_store_word(memo + words * 8 + 8, name);
+            thread += u32::from(bases.count);
+            words += 1 + u32::from(bases.back == 0);
             let is_end = thread == linked::threads();
-            if is_end || words == SEGMENT_WORDS {
+            if is_end || words > SEGMENT_WORDS - 2 {
                 let kind = if is_end && is_last {
                     kind
                 } else {
@@ -238,7 +239,13 @@ fn alike_from(slot: Slot, first: u32) -> (u64, Bases) {
         first: base_and_values(slot, first) as u32,
         step: 0,
         count: 1,
+        back: 0,
     };
+    let mut back = first.min(Bases::MAX_BACK.into());
+    while back != 0 && name_of(first - back) != name {
+        back = machine::opaque(back - 1);
+    }
+    bases.back = back as u16;
     loop {
         let next = machine::opaque(first + u32::from(bases.count));
         if next == linked::threads() || name_of(next) != name {

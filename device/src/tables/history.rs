@@ -94,7 +94,7 @@ impl Item {
     pub const PRIVATE: u32 = 2;
     /// A thread's next values.
     pub const VALUES: u32 = 3;
-    /// The histories of a block's next threads: pairs of a name and [`Bases`].
+    /// The histories of a block's next threads: each a [`Bases`], then a name unless that has `back`.
     pub const THREADS: u32 = 4;
     /// The same, and the cluster's last item. Its values have not been sent.
     pub const PATTERN: u32 = 5;
@@ -140,9 +140,14 @@ pub struct Bases {
     pub step: i16,
     /// How many threads.
     pub count: u16,
+    /// How many threads before the first is one with the same history, or 0.
+    pub back: u16,
 }
 
 impl Bases {
+    /// The most that `back` can be.
+    pub const MAX_BACK: u16 = 31;
+
     /// That of the thread with this index among them.
     #[inline(always)]
     pub const fn at(self, index: u16) -> u32 {
@@ -152,7 +157,9 @@ impl Bases {
     /// The word that stands for them.
     #[inline(always)]
     pub const fn encode(self) -> u64 {
-        (self.count as u64) << 48 | (self.step as u16 as u64) << 32 | self.first as u64
+        ((self.count << 5 | self.back) as u64) << 48
+            | (self.step as u16 as u64) << 32
+            | self.first as u64
     }
 
     /// The inverse of [`Bases::encode`].
@@ -160,7 +167,8 @@ impl Bases {
         Self {
             first: word as u32,
             step: (word >> 32) as i16,
-            count: (word >> 48) as u16,
+            count: (word >> 53) as u16,
+            back: (word >> 48) as u16 & Self::MAX_BACK,
         }
     }
 }

@@ -173,14 +173,18 @@ impl Evidence {
     /// Adds what an `earlier` run of the launch showed, with a lesser trace. Its threads may have
     /// taken other paths.
     pub(crate) fn keep_findings_of(&mut self, mut earlier: Self) {
+        self.interruption = self.interruption.take().or(earlier.interruption.take());
+        self.bytes_copied_back += earlier.bytes_copied_back;
+        if self.breaches.has_error() && earlier.breaches.has_error() {
+            // Barriers can pair up in several ways, and a report is of the one that a run took.
+            return;
+        }
         let is_unseen = |race: &grace_check::Race| self.races.like(race).is_none();
         if std::mem::take(&mut earlier.undecided).iter().any(is_unseen) {
             self.gap(
                 "two writes raced in one run, and not in the run that was to compare their values",
             );
         }
-        self.interruption = self.interruption.take().or(earlier.interruption.take());
-        self.bytes_copied_back += earlier.bytes_copied_back;
         (earlier.wants_detail, earlier.gaps) = (None, Vec::new());
         self.absorb(earlier);
     }

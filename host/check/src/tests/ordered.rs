@@ -1,4 +1,4 @@
-//! A cluster's checker against plain vector clocks, over every kind of synchronisation.
+//! A cluster's checker against plain vector clocks, over every kind of synchronisation and of range.
 //!
 //! In the reference each access is an agent of its own, so a clock is just a set of accesses.
 
@@ -8,20 +8,45 @@ use grace_model::{Ordering, Queue, Scope};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::{Cluster, Issue, Misuses, Races, Rules, Site, Value};
+use crate::{Cluster, Issue, Misuses, Races, Rules, Site, Value, lanes};
 
 /// Two blocks of two warps. These threads do the work, and the rest only come to barriers.
 const ACTORS: [u32; 6] = [0, 1, 32, 64, 65, 96];
 const THREADS: u32 = 128;
-const MBARRIERS: [u32; 2] = [8, 24];
+/// Each block's memory. Accesses are to the four chunks from `FIRST`, across the end of a page.
+const BYTES: u32 = 1104;
+const FIRST: u32 = 992;
+const MBARRIERS: [u32; 2] = [8, BYTES + 8];
 const ARRIVALS: i64 = 2;
 const QUEUES: [Queue; 3] = [Queue::Copies, Queue::Bulk, Queue::Products];
+
+/// What an access touches, in chunks of 16 bytes.
+#[derive(Clone, Copy, Debug)]
+enum Extent {
+    /// The first word of one.
+    Word(u32),
+    /// The first and the last, and those between.
+    Range(u32, u32),
+    /// Those of a mask.
+    Scattered(u32),
+}
+
+impl Extent {
+    fn mask(self) -> u32 {
+        match self {
+            Self::Word(chunk) => 1 << chunk,
+            Self::Range(first, last) => (2 << last) - (1 << first),
+            Self::Scattered(mask) => mask,
+        }
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Access {
         writes: bool,
-        cell: u32,
+        rank: u32,
+        extent: Extent,
         issue: Issue,
     },
     Commit(usize),
@@ -91,8 +116,14 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
             (ordering, scope_of(beyond_block))
         })
     };
+    let extent = prop_oneof![
+        (1..3_u32).prop_map(Extent::Word),
+        (0..4_u32, 0..4_u32).prop_map(|(a, b)| Extent::Range(a.min(b), a.max(b))),
+        (1..16_u32).prop_map(Extent::Scattered),
+    ];
     let step = prop_oneof![
-        8 => (any::<bool>(), 0..2_u32, issue).prop_map(|(writes, cell, issue)| Step::Access { writes, cell: cell * 16, issue }),
+        8 => (any::<bool>(), 0..2_u32, extent, issue)
+            .prop_map(|(writes, rank, extent, issue)| Step::Access { writes, rank, extent, issue }),
         4 => (0..3_usize).prop_map(Step::Commit),
         4 => (0..3_usize, 0..2_u32).prop_map(|(queue, pending)| Step::Wait(queue, pending)),
         2 => Just(Step::WarpSync),
@@ -114,7 +145,13 @@ fn any_step() -> impl Strategy<Value = (u32, Step)> {
 
 /// Each step is a site, so that every pair of accesses has a verdict of its own.
 fn site(step: Step) -> Site {
-    let Step::Access { writes, issue, .. } = step else {
+    let Step::Access {
+        writes,
+        extent,
+        issue,
+        ..
+    } = step
+    else {
         return Site {
             size: 4,
             ..Site::default()
@@ -127,7 +164,11 @@ fn site(step: Step) -> Site {
     };
     Site {
         writes,
-        size: 4,
+        size: if matches!(extent, Extent::Word(_)) {
+            4
+        } else {
+            16
+        },
         value,
         proxy: !matches!(
             issue,
@@ -147,7 +188,7 @@ fn members(thread: u32, span: u32, live: &[bool]) -> Vec<u32> {
 /// an mbarrier waits on it.
 fn is_possible(thread: u32, step: Step, live: &[bool]) -> bool {
     live[thread as usize]
-        && !matches!(step, Step::MbarrierWait { mbarrier, .. } if mbarrier / 16 != thread / 64)
+        && !matches!(step, Step::MbarrierWait { mbarrier, .. } if mbarrier / BYTES != thread / 64)
         && (thread.is_multiple_of(32)
             || !matches!(
                 step,
@@ -162,7 +203,7 @@ fn check(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
     let rules = Rules::new(
         steps.iter().map(|&(_, step)| site(step)).collect(),
         64,
-        16,
+        BYTES,
         false,
     );
     let (mut cluster, mut races, mut live) = (
@@ -179,8 +220,26 @@ fn check(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
         }
         assert!(cluster.is_running(thread));
         match step {
-            Step::Access { cell, issue, .. } => {
-                cluster.access(thread, number, cell, number, issue, &mut races)
+            Step::Access {
+                rank,
+                extent,
+                issue,
+                ..
+            } => {
+                let (at, races) = (|chunk| rank * BYTES + FIRST + 16 * chunk, &mut races);
+                match extent {
+                    Extent::Word(chunk) => {
+                        cluster.access(thread, number, at(chunk), number, issue, races)
+                    }
+                    Extent::Range(first, last) => {
+                        let bytes = at(first)..at(last + 1);
+                        cluster.access_range(thread, number, bytes, |_| number, issue, races)
+                    }
+                    Extent::Scattered(mask) => {
+                        let offsets = Vec::from_iter(lanes(mask).map(|chunk| at(chunk as u32)));
+                        cluster.access_chunks(thread, number, &offsets, issue, races)
+                    }
+                }
             }
             Step::Commit(2) => members(thread, 32, &live)
                 .into_iter()
@@ -338,10 +397,13 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
         match step {
             Step::Access {
                 writes,
-                cell,
+                rank,
+                extent,
                 issue,
             } => {
-                for &(earlier, other, _) in accesses.iter().filter(|access| access.2 == cell) {
+                let chunks = extent.mask() << (4 * rank);
+                for &(earlier, other, _) in accesses.iter().filter(|access| access.2 & chunks != 0)
+                {
                     let theirs = site(steps[earlier as usize].1);
                     let past = if site(step).proxy && !theirs.proxy {
                         me.past.1
@@ -357,7 +419,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                         ));
                     }
                 }
-                accesses.push((number, thread, cell));
+                accesses.push((number, thread, chunks));
                 match issue {
                     Issue::Now => me.past.0 |= 1 << number,
                     Issue::Init => {
@@ -406,7 +468,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                 bytes,
             } => {
                 let (phases, mut local) = (mbarriers.entry(mbarrier).or_default(), Past::default());
-                if mbarrier / 16 == thread / 64 {
+                if mbarrier / BYTES == thread / 64 {
                     local = me.hands_on(order.0.releases(), 0);
                 } else if order.1 > Scope::Block {
                     phases.gathered[1] |= me.hands_on(order.0.releases(), 1);

@@ -200,8 +200,13 @@ impl<'d> HistoryReader<'d> {
             .extend(words),
             Item::THREADS | Item::PATTERN | Item::WHOLE => {
                 let threads = received.threads.entry(item.rank()).or_default();
-                for &[name, bases] in words.as_chunks().0 {
-                    let bases = Bases::decode(bases);
+                let mut words = words.iter().copied();
+                while let Some(bases) = words.next().map(Bases::decode) {
+                    let name = match usize::from(bases.back) {
+                        0 => words.next(),
+                        back => threads.iter().nth_back(back - 1).map(|&(name, _)| name),
+                    };
+                    let name = name.ok_or(TableError::Damaged)?;
                     threads.extend((0..bases.count).map(|index| (name, bases.at(index))));
                 }
             }
@@ -273,6 +278,10 @@ impl<'d> HistoryReader<'d> {
         if needs_values && !self.dictionary.keeps_values {
             found.wants_detail = Some(Detail::Values);
             found.undecided = open;
+        }
+        if found.breaches.has_error() {
+            // The device may have paired the barriers otherwise. A stream shows what it did.
+            found.wants_detail = Some(Detail::Events);
         }
         if ended.has_values || !needs_values {
             evidence.absorb(found);
