@@ -159,6 +159,12 @@ impl Analysis<'_> {
                 return vec![(target(), after.clone()), (at + 1, after)];
             }
             "BRA" => return vec![(target(), after)],
+            "BRX" if !instruction.table.is_empty() => {
+                after.branch();
+                let targets = instruction.table.iter().map(|label| listing.labels[label]);
+                let next = instruction.is_conditional.then_some(at + 1);
+                return targets.chain(next).map(|to| (to, after.clone())).collect();
+            }
             "BRX" | "BRXU" | "JMX" | "JMP" => panic!("cannot follow {}", instruction.opcode),
             "EXIT" | "RET" | "BPT" if instruction.is_conditional => {}
             "EXIT" | "RET" | "BPT" => return Vec::new(),

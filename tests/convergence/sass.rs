@@ -17,10 +17,14 @@ pub struct Instruction {
     /// The operands, but for a label.
     pub operands: Vec<String>,
     pub label: Option<String>,
+    /// The labels in a jump's table.
+    pub table: Vec<String>,
 }
 
 impl Instruction {
     fn parse(offset: &str, text: &str) -> Self {
+        let (text, table) = text.split_once("(*\"BRANCH_TARGETS").unwrap_or((text, ""));
+        let table = table.split([' ', ',', '"']).filter(|w| w.starts_with(".L"));
         let mut words = text.split([' ', '\t', ',', ';']).filter(|w| !w.is_empty());
         let first = words.next().expect("an instruction has a mnemonic");
         let is_conditional = first.starts_with('@');
@@ -33,6 +37,7 @@ impl Instruction {
         let operand = |word: &str| word.trim_end_matches(".reuse").to_owned();
         Self {
             offset: offset.into(),
+            table: table.map(Into::into).collect(),
             is_conditional,
             guard: first.strip_prefix('@').unwrap_or_default().into(),
             opcode: opcode.into(),

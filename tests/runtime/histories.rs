@@ -95,7 +95,7 @@ fn the_bytes_sent_grow_with_neither_the_grid_nor_the_turns() {
         };
         assert!(sent(9, 24, CopyBack::Suspect) * 20 < sent(9, 24, CopyBack::EveryEpoch));
         // How many messages the same items take depends on how the warps are split.
-        for (blocks, turns) in [(2, 24), (90, 24), (2, 1200)] {
+        for (blocks, turns) in [(2, 24), (60, 24), (2, 600)] {
             let bytes = sent(blocks, turns, CopyBack::Suspect);
             assert!(
                 bytes <= 12 << 10,

@@ -13,13 +13,15 @@ use crate::{CRAMPED, check, summary};
 pub type Expected<'a> = (Kind, Severity, &'a [u32]);
 
 /// A [`kernel`] for sm_90a, as one cluster of `blocks`. `#N` in `body` starts source line N.
+/// `source` is global memory that no thread writes.
 pub fn hopper(blocks: u32, threads: u32, declarations: &str, body: &str) -> Launch {
     let mut parts = body.split('#');
     let first = parts.next().unwrap().to_owned();
     let body = parts.fold(first, |body, part| {
         format!("{body}\n.loc 1 {} 0\n{}", &part[..1], &part[1..])
     });
-    let plain = kernel(blocks, threads, declarations, &body);
+    let declarations = format!(".global .align 16 .b8 source[16];\n{declarations}");
+    let plain = kernel(blocks, threads, &declarations, &body);
     let cluster = format!("out) .reqnctapercluster {blocks} {{");
     let ptx = plain
         .ptx
@@ -85,7 +87,7 @@ pub fn set_up(counts: &[u32]) -> String {
 
 /// Copies 16 bytes to the start of shared memory, on the mbarrier at 4000.
 pub const FETCH: &str =
-    "ld.param.u64 %d1, [out]; mbarrier.arrive.expect_tx.shared.b64 _, [%s+4000], 16;
+    "mov.u64 %d1, source; mbarrier.arrive.expect_tx.shared.b64 _, [%s+4000], 16;
     cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%d1], 16, [%s+4000];";
 
 /// Thread 0 runs `first`, thread 32 runs `second`, and the others exit.
