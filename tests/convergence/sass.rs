@@ -87,7 +87,12 @@ impl Listing {
             String::from_utf8(output.stdout).unwrap()
         };
         run("ptxas", &["-arch", architecture, "in.ptx", "-o", "out"]);
-        Self::parse(&run("nvdisasm", &["--print-code", "--no-dataflow", "out"]))
+        let mut text = run("nvdisasm", &["--print-code", "--no-dataflow", "out"]);
+        if text.contains(" BRX ") {
+            // Only the slower analysis lists the labels in a jump's table.
+            text = run("nvdisasm", &["--print-code", "out"]);
+        }
+        Self::parse(&text)
     }
 
     pub fn parse(text: &str) -> Self {

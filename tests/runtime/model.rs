@@ -4,7 +4,7 @@ use grace_engine::{Backend, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{self, Hang, InFlightAtExit, ReadWrite, WriteWrite};
 use grace_report::Severity::{self, Error, Note};
-use grace_report::Verdict;
+use grace_report::{Check, Verdict};
 
 use crate::kernels::kernel;
 use crate::{CRAMPED, check, summary};
@@ -13,15 +13,13 @@ use crate::{CRAMPED, check, summary};
 pub type Expected<'a> = (Kind, Severity, &'a [u32]);
 
 /// A [`kernel`] for sm_90a, as one cluster of `blocks`. `#N` in `body` starts source line N.
-/// `source` is global memory that no thread writes.
 pub fn hopper(blocks: u32, threads: u32, declarations: &str, body: &str) -> Launch {
     let mut parts = body.split('#');
     let first = parts.next().unwrap().to_owned();
     let body = parts.fold(first, |body, part| {
         format!("{body}\n.loc 1 {} 0\n{}", &part[..1], &part[1..])
     });
-    let declarations = format!(".global .align 16 .b8 source[16];\n{declarations}");
-    let plain = kernel(blocks, threads, &declarations, &body);
+    let plain = kernel(blocks, threads, declarations, &body);
     let cluster = format!("out) .reqnctapercluster {blocks} {{");
     let ptx = plain
         .ptx
@@ -30,14 +28,18 @@ pub fn hopper(blocks: u32, threads: u32, declarations: &str, body: &str) -> Laun
     Launch::new("k.ptx", &ptx, "k", plain.shape, plain.arguments).unwrap()
 }
 
-/// Both backends, each with and without the static analyser.
+/// Both backends, each with and without the static analyser. Only shared memory is checked, since the
+/// kernels load what nothing has stored, and keep it wherever they can in global memory.
 pub fn reports(launch: &Launch) -> impl Iterator<Item = grace_report::Report> {
-    let pruned = Options::default();
+    let pruned = Options {
+        checks: vec![Check::Shared],
+        ..Options::default()
+    };
     let unpruned = Options {
         prune: false,
         seed: 5,
         limits: CRAMPED,
-        ..Options::default()
+        ..pruned.clone()
     };
     let ways = [
         (Backend::Cpu, pruned.clone()),
@@ -87,7 +89,7 @@ pub fn set_up(counts: &[u32]) -> String {
 
 /// Copies 16 bytes to the start of shared memory, on the mbarrier at 4000.
 pub const FETCH: &str =
-    "mov.u64 %d1, source; mbarrier.arrive.expect_tx.shared.b64 _, [%s+4000], 16;
+    "ld.param.u64 %d1, [out]; mbarrier.arrive.expect_tx.shared.b64 _, [%s+4000], 16;
     cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%s], [%d1], 16, [%s+4000];";
 
 /// Thread 0 runs `first`, thread 32 runs `second`, and the others exit.
