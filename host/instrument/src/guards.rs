@@ -51,6 +51,7 @@ pub(crate) fn instrument(
         probes: probes.by_number(),
         epochs: Vec::new(),
         bounds_checked_sites: Vec::new(),
+        histories: None,
     }
 }
 
