@@ -42,7 +42,11 @@ impl<'a> Fit<'a> {
         Self {
             options,
             policy: subject.shared.policy,
-            detail: subject.detail,
+            // A cluster that never ends sends no history.
+            detail: match subject.may_stall() {
+                true => Detail::Events,
+                false => subject.detail,
+            },
             card,
             shape,
             original,
