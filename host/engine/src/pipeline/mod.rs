@@ -146,10 +146,14 @@ impl Prover<'_> {
     /// Also tells whether the doubt may come only from how loops were summarised.
     fn attempt(&mut self, attempt: Attempt<'_>) -> Result<Judged, (Doubt, bool)> {
         let explored = self.pipeline.explore(attempt);
+        // If phases do not keep a loop of a loaded length in step, more context only multiplies its states.
+        let is_hopeless = explored.graph.is_err()
+            && attempt.context == Some(0)
+            && !self.pipeline.record.loads.is_empty();
         let judged = explored
             .graph
             .and_then(|graph| self.judge(graph, attempt.cluster));
-        judged.map_err(|doubt| (doubt, explored.has_summarised))
+        judged.map_err(|doubt| (doubt, explored.has_summarised && !is_hopeless))
     }
 
     fn judge(&mut self, graph: Vec<Vec<Edge>>, cluster: Option<[u32; 3]>) -> Result<Judged, Doubt> {
