@@ -149,7 +149,8 @@ fn the_card_suits_the_code_unless_the_user_chooses() {
         program("-gencode=arch=compute_90,code=sm_90 -gencode=arch=compute_120,code=compute_120");
     for backend in BACKENDS {
         let run = check(&format!("--backend {backend}"), &[&too_new]);
-        run.ends(Clean, 0).prints("sm_120 runs 120");
+        run.ends(Clean, 0)
+            .prints("sm_120 runs 120: 1536 threads, 24 blocks, 99 + 1 KiB, clusters 1\n");
         let run = check(&format!("--backend {backend} --arch sm_90"), &[&too_new]);
         run.ends(Incomplete, 3).misses("-lineinfo");
         assert!(run.stdout.starts_with("sm_90 runs 120"), "{}", run.stdout);

@@ -180,7 +180,8 @@ fn relocatable_code_keeps_its_frames_and_its_names() {
          __device__ __forceinline__ void flip(int *data) { put(data[threadIdx.x]);
            data[threadIdx.x] = get(); }
          static __global__ void reverse(int *data) { flip(data); }
-         int main() { int *data; cudaMalloc(&data, 256); reverse<<<1, 64>>>(data); cudaDeviceSynchronize(); }",
+         int main() { int *data; cudaMalloc(&data, 256); cudaMemset(data, 0, 256);
+           reverse<<<1, 64>>>(data); cudaDeviceSynchronize(); }",
     );
     folder.write(
         "other.cu",

@@ -86,11 +86,14 @@ fn the_log_file_is_named_by_its_pattern_and_cut_at_the_limit() {
     for bad in [
         "--log-file=%x",
         "--kernel-name=racy",
-        "--tool=memcheck",
+        "--tool=nocheck",
+        "--tool=memcheck --backend=gpu-sim",
         "--error-exitcode=256",
     ] {
         let output = Command::new(BINARY)
-            .args(["run", bad, "--", &program])
+            .arg("run")
+            .args(bad.split(' '))
+            .args(["--", &program])
             .output()
             .unwrap();
         assert_eq!(output.status.code(), Some(2), "{bad}");

@@ -47,7 +47,12 @@ fn the_corpus_has_the_same_probes_and_findings_as_programs_as_by_launch_file() {
             continue;
         };
         let command: Vec<&str> = [&replay].into_iter().chain(&words).map(|w| &**w).collect();
-        let report = check("--backend cpu", &command).report;
+        // A program that loads its PTX from a file gets sm_90 unless it is told otherwise.
+        let options = match launch.ptx.contains(".target sm_100") {
+            true => "--backend cpu --arch sm_100",
+            false => "--backend cpu",
+        };
+        let report = check(options, &command).report;
         let probes = grace_engine::analyze(&launch).stats.sites_instrumented;
         assert_eq!(report.stats.sites_instrumented, probes, "{}", case.name);
         assert_eq!(case.compare_report(&report), [""; 0], "{}", case.name);
@@ -62,7 +67,8 @@ fn a_proof_holds_only_for_its_values_on_a_stream_and_in_a_graph() {
     let program = values();
     for backend in BACKENDS {
         for way in ["stream", "node", "graph"] {
-            let options = format!("--backend {backend}");
+            // A shift that is safe reads what was never written.
+            let options = format!("--backend {backend} --check shared");
             let safe = check(&options, &[&program, way, "64", "0", "100", "64"]);
             let stats = safe.ends(Verdict::Clean, 0).report.stats;
             assert_eq!((stats.sites, stats.sites_instrumented), (8, 0), "{way}");
@@ -129,7 +135,8 @@ fn order_that_passes_through_global_memory_is_followed() {
 fn a_shared_address_from_the_host_is_never_clean() {
     let program = build("escape.cu", SHARED);
     for backend in BACKENDS {
-        check(&format!("--backend {backend}"), &[&program])
+        // The race that is not seen would show as a read of what was never written.
+        check(&format!("--backend {backend} --check shared"), &[&program])
             .ends(Verdict::Incomplete, Verdict::Incomplete.exit_code().into())
             .misses("`ld.u32` reached shared memory")
             .misses("`--no-static` checks it");

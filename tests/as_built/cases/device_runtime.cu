@@ -66,7 +66,7 @@ __global__ void through_heap(int *out) {
   corner.extent = {4, 1, 1}, corner.kind = cudaMemcpyDeviceToDevice;
   cudaMemcpy3DAsync(&corner);
   release<<<1, 1>>>(block);
-  bad += cudaGetLastError();
+  if (cudaGetLastError()) bad = 1; // The child may be using `bad`.
 }
 
 __global__ void queries(int multiprocessors) {

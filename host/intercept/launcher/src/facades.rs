@@ -2,7 +2,7 @@
 //!
 //! The library behind them exports a function `NAME` as `grace_PART_NAME`, where the part is `hook`,
 //! `system`, `driver`, `runtime`, `cublas` or `curand`. Those of the part `session` have no facade:
-//! grace-rs's Python files call them.
+//! grace-rs's Python files and the facades' own code call them.
 
 use std::collections::BTreeSet;
 use std::ffi::{CStr, OsStr, c_char};
@@ -134,7 +134,7 @@ impl<'a> Parts<'a> {
             PER_THREAD.map(|ending| Export {
                 name: format!("{name}{ending}"),
                 target: plain.target.clone(),
-                by_way_of: (!ending.is_empty()).then_some("grace_with_per_thread_stream"),
+                by_way_of: (!ending.is_empty()).then_some("grace_session_with_per_thread_stream"),
                 ..plain
             })
         };

@@ -37,7 +37,7 @@ static ATTRIBUTES: Mutex<BTreeMap<Lane, BTreeMap<c_int, AttributeValue>>> =
 
 /// What the facades' `_ptsz` and `_ptds` functions jump to, with the plain function in `r11`. None
 /// of them takes a floating-point argument.
-#[unsafe(export_name = "grace_with_per_thread_stream")]
+#[unsafe(export_name = "grace_session_with_per_thread_stream")]
 #[unsafe(naked)]
 extern "C" fn with_per_thread_stream() {
     extern "C" fn note() {
