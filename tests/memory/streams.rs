@@ -101,12 +101,20 @@ fn copies_fills_and_allocations_race_by_their_bytes() {
 
 #[needs(nvcc)]
 #[test]
-fn the_same_values_and_a_staged_copy_are_notes() {
+fn the_same_values_a_staged_copy_and_a_kernel_that_has_exited_give_notes() {
     let scenes = [
         ("same_values", "produce", "produce"),
         ("pageable_upload", "upload", "consume"),
+        ("dependent_on_exit", "produce", "secondary"),
     ];
     verify(STREAMS, Verdict::Benign, &scenes);
+}
+
+#[needs(nvcc)]
+#[test]
+fn only_a_race_that_is_an_error_explains_an_undefined_value() {
+    run(STREAMS, "", &["reader_first"]).ends(Verdict::Race, 1);
+    run(STREAMS, "", &["short_upload"]).ends(Verdict::Fault, 1);
 }
 
 #[needs(nvcc)]
@@ -118,6 +126,8 @@ fn the_host_must_wait_before_it_uses_memory() {
         ("own_handler", "count", "host reads first"),
         ("host_reads_variable", "set_total", "host reads total"),
         ("host_reads_download", "download", "host reads pinned"),
+        ("host_reads_few", "short download", "host reads few"),
+        ("host_overwrites_few", "host writes few", "short upload"),
         ("host_overwrites", "host writes pinned", "pinned upload"),
     ];
     verify(STREAMS, Verdict::Race, &scenes);
@@ -128,6 +138,7 @@ fn the_host_must_wait_before_it_uses_memory() {
 fn flags_neighbours_and_the_heap_give_no_false_alarm() {
     for scene in [
         "host_fills_next_part",
+        "host_saves_last_part",
         "host_polls",
         "kernel_polls_host",
         "heap",
@@ -146,7 +157,7 @@ fn a_dependent_launch_must_wait() {
         ("dependent_captured", "primary_write", "secondary"),
         ("dependent_overwrites", "produce", "primary_read"),
         ("dependent_read_only", "primary_write", "read_only"),
-        ("dependent_on_two", "produce", "consume"),
+        ("dependent_on_two", "trigger_first", "consume"),
     ];
     verify(STREAMS, Verdict::Race, &scenes);
 }

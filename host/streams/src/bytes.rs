@@ -52,6 +52,14 @@ impl Mask {
         self.0[byte / 64] >> (byte % 64) & 1 != 0
     }
 
+    /// From the first to the last of its bytes, if it stands for each of these chunks. It must have one.
+    pub fn hull_in(&self, chunks: &Range<u64>) -> Range<u64> {
+        let mut bytes = (0..CHUNK).filter(|&byte| self.has(byte as usize));
+        let first = bytes.next().unwrap_or(0);
+        let last = bytes.next_back().unwrap_or(first);
+        chunks.start * CHUNK + first..(chunks.end - 1) * CHUNK + last + 1
+    }
+
     /// The offsets of its first run of neighbouring bytes.
     pub(crate) fn first_run(&self) -> Range<u64> {
         let size = CHUNK as usize;

@@ -23,6 +23,10 @@ __managed__ int total;
 __global__ void produce(int *x, int value) {
   x[threadIdx.x] = value + threadIdx.x; // produce
 }
+__global__ void trigger_first(int *x) {
+  cudaTriggerProgrammaticLaunchCompletion();
+  x[threadIdx.x] = 1; // trigger_first
+}
 __global__ void consume(const int *x, int *y) {
   y[threadIdx.x] = x[threadIdx.x]; // consume
 }
@@ -234,6 +238,16 @@ const struct {
        cudaMemcpy(a, racy ? pageable : pinned, BYTES, cudaMemcpyHostToDevice); // upload
        consume<<<1, N, 0, one>>>(a, b);
      }},
+    {"short_upload", [] {
+       cudaMalloc(&a, BYTES);
+       cudaMemcpy(a, pageable, BYTES / 2, cudaMemcpyHostToDevice);
+       scale<<<1, N, 0, one>>>(a);
+     }},
+    {"reader_first", [] {
+       cudaMalloc(&a, BYTES);
+       scale<<<1, N, 0, two>>>(a);
+       cudaMemsetAsync(a, 1, BYTES, one);
+     }},
     {"two_copies", [] {
        cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDefault, one); // first copy
        cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, racy ? two : one); // second copy
@@ -319,6 +333,28 @@ const struct {
        if (!racy) cudaStreamSynchronize(one);
        pinned[9] = 1; // host writes pinned
      }},
+    {"host_reads_few", [] {
+       cudaMallocHost(&pinned, 1 << 16);
+       count<<<1, 1, 0, one>>>(a);
+       cudaMemcpyAsync(pinned + 3, a, 40, cudaMemcpyDefault, one); // short download
+       pageable[0] = pinned[racy ? 12 : 13]; // host reads few
+     }},
+    {"host_overwrites_few", [] {
+       cudaMemcpyAsync(a, pinned, 40, cudaMemcpyDefault, one); // short upload
+       count<<<1, 1, 0, one>>>(a);
+       pinned[racy ? 9 : 10] = 1; // host writes few
+     }},
+    {"host_saves_last_part", [] {
+       FILE *file = tmpfile();
+       setbuf(file, nullptr);
+       count<<<1, 1, 0, one>>>(a);
+       cudaMemcpy(pinned, b, 32, cudaMemcpyDefault);
+       for (int part = 1; part < 4; part++) {
+         cudaStreamSynchronize(one);
+         cudaMemcpyAsync(pinned + part % 2 * 8, a, 32, cudaMemcpyDefault, one);
+         if (fwrite(pinned + (part - 1) % 2 * 8, 1, 32, file) != 32) puts("wrong");
+       }
+     }},
     {"host_fills_next_part", [] {
        int *parts;
        cudaMallocHost(&parts, 20000);
@@ -365,8 +401,12 @@ const struct {
        primary<<<1, N, 0, one>>>(a + N, a, false);
        launch_early(read_only, one, racy ? a : b + N, b);
      }},
-    {"dependent_on_two", [] {
+    {"dependent_on_exit", [] {
        produce<<<1, N, 0, one>>>(a, 1);
+       launch_early(secondary, one, a, b, !racy);
+     }},
+    {"dependent_on_two", [] {
+       trigger_first<<<1, N, 0, one>>>(a);
        if (racy) launch_early(primary, one, b + N, b + 2 * N, true);
        else launch_early(secondary, one, b + N, b + 2 * N, true);
        launch_early(consume, one, a, b);

@@ -21,6 +21,8 @@ pub struct Footprint {
     pub allocated: ByteSet,
     /// Whether some block waited for the launch before this one, and only then let the next start.
     pub waits_before_trigger: bool,
+    /// Whether some block let the next launch start before it had exited.
+    pub triggers: bool,
 }
 
 /// What the instructions of one site did in one stretch of a launch.

@@ -43,6 +43,7 @@ pub(super) struct Gathered {
     parts: Vec<Part>,
     allocated: ByteSetBuilder,
     waits_before_trigger: bool,
+    triggers: bool,
 }
 
 impl Gathered {
@@ -69,6 +70,7 @@ impl Gathered {
         }
         self.allocated.absorb(other.allocated);
         self.waits_before_trigger |= other.waits_before_trigger;
+        self.triggers |= other.triggers;
     }
 
     pub fn finish(mut self) -> Footprint {
@@ -91,6 +93,7 @@ impl Gathered {
             parts: parts.collect(),
             allocated: self.allocated.finish(),
             waits_before_trigger: self.waits_before_trigger,
+            triggers: self.triggers,
         }
     }
 }
@@ -208,7 +211,10 @@ impl<'a> Recorder<'a> {
         match *order {
             Order::Grid { warp, lanes, event } => match event {
                 GridEvent::Wait => self.add_waited(warp, lanes),
-                GridEvent::Trigger => self.trigger(),
+                GridEvent::Trigger => {
+                    self.gathered.triggers = true;
+                    self.trigger();
+                }
                 GridEvent::Launch => {
                     let parts = self.gathered.parts.iter_mut();
                     parts.for_each(|part| part.precedes_launch |= part.time >= self.block_start);

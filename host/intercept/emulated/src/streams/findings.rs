@@ -57,6 +57,12 @@ impl Race {
                 true,
                 "both leave the same values, so their order does not matter",
             ),
+            Some(_) if earlier.launch.iter().any(|launch| !launch.triggers) => (
+                true,
+                "this access of a programmatic dependent launch may come before any \
+                 `griddepcontrol.wait`; the other kernel never triggers, so its blocks have exited \
+                 by then, but CUDA does not promise that their writes can be seen",
+            ),
             Some(Early::NoWait) => (
                 false,
                 "a programmatic dependent launch may start before the launch in front of it has \

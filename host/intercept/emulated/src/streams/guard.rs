@@ -4,8 +4,11 @@
 //! is allocated. Any access that faults is then a race. So a correct program never faults, and none
 //! of its system calls fails on a protected page.
 //!
-//! The exception is managed memory of one page at most, which is how results come back: a few
-//! fields of a structure. Any byte protects that, and a fault on another only lifts the protection.
+//! There are two exceptions, for the few bytes in which results and parameters travel. A fault on
+//! a byte that does not race then only lifts the protection.
+//!
+//! - While all that work has used of an allocation fills no page, the rest of it counts as padding.
+//! - Managed memory of one page at most is protected for any of its bytes, such as one field.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -50,8 +53,17 @@ fn hull(one: &Range<u64>, other: &Range<u64>) -> Range<u64> {
     one.start.min(other.start)..one.end.max(other.end)
 }
 
+/// The pages that lie wholly within some addresses. The range is empty if there are none.
+fn pages_within(bytes: Range<u64>) -> Range<u64> {
+    let page = PAGE as u64;
+    bytes.start.next_multiple_of(page)..bytes.end / page * page
+}
+
 #[derive(Default)]
 pub struct Guard {
+    /// By the start of each allocation, addresses that take in all that work has used of it. They
+    /// stop growing once they hold a whole page.
+    used: BTreeMap<u64, Range<u64>>,
     /// By the start of each allocation, addresses that take in all its protected pages.
     protected: BTreeMap<u64, Range<u64>>,
 }
@@ -93,8 +105,14 @@ impl Guard {
         }
     }
 
+    /// Lifts the protection of memory that has been freed, whose next owner may use other parts.
+    pub(super) fn forget(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
+        self.used.remove(&bytes.start);
+        self.refresh(history, host, bytes);
+    }
+
     /// Gives the pages of `bytes`, which are in one allocation, the protection that they need.
-    pub(super) fn refresh(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
+    fn refresh(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
         let is_in_arena = guardable_addresses().contains(&bytes.start);
         let Some((allocation, memory)) = is_in_arena
             .then(|| allocations::extent(bytes.start))
@@ -112,7 +130,13 @@ impl Guard {
         let [mut touched, mut written] = <[ByteSetBuilder; 2]>::default();
         let is_small =
             memory == MemoryKind::Managed && allocation.end - allocation.start <= PAGE as u64;
+        let mut used = self.used.remove(&allocation.start);
+        let is_short = |used: &Range<u64>| pages_within(used.clone()).is_empty();
         history.visit(pages.clone(), |touch, chunks, mask| {
+            if used.as_ref().is_none_or(is_short) {
+                let own = mask.hull_in(&chunks);
+                used = Some(hull(used.as_ref().unwrap_or(&own), &own));
+            }
             let (chunks, mask) = match is_small {
                 true => (pages.start / CHUNK..pages.end / CHUNK, &Mask::FULL),
                 false => (chunks, mask),
@@ -124,11 +148,14 @@ impl Guard {
                 }
             }
         });
+        let meant = used.clone().filter(is_short).unwrap_or(allocation.clone());
+        self.used.extend(used.map(|used| (allocation.start, used)));
         for (mut bytes, access) in [(touched, libc::PROT_READ), (written, libc::PROT_NONE)] {
-            bytes.insert(allocation.end..pages_around(&allocation).end, |_| ());
-            let (bytes, page) = (bytes.finish(), PAGE as u64);
-            let whole = |run: Range<u64>| run.start.next_multiple_of(page)..run.end / page * page;
-            let runs = bytes.whole_runs().map(whole).filter(|run| !run.is_empty());
+            let around = pages_around(&meant);
+            bytes.insert(around.start..meant.start, |_| ());
+            bytes.insert(meant.end..around.end, |_| ());
+            let bytes = bytes.finish();
+            let runs = (bytes.whole_runs().map(pages_within)).filter(|run| !run.is_empty());
             for run in runs.take(MOST_RUNS) {
                 if host_access::catch_faults() && allow(run.clone(), access) {
                     let known = self

@@ -81,8 +81,10 @@ fn handle(address: u64, writes: bool) -> bool {
                 }
             });
             drop(state);
-            origin::note_call();
-            findings::report_host(&earlier, address, writes, &LaunchOrigin::current());
+            if !earlier.is_empty() {
+                origin::note_call();
+                findings::report_host(&earlier, address, writes, &LaunchOrigin::current());
+            }
             allocations::extent(address).filter(|(bytes, _)| bytes.contains(&address))
         };
         // One finding stands for the whole allocation, until more work uses it.

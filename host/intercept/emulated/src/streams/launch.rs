@@ -24,6 +24,8 @@ pub struct Launched {
     pub class: Arc<WatchedClass>,
     pub unit: Arc<Unit>,
     pub names: BufferNames,
+    /// See [`Footprint::triggers`].
+    pub triggers: bool,
 }
 
 /// Runs a launch, and notes what it touches if streams are being checked.
@@ -48,12 +50,14 @@ pub fn run_recorded(
     let mut evidence = emulation.run(memory);
     evidence.names.allocations = Some(allocations::find);
     if let (Some(recording), Some(running)) = (recording, &mut *lock(&RUNNING)) {
+        let footprint = recording.finish();
         let launched = Launched {
             class: class.clone(),
             unit: unit.clone(),
             names: evidence.names.clone(),
+            triggers: footprint.triggers,
         };
-        running.launch = Some((launched, recording.finish()));
+        running.launch = Some((launched, footprint));
     }
     evidence
 }
@@ -149,12 +153,11 @@ impl State {
                 }
             }));
         }
+        let all = parts.iter().map(|part| &part.bytes);
+        self.protect(all, signals_host.then_some(&done));
         if signals_host {
             // The host may be polling, and cannot be seen to.
             self.host_learns(&done);
-        } else {
-            let all = parts.iter().map(|part| &part.bytes);
-            self.guard.protect(&self.history, self.timeline.host(), all);
         }
         Ending {
             done,

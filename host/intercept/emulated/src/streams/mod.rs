@@ -147,7 +147,7 @@ impl OrderWatcher for Streams {
     fn forget(&self, bytes: Range<u64>) {
         let state = &mut *lock(&STATE);
         state.history.forget(&bytes.clone().into());
-        (state.guard).refresh(&state.history, state.timeline.host(), bytes);
+        (state.guard).forget(&state.history, state.timeline.host(), bytes);
     }
 
     fn end(&self, activity: &Activity<'_>, turn: &Turn<'_>, memory: &Memory) -> Ending {
@@ -196,6 +196,17 @@ impl State {
             self.guard.relax(&self.history, self.timeline.host());
         }
         self.history.settle(&self.timeline.settled());
+    }
+
+    /// Keeps the host from what some work has touched, but for what it is about to have `awaited`.
+    fn protect<'a>(
+        &mut self,
+        touched: impl IntoIterator<Item = &'a ByteSet>,
+        awaited: Option<&Clock>,
+    ) {
+        let mut host = self.timeline.host().clone();
+        awaited.inspect(|ended| Arc::make_mut(&mut host).join(ended));
+        self.guard.protect(&self.history, &host, touched);
     }
 
     /// Adds work that is no watched kernel, with what it has read and written.
@@ -258,10 +269,13 @@ impl State {
                 (self.history).add((&touch, bytes), &piece.after, &|_| false, is_unchanged);
             races.extend(conflicts.into_iter().map(|it| Race::new(it, &touch)));
         }
-        if is_flag && guard::is_in_host_memory(&written) {
+        let signals_host = is_flag && guard::is_in_host_memory(&written);
+        if kind != WorkKind::Free {
+            let awaited = (signals_host || returns == Return::Done).then_some(&ending.done);
+            self.protect([&read, &written], awaited);
+        }
+        if signals_host {
             self.host_learns(&ending.done);
-        } else if returns != Return::Done && kind != WorkKind::Free {
-            (self.guard).protect(&self.history, self.timeline.host(), [&read, &written]);
         }
         ending
     }
