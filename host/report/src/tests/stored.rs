@@ -69,7 +69,7 @@ fn merging_keeps_one_finding_for_each_kernel_kind_and_pair_of_lines() {
     };
     let mut merged = Report::default();
     merged.merge(changed(|f| {
-        (f.severity, f.scopes) = (Severity::Note, vec![Scope::InterLaunch, Scope::InterBlock])
+        (f.severity, f.scopes) = (Severity::Note, vec![Scope::InterBlock])
     }));
     merged.merge(changed(|f| f.accesses[0].thread = [9, 0, 0]));
     merged.merge(changed(|f| f.accesses.reverse()));
@@ -79,7 +79,8 @@ fn merging_keeps_one_finding_for_each_kernel_kind_and_pair_of_lines() {
     };
     assert_eq!((finding.severity, finding.launches), (Severity::Error, 4));
     assert_eq!(finding.accesses[0].thread, [9, 0, 0]);
-    assert_eq!(finding.scopes, Scope::ALL);
+    let within_launch = [Scope::IntraWarp, Scope::InterWarp, Scope::InterBlock];
+    assert_eq!(finding.scopes, within_launch);
 
     merged.merge(changed(|f| f.accesses[0].at.line = 5));
     merged.merge(changed(|f| f.kind = Kind::WriteWrite));
@@ -89,6 +90,10 @@ fn merging_keeps_one_finding_for_each_kernel_kind_and_pair_of_lines() {
     assert_eq!(merged.stats.thread_instructions, 70);
     let summary = "race (4 errors, 1 warning, 8 launches of 2 kernels, backend cpu)\n";
     assert!(plain(&merged, "").ends_with(summary));
+
+    // A race between launches has another remedy, even on the same lines.
+    merged.merge(changed(|f| f.scopes = vec![Scope::InterLaunch]));
+    assert_eq!(merged.findings.len(), 5);
 }
 
 #[test]
