@@ -52,6 +52,7 @@ const RACY: &[(&str, &[Scope])] = &[
     ("named_barrier", &[WARP]),
     ("mbarrier", &[WARP]),
     ("cluster_barrier", &[BLOCK]),
+    ("fence_for_shared_memory", &[BLOCK]),
     ("source_of_copy", &[LANE]),
     ("bulk_store", &[LANE, WARP]),
     ("matrix_store", &[WARP, BLOCK]),

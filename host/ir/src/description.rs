@@ -150,6 +150,8 @@ pub enum Cache {
 pub enum Fence {
     /// It orders the thread's accesses.
     Memory(Ordering, Scope),
+    /// `fence.sync_restrict`, which orders only accesses of shared memory, within the cluster.
+    SharedMemory(Ordering),
     /// `fence.mbarrier_init`, which releases nothing but its thread's `mbarrier.init`s.
     MbarrierInit,
     /// `fence.proxy.async`, for one space or for all.

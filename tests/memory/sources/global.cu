@@ -250,6 +250,17 @@ extern "C" __global__ void __cluster_dims__(2) cluster_barrier(int *data, int *f
   out[id()] = data[id() ^ (racy ? 128 : 64)];
 }
 
+extern "C" __global__ void __cluster_dims__(2) fence_for_shared_memory(int *data, int *flags, int *out, int racy) {
+  __shared__ int tile[64];
+  tile[threadIdx.x] = 1;
+  data[id()] = 1;
+  if (racy) asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  else asm volatile("fence.release.cluster;" ::: "memory");
+  asm volatile("barrier.cluster.arrive.relaxed; barrier.cluster.wait;" ::: "memory");
+  out[id()] = data[id() ^ 64] + cg::this_cluster().map_shared_rank(tile, ~blockIdx.x & 1)[threadIdx.x];
+  cg::this_cluster().sync();
+}
+
 KERNEL(source_of_copy) {
   __shared__ int tile[64];
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(&tile[threadIdx.x])),

@@ -1,12 +1,20 @@
 //! Fences, barriers and mbarriers.
 
+use grace_ptx::Space;
+
 use super::modifiers::{Modifiers, Read};
 use crate::{Arrival, Barrier, Fence, Mbarrier, MbarrierAction, Ordering, Scope, Unknown};
 
 pub(super) fn fence(name: &str, modifiers: &mut Modifiers<'_>) -> Fence {
     let is_proxy = modifiers.take("proxy");
+    let restriction = modifiers.take_with(|part| {
+        let space = part.strip_prefix("sync_restrict::")?;
+        Space::from_name(space)
+    });
     if modifiers.take("async") || modifiers.take("async::generic") {
-        Fence::AsyncProxy(modifiers.space())
+        Fence::AsyncProxy(modifiers.space().or(restriction))
+    } else if restriction.is_some() {
+        Fence::SharedMemory(modifiers.ordering().unwrap_or(Ordering::AcqRel))
     } else if modifiers.take("mbarrier_init") {
         Fence::MbarrierInit
     } else if is_proxy {

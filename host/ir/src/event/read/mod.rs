@@ -29,6 +29,9 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
         Description::Access(access) if access.space == Some(Space::Param) => return Ok(None),
         Description::Access(access) => reader.access(access),
         Description::Fence(Fence::Memory(ordering, scope)) => Some(Event::Fence(ordering, scope)),
+        Description::Fence(Fence::SharedMemory(ordering)) => {
+            Some(Event::Fence(ordering, Scope::Cluster))
+        }
         Description::Fence(Fence::MbarrierInit) => Some(Event::InitFence),
         Description::Fence(Fence::AsyncProxy(Some(Space::Global)) | Fence::OtherProxy) => {
             return Ok(None);
