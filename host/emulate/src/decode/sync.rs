@@ -65,7 +65,11 @@ impl Decoder<'_, '_> {
                 });
             }
             Fence::Memory(_, Scope::Block) => self.step(|_, _| Ok(())),
-            Fence::Memory(..) | Fence::SharedMemory(_) | Fence::MbarrierInit | Fence::AsyncProxy(_) | Fence::OtherProxy => {
+            Fence::Memory(..)
+            | Fence::SharedMemory(_)
+            | Fence::MbarrierInit
+            | Fence::AsyncProxy(_)
+            | Fence::OtherProxy => {
                 self.step(|_, _| {
                     fence(SeqCst);
                     Ok(())
