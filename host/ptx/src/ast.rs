@@ -233,6 +233,8 @@ pub struct Instruction {
     pub line: u32,
     /// The latest `.loc` before it that names a line.
     pub location: Option<LocationId>,
+    /// Whether it is a load that only fetches a value: a pass has added other loads as its access.
+    pub is_fetch: bool,
 }
 
 impl Instruction {
@@ -244,6 +246,7 @@ impl Instruction {
             operands: operands.into(),
             line: 0,
             location: None,
+            is_fetch: false,
         }
     }
 

@@ -59,9 +59,3 @@ pub fn guard_hoisted(module: &mut Module, entry: FunctionId) {
         edits.apply(&mut module.functions[id.index()]);
     }
 }
-
-/// Whether this is a hoisted load that only fetches a value, and is not an access. It is known to
-/// be in bounds, and other loads stand for it where the value is used.
-pub fn is_fetch(instruction: &Instruction) -> bool {
-    instruction.line == hoisted::FETCH_LINE && describe(instruction).is_load()
-}

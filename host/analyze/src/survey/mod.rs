@@ -64,7 +64,7 @@ impl<'m> SurveyedKernel<'m> {
             if instruction.operands.iter().any(is_reserved) {
                 reserved.get_or_insert(place);
             }
-            if !grace_trim::is_fetch(instruction) {
+            if !instruction.is_fetch {
                 kernel.note(place, instruction, &origins, generic);
             }
         }

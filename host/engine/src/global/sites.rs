@@ -59,7 +59,7 @@ impl GlobalSites {
             let instruction = module.instruction(place).expect("it was decoded");
             let description = describe(instruction);
             let (mut site, mut about) = (checked_site(description), about(place, description));
-            if grace_trim::is_fetch(instruction) {
+            if instruction.is_fetch {
                 (site, about.is_checked) = (None, false);
             }
             if let Some(site) = &mut site {

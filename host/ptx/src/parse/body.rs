@@ -252,6 +252,7 @@ impl<'a> Body<'_, 'a> {
             operands,
             line,
             location: self.location,
+            is_fetch: false,
         };
         self.statements.push(Statement::Instruction(instruction));
         Ok(())

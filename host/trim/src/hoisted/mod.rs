@@ -39,9 +39,6 @@ use crate::code::{Code, Edits, bit_type, when};
 use crate::registers::Registers;
 use crate::widened::Load;
 
-/// The line that a fetch is given: that of an instruction which a pass made.
-pub const FETCH_LINE: u32 = 0;
-
 /// How many instructions may lie between a variable's name and an address that is taken for fixed.
 const ADDRESS_STEPS: u32 = 4;
 
@@ -90,7 +87,7 @@ pub fn guard(module: &Module, function: &Function) -> Edits {
             }
         }
         let fetch = Instruction {
-            line: FETCH_LINE,
+            is_fetch: true,
             ..candidate.load.instruction.clone()
         };
         edits.replace(candidate.node, Some(fetch));
