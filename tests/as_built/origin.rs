@@ -165,7 +165,7 @@ fn a_fix_is_verified_on_the_memory_that_the_launch_started_from() {
     for backend in BACKENDS {
         let run = check(&format!("--backend {backend} --fix-time 120"), &[&program]);
         let report = &run.ends(Verdict::Race, 1).report;
-        for kernel in ["linked", "aliased", "variables", "in_place"] {
+        for kernel in ["linked", "aliased", "variables", "in_place", "widening"] {
             let Some(Fix::Verified(insertions)) = &finding(report, kernel).fix else {
                 panic!("{}", report.to_json());
             };

@@ -17,11 +17,14 @@ const NOT_SAVED_ON_GPU: &str =
     "on a GPU the launch's inputs could not be saved cheaply; `--backend cpu` saves them";
 const NOT_SHOWN: &str = "the race does not show when its launch is run on its own, as happens \
                          with textures, tensor maps and memory that the host writes";
+const NARROWER: &str = "the launches that were saved show the race only between nearer threads; \
+                        check the other launch on its own";
 const LATE: &str = "the search ran out of time";
 
 /// Gives each race of `report` a fix, or the reason why it has none. It gives up after about `time`.
 ///
-/// A saved launch is first checked as it is. A fix counts only for a race that shows there too.
+/// A saved launch is first checked as it is. A fix counts only for a race that shows there too, in
+/// its widest scope.
 pub fn suggest(
     folder: &Path,
     options: &Options,
@@ -54,7 +57,9 @@ pub fn suggest(
                     grace_launcher::gather_strings(folder, &mut replayed);
                     adopt(&replayed, report);
                     let is_late = Instant::now() >= deadline;
-                    reason = Some(if is_late { LATE } else { NOT_SHOWN }.into());
+                    let is_shown = same_race(&replayed, &report.findings[index]).is_some();
+                    let cause = if is_shown { NARROWER } else { NOT_SHOWN };
+                    reason = Some(if is_late { LATE } else { cause }.into());
                 }
                 Err(error) => reason = Some(format!("the launch cannot be run again: {error:#}")),
             }
@@ -71,7 +76,8 @@ pub fn suggest(
     }
 }
 
-/// The folder of the race's own launch. If that was not saved, those of its process's later ones.
+/// The folder of the race's own launch. If that was not saved, or another may have widened the
+/// race's scope, those of its process's later ones too.
 fn candidates(folder: &Path, race: &Finding) -> Vec<PathBuf> {
     let Some(origin) = race.origin.as_ref().filter(|_| race.awaits_fix()) else {
         return Vec::new();
@@ -80,7 +86,8 @@ fn candidates(folder: &Path, race: &Finding) -> Vec<PathBuf> {
     let entries = std::fs::read_dir(&parent).into_iter().flatten().flatten();
     let numbers = entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     let numbers: BTreeSet<u64> = numbers.collect();
-    let last = match numbers.contains(&origin.launch) && origin.last_launch.is_none() {
+    let is_saved = numbers.contains(&origin.launch) && origin.last_launch.is_none();
+    let last = match is_saved && race.scopes.len() <= 1 {
         true => origin.launch,
         false => u64::MAX,
     };
@@ -120,11 +127,16 @@ fn replay(
 /// Takes the fixes of a saved launch for the races that it shares with `report`.
 fn adopt(replayed: &Report, report: &mut Report) {
     for race in report.findings.iter_mut().filter(|race| race.awaits_fix()) {
-        let same = replayed.findings.iter().find(|other| other.is_same(race));
+        let same =
+            same_race(replayed, race).filter(|same| same.scopes.last() >= race.scopes.last());
         if let Some(fix) = same.and_then(|same| same.fix.clone()) {
             race.settle_fix(fix);
         }
     }
+}
+
+fn same_race<'a>(replayed: &'a Report, race: &Finding) -> Option<&'a Finding> {
+    replayed.findings.iter().find(|other| other.is_same(race))
 }
 
 fn restore(saved: SavedLaunch) -> Result<Launch> {

@@ -53,6 +53,14 @@ __global__ void divergent(int *data) {
   data[128] = 128;
 }
 
+// Its first launch has one warp, for which `__syncwarp()` would do. Its second has two.
+__global__ void widening(int *out) {
+  __shared__ int tile[64];
+  int t = threadIdx.x;
+  tile[t] = t;
+  out[t] = tile[(t + 1) % blockDim.x];  // fix: widening
+}
+
 template <class T>
 T *copy_of(const T *values, size_t count) {
   T *copy;
@@ -77,6 +85,9 @@ int main() {
   cudaMallocManaged(&managed, 64 * sizeof(int));
   for (int i = 0; i < 64; i++) managed[i] = 32;
   in_place<<<1, 64>>>(managed);
+
+  widening<<<1, 32>>>(both);
+  widening<<<1, 64>>>(both);
 
   values[128] = 64;
   divergent<<<1, 128>>>(copy_of(values, 129));

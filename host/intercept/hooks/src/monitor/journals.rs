@@ -82,10 +82,11 @@ impl Journals {
         }
     }
 
+    /// Each race counts once for each of its scopes, since a wider one needs a stronger barrier.
     fn races(&mut self) -> usize {
         let findings = self.all().flat_map(|writer| &writer.entry.report.findings);
         let races = findings.filter(|f| f.kind.is_race() && f.severity == Severity::Error);
-        races.count()
+        races.map(|race| race.scopes.len()).sum()
     }
 
     pub fn take_new_race(&mut self, launch: u64) -> bool {
