@@ -10,7 +10,7 @@ use grace_engine::{Backend, Options, Session};
 use grace_ir::Dataflow;
 use grace_launch::{Argument, Launch};
 use grace_ptx::{Shape, Statement};
-use grace_report::{Kind, Report, Scope, Severity, Verdict};
+use grace_report::{Check, Kind, Report, Scope, Severity, Verdict};
 
 /// How many kernels are generated, unless `GRACE_SEEDS` gives a range such as `0..100000`.
 const SEEDS: u64 = 120;
@@ -240,6 +240,7 @@ fn emulated_reports(launch: &Launch) -> impl Iterator<Item = (bool, Report)> {
     let ways = [Backend::Cpu, Backend::GpuSim].map(|backend| [(backend, true), (backend, false)]);
     ways.into_iter().flatten().map(|(backend, prune)| {
         let options = Options {
+            checks: vec![Check::Shared],
             prune,
             ..Options::default()
         };

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use grace_engine::{Backend, Options, Session};
 use grace_launch::Launch;
-use grace_report::{Fix, Insertion, Report, Sources};
+use grace_report::{Check, Fix, Insertion, Report, Sources};
 
 /// Ample on a busy machine. No search here takes a second on a quiet one.
 const TIME: Duration = Duration::from_secs(120);
@@ -34,14 +34,22 @@ fn beside(folder: &Path) -> impl Sources {
     Files(move |file: &str| fs::read_to_string(folder.join(file)).ok())
 }
 
+/// These kernels are written to race in shared memory. `tests/memory` has fixes for global memory.
+fn options() -> Options {
+    Options {
+        checks: vec![Check::Shared],
+        ..Options::default()
+    }
+}
+
 fn check(launch: &Launch) -> Report {
     let mut session = Session::open(Backend::Cpu).unwrap();
-    session.check(launch, &Options::default()).unwrap().report
+    session.check(launch, &options()).unwrap().report
 }
 
 fn with_fixes(launch: &Launch, sources: &dyn Sources) -> Report {
     let mut report = check(launch);
-    grace_fix::suggest(launch, &Options::default(), sources, TIME, &mut report);
+    grace_fix::suggest(launch, &options(), sources, TIME, &mut report);
     report
 }
 

@@ -21,7 +21,7 @@ use std::path::{Path, PathBuf};
 
 use grace_engine::{Backend, Checked, CopyBack, Limits, Options, Session};
 use grace_launch::Launch;
-use grace_report::{Kind, Report, Scope, Severity, Verdict};
+use grace_report::{Check, Kind, Report, Scope, Severity, Verdict};
 
 /// Tables that fill after seven entries, a ring for one message, two slots and no spare shared memory.
 const CRAMPED: Limits = Limits {
@@ -114,6 +114,7 @@ fn gpu_sim_agrees_with_cpu_on_generated_kernels() {
             Backend::Cpu,
             &launch,
             &Options {
+                checks: vec![Check::Shared],
                 prune: false,
                 ..Options::default()
             },

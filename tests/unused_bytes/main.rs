@@ -6,7 +6,7 @@ use grace_engine::{Backend, Checked, Options, Session};
 use grace_launch::{Argument, Launch};
 use grace_needs::needs;
 use grace_ptx::Shape;
-use grace_report::Verdict;
+use grace_report::{Check, Verdict};
 
 /// One block of 64 threads, with the input and the output that `kernels.cu` describes.
 fn launch(ptx: &str, kernel: &str) -> Launch {
@@ -22,9 +22,15 @@ fn launch(ptx: &str, kernel: &str) -> Launch {
 
 /// Checks a launch on both backends, with and without static analysis.
 fn checks(launch: &Launch) -> impl Iterator<Item = Checked> {
+    checks_of(launch, Options::default().checks)
+}
+
+/// The same, with only the `wanted` checks.
+fn checks_of(launch: &Launch, wanted: Vec<Check>) -> impl Iterator<Item = Checked> {
     let ways = [Backend::Cpu, Backend::GpuSim].map(|backend| [(backend, true), (backend, false)]);
-    ways.into_iter().flatten().map(|(backend, prune)| {
+    ways.into_iter().flatten().map(move |(backend, prune)| {
         let options = Options {
+            checks: wanted.clone(),
             prune,
             ..Options::default()
         };
@@ -107,7 +113,9 @@ fn verdict_of(body: &str) -> Verdict {
         END: ret; }}"
     );
     let launch = launch(&ptx, "k");
-    let verdicts: Vec<_> = checks(&launch).map(|run| run.report.verdict()).collect();
+    let verdicts: Vec<_> = checks_of(&launch, vec![Check::Shared])
+        .map(|run| run.report.verdict())
+        .collect();
     assert_eq!(verdicts, [verdicts[0]; 4], "{body}");
     verdicts[0]
 }
