@@ -260,7 +260,7 @@ impl Trials {
         report.warnings.extend(self.shortfall.as_ref().map(|reason| {
             format!(
                 "other schedules of `{}` were tried only in part, since {reason}; `--schedule N`, with N from 1, takes one to its end",
-                grace_demangle::function(&subject.name())
+                grace_demangle::short_function(&subject.name())
             )
         }));
     }
