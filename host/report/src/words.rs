@@ -210,7 +210,10 @@ impl Finding {
         };
         let action = match access.op {
             Op::Read if self.kind == Kind::UndefinedValue && access.space.is_none() => {
-                format!("shuffles from lane {}", access.offset)
+                match access.size {
+                    0 => "takes a block's index from the answer here".into(),
+                    _ => format!("shuffles from lane {}", access.offset),
+                }
             }
             Op::Read => format!("reads {}", memory()),
             Op::Write => format!("writes {}", memory()),

@@ -1,23 +1,26 @@
 //! Cluster launch control: a running cluster cancels one that has not started, and does its work.
 //!
-//! The answer's four words are the first block's `%ctaid`, and whether there is one.
+//! The answer's four words are the first block's `%ctaid`, and [`CANCELLED`] or [`REFUSED`].
 
 use grace_ir::Pointer;
-use grace_ptx::{Space, Type};
+use grace_ptx::{Operand, Space, Type};
 
 use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
-use crate::execute::BlockId;
 use crate::execute::mbarrier::{Change, Handle};
 use crate::execute::resolve::Use;
 use crate::execute::transfer::{Completion, Piece, Source};
+use crate::execute::{BlockId, Halt};
 use crate::registers::Value;
 
 /// How many clusters in a row are left to the first of them to cancel. It is fixed, so that which
 /// cluster does which work does not depend on the number of cores.
 const CLUSTERS_PER_CLAIM: u64 = 8;
 const ANSWER_BYTES: u32 = 16;
+const CANCELLED: u32 = 1;
+/// It is not zero, so that cleared memory is not taken for an answer.
+const REFUSED: u32 = 2;
 
 impl Decoder<'_, '_> {
     pub fn try_cancel(&mut self, space: Option<Space>, is_multicast: bool) -> Decoded {
@@ -25,12 +28,16 @@ impl Decoder<'_, '_> {
         self.builder.program.clusters_per_claim = CLUSTERS_PER_CLAIM;
         let (answer, mbarrier) = (self.access(space, ANSWER_BYTES)?, self.access(space, 8)?);
         self.lane_step(move |cx, lane| {
+            if cx.cluster.refused >> cx.block.rank & 1 != 0 {
+                let cause = "the block tries to cancel a cluster after it has seen a try fail, which the PTX manual leaves undefined";
+                return Err(Halt::trap(lane, cause));
+            }
             let program = cx.launch.program;
             let cancelled = cx.cluster.unstarted.next();
             cx.cluster.cancelled += u64::from(cancelled.is_some());
-            let words = cancelled.map_or([0; 4], |cluster| {
+            let words = cancelled.map_or([0, 0, 0, REFUSED], |cluster| {
                 let [x, y, z] = BlockId::new(program, cluster, 0).index;
-                [x, y, z, 1]
+                [x, y, z, CANCELLED]
             });
             let own = cx.block.rank;
             for rank in if is_multicast {
@@ -60,9 +67,17 @@ impl Decoder<'_, '_> {
         self.ignore(&["query_cancel", "pred", "v4", "b32", "b128"]);
         let (result, answer) = (self.operand()?, self.operand()?);
         let answer = self.read_rows(answer, Type::B128, Fit::Exact)?;
+        let outcome = answer[3];
         if self.take("is_canceled") {
-            let (flag, result) = (Value::narrow(answer[3]), self.written_predicate(result)?);
-            self.test(result, [flag, Value::ZERO], false, |a: u32, b: u32| a != b);
+            self.lane_step(move |cx, lane| {
+                let is_refused = cx.regs.row(outcome)[lane] == REFUSED;
+                cx.cluster.refused |= u32::from(is_refused) << cx.block.rank;
+                Ok(())
+            });
+            let (flag, result) = (Value::narrow(outcome), self.written_predicate(result)?);
+            self.test(result, [flag, Value::ZERO], false, |a: u32, _: u32| {
+                a == CANCELLED
+            });
             return Ok(());
         }
         let (first, count) = self.require(&[
@@ -75,7 +90,16 @@ impl Decoder<'_, '_> {
             return Err(malformed(format!("needs {count} registers")));
         }
         for (element, &word) in result.elements().iter().zip(&answer[first..]) {
+            let is_kept = matches!(element, Operand::Reg(_));
             let element = self.written(element, Type::B32, Fit::Exact)?;
+            if let Some(cell) = element.low.cell().filter(|_| is_kept) {
+                self.lane_step(move |cx, lane| {
+                    if cx.regs.row(outcome)[lane] == REFUSED {
+                        cx.follow_refusal(cell, lane);
+                    }
+                    Ok(())
+                });
+            }
             self.copy(element, Value::narrow(word));
         }
         Ok(())

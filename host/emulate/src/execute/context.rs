@@ -90,6 +90,8 @@ pub struct ClusterState {
     pub unstarted: std::ops::Range<u64>,
     /// How many it has cancelled.
     pub cancelled: u64,
+    /// A bit for each block that has found that a cancellation failed, by rank.
+    pub refused: u32,
     /// Whether a thread has arrived in this phase of `barrier.cluster`.
     pub barrier_in_use: bool,
     /// Room for the values of a traced instruction.

@@ -2,7 +2,7 @@
 
 use super::Sink;
 use super::formula::{Formula, MAX_INPUTS};
-use super::marks::{Bank, Mark, Source, union};
+use super::marks::{Bank, Cell, Mark, Source, union};
 use super::rule::{Assignment, Effect, Input, Register, Rule};
 use crate::execute::Context;
 use crate::lanes::{self, Row};
@@ -53,6 +53,14 @@ impl<'a> Context<'a> {
             self.hold_back(rule, held_back);
         }
         held_back
+    }
+
+    /// `lane` takes a block's index into `cell` from the answer to a cancellation that failed.
+    pub(crate) fn follow_refusal(&mut self, cell: Cell, lane: usize) {
+        if self.launch.follows_undefined {
+            let (bits, cause) = (u32::MAX.into(), self.cause(lane, Source::Refusal, 0, 0));
+            self.activity.marks.set(cell, lane, Mark { bits, cause });
+        }
     }
 
     fn marks_of(&self, register: Register) -> Box<[Mark; 32]> {

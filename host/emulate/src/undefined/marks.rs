@@ -48,6 +48,8 @@ pub enum Source {
     Tensor,
     /// A shuffle from a lane that takes no part in it.
     Lane,
+    /// The block's index in the answer to a cancellation that failed.
+    Refusal,
 }
 
 /// The most that has been done to a value since it was read.

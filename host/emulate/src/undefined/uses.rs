@@ -34,6 +34,8 @@ pub enum UndefinedSource {
     Tensor(u32),
     /// A shuffle from this lane, which takes no part in it.
     Lane(u32),
+    /// The block's index in the answer to a `clusterlaunchcontrol.try_cancel` that failed.
+    Refusal,
 }
 
 /// One thread at one instruction.
@@ -112,6 +114,7 @@ impl Context<'_> {
                 Source::Global => UndefinedSource::Global(cause.address),
                 Source::Tensor => UndefinedSource::Tensor(cause.address as u32),
                 Source::Lane => UndefinedSource::Lane(cause.address as u32),
+                Source::Refusal => UndefinedSource::Refusal,
             },
             size: cause.size,
             used: Visit {

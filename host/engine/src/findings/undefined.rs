@@ -49,6 +49,7 @@ impl Builder<'_> {
             UndefinedSource::Global(address) => (Some(Space::Global), None, address.cast_signed()),
             UndefinedSource::Tensor(address) => (Some(Space::Tensor), None, address.into()),
             UndefinedSource::Lane(lane) => (None, None, lane.into()),
+            UndefinedSource::Refusal => (None, None, 0),
         };
         let instruction = self.subject.code.module.instruction(found.read.place);
         let access = instruction.and_then(|instruction| describe(instruction).access());
@@ -69,6 +70,7 @@ fn explanation(found: &UndefinedUse) -> String {
             "not all of these bytes were given a value"
         }
         UndefinedSource::Lane(_) => "that lane takes no part in the shuffle",
+        UndefinedSource::Refusal => "no cluster was cancelled, so the answer names no block",
     };
     let fate = match found.sink {
         Sink::Address => "what is read decides an address",
