@@ -46,13 +46,17 @@ pub enum Cause {
     MbarrierWithoutProxyFence,
     /// An mbarrier is invalidated after a `tcgen05.commit` that may not have arrived yet.
     CommitInFlight,
+    /// An mbarrier that was invalidated after such a commit is set up again.
+    CommitBeforeReuse,
+    /// Its bytes are used in any other way after such a commit.
+    UnwaitedCommit,
     /// An asynchronous access is to bytes in which a tensor map was built, and from which it has been
     /// copied, with no proxy fence.
     MapWithoutProxyFence,
 }
 
 impl Cause {
-    /// Whether real libraries rely on it and hardware was seen to allow it, so that it is a note.
+    /// Whether real libraries rely on it, so that it is a note.
     pub fn is_tolerated(self) -> bool {
         matches!(
             self,
@@ -63,6 +67,7 @@ impl Cause {
                 | Self::InitWithoutFence
                 | Self::MbarrierWithoutProxyFence
                 | Self::CommitInFlight
+                | Self::CommitBeforeReuse
                 | Self::MapWithoutProxyFence
         )
     }

@@ -156,6 +156,9 @@ pub enum Fence {
     MbarrierInit,
     /// `fence.proxy.async`, for one space or for all.
     AsyncProxy(Option<Space>),
+    /// `fence.proxy.async::generic.sync_restrict`: a proxy fence for shared memory that also
+    /// releases or acquires it, within the cluster.
+    RestrictedProxy(Ordering),
     /// A fence for aliases or for tensor maps.
     OtherProxy,
 }

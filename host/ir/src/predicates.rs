@@ -283,7 +283,10 @@ impl Description<'_> {
         match self {
             Self::Copy(_) | Self::Tcgen05(_) | Self::Call | Self::Unknown(_) => true,
             Self::Compute(computation) => computation == Computation::MapAddress,
-            Self::Fence(fence) => matches!(fence, crate::Fence::AsyncProxy(_)),
+            Self::Fence(fence) => matches!(
+                fence,
+                crate::Fence::AsyncProxy(_) | crate::Fence::RestrictedProxy(_)
+            ),
             Self::Group(queue, _) => queue != crate::Queue::Products,
             Self::Access(_)
             | Self::Fill(_)

@@ -77,6 +77,26 @@ impl Region {
         self.start.saturating_add(self.columns)
     }
 
+    /// What is left of it without `part`, which it holds, in at most three pieces.
+    pub fn without(self, part: Self) -> impl Iterator<Item = Self> {
+        let left = Self {
+            columns: part.start - self.start,
+            ..self
+        };
+        let right = Self {
+            start: part.end(),
+            columns: self.end() - part.end(),
+            ..self
+        };
+        let beside = Self {
+            lanes: self.lanes & !part.lanes,
+            ..part
+        };
+        [left, right, beside]
+            .into_iter()
+            .filter(|piece| piece.lanes != 0 && piece.columns != 0)
+    }
+
     /// What it has in common with `other`, if anything.
     pub fn intersect(self, other: Self) -> Option<Self> {
         let (lanes, start) = (self.lanes & other.lanes, self.start.max(other.start));

@@ -202,7 +202,7 @@ fn a_result_is_waited_for_before_it_is_a_factor() {
 }
 
 #[test]
-fn only_an_invalidation_may_overtake_a_commit() {
+fn an_invalidation_may_overtake_a_commit_and_a_store_may_not() {
     let after_commit = |code: &str| {
         kernel(&format!(
             "setp.eq.u32 %p, %t, 128; #1 COMMIT MEET #2 @%p {code} FINISH"
@@ -223,11 +223,106 @@ fn only_an_invalidation_may_overtake_a_commit() {
 }
 
 #[test]
+fn an_mbarrier_that_is_set_up_again_after_a_commit_must_have_been_invalidated() {
+    let reuse = |code: &str| {
+        let code = code
+            .replace("INVAL", "#2 @%p mbarrier.inval.shared.b64 [%s+16];")
+            .replace("INIT", "#3 @%p mbarrier.init.shared.b64 [%s+16], 1;");
+        kernel(&format!("setp.eq.u32 %p, %t, 128; {code} FINISH"))
+    };
+    let waited = "COMMIT AWAIT MEET setp.eq.u32 %p, %t, 128; INVAL INIT";
+    assert_finds(&reuse(waited), &[]);
+    let (invalidated, set_up) = ((WriteWrite, Note, &[1, 2][..]), &[1, 3][..]);
+    let notes = [invalidated, (WriteWrite, Note, set_up)];
+    assert_finds(&reuse("#1 COMMIT MEET INVAL INIT"), &notes);
+    let error = (WriteWrite, Error, set_up);
+    for code in ["#1 COMMIT MEET INIT", "INVAL INIT MEET #1 COMMIT MEET INIT"] {
+        assert_finds(&reuse(code), &[error]);
+    }
+    let data = "#1 COMMIT MEET INVAL #3 @%p st.shared.u32 [%s+16], 0;";
+    assert_finds(&reuse(data), &[error, invalidated]);
+}
+
+#[test]
+fn a_warp_may_load_its_own_store_and_that_ends_it_in_those_cells() {
+    let read_back = |rest: &str| {
+        kernel(&format!(
+            "#1 @%first tcgen05.st.sync.aligned.32x32b.x2.b32 [%own], {{%t, %t}}; #2 {rest} MEET #3 FREE"
+        ))
+    };
+    let both = "@%first LOAD [%own]; @%first LOAD [%own+1];";
+    assert_finds(&read_back(&format!("WAIT_ST {both} WAIT_LD")), &[]);
+    let note = (ReadWrite, Note, &[1, 2][..]);
+    assert_finds(&read_back(&format!("{both} WAIT_LD")), &[note]);
+    let handed_on = format!("{both} WAIT_LD MEET #4 @%q STORE [%own], {{%t}}; WAIT_ST");
+    assert_finds(&read_back(&handed_on), &[note]);
+
+    let freed_early = (WriteWrite, Error, &[1, 3][..]);
+    let half = "@%first LOAD [%own+1]; WAIT_LD";
+    assert_finds(&read_back(half), &[freed_early, note]);
+    let unfinished = [freed_early, (ReadWrite, Error, &[2, 3]), note];
+    assert_finds(&read_back(both), &unfinished);
+    let by_another = "MEET @%q LOAD [%own]; WAIT_LD WAIT_ST";
+    assert_finds(&read_back(by_another), &[(ReadWrite, Error, &[1, 2])]);
+    let stored_again = "@%first STORE [%own], {%t}; WAIT_ST";
+    assert_finds(&read_back(stored_again), &[(WriteWrite, Error, &[1, 2])]);
+}
+
+#[test]
+fn every_lane_comes_to_an_instruction_of_its_warp() {
+    let free = "tcgen05.dealloc.cta_group::1.sync.aligned.b32 %base, 64;";
+    // The lanes that stay away exit before the one that comes, or after it.
+    for body in [
+        format!("@!%leader exit; #1 {free}"),
+        format!("#1 @%leader {free}"),
+        "MEET FREE #1 @%leader tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;".into(),
+        format!("@!%leader exit; #1 STORE [%own], {{%t}}; WAIT_ST {free}"),
+    ] {
+        assert_finds(&kernel(&body), &[(TensorMemory, Error, &[1])]);
+    }
+}
+
+#[test]
+fn the_lanes_of_a_warp_give_the_same_operands() {
+    let odd = "and.b32 %i, %t, 1;";
+    for body in [
+        "add.u32 %i, %i, %own; #1 LOAD [%i]; WAIT_LD FINISH",
+        "add.u32 %i, %i, %own; #1 @%first STORE [%i], {%t}; WAIT_ST FINISH",
+        "shr.u32 %i, 64, %i; #1 @%first tcgen05.dealloc.cta_group::1.sync.aligned.b32 %base, %i;",
+    ] {
+        let launch = kernel(&format!("{odd} {body}"));
+        assert_finds(&launch, &[(TensorMemory, Error, &[1, 1])]);
+    }
+}
+
+#[test]
+fn a_store_races_with_a_pair_that_frees_and_allocates_again() {
+    let again = |after: &str| {
+        let meet = "barrier.cluster.arrive; barrier.cluster.wait;";
+        let alloc = "@%first tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32";
+        let free = "@%first tcgen05.dealloc.cta_group::2.sync.aligned.b32 0, 32;";
+        // A relaxed flag holds the store back until its block has allocated again, and orders nothing.
+        let body = format!(
+            "@%leader st.shared.u32 [%s+8], 0; {alloc} [%s], 32; {meet} {free}
+            #1 {alloc} [%s+4], 32; @%leader st.relaxed.cta.shared.u32 [%s+8], 1;
+            again: ld.relaxed.cta.shared.u32 %r1, [%s+8]; setp.eq.u32 %p, %r1, 0; @%p bra again; {after}
+            mov.u32 %own, 0x200000; #2 @!%first tcgen05.st.sync.aligned.32x32b.x1.b32 [%own], {{%t}};
+            tcgen05.wait::st.sync.aligned; {meet} #3 {free}"
+        );
+        Kernel::new(64, &body).in_clusters(2, 2).launch(&[0])
+    };
+    assert_finds(&again("bar.sync 0;"), &[]);
+    assert_finds(&again(""), &[(WriteWrite, Error, &[1, 2])]);
+}
+
+#[test]
 fn an_allocation_waits_for_columns_and_hangs_if_none_will_be_freed() {
     let take_all = "@%q ALLOC [%s+4], 512;";
-    let body =
-        format!("MEET FREE {take_all} @%q tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 512;");
-    assert_finds(&kernel(&body), &[]);
+    let body = format!(
+        "MEET FREE #1 {take_all} @%q tcgen05.dealloc.cta_group::1.sync.aligned.b32 0, 512;"
+    );
+    // That it is wider than the first is against the manual's advice.
+    assert_finds(&kernel(&body), &[(TensorMemory, Note, &[1, 9])]);
     let partial = "setp.ne.u32 %p, %t, 0; @%p exit; ALLOC [%s+4], 32;";
     for (body, cause) in [
         (format!("{take_all} FINISH"), "asks for 512 columns"),

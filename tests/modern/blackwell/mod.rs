@@ -1,5 +1,6 @@
 //! What is new in sm_100 and sm_120.
 
+mod cancel;
 mod hazards;
 mod instructions;
 mod products;

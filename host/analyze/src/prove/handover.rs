@@ -79,7 +79,9 @@ impl<'k> Roles<'k> {
                 continue;
             };
             let (reads, writes, ordering) = match event {
-                Event::Fence(ordering, _) => (false, false, ordering),
+                Event::Fence(ordering, _) | Event::RestrictedProxyFence(ordering) => {
+                    (false, false, ordering)
+                }
                 Event::Atomic(atomic) => (atomic.reads, atomic.writes, atomic.ordering),
                 Event::Access { writes, .. } if kernel.may_be_flag(place, plan) => {
                     (!writes, writes, Ordering::Relaxed)

@@ -228,6 +228,7 @@ fn moment(event: Event, has_site: bool, has_mbarrier_waits: bool) -> Option<Mome
         Event::Fence(..)
         | Event::InitFence
         | Event::ProxyFence
+        | Event::RestrictedProxyFence(_)
         | Event::Commit(_)
         | Event::Wait { .. }
         | Event::Use => Some(Moment::Whenever),

@@ -187,7 +187,9 @@ impl<'m> SurveyedKernel<'m> {
         }
         let is_remote = (reaches.iter()).any(|reach| reach.space == Some(Space::SharedCluster));
         let is_event = match event {
-            Event::Fence(..) => return self.note_ordering(place, "a fence"),
+            Event::Fence(..) | Event::RestrictedProxyFence(_) => {
+                return self.note_ordering(place, "a fence");
+            }
             Event::Atomic(atomic) if atomic.ordering.acquires() || atomic.ordering.releases() => {
                 self.note_ordering(place, "a release or an acquire");
                 is_remote

@@ -241,6 +241,9 @@ impl Cluster<'_> {
             map_stores: &self.map_stores,
             issue,
             view: &self.threads[owner].view,
+            invalidation: (issue == Issue::Init)
+                .then(|| self.tensor.invalidation(offset))
+                .flatten(),
             site,
             thread,
             now,

@@ -21,6 +21,8 @@ pub(super) struct Fences {
     pub released: [View; 2],
     /// What its atomics have read there, which its next such fence acquires.
     observed: [View; 2],
+    /// The copies whose bytes were counted in the phases that its relaxed waits have seen complete.
+    pub counted: View,
 }
 
 /// What the release sequence at one address carries.
@@ -158,14 +160,43 @@ impl Cluster<'_> {
         view.fenced = view.known.clone();
         self.advance(thread);
     }
+
+    /// The same, for a proxy fence that covers what it acquires too, or releases what it covers.
+    pub fn restricted_proxy_fence(&mut self, thread: u32, ordering: Ordering) {
+        if ordering.acquires() {
+            self.fence(thread, (Ordering::Acquire, Scope::Cluster));
+        }
+        self.proxy_fence(thread);
+        if ordering.releases() {
+            self.fence(thread, (Ordering::Release, Scope::Cluster));
+        }
+    }
+
+    /// The thread is at a barrier, which acquires the bytes of copies that it has seen complete.
+    pub(super) fn acquire_counted_bytes(&mut self, thread: u32) {
+        let counted = &mut self.threads[thread as usize].fences.counted;
+        if !counted.is_empty() {
+            let counted = std::mem::take(counted);
+            self.view(thread).join(&counted);
+        }
+    }
 }
 
 impl Fences {
     pub fn describe<'a>(&'a self, parts: &mut Parts<'a>) {
-        let Self { released, observed } = self;
+        let Self {
+            released,
+            observed,
+            counted,
+        } = self;
         released
             .iter()
             .chain(observed)
             .for_each(|view| parts.view(view));
+        // Few kernels have a relaxed wait, and the others should not pay for it.
+        parts.plain(counted.is_empty());
+        if !counted.is_empty() {
+            parts.view(counted);
+        }
     }
 }

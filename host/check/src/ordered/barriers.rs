@@ -153,6 +153,9 @@ impl Cluster<'_> {
         for thread in threads.each() {
             self.threads[thread as usize].barrier_count = count;
             self.finish_loads(thread);
+            if waits {
+                self.acquire_counted_bytes(thread);
+            }
             self.set_status(thread, Status::AtBarrier { id, waits });
         }
         self.try_warp_arrival(thread, id);
@@ -287,7 +290,10 @@ impl Cluster<'_> {
         let threads: Threads = threads.into();
         let mut gathered = std::mem::take(&mut self.cluster_barrier.gathered);
         if releases {
-            threads.each().for_each(|thread| self.finish_loads(thread));
+            for thread in threads.each() {
+                self.finish_loads(thread);
+                self.acquire_counted_bytes(thread);
+            }
             self.gather(threads, Strength::Memory, &mut gathered);
         } else {
             let fenced =
@@ -341,7 +347,7 @@ impl Cluster<'_> {
         self.set_status(thread, Status::Exited);
         self.live -= 1;
         self.depart(thread);
-        self.check_leaks(thread);
+        self.check_tensor_exit(thread);
         if self.threads[thread as usize].cluster_arrivals == self.cluster_barrier.phases {
             self.count_in_cluster();
         }

@@ -19,6 +19,8 @@ pub(super) struct InCluster<'a> {
     pub map_stores: &'a MapStores,
     /// What its thread knows.
     pub view: &'a View,
+    /// If it sets up an mbarrier where one has been invalidated, what was known at that time.
+    pub invalidation: Option<&'a View>,
     pub site: u32,
     pub thread: u32,
     pub issue: Issue,
@@ -90,8 +92,13 @@ impl Order for InCluster<'_> {
         let is_commit = earlier.role == Role::Mbarrier
             && earlier.atomic
             && time.agent as usize >= self.threads.len();
-        if is_commit && later.role == Role::Invalidation && view.has_elapsed(fenced(time)) {
-            return Cause::CommitInFlight;
+        let follows_issue = |view: &View| view.has_elapsed(fenced(time));
+        if is_commit && follows_issue(view) && !view.knows_at_any_scope(time) {
+            return match later.role {
+                Role::Invalidation => Cause::CommitInFlight,
+                _ if self.invalidation.is_some_and(follows_issue) => Cause::CommitBeforeReuse,
+                _ => Cause::UnwaitedCommit,
+            };
         }
         if !view.knows_at_any_scope(time) || time == self.now {
             return Cause::Unordered;

@@ -336,6 +336,10 @@ impl Cluster<'_> {
                 if !ordering.acquires() {
                     this.view(thread).join_elapsed(&views[0]);
                     this.observe(thread, &views[0], false, 0);
+                    if mbarrier.phases > 0 {
+                        let counted = &mut this.threads[thread as usize].fences.counted;
+                        counted.known.learn(mbarrier.end_of_phase(1));
+                    }
                 }
                 this.observe(thread, &views[level], ordering.acquires(), level);
             }

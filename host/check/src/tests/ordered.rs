@@ -327,6 +327,8 @@ struct Thread {
     released_at: [[Past; 2]; 2],
     read_at: [[Past; 2]; 2],
     inits: u128,
+    /// The copies in the phases that it has seen complete, by a wait of any strength.
+    counted: u128,
     issued: [u128; 3],
     /// What had been issued at each commit.
     groups: [Vec<u128>; 3],
@@ -357,6 +359,9 @@ struct Phases {
     /// For waits of any scope, then from other blocks for those of the wider one.
     gathered: [Past; 2],
     completed: [Past; 2],
+    /// The copies that count their bytes here: all so far, and those of complete phases.
+    copies: u128,
+    counted: u128,
 }
 
 impl Phases {
@@ -365,7 +370,15 @@ impl Phases {
         (self.arrived, self.bytes) = (self.arrived + arrivals, self.bytes + bytes);
         if (self.arrived, self.bytes) == (ARRIVALS, 0) {
             (self.completed, self.arrived) = (self.gathered, 0);
+            self.counted = self.copies;
         }
+    }
+}
+
+fn acquire_counted(threads: &mut [Thread], takers: &[u32]) {
+    for &thread in takers {
+        let thread = &mut threads[thread as usize];
+        thread.past.0 |= thread.counted;
     }
 }
 
@@ -430,7 +443,9 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                         .for_each(|&lane| threads[lane as usize].issued[2] |= 1 << number),
                     Issue::Queue(queue) => me.issued[queue as usize] |= 1 << number,
                     Issue::Mbarrier(at) => {
-                        mbarriers.entry(at).or_default().gathered[0].0 |= 1 << number
+                        let phases = mbarriers.entry(at).or_default();
+                        phases.gathered[0].0 |= 1 << number;
+                        phases.copies |= 1 << number;
                     }
                     Issue::Tensor(_) => unreachable!("these traces have no `tcgen05` operations"),
                 }
@@ -452,14 +467,16 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                     .unwrap_or(&0)
             }
             Step::WarpSync => meet(&mut threads, &warp, &warp, true),
-            Step::Barrier { both_wait } => meet(
-                &mut threads,
-                &block,
-                if both_wait { &block } else { &warp },
-                true,
-            ),
+            Step::Barrier { both_wait } => {
+                let waiting = if both_wait { &block } else { &warp };
+                acquire_counted(&mut threads, waiting);
+                meet(&mut threads, &block, waiting, true);
+            }
             Step::ClusterSync { releases } => {
                 let everyone = members(0, THREADS, &live);
+                if releases {
+                    acquire_counted(&mut threads, &everyone);
+                }
                 meet(&mut threads, &everyone, &everyone, releases);
             }
             Step::Arrive {
@@ -481,6 +498,7 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                 0,
             ),
             Step::MbarrierWait { mbarrier, order } => {
+                me.counted |= mbarriers.entry(mbarrier).or_default().counted;
                 for scope in 0..=usize::from(order.1 > Scope::Block) {
                     me.takes(
                         mbarriers.entry(mbarrier).or_default().completed[scope],

@@ -69,6 +69,7 @@ impl Decoder<'_, '_> {
             | Fence::SharedMemory(_)
             | Fence::MbarrierInit
             | Fence::AsyncProxy(_)
+            | Fence::RestrictedProxy(_)
             | Fence::OtherProxy => {
                 self.step(|_, _| {
                     fence(SeqCst);

@@ -69,6 +69,12 @@ impl Builder<'_> {
             Cause::CommitInFlight => {
                 "the commit may arrive after its mbarrier is invalidated, as in Triton; the PTX manual wants a wait for it first"
             }
+            Cause::CommitBeforeReuse => {
+                "the mbarrier is invalidated and set up again while a `tcgen05.commit` may be on its way, as in Triton; a late arrival would count on the new one, so the PTX manual wants a wait for it first"
+            }
+            Cause::UnwaitedCommit => {
+                "a `tcgen05.commit` arrives at its mbarrier some time after it is issued; wait for that phase before these bytes are used again"
+            }
             Cause::FreedOutOfScope => {
                 "the first access has finished when its buffer is freed, as in CUTLASS; the PTX manual also wants its own thread to release it, and `.cluster` scope between blocks"
             }

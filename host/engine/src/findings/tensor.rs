@@ -15,10 +15,17 @@ impl Builder<'_> {
         let racing: BTreeSet<u32> = races
             .flat_map(|(_, race)| race.witnesses.map(instruction))
             .collect();
+        let is_partial = hazards
+            .iter()
+            .any(|(hazard, _)| hazard == Hazard::PartialWarp);
         let mut findings: Vec<Finding> = Vec::new();
         for (hazard, sighting) in hazards.iter() {
             // What it races with may be the write that it lacks.
             if hazard == Hazard::Unwritten && racing.contains(&instruction(sighting.witnesses[0])) {
+                continue;
+            }
+            // The instruction that lacks some lanes may be the one that frees the columns.
+            if hazard == Hazard::Leak && is_partial {
                 continue;
             }
             let finding = self.hazard(hazard, sighting);
@@ -104,6 +111,22 @@ fn describe(hazard: Hazard) -> (Option<Kind>, &'static str) {
         Hazard::UnwaitedLoad => (
             misuse,
             "the registers of this load are used with no `tcgen05.wait::ld`; the hardware waits for them, which CUTLASS relies on, but the PTX manual wants the wait",
+        ),
+        Hazard::UnwaitedStore => (
+            None,
+            "the warp loads what it has just stored, as CUTLASS's stream-K and split-K kernels do; the PTX manual wants `tcgen05.wait::st` between them",
+        ),
+        Hazard::PartialWarp => (
+            misuse,
+            "only part of the warp executes this, and the other lanes exit; the PTX manual leaves that undefined, so choose a whole warp and not one thread",
+        ),
+        Hazard::MixedOperands => (
+            misuse,
+            "the lanes of a warp give different addresses or counts of columns, which the PTX manual leaves undefined; all must give the same, for the whole warp",
+        ),
+        Hazard::Growing => (
+            misuse,
+            "the block allocates more columns than it did before; the PTX manual says that the count should not increase from one allocation to the next",
         ),
         Hazard::Unallocated => (outside, "the block has not allocated these columns"),
         Hazard::Freed => (

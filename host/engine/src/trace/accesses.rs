@@ -89,6 +89,7 @@ impl Execution<'_, '_> {
             Event::Fence(..)
             | Event::InitFence
             | Event::ProxyFence
+            | Event::RestrictedProxyFence(_)
             | Event::WarpSync { .. }
             | Event::Collective { .. }
             | Event::Barrier { .. }

@@ -31,6 +31,9 @@ impl Execution<'_, '_> {
             Event::Fence(ordering, scope) => cluster.fence(thread, (ordering, scope)),
             Event::InitFence => cluster.init_fence(thread),
             Event::ProxyFence => cluster.proxy_fence(thread),
+            Event::RestrictedProxyFence(ordering) => {
+                cluster.restricted_proxy_fence(thread, ordering)
+            }
             Event::WarpSync { mask } => {
                 among(words[mask]).inspect(|&named| cluster.warp_sync(named, words[mask] as u32));
                 if let Some(others) = among(!words[mask]) {
@@ -118,7 +121,7 @@ impl Execution<'_, '_> {
         let (thread, words, cluster) = (self.thread, self.words, &mut self.follower.cluster);
         match action {
             MbarrierEvent::Init { count } => cluster.mbarrier_init(at, words[count] as u32),
-            MbarrierEvent::Invalidate => {}
+            MbarrierEvent::Invalidate => cluster.mbarrier_invalidate(thread, at),
             MbarrierEvent::Update {
                 arrivals,
                 bytes,

@@ -53,6 +53,7 @@ pub(crate) fn checked_site(site: &Site, event: Option<Event>) -> grace_check::Si
         | Event::Fence(..)
         | Event::InitFence
         | Event::ProxyFence
+        | Event::RestrictedProxyFence(_)
         | Event::WarpSync { .. }
         | Event::Collective { .. }
         | Event::Barrier { .. }

@@ -1,11 +1,12 @@
 //! What a `tcgen05` instruction accesses and orders.
 
 use grace_analyze::SiteId;
-use grace_check::{Effect, Hazard, Issue, Unit};
+use grace_check::{Effect, Hazard, Issue, Turn, Unit};
 use grace_emulate::Factor;
 use grace_emulate::tensor_memory::{self, ProductLayout};
 use grace_ir::{
-    CtaGroup, LeftFactor, ProductOperands, Region, Tcgen05Event, TensorAccess, TensorCopy,
+    CtaGroup, LeftFactor, ProductOperands, Region, TENSOR_COLUMNS, Tcgen05Event, TensorAccess,
+    TensorCopy,
 };
 use grace_ptx::WARP_SIZE;
 
@@ -15,36 +16,38 @@ impl Execution<'_, '_> {
     pub(super) fn tcgen05(&mut self, event: &Tcgen05Event) {
         let (thread, words) = (self.thread, self.words);
         let cluster = &mut self.follower.cluster;
-        let columns_at = |address, columns| Region {
-            lanes: u128::MAX,
-            start: words[address] as u32,
-            columns: words[columns] as u32,
-        };
+        let operands = |address, columns| (words[address] as u32, words[columns] as u32);
         match *event {
             Tcgen05Event::Allocate {
                 group,
                 result,
                 columns,
                 address,
-            } => self.allocate(group, words[result], columns_at(address, columns)),
+            } => self.allocate(group, words[result], operands(address, columns)),
             Tcgen05Event::Free { address, columns } => {
-                let turn = cluster.tensor_turn(thread);
+                let turn = cluster.tensor_turn(thread, operands(address, columns), true);
                 if turn.is_first {
                     cluster.tensor_issue(thread, Unit::Allocator);
                 }
                 cluster.tensor_wait(thread, Unit::Allocator);
                 if turn.is_last {
-                    cluster.tensor_free(thread, columns_at(address, columns));
+                    cluster.tensor_free(thread, columns_of(turn));
                 }
             }
-            Tcgen05Event::Relinquish => cluster.tensor_relinquish(thread),
+            Tcgen05Event::Relinquish => {
+                cluster.tensor_turn(thread, (0, TENSOR_COLUMNS), true);
+                cluster.tensor_relinquish(thread);
+            }
             Tcgen05Event::Access {
                 access,
                 address,
                 split,
             } => {
-                if cluster.tensor_turn(thread).is_last {
-                    self.warp_access(access, address.of(words), split);
+                let mut regions = tensor_memory::accessed(access, 0, split, 0);
+                let columns = regions.next().map_or(0, |region| region.columns);
+                let turn = cluster.tensor_turn(thread, (address.of(words), columns), access.writes);
+                if turn.is_last {
+                    self.warp_access(access, turn.address, split);
                 }
             }
             Tcgen05Event::Wait { for_stores } => cluster.tensor_wait(thread, unit(for_stores)),
@@ -94,12 +97,13 @@ impl Execution<'_, '_> {
     }
 
     /// The first lane to be heard of speaks for the warp, since it may go on before the others are.
-    fn allocate(&mut self, group: CtaGroup, result: u64, region: Region) {
+    fn allocate(&mut self, group: CtaGroup, result: u64, operands: (u32, u32)) {
         let thread = self.thread;
-        if self.follower.cluster.tensor_turn(thread).is_first {
+        let turn = self.follower.cluster.tensor_turn(thread, operands, true);
+        if turn.is_first {
             let is_pair = self.ranks(group).len() > 1;
             self.follower.cluster.tensor_issue(thread, Unit::Allocator);
-            (self.follower.cluster).tensor_allocate(thread, region, is_pair);
+            (self.follower.cluster).tensor_allocate(thread, columns_of(turn), is_pair);
             if let Some(site) = self.traced.site {
                 self.touch(site, result, 4, Issue::Tensor(Unit::Allocator), |_| 0);
             }
@@ -208,6 +212,15 @@ impl Execution<'_, '_> {
         let Some(site) = site else { return };
         let offsets = chunks.map(|address| address.wrapping_sub(base as u32 % (1 << 18)));
         self.touch_chunks(site, rank, offsets, Issue::Tensor(Unit::Product));
+    }
+}
+
+/// The columns that a warp allocates or frees.
+fn columns_of(turn: Turn) -> Region {
+    Region {
+        lanes: u128::MAX,
+        start: turn.address,
+        columns: turn.columns,
     }
 }
 

@@ -11,10 +11,15 @@ pub(super) fn fence(name: &str, modifiers: &mut Modifiers<'_>) -> Fence {
         let space = part.strip_prefix("sync_restrict::")?;
         Space::from_name(space)
     });
-    if modifiers.take("async") || modifiers.take("async::generic") {
-        Fence::AsyncProxy(modifiers.space().or(restriction))
-    } else if restriction.is_some() {
-        Fence::SharedMemory(modifiers.ordering().unwrap_or(Ordering::AcqRel))
+    let is_async = modifiers.take("async") || modifiers.take("async::generic");
+    if restriction.is_some() {
+        let ordering = modifiers.ordering().unwrap_or(Ordering::AcqRel);
+        match is_async {
+            true => Fence::RestrictedProxy(ordering),
+            false => Fence::SharedMemory(ordering),
+        }
+    } else if is_async {
+        Fence::AsyncProxy(modifiers.space())
     } else if modifiers.take("mbarrier_init") {
         Fence::MbarrierInit
     } else if is_proxy {

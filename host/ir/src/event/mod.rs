@@ -69,6 +69,8 @@ pub enum Event {
     InitFence,
     /// `fence.proxy.async`, if it covers shared memory.
     ProxyFence,
+    /// A proxy fence that also releases or acquires, at the cluster's scope.
+    RestrictedProxyFence(Ordering),
     /// `bar.warp.sync`
     WarpSync {
         /// The lanes that wait for each other.

@@ -18,6 +18,12 @@ pub enum Hazard {
     Unpipelined,
     /// A load's registers are used with no `wait::ld`.
     UnwaitedLoad,
+    /// A warp loads cells that it has stored, with no `wait::st` between.
+    UnwaitedStore,
+    /// Some lanes of a warp exit without executing an instruction that is for the whole warp.
+    PartialWarp,
+    /// Two lanes give such an instruction different addresses or counts of columns.
+    MixedOperands,
     /// The columns have never been allocated.
     Unallocated,
     /// The columns have been freed, by the second operation.
@@ -32,14 +38,21 @@ pub enum Hazard {
     Leak,
     /// An allocation follows the second operation, which gave up the right to any.
     Relinquished,
+    /// An allocation has more columns than the second operation, which came before it.
+    Growing,
 }
 
 impl Hazard {
-    /// Whether real libraries rely on it, so that it is a note.
+    /// Whether it is a note: real libraries rely on it, or the manual only advises against it.
     pub fn is_tolerated(self) -> bool {
         matches!(
             self,
-            Self::Unfenced | Self::Unpipelined | Self::UnwaitedLoad | Self::UnnamedLanes
+            Self::Unfenced
+                | Self::Unpipelined
+                | Self::UnwaitedLoad
+                | Self::UnwaitedStore
+                | Self::UnnamedLanes
+                | Self::Growing
         )
     }
 }

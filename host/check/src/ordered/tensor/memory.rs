@@ -1,9 +1,11 @@
 //! One block's tensor memory: which columns it has, which cells are written, and who used them last.
 
+use std::collections::VecDeque;
+
 use grace_model::{ALLOCATION_UNIT, Region, TENSOR_COLUMNS};
 
 use super::super::clock::Time;
-use super::{Effect, Unit};
+use super::{Effect, TensorWitness, Unit};
 use crate::Operation;
 
 /// The latest use of a region by one instruction of one warp or thread.
@@ -19,6 +21,22 @@ pub(super) struct Record {
     pub fenced: Time,
     /// Likewise, that it is done.
     pub done: Time,
+    /// Another time that tells as much: the end of the warp's own load of what it has stored, or of
+    /// the peer's side of a pair's allocation.
+    pub implied: Option<Time>,
+}
+
+impl Record {
+    /// Whether one who `knows` some times can tell that it is done.
+    pub fn is_done(&self, knows: impl Fn(Time) -> bool) -> bool {
+        knows(self.done) || self.implied.is_some_and(knows)
+    }
+
+    /// Whether it is a store, and `later` a load by the same warp.
+    pub fn is_read_back_by(&self, later: &Self) -> bool {
+        (self.unit, later.unit) == (Unit::Store, Unit::Load)
+            && self.operation.thread == later.operation.thread
+    }
 }
 
 /// What has become of 32 columns.
@@ -38,8 +56,10 @@ pub(super) struct Memory {
     pub records: Vec<Record>,
     /// What gave up the right to allocate.
     pub relinquished: Option<Operation>,
-    /// How many of its pair's allocations a warp of this block has come to.
-    pub pair_allocations: u32,
+    /// The narrowest of its allocations so far.
+    pub narrowest: Option<TensorWitness>,
+    /// Its pair's allocations that the peer's warp has come to, and its own has not.
+    pub awaited: VecDeque<Record>,
 }
 
 impl Default for Memory {
@@ -49,7 +69,8 @@ impl Default for Memory {
             written: vec![0; TENSOR_COLUMNS as usize],
             records: Vec::new(),
             relinquished: None,
-            pair_allocations: 0,
+            narrowest: None,
+            awaited: VecDeque::new(),
         }
     }
 }
@@ -78,9 +99,40 @@ impl Memory {
         columns.skip(region.start as usize)
     }
 
-    pub fn allocate(&mut self, region: Region, by: Operation) {
-        self.set(region, Columns::Allocated(by));
-        self.written_in(region).for_each(|(_, lanes)| *lanes = 0);
+    pub fn allocate(&mut self, by: Record) {
+        self.set(by.region, Columns::Allocated(by.operation));
+        self.written_in(by.region).for_each(|(_, lanes)| *lanes = 0);
+        self.remember(by);
+    }
+
+    /// The allocation that `first` stands for is also done when `second` is.
+    pub fn join_allocation(&mut self, first: &Record, second: &Record) {
+        if let Some(known) = self
+            .records
+            .iter_mut()
+            .find(|known| known.done == first.done)
+        {
+            known.implied = Some(second.done);
+        }
+    }
+
+    /// Notes that the end of `load` is also that of its warp's stores, in the cells that it reads.
+    pub fn read_back(&mut self, load: &Record, stores: &[Record]) {
+        let is_same = |a: &Record, b: &Record| (a.done, a.region) == (b.done, b.region);
+        (self.records).retain(|known| !stores.iter().any(|store| is_same(known, store)));
+        for &store in stores {
+            let Some(read) = store.region.intersect(load.region) else {
+                continue;
+            };
+            for region in store.region.without(read) {
+                self.remember(Record { region, ..store });
+            }
+            self.remember(Record {
+                region: read,
+                implied: Some(load.done),
+                ..store
+            });
+        }
     }
 
     /// Whatever has used the columns has been held against `free`, and is now forgotten.
@@ -128,10 +180,12 @@ impl Memory {
         first
     }
 
-    /// Keeps `record` in place of its instruction's last on the same region. That one was done first.
+    /// Keeps only the later of `record` and its instruction's last on the same region. The earlier
+    /// was done first.
     pub fn remember(&mut self, record: Record) {
         let key = |record: &Record| (record.operation, record.effect, record.region);
         match (self.records.iter_mut()).find(|known| key(known) == key(&record)) {
+            Some(known) if known.done.tick > record.done.tick => {}
             Some(known) => *known = record,
             None => self.records.push(record),
         }

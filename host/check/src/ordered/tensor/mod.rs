@@ -7,6 +7,7 @@
 mod hazards;
 mod memory;
 mod order;
+mod turns;
 
 use grace_model::Region;
 use rustc_hash::FxHashMap;
@@ -16,6 +17,8 @@ use super::clock::{Time, View};
 use super::{Cluster, Executions, Operation, Status};
 pub use hazards::{Hazard, Hazards, Sighting, TensorWitness};
 use memory::{Memory, Record};
+pub use turns::Turn;
+use turns::Turns;
 
 /// What carries out an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,13 +87,21 @@ pub(super) struct Tensor {
     memories: FxHashMap<u32, Memory>,
     /// By [`stream_key`].
     streams: FxHashMap<(u32, u8), Stream>,
-    /// How many of its warp's instructions each thread has come to.
-    steps: Vec<u32>,
+    turns: Turns,
     /// What each thread knew at its latest `fence::after_thread_sync`.
     after_fence: FxHashMap<u32, View>,
     /// For each warp and load, its latest execution and the tick of the one before.
     loads: FxHashMap<Operation, (Record, u32)>,
+    /// For each mbarrier that has been invalidated, what its thread knew then.
+    invalidations: FxHashMap<u32, View>,
     hazards: Hazards,
+}
+
+impl Tensor {
+    /// What was known when an mbarrier at `offset` was last invalidated.
+    pub fn invalidation(&self, offset: u32) -> Option<&View> {
+        self.invalidations.get(&offset)
+    }
 }
 
 /// The thread that a stream belongs to, and which of its streams it is.
@@ -101,32 +112,10 @@ fn stream_key(thread: u32, unit: Unit) -> (u32, u8) {
     }
 }
 
-/// Where a lane is among those of its warp that come to one instruction.
-#[derive(Clone, Copy, Debug)]
-pub struct Turn {
-    /// Whether no other has come yet.
-    pub is_first: bool,
-    /// Whether all the others have.
-    pub is_last: bool,
-}
-
 impl Cluster<'_> {
     /// What is wrong with the use of tensor memory so far.
     pub fn hazards(&self) -> &Hazards {
         &self.tensor.hazards
-    }
-
-    /// The thread comes to an instruction that its whole warp executes as one.
-    pub fn tensor_turn(&mut self, thread: u32) -> Turn {
-        let steps = &mut self.tensor.steps;
-        steps.resize(self.threads.len(), 0);
-        steps[thread as usize] += 1;
-        let has_come = |lane: u32| steps[lane as usize] >= steps[thread as usize];
-        let has_exited = |lane: u32| self.threads[lane as usize].status == Status::Exited;
-        Turn {
-            is_first: !warp_of(thread).any(|lane| lane != thread && has_come(lane)),
-            is_last: (warp_of(thread).rev()).all(|lane| has_come(lane) || has_exited(lane)),
-        }
     }
 
     fn stream(&self, thread: u32, unit: Unit) -> Option<Stream> {
@@ -178,6 +167,14 @@ impl Cluster<'_> {
         }
     }
 
+    /// The thread invalidates the mbarrier at `offset`, at which a commit may still arrive.
+    pub fn mbarrier_invalidate(&mut self, thread: u32, offset: u32) {
+        if !self.tensor.streams.is_empty() {
+            let view = self.view(thread).clone();
+            self.tensor.invalidations.insert(offset, view);
+        }
+    }
+
     /// The thread uses the registers of a `tcgen05.ld`, which makes it wait for that load.
     pub fn take_tensor_value(&mut self, thread: u32, instruction: u32, which: Executions) {
         let load = Operation {
@@ -204,25 +201,33 @@ impl Cluster<'_> {
     /// The thread's warp has been given `region` in its block, or with `is_pair` in both of its pair.
     pub fn tensor_allocate(&mut self, thread: u32, region: Region, is_pair: bool) {
         let record = self.record(thread, Unit::Allocator, Effect::Write, region);
-        let rank = self.rank(thread);
+        let (rank, own) = (self.rank(thread), record.witness(region));
         if let Some(operation) = self.memory(rank).relinquished {
-            let own = record.witness(region);
             self.hazard(
                 Hazard::Relinquished,
                 [own, TensorWitness { operation, ..own }],
             );
         }
+        let narrowest = self.memory(rank).narrowest.get_or_insert(own);
+        if region.columns <= narrowest.region.columns {
+            *narrowest = own;
+        } else {
+            let earlier = *narrowest;
+            self.hazard(Hazard::Growing, [own, earlier]);
+        }
         if !is_pair {
-            let memory = self.memory(rank);
-            memory.allocate(region, record.operation);
-            return memory.remember(record);
+            return self.memory(rank).allocate(record);
         }
         // Either warp may go on, and use the other's block, before the other's event has come.
-        self.memory(rank).pair_allocations += 1;
-        if self.memory(rank).pair_allocations > self.memory(rank ^ 1).pair_allocations {
-            for rank in [rank, rank ^ 1] {
-                self.memory(rank).allocate(region, record.operation);
+        let first = self.memory(rank).awaited.pop_front();
+        for rank in [rank, rank ^ 1] {
+            match first {
+                Some(first) => self.memory(rank).join_allocation(&first, &record),
+                None => self.memory(rank).allocate(record),
             }
+        }
+        if first.is_none() {
+            self.memory(rank ^ 1).awaited.push_back(record);
         }
     }
 
@@ -284,16 +289,18 @@ impl Cluster<'_> {
         self.hazard(hazard, [record.witness(region); 2]);
     }
 
-    /// The thread has exited. If it was its block's last, all columns must be free.
-    pub(super) fn check_leaks(&mut self, thread: u32) {
-        let Some(memory) = self.tensor.memories.get(&self.rank(thread)) else {
+    /// The thread has exited. If it was its block's last, every lane must have come to each of its
+    /// warp's instructions, and all columns must be free.
+    pub(super) fn check_tensor_exit(&mut self, thread: u32) {
+        if self.tensor.turns.is_unused() {
             return;
-        };
+        }
         let has_exited = |other: u32| self.threads[other as usize].status == Status::Exited;
         if !self.block_of(thread).rev().all(has_exited) {
             return;
         }
-        for (region, operation) in memory.allocations() {
+        self.check_turns(thread);
+        for (region, operation) in self.memory(self.rank(thread)).allocations() {
             let witness = TensorWitness {
                 operation,
                 writes: true,
@@ -324,6 +331,7 @@ impl Cluster<'_> {
             issued,
             fenced: stream.map_or(issued, Stream::fenced),
             done: stream.map_or(issued, Stream::done),
+            implied: None,
         }
     }
 }

@@ -48,15 +48,23 @@ impl Cluster<'_> {
             std::mem::take(&mut memory.records),
             memory.unallocated(later.region),
         );
+        let mut unwaited = Vec::new();
         for earlier in &records {
             if (earlier.effect, later.effect) != (Effect::Read, Effect::Read)
                 && let Some(common) = earlier.region.intersect(later.region)
                 && let Some(hazard) = self.compare(earlier, &later)
             {
                 self.hazard(hazard, [earlier, &later].map(|side| side.witness(common)));
+                if hazard == Hazard::UnwaitedStore && earlier.implied.is_none() {
+                    unwaited.push(*earlier);
+                }
             }
         }
-        self.memory(rank).records = records;
+        let memory = self.memory(rank);
+        memory.records = records;
+        if !unwaited.is_empty() {
+            memory.read_back(&later, &unwaited);
+        }
         match unallocated {
             None => return true,
             Some((part, None)) => self.hazard(Hazard::Unallocated, [later.witness(part); 2]),
@@ -84,9 +92,11 @@ impl Cluster<'_> {
             threads.clone().any(|thread| view(thread).has_elapsed(time))
         };
         let are_pipelined = earlier.unit.is_pipelined() && later.unit.is_pipelined();
-        let is_done = earlier.done == later.done || knows(earlier.done);
+        let is_done = earlier.done == later.done || earlier.is_done(knows);
         let is_queued = are_pipelined && knows(earlier.issued);
-        if !is_done && (!is_queued || later.takes_result_of(earlier)) {
+        if !is_done && earlier.is_read_back_by(later) {
+            return Some(Hazard::UnwaitedStore);
+        } else if !is_done && (!is_queued || later.takes_result_of(earlier)) {
             return Some(Hazard::Race);
         } else if !is_done && !earlier.is_pipelined_with(later) {
             return Some(Hazard::Unpipelined);
@@ -94,7 +104,8 @@ impl Cluster<'_> {
         let is_own = warp_of(issuer).contains(&earlier.operation.thread)
             && (are_pipelined || !earlier.unit.is_pipelined());
         let is_fenced = |view: &View| {
-            view.has_elapsed(earlier.fenced) && (are_pipelined || view.has_elapsed(earlier.done))
+            view.has_elapsed(earlier.fenced)
+                && (are_pipelined || earlier.is_done(|time| view.has_elapsed(time)))
         };
         let mut fences = threads.filter_map(|thread| self.tensor.after_fence.get(&thread));
         let needs_fences = !is_own && ![earlier.unit, later.unit].contains(&Unit::Allocator);

@@ -37,6 +37,9 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
             return Ok(None);
         }
         Description::Fence(Fence::AsyncProxy(_)) => Some(Event::ProxyFence),
+        Description::Fence(Fence::RestrictedProxy(ordering)) => {
+            Some(Event::RestrictedProxyFence(ordering))
+        }
         Description::Fill(space) => reader.fill(space),
         Description::Tcgen05(instruction) => reader.tcgen05(instruction).map(Event::Tcgen05),
         Description::Barrier(barrier) => reader.barrier(barrier),

@@ -220,6 +220,7 @@ impl Turn<'_, '_> {
             | Event::Fence(..)
             | Event::InitFence
             | Event::ProxyFence
+            | Event::RestrictedProxyFence(_)
             | Event::Copy { .. }
             | Event::Commit(_)
             | Event::Wait { .. }
