@@ -26,8 +26,7 @@ mod results;
 mod strings;
 mod widened;
 
-use grace_ir::describe;
-use grace_ptx::{FunctionId, Instruction, Module};
+use grace_ptx::{FunctionId, Module};
 
 pub use groups::{TILE_MEMORY, supply_groups};
 pub use strings::spell_out_printed_strings;
