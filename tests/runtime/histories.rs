@@ -2,14 +2,15 @@
 //!
 //! [`assert_finds`] runs both kinds, and the `cpu` backend.
 
-use grace_engine::CopyBack;
+use grace_engine::{Backend, CopyBack, Options};
 use grace_launch::Launch;
 use grace_report::Kind::{ReadWrite, WriteWrite};
 use grace_report::Scope::{InterBlock, InterWarp, IntraWarp};
 use grace_report::Severity::{Error, Note};
 
 use crate::kernels::{assert_finds, bytes_sent, finding, kernel};
-use crate::model::{assert_gives, hopper};
+use crate::model::{assert_gives, hopper, set_up};
+use crate::{check, summary};
 
 /// A [`hopper`] kernel whose grid has several clusters.
 fn grid(blocks: u32, cluster: u32, threads: u32, body: &str) -> Launch {
@@ -195,6 +196,32 @@ fn histories_that_never_repeat_lose_nothing() {
         #3 @%p st.shared.u32 [%s+4000], 1; #9 setp.eq.u32 %p, %r1, 99; #4 @%p ld.shared.u32 %r7, [%s+4000];
         #9 barrier.cluster.arrive; barrier.cluster.wait; add.u32 %r1, %r1, 1; setp.lt.u32 %q, %r1, 100; @%q bra turn;";
     assert_gives(&grid(8, 1, 32, body), &[(ReadWrite, Error, &[3, 4])]);
+}
+
+/// Thread 0 tests some mbarriers in vain at one instruction, while thread 32 sets the third up again.
+#[test]
+fn a_failed_test_of_another_mbarrier_is_not_a_repeat() {
+    let race = finding(ReadWrite, Error, &[1, 2], &[InterWarp]);
+    for (tests, expected) in [(2, Vec::new()), (3, race)] {
+        let body = format!(
+            "{} setp.eq.u32 %q, %t, 32; #1 @%q mbarrier.init.shared.b64 [%s+4016], 1;
+             #9 @!%p ret; mov.u32 %r1, 0;
+             next: mad.lo.u32 %r3, %r1, 8, %s; #2 mbarrier.test_wait.parity.shared.b64 %q, [%r3+4000], 0;
+             #9 add.u32 %r1, %r1, 1; setp.lt.u32 %q, %r1, {tests}; @%q bra next;",
+            set_up(&[1; 3])
+        );
+        for copy_back in [CopyBack::Suspect, CopyBack::EveryEpoch] {
+            // A trial of another schedule would find the race without the instrumented kernel.
+            let options = Options {
+                copy_back,
+                prune: false,
+                schedule: Some(0),
+                ..Options::default()
+            };
+            let checked = check(Backend::GpuSim, &grid(2, 1, 64, &body), &options);
+            assert_eq!(summary(&checked.report), expected, "{copy_back:?}");
+        }
+    }
 }
 
 /// Kernels whose instrumented form has code that the corpus's lacks.

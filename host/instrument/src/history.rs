@@ -129,7 +129,7 @@ impl Tracer<'_> {
         instruction: Instruction,
     ) {
         let (attempted, done, result) = (out.label(), out.label(), instruction.operands[0].clone());
-        let is_repeat = self.is_repeat(out);
+        let is_repeat = self.is_repeated_test(out, &instruction);
         out.branch_if(is_repeat, true, attempted);
         self.append(out, layout, false);
         let never = out.predicate("setp.ne.u32", (0, 0));

@@ -58,13 +58,30 @@ impl Tracer<'_> {
     }
 
     /// A predicate that holds if this instruction's bit is set.
-    pub fn is_repeat(&self, out: &mut Emitter<'_>) -> Reg {
+    fn is_repeat(&self, out: &mut Emitter<'_>) -> Reg {
         let bit = out.compute(
             Type::B32,
             "and.b32",
             (self.polling, self.bit().unwrap_or(0)),
         );
         out.predicate("setp.ne.u32", (bit, 0))
+    }
+
+    /// A predicate that holds if this wait's bit is set, and it tests the same mbarrier as last time.
+    /// It comes before the wait.
+    pub fn is_repeated_test(&self, out: &mut Emitter<'_>, wait: &Instruction) -> Reg {
+        let is_repeat = self.is_repeat(out);
+        if let Some(&Base::Reg(base)) = wait.address().map(|address| &address.base) {
+            let now = out.copy_address(base);
+            let ty = out.type_of(now);
+            let (last, ty) = (out.register(ty), ty.name());
+            out.emit(
+                &format!("setp.eq.and.{ty}"),
+                (is_repeat, now, last, is_repeat),
+            );
+            out.emit(&format!("mov.{ty}"), (last, now));
+        }
+        is_repeat
     }
 
     /// After a poll is recorded: sets its bit if it `changed` nothing, and else clears them all.
@@ -120,13 +137,13 @@ impl Tracer<'_> {
         }
     }
 
-    /// A wait on an mbarrier. Of a row of failures only the first is recorded.
+    /// A wait on an mbarrier. Of a row of failures on one mbarrier, only the first is recorded.
     fn wait(&self, out: &mut Emitter<'_>, words: &[Option<Reg>], instruction: Instruction) {
         let result = instruction.operands[0].clone();
+        let is_repeat = self.is_repeated_test(out, &instruction);
         out.push(instruction);
         let (done, result) = (out.label(), widen(out, &result));
         let succeeded = out.predicate("setp.ne.u64", (result, 0));
-        let is_repeat = self.is_repeat(out);
         let is_known = out.predicate("setp.eq.and.u64", (result, 0, is_repeat));
         out.branch_if(is_known, true, done);
         self.record(out, words);
