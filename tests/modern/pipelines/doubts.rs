@@ -5,7 +5,7 @@ use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use grace_report::Verdict;
 
-use super::{check, is_proved, summary};
+use super::{assert_traced, check, is_proved, summary};
 
 /// Warp 0 hands warp 1 a word in each of `%n` turns, through a ring of two. `%i` is the turn, `%b`
 /// the block, and `%in` and `%out` are buffers. `start` sets `%n`, and `free` comes before the
@@ -59,16 +59,6 @@ fn ring(blocks: u32, input: &[u32], start: &str, free: &str) -> Launch {
 }
 
 const LOADED: &str = "ld.global.u32 %n, [%in];";
-
-/// The launch is not proved, for a reason with these words, and has the findings of a trace.
-#[track_caller]
-fn assert_traced(launch: &Launch, words: &str, is_safe: bool) {
-    let doubt = grace_engine::analyze(launch).doubt.expect("it is proved");
-    assert!(doubt.reason.contains(words), "{doubt:?}");
-    let [with, without] = [true, false].map(|prune| summary(&check(launch, Backend::Cpu, prune)));
-    assert_eq!(with, without);
-    assert_eq!(with.0 == Verdict::Clean, is_safe, "{with:?}");
-}
 
 #[test]
 fn a_fault_in_one_late_turn_is_found() {
@@ -164,8 +154,10 @@ fn stores_that_are_sure_to_agree_are_a_note() {
             "shfl.sync.bfly.b32 %other, %own, {bit}, 31, -1; {operation} %r, %own, %other; and.b32 %at, %t, {kept}; shl.b32 %at, %at, 2;"
         )
     };
+    let unused = "shfl.sync.bfly.b32 %other, 0, 2, 31, -1;";
     for body in [
         reduce(2, "add.f32", 61),
+        format!("{unused} {}", reduce(2, "add.f32", 61)),
         "mov.b32 %r, %ctaid.x; mov.b32 %at, 0;".into(),
     ] {
         let launch = colliding(&body);
@@ -184,6 +176,15 @@ fn stores_that_are_sure_to_agree_are_a_note() {
             "setp.lt.u32 %p, %t, 2; @%p add.f32 %own, %own, %own; add.f32",
             61,
         ),
+        // The sum is of two registers that the proof does not follow.
+        "redux.sync.or.b32 %r, %t, -1; { .reg .b32 %peers; match.any.sync.b32 %peers, %t, -1;
+         shfl.sync.bfly.b32 %other, %r, 2, 31, -1; add.u32 %r, %peers, %other; } and.b32 %at, %t, 61; shl.b32 %at, %at, 2;".into(),
+        // The partners meet at different shuffles.
+        format!(
+            "and.b32 %at, %t, 2; setp.eq.u32 %p, %at, 0; @%p {unused} {} @!%p {unused}",
+            reduce(2, "add.f32", 61)
+        ),
+        "setp.eq.u32 %p, %t, 5; @%p mov.b32 %r, 1; mov.b32 %at, 0;".into(),
         "mov.b32 %r, 0; setp.eq.u32 %p, %t, 5; @%p mov.b32 %r, 1; mov.b32 %at, 0;".into(),
     ] {
         assert_traced(&colliding(&body), "whether the values agree", false);

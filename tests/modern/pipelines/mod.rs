@@ -1,5 +1,6 @@
 //! Pipelines are proved, and their proofs hide nothing.
 
+mod agreement;
 mod doubts;
 mod mutants;
 
@@ -85,6 +86,16 @@ fn summary(report: &Report) -> (Verdict, BTreeSet<Summary>) {
         )
     });
     (report.verdict(), summaries.collect())
+}
+
+/// The launch is not proved, for a reason with these words, and has the findings of a trace.
+#[track_caller]
+fn assert_traced(launch: &Launch, words: &str, is_safe: bool) {
+    let doubt = grace_engine::analyze(launch).doubt.expect("it is proved");
+    assert!(doubt.reason.contains(words), "{doubt:?}");
+    let [with, without] = [true, false].map(|prune| summary(&check(launch, Backend::Cpu, prune)));
+    assert_eq!(with, without);
+    assert_eq!(with.0 == Verdict::Clean, is_safe, "{with:?}");
 }
 
 #[test]

@@ -275,6 +275,8 @@ impl<'m> Replay<'m> {
                 ..self.describe(evidence)
             });
         }
+        let mut named = evidence.breaches.0.keys().flat_map(|&(_, at)| at);
+        named.try_for_each(|number| self.check_is_only_test(number))?;
         let breaches = evidence
             .breaches
             .0
@@ -334,7 +336,19 @@ impl<'m> Replay<'m> {
                 "whether this access has a note depends on data",
                 Some(place),
             )),
-            _ => Ok(()),
+            Some((number, _)) => self.check_is_only_test(number),
+            None => Ok(()),
+        }
+    }
+
+    /// A note names the test that succeeds, and the schedule decides which of several that is.
+    fn check_is_only_test(&self, number: u32) -> Result<(), Doubt> {
+        match self.record.retried.contains(&number) {
+            true => Err(Doubt::new(
+                "which test of this mbarrier has a note depends on the schedule",
+                Some(self.subject.method.traced.all[number as usize].place),
+            )),
+            false => Ok(()),
         }
     }
 

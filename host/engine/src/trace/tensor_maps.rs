@@ -144,6 +144,8 @@ impl BoxShape {
     /// The number by which a proof knows it, unless a field that matters is not known, or its
     /// elements are padded.
     pub(crate) fn number(&self) -> Option<u64> {
+        // A map that is copied and then edited keeps its swizzle, which may pad its rows.
+        self.swizzle?;
         (self.image().filter(|image| image.counted == image.bytes)).map(Image::number)
     }
 

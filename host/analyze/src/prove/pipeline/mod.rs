@@ -10,6 +10,7 @@
 //! are those of a path of the graph. If the checker finds every path well-synchronised, all other
 //! schedules pair the barriers alike, and so have the same order between accesses.
 
+mod budget;
 mod code;
 mod explore;
 mod numbers;
@@ -27,13 +28,14 @@ use rustc_hash::FxHashMap;
 
 use super::domain::sign_extend;
 use crate::{Inputs, Moment, SiteId, SurveyedKernel, TracedInstruction, TracedInstructions};
+use budget::Budget;
 use code::{Agreement, Code};
 use explore::Explorer;
 pub use record::{Edge, Record, RoundId, WarpEvent};
 use run::Machine;
 pub use state::{Replacement, Row};
 
-/// The most operations of a warp in one proof. That takes seconds.
+/// The most steps of either kind in one proof. That takes seconds.
 const MAX_WORK: u64 = 40_000_000;
 /// What an optional attempt may take, however little the proof did.
 const SPARE_WORK: u64 = 20_000;
@@ -130,13 +132,13 @@ pub struct Pipeline<'a> {
     code: Code,
     /// The events that its graphs are made of.
     pub record: Record,
-    /// The operations that the attempts which were not optional have executed.
+    /// The steps that the attempts which were not optional have taken.
     work: u64,
 }
 
 impl TracedInstructions {
     /// The same instructions, as a [`Pipeline`] takes them: flags order nothing. That can only
-    /// add races.
+    /// add races, since no two plain loads of global memory are taken to agree in a kernel with flags.
     pub fn without_flags(&self) -> Self {
         let mut all = self.all.clone();
         for traced in all
@@ -224,22 +226,23 @@ impl<'a> Pipeline<'a> {
 
     /// Finds the paths of a cluster. The attempts that are not optional share one budget of work.
     pub fn explore(&mut self, attempt: Attempt<'_>) -> Explored {
-        let budget = match attempt.is_optional {
+        let budget = Budget::new(match attempt.is_optional {
             true => 2 * self.work + SPARE_WORK,
             false => MAX_WORK.saturating_sub(self.work),
-        };
+        });
         let record = std::mem::take(&mut self.record);
         let mut explorer =
             Explorer::new(Machine::new(self, record, attempt.guarded, budget), attempt);
         let (graph, has_summarised) = (explorer.explore(), explorer.has_summarised);
         let Machine {
-            mut record, work, ..
+            mut record, budget, ..
         } = explorer.into_machine();
         record.end_round();
         self.record = record;
-        self.work += work * u64::from(!attempt.is_optional);
+        self.work += budget.spent() * u64::from(!attempt.is_optional);
         Explored {
-            graph,
+            // Any other doubt may then come only from the work that was cut short.
+            graph: budget.check().and(graph),
             has_summarised,
         }
     }

@@ -69,6 +69,9 @@ pub struct Record {
     open: Vec<u32>,
     /// The traced accesses that are recorded even where they may not be made.
     pub uncertain: BTreeSet<u32>,
+    /// The tests of mbarriers whose failure leads to another test. Only the first is recorded, though
+    /// a run may succeed at any of them.
+    pub retried: BTreeSet<u32>,
     /// The loads of global memory that something depends on, and whose range a run could check.
     pub loads: BTreeSet<Guard>,
 }

@@ -345,7 +345,7 @@ impl State {
             if a == b { a } else { Value::UNKNOWN }
         };
         let mut result = Self {
-            known: Knowledge::default(),
+            known: Knowledge::new(self.known.facts.budget.clone()),
             ..self.clone()
         };
         let paths = result.warps.iter_mut().flat_map(|warp| &mut warp.paths);

@@ -274,10 +274,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Sorts the blocks and numbers the slots that are left.
-    fn finish(mut self, writes: Writes, agreements: BTreeMap<SiteId, Agreement>) -> Code {
-        self.sort();
-        let flow = graph(&self.blocks);
+    /// The reads and writes of the slots that are not constants.
+    fn liveness(&self, flow: &Graph) -> Liveness {
         let mut liveness = Liveness::new(self.widths.len());
         for (node, block) in flow.nodes().zip(&self.blocks) {
             let is_register = |slot: &Slot| self.constants[slot.index()].is_none();
@@ -289,10 +287,21 @@ impl<'a> Draft<'a> {
             (block.condition().filter(is_register))
                 .inspect(|slot| liveness.read(node, slot.index()));
         }
+        liveness
+    }
+
+    /// Sorts the blocks and numbers the slots that are left.
+    fn finish(mut self, writes: Writes, agreements: BTreeMap<SiteId, Agreement>) -> Code {
+        self.sort();
+        let flow = graph(&self.blocks);
         let mut live_in = vec![Vec::new(); self.blocks.len()];
         let mut numbers = vec![None; self.widths.len()];
         let mut widths = Vec::new();
-        for (slot, nodes) in liveness.solve(&flow).filter(|(_, nodes)| !nodes.is_empty()) {
+        for (slot, nodes) in self
+            .liveness(&flow)
+            .solve(&flow)
+            .filter(|(_, nodes)| !nodes.is_empty())
+        {
             let register = Slot(widths.len() as u32);
             nodes
                 .iter()

@@ -2,7 +2,8 @@
 //!
 //! Each address is traced back to the arguments, variables and loaded pointers that it may derive
 //! from. Two plain loads of one address may differ if the kernel writes through the same pointer.
-//! A write through another may still reach it, unless the launch says that the two lie apart.
+//! A write through another may still reach it, unless the launch says that the two lie apart. That
+//! helps only if each address is sure to be such a pointer plus offsets.
 
 use std::collections::BTreeSet;
 
@@ -29,14 +30,15 @@ enum Root {
     LoadedInto(Slot),
     /// Shared or local memory.
     Window,
+    /// Anything: the address is not sure to stay with its other roots.
+    Lost,
 }
 
 /// What a kernel writes in global memory.
 pub struct Writes {
     /// Whether it may write over a tensor map that it uses.
     pub reach_maps: bool,
-    /// The arguments that it writes through. It is `None` if there may be others, or if a flag may
-    /// hand it what another kernel has written.
+    /// The arguments that it writes through. It is `None` if there may be others.
     pub through: Option<Vec<Field>>,
 }
 
@@ -44,7 +46,7 @@ pub struct Writes {
 fn fields(roots: &BTreeSet<Root>) -> Option<Vec<Field>> {
     let field = |root: &Root| match *root {
         Root::Field(field) => Some(field),
-        Root::Variable(_) | Root::Loaded | Root::LoadedInto(_) | Root::Window => None,
+        Root::Variable(_) | Root::Loaded | Root::LoadedInto(_) | Root::Window | Root::Lost => None,
     };
     let global = roots.iter().filter(|&&root| root != Root::Window);
     global
@@ -53,12 +55,25 @@ fn fields(roots: &BTreeSet<Root>) -> Option<Vec<Field>> {
         .filter(|_| !roots.is_empty())
 }
 
+/// For each slot, the roots of `work` that can reach it along `flows`.
+fn spread(mut work: Vec<(Slot, Root)>, flows: &[Vec<Slot>]) -> Vec<BTreeSet<Root>> {
+    let mut roots = vec![BTreeSet::new(); flows.len()];
+    while let Some((slot, root)) = work.pop() {
+        if roots[slot.index()].insert(root) {
+            work.extend(flows[slot.index()].iter().map(|&to| (to, root)));
+        }
+    }
+    roots
+}
+
 impl Draft<'_> {
     /// Sets the [`Trust`] of each plain load, its pointers, and whether it can be guarded.
     pub(super) fn classify_loads(&mut self) -> Writes {
-        let (roots, mut maps) = (self.roots(), BTreeSet::<Root>::new());
+        let (mut roots, mut maps) = (self.roots(), BTreeSet::<Root>::new());
+        self.mark_lost(&mut roots);
         let (mut written, mut used) = (BTreeSet::<Root>::new(), BTreeSet::<Root>::new());
-        let mut are_traced = self.kernel.may_order.is_none();
+        // A flag can order any write between two loads, and the proof's schedule ignores flags.
+        let (has_flags, mut are_traced) = (self.kernel.may_order.is_some(), true);
         for step in self.blocks.iter().flat_map(|block| block.steps()) {
             let of = |index: usize| &roots[step.from[index].index()];
             if step.action == Action::WriteGlobal {
@@ -81,7 +96,9 @@ impl Draft<'_> {
             } = &mut op.step;
             if let (Action::Load { trust, element, .. }, Some(to)) = (action, *to) {
                 let own = &roots[from[0].index()];
-                if *trust == Trust::Plain && !own.is_empty() && own.is_disjoint(&written) {
+                let is_unwritten =
+                    own.iter().any(|&root| root != Root::Lost) && own.is_disjoint(&written);
+                if *trust == Trust::Plain && is_unwritten && !has_flags {
                     (*trust, op.pointers) = (Trust::Unwritten, fields(own));
                 }
                 let root = Root::LoadedInto(to);
@@ -99,7 +116,10 @@ impl Draft<'_> {
                 });
             }
         }
-        let reach_maps = !maps.is_disjoint(&written);
+        let reach_maps = !maps.is_disjoint(&written)
+            || [Root::Loaded, Root::Lost]
+                .iter()
+                .any(|root| written.contains(root));
         written.insert(Root::Window);
         let through = fields(&written).filter(|_| are_traced);
         Writes {
@@ -125,7 +145,6 @@ impl Draft<'_> {
     }
 
     fn roots(&self) -> Vec<BTreeSet<Root>> {
-        let mut roots = vec![BTreeSet::new(); self.widths.len()];
         let (mut flows, mut sums) = (vec![Vec::new(); self.widths.len()], FxHashMap::default());
         let mut work = Vec::new();
         for step in self.blocks.iter().flat_map(|block| block.steps()) {
@@ -171,11 +190,81 @@ impl Draft<'_> {
                 | Action::Trap => {}
             }
         }
-        while let Some((slot, root)) = work.pop() {
-            if roots[slot.index()].insert(root) {
-                work.extend(flows[slot.index()].iter().map(|&to| (to, root)));
+        spread(work, &flows)
+    }
+
+    /// For each slot, the arguments that its value is computed from in any way, of those that are the
+    /// root of some address.
+    fn ingredients(&self, roots: &[BTreeSet<Root>]) -> Vec<BTreeSet<Root>> {
+        let (mut flows, mut work) = (vec![Vec::new(); self.widths.len()], Vec::new());
+        let mut pointers = BTreeSet::<Root>::new();
+        for step in self.blocks.iter().flat_map(|block| block.steps()) {
+            match (step.action, step.to) {
+                (
+                    Action::Load {
+                        space: Some(Space::Param),
+                        ..
+                    },
+                    Some(to),
+                ) => {
+                    work.extend(roots[to.index()].iter().map(|&root| (to, root)));
+                }
+                (Action::Load { .. } | Action::WriteGlobal, _) => {
+                    pointers.extend(&roots[step.from[0].index()]);
+                }
+                (_, to) => {
+                    let to = to.filter(|to| self.widths[to.index()] > 1);
+                    step.from
+                        .iter()
+                        .for_each(|from| flows[from.index()].extend(to));
+                }
             }
         }
-        roots
+        work.retain(|(_, root)| matches!(root, Root::Field(_)) && pointers.contains(root));
+        spread(work, &flows)
+    }
+
+    /// Gives [`Root::Lost`] to each slot that is not sure to hold one of its roots plus offsets.
+    fn mark_lost(&self, roots: &mut [BTreeSet<Root>]) {
+        let ingredients = self.ingredients(roots);
+        let mut is_held = Vec::from_iter(roots.iter().map(|roots| !roots.is_empty()));
+        let only_aligns = |mask: Slot| {
+            matches!(self.constants[mask.index()], Some(Constant::Any(range))
+                if range.is_exact() && range.start >> 32 == u32::MAX.into())
+        };
+        let mut has_changed = true;
+        while std::mem::take(&mut has_changed) {
+            for step in self.blocks.iter().flat_map(|block| block.steps()) {
+                let Some(to) = step.to.filter(|to| is_held[to.index()]) else {
+                    continue;
+                };
+                let holds = |slot: Slot| is_held[slot.index()];
+                // An offset that is made from the pointer itself can cancel it, as in `a + (b - a)`.
+                let moves = |base: Slot, offset: Slot| {
+                    holds(base) && ingredients[offset.index()].is_disjoint(&roots[base.index()])
+                };
+                let keeps = match (step.action, &step.from[..]) {
+                    (Action::Compute(operation), from) => match (operation, from) {
+                        (Operation::Copy | Operation::GlobalAddress, &[a]) => holds(a),
+                        (Operation::Add, &[a, b]) => moves(a, b) || moves(b, a),
+                        (Operation::Subtract, &[a, b]) => moves(a, b) && !holds(b),
+                        (Operation::Select, &[a, b, _]) => holds(a) && holds(b),
+                        (Operation::And, &[a, mask]) => holds(a) && only_aligns(mask),
+                        (Operation::ConvertAddress { to_generic, .. }, _) => to_generic,
+                        _ => false,
+                    },
+                    (Action::MapAddress, from) => holds(from[0]),
+                    (action, _) => matches!(
+                        action,
+                        Action::Load { .. } | Action::ParamToGeneric | Action::Special(_)
+                    ),
+                };
+                is_held[to.index()] = keeps;
+                has_changed |= !keeps;
+            }
+        }
+        for (slot, roots) in roots.iter_mut().enumerate() {
+            roots.extend((!is_held[slot] && self.constants[slot].is_none()).then_some(Root::Lost));
+        }
     }
 }

@@ -1,12 +1,15 @@
 //! Removes every operation and branch that no event depends on, and grades the rest.
 
+use std::cell::LazyCell;
+use std::collections::BTreeSet;
+
 use grace_ir::Event;
 use grace_ir::flow::{Graph, Node};
 use grace_ptx::Space;
 
-use super::{Block, Draft, Operator, graph};
+use super::{Block, Draft, Operator, Position, graph};
 use crate::SiteId;
-use crate::prove::program::{Action, BlockId, End, Slot, Step};
+use crate::prove::program::{Action, BlockId, End, Exchange, Slot, Step};
 
 /// A branch that decides more blocks than this is not taken for a detour.
 const MAX_DETOUR: usize = 256;
@@ -36,6 +39,8 @@ struct Needs {
     ops: Vec<Vec<Need>>,
     blocks: Vec<Need>,
     branches: Vec<bool>,
+    /// The exchanges whose lanes could meet those of one that is needed. See [`Draft::rivals`].
+    rivals: BTreeSet<Position>,
 }
 
 fn is_access(event: Event) -> bool {
@@ -55,9 +60,9 @@ impl Draft<'_> {
                 Vec::from_iter(self.blocks.iter().map(Block::global_write)),
             );
             for (id, block) in self.blocks.iter_mut().enumerate() {
-                let mut of_ops = needs.ops[id].iter();
+                let mut of_ops = needs.ops[id].iter().copied().enumerate();
                 block.ops.retain_mut(|op| {
-                    let need = of_ops.next().copied().unwrap_or_default();
+                    let (index, need) = of_ops.next().unwrap_or_default();
                     op.is_exact = need == Need::Exact;
                     op.step
                         .to
@@ -65,7 +70,13 @@ impl Draft<'_> {
                     if op.step.action == Action::WriteGlobal {
                         op.step.from.clear();
                     }
+                    // Only its mask is left, so that the run can check which lanes meet there.
+                    let is_rival = need == Need::Nothing && needs.rivals.contains(&(id, index));
+                    if is_rival {
+                        op.step.from.drain(..op.step.from.len() - 1);
+                    }
                     need != Need::Nothing
+                        || is_rival
                         || matches!(
                             op.step.action,
                             Action::Event(_) | Action::Trap | Action::WriteGlobal
@@ -196,6 +207,31 @@ impl Draft<'_> {
         deciders
     }
 
+    /// Takes out of `exchanges` those that can change the result of one of this kind in `block`.
+    ///
+    /// Lanes meet at instructions of one kind, and not only at one instruction. So a lane that has
+    /// executed one more shuffle on its way is paired wrongly. A vote also counts the lanes that
+    /// take part from elsewhere and never come, whereas a shuffle from such a lane is not followed.
+    fn rivals(
+        exchanges: &mut Vec<(Exchange, Position)>,
+        flow: &Graph,
+        kind: Exchange,
+        block: BlockId,
+    ) -> Vec<Position> {
+        let is_earlier = LazyCell::new(|| flow.before([block as Node]));
+        let is_rival = |&mut (other, (id, _)): &mut (Exchange, Position)| {
+            other == kind
+                && match kind {
+                    Exchange::Shuffle(_) => is_earlier[id],
+                    Exchange::Ballot | Exchange::Leader => true,
+                }
+        };
+        exchanges
+            .extract_if(.., is_rival)
+            .map(|(_, at)| at)
+            .collect()
+    }
+
     fn needs(&self, rejoins: &[Node], knows_detours: bool) -> Needs {
         let count = self.blocks.len();
         let detours = if knows_detours {
@@ -204,7 +240,8 @@ impl Draft<'_> {
             vec![None; count]
         };
         let (deciders, mut writers) = (self.deciders(rejoins), vec![Vec::new(); self.widths.len()]);
-        let (mut work, mut stores) = (Vec::new(), Vec::new());
+        let (mut work, mut stores, mut exchanges) = (Vec::new(), Vec::new(), Vec::new());
+        let flow = graph(&self.blocks);
         for (id, block) in self.blocks.iter().enumerate() {
             for (index, step) in block.steps().enumerate() {
                 step.to
@@ -217,6 +254,7 @@ impl Draft<'_> {
                         work.push((Item::Op(id, index), Need::Exact))
                     }
                     Action::Store { .. } | Action::Forget(_) => stores.push((id, index)),
+                    Action::Exchange(kind) => exchanges.push((kind, (id, index))),
                     _ => {}
                 }
             }
@@ -228,6 +266,7 @@ impl Draft<'_> {
                 .collect(),
             blocks: vec![Need::Nothing; count],
             branches: vec![false; count],
+            rivals: BTreeSet::new(),
         };
         while let Some((item, need)) = work.pop() {
             let known = match item {
@@ -271,6 +310,15 @@ impl Draft<'_> {
                         Item::Block(block),
                         if is_chosen { need } else { Need::Detour },
                     ));
+                    if let Action::Exchange(kind) = step.action {
+                        for at @ (block, index) in Self::rivals(&mut exchanges, &flow, kind, block)
+                        {
+                            needs.rivals.insert(at);
+                            let mask = self.blocks[block].ops[index].step.from.last();
+                            work.extend(mask.map(|&mask| (Item::Slot(mask), Need::Exact)));
+                            work.push((Item::Block(block), Need::Detour));
+                        }
+                    }
                     if need == Need::Exact || step.follows_loosely() {
                         work.extend(step.from.iter().map(|&slot| (Item::Slot(slot), need)));
                         stores.retain(|&(block, index)| {

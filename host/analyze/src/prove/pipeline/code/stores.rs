@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use grace_ptx::{Space, WARP_SIZE};
 use rustc_hash::FxHashMap;
 
-use super::{Block, Draft};
+use super::{Block, Draft, graph};
 use crate::SiteId;
 use crate::prove::domain::Operation;
 use crate::prove::program::{Action, Constant, Exchange, Shuffle, Slot, Step};
@@ -18,6 +18,7 @@ use crate::prove::program::{Action, Constant, Exchange, Shuffle, Slot, Step};
 const LANE_BITS: u32 = WARP_SIZE - 1;
 /// One more: the value is the same for all threads of a block, at all times.
 const FIXED: u32 = WARP_SIZE;
+const BUTTERFLY: Action = Action::Exchange(Exchange::Shuffle(Shuffle::Butterfly));
 
 /// Which of a site's stores have the same value.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,15 +83,24 @@ impl Draft<'_> {
         results.for_each(|slot| writers[slot.index()] += 1);
         for (slot, bits) in slots.iter_mut().enumerate() {
             match writers[slot] {
-                0 if self.constants[slot].is_none() => *bits = 0,
                 0 | 1 => {}
                 _ => *bits = LANE_BITS,
+            }
+        }
+        // A register that may be read before it is written can hold anything.
+        let flow = graph(&self.blocks);
+        for (slot, nodes) in self.liveness(&flow).solve(&flow) {
+            if nodes.contains(&0) {
+                slots[slot] = 0;
             }
         }
         let deciders = self.deciders(&self.rejoins());
         let gains = Vec::from_iter(self.blocks.iter().map(|block| self.gains(block)));
         // What each block's running does not depend on.
         let mut control = vec![LANE_BITS; self.blocks.len()];
+        // The same for all butterflies and their masks. Lanes that execute different ones could meet
+        // at two instructions, and swap values that are not counterparts.
+        let mut meetings = LANE_BITS;
         let mut has_changed = true;
         while std::mem::take(&mut has_changed) {
             let mut narrow = |bits: &mut u32, to: u32| {
@@ -104,8 +114,14 @@ impl Draft<'_> {
                     narrow(&mut control[id], bits);
                 }
                 for (step, gain) in block.steps().zip(&gains[id]) {
+                    if let (BUTTERFLY, [.., mask]) = (step.action, &step.from[..]) {
+                        narrow(&mut meetings, control[id] & slots[mask.index()]);
+                    }
                     let Some(to) = step.to else { continue };
-                    let bits = inherited(step, &slots, self.butterfly(step).is_some()) | gain;
+                    let bits = match meetings {
+                        LANE_BITS => inherited(step, &slots, self.butterfly(step).is_some()) | gain,
+                        _ => inherited(step, &slots, false),
+                    };
                     let is_fixed = bits & slots[to.index()] & FIXED != 0;
                     narrow(
                         &mut slots[to.index()],
@@ -123,9 +139,7 @@ impl Draft<'_> {
             Some(Constant::Any(range)) if range.is_exact() => Some(range.start as u32),
             _ => None,
         };
-        let (Action::Exchange(Exchange::Shuffle(Shuffle::Butterfly)), &[_, bit, clamp, mask]) =
-            (step.action, &step.from[..])
-        else {
+        let (BUTTERFLY, &[_, bit, clamp, mask]) = (step.action, &step.from[..]) else {
             return None;
         };
         let is_whole = self.kernel.shape.threads().is_multiple_of(WARP_SIZE)
@@ -138,7 +152,7 @@ impl Draft<'_> {
     fn gains(&self, block: &Block) -> Vec<u32> {
         // A value is known by the step that has made it, or by the slot that had it at the start.
         let (mut held, mut partners) = (FxHashMap::default(), FxHashMap::default());
-
+        let is_unknown = |slot: &Slot| matches!(self.constants[slot.index()], Some(Constant::Any(range)) if !range.is_exact());
         let gain = |(index, step): (usize, &Step)| {
             let value = |slot: &Slot| held.get(slot).copied().unwrap_or(Err(*slot));
             let (mut result, mut gain) = (Ok(index), None);
@@ -148,6 +162,8 @@ impl Draft<'_> {
                     Action::Compute(Operation::Add | Operation::Min { .. } | Operation::Max { .. })
                 );
             match (step.action, &step.from[..]) {
+                // All unknown values share one slot, so two reads of it are not one value.
+                (_, from) if from.iter().any(is_unknown) => {}
                 (Action::Compute(Operation::Copy), [from]) => result = value(from),
                 (_, [from, ..]) if let Some(bit) = self.butterfly(step) => {
                     _ = partners.insert((value(from), result), bit)

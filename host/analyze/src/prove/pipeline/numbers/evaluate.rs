@@ -98,8 +98,13 @@ impl Evaluator<'_> {
         if !arguments.iter().all(|argument| argument.0.is_known()) {
             return Value::UNKNOWN;
         }
+        // Two values that differ can be equal only if the facts make both a number.
         let are_equal = |&(a, ours): &(Value, u8), &(b, theirs): &(Value, u8)| {
-            ours == theirs && (a == b || self.settle(a, ours) == self.settle(b, ours))
+            let is_same_number = || {
+                let number = self.settle(b, ours).number();
+                number.is_some() && number == self.settle(a, ours).number()
+            };
+            ours == theirs && (a == b || is_same_number())
         };
         let known = self.known.memos.iter().rfind(|memo| {
             memo.function == function

@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::linear::{Interval, Linear, Symbol};
+use crate::prove::pipeline::budget::{Budget, Work};
 
 /// How many facts one bound may combine.
 const MAX_COMBINED: u32 = 2;
@@ -21,6 +22,8 @@ pub struct Facts {
     sums: BTreeMap<Linear, Interval>,
     /// The bounds of normalised sums that have been asked for since the last change.
     derived: RefCell<FxHashMap<Linear, Interval>>,
+    /// Once it has run out, facts are no longer combined.
+    pub budget: Budget,
 }
 
 impl Facts {
@@ -51,6 +54,7 @@ impl Facts {
         let Some((scale, unit)) = sum.normalised() else {
             return self.rough_bounds(sum);
         };
+        self.budget.spend(Work::Deduction, 1);
         let mut derived = self.derived.borrow_mut();
         let bounds =
             (derived.entry(unit)).or_insert_with_key(|unit| self.derive(unit, MAX_COMBINED));
@@ -63,12 +67,13 @@ impl Facts {
         if sum.terms.is_empty() {
             return best;
         }
-        if depth == 0 {
+        if depth == 0 || self.budget.has_run_out() {
             let known = sum.normalised().filter(|_| sum.terms.len() > 1);
             let known = known.and_then(|(scale, unit)| Some(self.sums.get(&unit)?.times(scale)));
             return best.meet(known.unwrap_or_default());
         }
         for (fact, &bounds) in &self.sums {
+            self.budget.spend(Work::Deduction, fact.terms.len());
             for &(symbol, theirs) in &fact.terms {
                 let ours = sum.factor(symbol);
                 // theirs · sum = ours · fact + rest
@@ -113,6 +118,7 @@ impl Facts {
         for _ in 0..PASSES {
             let mut has_changed = false;
             for (sum, &bounds) in &self.sums {
+                self.budget.spend(Work::Deduction, sum.terms.len());
                 for (index, &(symbol, factor)) in sum.terms.iter().enumerate() {
                     let mut others = sum.clone();
                     others.terms.remove(index);

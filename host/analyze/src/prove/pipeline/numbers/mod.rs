@@ -12,6 +12,7 @@ mod tests;
 
 use rustc_hash::FxHashMap;
 
+use super::budget::Budget;
 use super::code::Position;
 use crate::prove::domain::{Operation, ones, sign_extend};
 pub use evaluate::Evaluator;
@@ -180,6 +181,13 @@ pub struct Knowledge {
 }
 
 impl Knowledge {
+    /// Nothing yet. What is later derived from it is charged to `budget`.
+    pub fn new(budget: Budget) -> Self {
+        let mut known = Self::default();
+        known.facts.budget = budget;
+        known
+    }
+
     /// Adds the facts that say what each quotient is, and what follows from the others.
     pub fn complete(&mut self, sums: &Sums) {
         for memo in &self.memos {

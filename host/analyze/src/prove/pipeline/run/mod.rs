@@ -15,8 +15,9 @@ use std::rc::Rc;
 
 use grace_ptx::{Place, WARP_SIZE};
 
+use super::budget::{Budget, Work};
 use super::code::{Code, Position};
-use super::numbers::{Evaluator, Interval, Question, Sums, Value};
+use super::numbers::{Evaluator, Interval, Knowledge, Question, Sums, Value};
 use super::record::{Record, RoundId, WarpEvent};
 use super::state::{Name, Path, Row, State, Status, Warp};
 use super::{BoxOf, Doubt, Guard, Pipeline};
@@ -66,9 +67,7 @@ pub struct Machine<'a> {
     constants: Vec<Vec<Row>>,
     pub sums: Sums,
     pub record: Record,
-    /// The operations that warps have executed, and how many they may.
-    pub work: u64,
-    budget: u64,
+    pub budget: Budget,
     /// Whether a loop has turned in this run.
     has_turned: bool,
 }
@@ -87,7 +86,7 @@ impl<'a> Machine<'a> {
         pipeline: &'a Pipeline<'a>,
         record: Record,
         guarded: &BTreeSet<Guard>,
-        budget: u64,
+        budget: Budget,
     ) -> Self {
         let (kernel, code) = (pipeline.kernel, &pipeline.code);
         let constants = |warp| {
@@ -107,7 +106,6 @@ impl<'a> Machine<'a> {
                 .collect(),
             sums: Sums::default(),
             record,
-            work: 0,
             budget,
             has_turned: false,
         }
@@ -138,6 +136,7 @@ impl<'a> Machine<'a> {
         State {
             warps: (0..self.constants.len() as u32).map(warp).collect(),
             values: index.chain([(Name::Events, Value::of(0))]).collect(),
+            known: Knowledge::new(self.budget.clone()),
             ..State::default()
         }
     }
@@ -173,8 +172,6 @@ impl<'a> Machine<'a> {
             if has_trapped {
                 let what = "the kernel can trap in a way that is not a plain assertion";
                 return Err(Doubt::new(what, None));
-            } else if self.work > self.budget {
-                return Err(Doubt::new("the analysis ran out of its budget", None));
             } else if has_moved {
                 is_eager = false;
                 continue;
@@ -193,6 +190,11 @@ impl<'a> Machine<'a> {
                 return Err(Doubt::stall("threads may wait for ever", at));
             }
         }
+    }
+
+    fn take_step(&self) -> Result<(), Stop> {
+        self.budget.spend(Work::Operation, 1);
+        self.budget.check().map_err(Stop::Doubts)
     }
 
     fn count_events(&mut self, state: &mut State, events: usize) {
@@ -339,7 +341,7 @@ impl Turn<'_, '_> {
                     return Ok(false);
                 }
             }
-            self.machine.work += 1;
+            self.machine.take_step()?;
             let from = path.at.0;
             let to = match block.end {
                 End::Exit => return self.exit(path).map(|()| false),

@@ -10,7 +10,7 @@ use crate::prove::program::{Action, BlockId, End, Exchange, Shuffle, Slot};
 impl Turn<'_, '_> {
     /// Changes nothing of the path if it fails, so the operation can be tried again.
     pub(super) fn step(&mut self, path: &mut Path, op: &Operator) -> Result<(), Stop> {
-        self.machine.work += 1;
+        self.machine.take_step()?;
         let (step, from) = (&op.step, op.step.from.as_slice());
         let result = match step.action {
             Action::Event(number) => return self.event(path, op, number),
@@ -137,13 +137,19 @@ impl Turn<'_, '_> {
 
     fn exchange(&mut self, path: &Path, op: &Operator, exchange: Exchange) -> Result<Row, Stop> {
         let (from, live) = (op.step.from.as_slice(), self.state.warps[self.warp].live);
+        // Lanes that met in any other way could be paired with another instruction's, now or later.
         let Some(masks) = self.numbers(path, from[from.len() - 1])? else {
-            return Ok(Row::UNKNOWN);
+            return doubt(
+                "the mask of a shuffle or a vote depends on data",
+                op.step.place,
+            );
         };
         let members = |lane| masks.get(lane) as u32 & live;
         if each_lane(path.lanes).any(|lane| members(lane) & !path.lanes != 0) {
             return Err(Stop::Converges);
         } else if each_lane(path.lanes).any(|lane| members(lane) >> lane & 1 == 0) {
+            return doubt("a lane may not be in the mask that it gives", op.step.place);
+        } else if op.step.to.is_none() {
             return Ok(Row::UNKNOWN);
         }
         let (lanes, values) = (path.lanes, self.row(path, from[0]).clone());

@@ -39,7 +39,7 @@ impl Turn<'_, '_> {
                 _ => return Err(Stop::Waits),
             }
         }
-        if !self.always_waits(path, &phases)? {
+        if !self.always_waits(path, number, &phases)? {
             let what = "a thread may go on in another way when a test of an mbarrier fails";
             return doubt(what, op.step.place);
         }
@@ -94,7 +94,7 @@ impl Turn<'_, '_> {
     }
 
     /// Whether the test that a path is at, and those that follow while they fail, amount to one wait.
-    fn always_waits(&mut self, path: &Path, phases: &Phases) -> Result<bool, Stop> {
+    fn always_waits(&mut self, path: &Path, number: u32, phases: &Phases) -> Result<bool, Stop> {
         let mut tests = vec![path.clone()];
         loop {
             let next = self.after_test(&tests[tests.len() - 1], false);
@@ -119,6 +119,7 @@ impl Turn<'_, '_> {
         let Some((first, others @ [_, ..])) = tests.split_first() else {
             return Ok(true);
         };
+        self.machine.record.retried.insert(number);
         let first = self.after_test(first, true);
         Ok(others.iter().all(|test| {
             let other = self.after_test(test, true);
