@@ -20,6 +20,9 @@ int main(int, char **arguments) {
     EXPECT(library && !dlsym(library, "cublasNoSuchFunction") && dlerror());
     auto scale = (decltype(&cublasSscal))dlsym(library, "cublasSscal_v2");
     EXPECT(!dlerror() && !scale(blas, 4, &three, x, 1) && get(x, 4)[3] == 24);
+    // NVIDIA's cuBLAS brings in cuBLASLt, and Triton finds that through it.
+    auto version = (size_t (*)())dlsym(library, "cublasLtGetVersion");
+    EXPECT(version && version() && dlsym(library, "cublasLtMatmul") && dlsym(library, "cublasLtMatrixTransform"));
   } else if (what == "uncovered") {
     curandDiscreteDistribution_t distribution;
     EXPECT(cublasSrotm(blas, 1, x, 1, x, 1, x) == CUBLAS_STATUS_NOT_SUPPORTED);

@@ -66,8 +66,16 @@ pub fn write(folder: &Path, library: &[u8], mode: Mode) -> Result<Vec<PathBuf>> 
     }
     symlink(RUNTIMES[0], folder.join("libcudart.so"))?;
     for library in libraries {
-        for name in library.files {
-            put(name, true, &[LIBRARY], parts.library(library))?;
+        for (version, name) in library.files.iter().enumerate() {
+            let needed = Vec::from_iter(
+                library
+                    .needs
+                    .get(version)
+                    .copied()
+                    .into_iter()
+                    .chain([LIBRARY]),
+            );
+            put(name, true, &needed, parts.library(library))?;
         }
         let unversioned = Path::new(library.files[0]).with_extension("");
         symlink(library.files[0], folder.join(unversioned))?;

@@ -9,6 +9,8 @@
 pub struct Library {
     /// Its names in CUDA 13 and 12.
     pub files: &'static [&'static str],
+    /// The library that each of those brings in. `dlsym` searches that too, and Triton relies on it.
+    pub needs: &'static [&'static str],
     /// The stand-in exports its function `NAME` as `grace_PART_NAME`.
     pub part: &'static str,
     /// Every function that it exports, as `grace_cuda::names` reads them. Some are in no header:
@@ -16,20 +18,25 @@ pub struct Library {
     pub names: &'static str,
 }
 
+const CUBLAS_LT: &[&str] = &["libcublasLt.so.13", "libcublasLt.so.12"];
+
 /// The libraries that have a stand-in.
 pub const LIBRARIES: [Library; 3] = [
     Library {
         files: &["libcublas.so.13", "libcublas.so.12"],
+        needs: CUBLAS_LT,
         part: "cublas",
         names: include_str!("libraries/cublas.txt"),
     },
     Library {
-        files: &["libcublasLt.so.13", "libcublasLt.so.12"],
+        files: CUBLAS_LT,
+        needs: &[],
         part: "cublas",
         names: include_str!("libraries/cublasLt.txt"),
     },
     Library {
         files: &["libcurand.so.10"],
+        needs: &[],
         part: "curand",
         names: include_str!("libraries/curand.txt"),
     },
