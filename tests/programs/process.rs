@@ -134,7 +134,11 @@ fn a_crash_keeps_the_findings_and_is_never_clean() {
             run.ends(Verdict::Race, 1)
                 .races("steps.cu", &["racy"])
                 .misses("signal");
-            check(&options, &[&program, "safe", "sync", end]).ends(Verdict::Incomplete, code);
+            let run = check(&options, &[&program, "safe", "safe", "safe", "sync", end]);
+            assert_eq!(
+                run.ends(Verdict::Incomplete, code).report.kernels[0].count,
+                3
+            );
         }
         let hidden = ["sh", "-c", r#""$0" safe sync kill; true"#, &program];
         check(&options, &hidden)

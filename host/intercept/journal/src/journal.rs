@@ -8,7 +8,10 @@ use anyhow::Result;
 use grace_report::Report;
 use serde::{Deserialize, Serialize};
 
+use crate::counts::{self, Counts};
+
 const EXTENSION: &str = "journal";
+const COUNTS_EXTENSION: &str = "counts";
 
 /// The state of one process.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,6 +33,8 @@ pub struct Entry {
 /// One process's file. No descriptor is held, since a program may close those that it does not know.
 pub struct Journal {
     path: PathBuf,
+    /// It is made when a kernel is first launched again.
+    counts: Option<io::Result<Counts>>,
 }
 
 impl Journal {
@@ -40,7 +45,7 @@ impl Journal {
             let path = folder.join(format!("{:010}-{attempt}.{EXTENSION}", std::process::id()));
             match File::create_new(&path) {
                 Err(error) if error.kind() == ErrorKind::AlreadyExists => attempt += 1,
-                result => return result.map(|_| Self { path }),
+                result => return result.map(|_| Self { path, counts: None }),
             }
         }
     }
@@ -48,6 +53,15 @@ impl Journal {
     /// Replaces the entry, wholly or not at all.
     pub fn write(&self, entry: &Entry) -> io::Result<()> {
         self.replace(&self.path, |out| Ok(serde_json::to_writer(out, entry)?))
+    }
+
+    /// Raises the count of the kernel at this index of the entry's report, at almost no cost.
+    pub fn count(&mut self, kernel: usize, count: u64) {
+        let create = || Counts::create(&self.path.with_extension(COUNTS_EXTENSION));
+        // Without the file, the count is that of the entry's next write.
+        if let Ok(counts) = self.counts.get_or_insert_with(create) {
+            counts.set(kernel, count);
+        }
     }
 
     /// Keeps the text of a module that reports call `name`, for [`read_ptx`].
@@ -71,7 +85,12 @@ impl Journal {
 
 /// The entry of every process that made a journal, or why it cannot be read.
 pub fn read_all(folder: &Path) -> Result<Vec<Result<Entry>>> {
-    let read = |path: PathBuf| Ok(serde_json::from_slice(&fs::read(path)?)?);
+    let read = |path: PathBuf| {
+        let mut entry: Entry = serde_json::from_slice(&fs::read(&path)?)?;
+        let counts = path.with_extension(COUNTS_EXTENSION);
+        counts::update(&mut entry.report.kernels, &counts);
+        Ok(entry)
+    };
     Ok(files(folder, EXTENSION)?.into_iter().map(read).collect())
 }
 
@@ -108,5 +127,19 @@ mod tests {
         let entries = read_all(folder.path()).unwrap();
         assert_eq!(entries[0].as_ref().unwrap(), &entry);
         assert!(entries[1].is_err());
+    }
+
+    #[test]
+    fn a_count_needs_no_write_of_the_entry() {
+        let folder = tempfile::tempdir().unwrap();
+        let entry = Entry {
+            report: Report::of_launch("k"),
+            ..Entry::default()
+        };
+        let mut journal = Journal::create(folder.path()).unwrap();
+        journal.write(&entry).unwrap();
+        journal.count(0, 7);
+        let read = read_all(folder.path()).unwrap().remove(0).unwrap();
+        assert_eq!(read.report.kernels[0].count, 7);
     }
 }

@@ -4,6 +4,7 @@
 //! keeps a [`Journal`] there, which is open from before its first launch until its last is checked.
 //! So whatever stops a process, or keeps it from writing, leaves a sign.
 
+mod counts;
 mod ctest;
 mod filter;
 mod journal;

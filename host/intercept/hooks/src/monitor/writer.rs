@@ -78,6 +78,9 @@ impl JournalWriter {
         report.stats.sites_instrumented += stats.sites_instrumented;
         if let Some(&index) = self.kernels.get(kernel) {
             report.kernels[index].count += 1;
+            if let Some(journal) = &mut self.journal {
+                journal.count(index, report.kernels[index].count);
+            }
             return;
         }
         self.kernels.insert(kernel.into(), report.kernels.len());
