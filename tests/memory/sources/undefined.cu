@@ -37,6 +37,17 @@ __global__ void lookup(const int *table, int *out, int n) {
   out[threadIdx.x] = table[twice(item)];
 }
 
+// The first half of `tile` has values, of which some are too large for the quick way to a sine.
+template <int FUNCTION> __global__ void math(int *out, int kept) {
+  __shared__ float tile[32];
+  if (threadIdx.x < 16) tile[threadIdx.x] = 1 << 2 * threadIdx.x;
+  __syncthreads();
+  float x = tile[threadIdx.x]; // read: sinf sin powf fmodf
+  float y = FUNCTION == 0 ? sinf(x) : FUNCTION == 1 ? sin((double)x) : FUNCTION == 2 ? powf(x, 1.5f) : fmodf(x, 3);
+  asm volatile("" : "+f"(y));
+  out[threadIdx.x] = threadIdx.x < kept ? y : 0;
+}
+
 __global__ void print(int n) {
   __shared__ int seen[2];
   if (threadIdx.x < n) seen[threadIdx.x] = 7;
@@ -176,6 +187,9 @@ int main(int argc, char **argv) {
   } else if (form == "address") {
     cudaMemset(in, 0, sizeof zeros);
     lookup<<<1, 32>>>(in, out, is_mended ? 32 : 20);
+  } else if (form == "sinf" || form == "sin" || form == "powf" || form == "fmodf") {
+    auto kernel = form == "sinf" ? math<0> : form == "sin" ? math<1> : form == "powf" ? math<2> : math<3>;
+    kernel<<<1, 32>>>(out, is_mended ? 16 : 17);
   } else if (form == "printed") {
     print<<<1, 32>>>(is_mended ? 2 : 1);
   } else if (form == "tree") {

@@ -22,6 +22,7 @@ impl<'a> Context<'a> {
     /// leave the instruction out.
     #[inline(never)]
     pub(crate) fn follow(&mut self, lanes: u32, enabled: u32) -> u32 {
+        self.end_detours(lanes);
         let Some(rule) = &self.launch.program.origins[self.pc as usize].rule else {
             return 0;
         };
@@ -29,10 +30,11 @@ impl<'a> Context<'a> {
             .guard
             .filter(|guard| self.activity.marks.lanes(guard.first) & lanes != 0);
         let guard = guard.map(|guard| self.marks_of(guard));
-        let mut held_back = 0;
+        let (mut held_back, lookups) = (0, self.lookups(rule, enabled));
+        let indices = (lookups != 0).then(|| self.marks_of(rule.uses[0].0));
         for &(register, sink) in &rule.uses {
-            if self.check_use(register, enabled, sink) && rule.is_access {
-                held_back |= self.poisoned(register, enabled);
+            if self.check_use(register, enabled & !lookups, sink) && rule.is_access {
+                held_back |= self.poisoned(register, enabled & !lookups);
             }
         }
         match &rule.effect {
@@ -45,6 +47,9 @@ impl<'a> Context<'a> {
                 });
             }
             Effect::Store(_) | Effect::Atomic(_) | Effect::Matrix(_) | Effect::Later => {}
+        }
+        if let Some(indices) = indices {
+            self.follow_guard(rule, lookups, &indices);
         }
         if let Some(guard) = guard {
             self.follow_guard(rule, lanes, &guard);
@@ -64,7 +69,8 @@ impl<'a> Context<'a> {
     /// Reports a register that is undefined in any of `lanes`, and returns whether it is.
     #[inline]
     pub(super) fn check_use(&mut self, register: Register, lanes: u32, sink: Sink) -> bool {
-        let found = self.activity.marks.first(register, lanes);
+        let marks = &self.activity.marks;
+        let found = marks.first(register, lanes & !marks.detours.lanes);
         found.inspect(|&(lane, mark)| self.report_use(lane, mark.cause, sink));
         found.is_some()
     }
@@ -88,8 +94,12 @@ impl<'a> Context<'a> {
         }
     }
 
+    /// Follows what chooses whether an instruction runs, or which entry of a table it loads.
     fn follow_guard(&mut self, rule: &Rule, lanes: u32, guard: &[Mark; 32]) {
         for lane in lanes::each(lanes).filter(|&lane| guard[lane].bits != 0) {
+            if self.take_detour(lane, guard[lane]) {
+                continue;
+            }
             if !rule.is_selectable {
                 return self.report_use(lane, guard[lane].cause, Sink::Branch);
             }

@@ -1,5 +1,6 @@
 //! The undefined bits of a warp's registers and local memory, and where each came from.
 
+use super::detour::Detours;
 use super::padding::Padding;
 use super::rule::Register;
 use crate::lanes::{self, Row, low_bits};
@@ -183,13 +184,14 @@ pub struct Marks {
     /// By bank and index, as far as any cell has had one.
     banks: [Vec<Entry>; 3],
     pub saved: Vec<Saved>,
+    pub detours: Detours,
 }
 
 impl Marks {
     /// If so, no instruction's rule can have anything to do.
     #[inline(always)]
     pub fn is_empty(&self) -> bool {
-        self.count == 0
+        self.count | self.detours.lanes == 0
     }
 
     /// The lanes in which `cell` has a mark.
@@ -351,6 +353,7 @@ impl Marks {
 
     /// Drops all that `lanes` have.
     pub fn forget(&mut self, lanes: u32) {
+        self.detours.lanes &= !lanes;
         self.saved.retain(|saved| lanes >> saved.lane & 1 == 0);
         for bank in [Bank::Rows, Bank::Predicates, Bank::Local] {
             if !self.is_empty() {

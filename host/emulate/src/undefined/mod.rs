@@ -16,6 +16,7 @@ pub(crate) mod bitmap;
 mod calls;
 mod collective;
 mod copies;
+pub(crate) mod detour;
 mod factors;
 mod follow;
 pub(crate) mod formula;

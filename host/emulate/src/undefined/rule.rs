@@ -1,6 +1,9 @@
 //! What each instruction does with undefined values. `decode::undefined` makes these.
 
+use std::sync::OnceLock;
+
 use super::Sink;
+use super::detour::Detour;
 use super::formula::Formula;
 use super::marks::{Bank, Cell, Mark, Marks};
 use super::matrix::MatrixRule;
@@ -107,6 +110,18 @@ pub struct AtomicRule {
     pub operands: Vec<Vec<Input>>,
 }
 
+/// How far an instruction reaches, for a [detour](super::detour).
+#[derive(Clone, Copy)]
+pub enum Reach {
+    /// It computes, or branches.
+    Registers,
+    /// It is a plain load of local, constant or read-only memory, or of a parameter.
+    Load,
+    /// It may write its thread's frame: a store there, or a call within the math library.
+    Frame,
+    Beyond,
+}
+
 /// The rule of one instruction.
 pub struct Rule {
     /// The function's id, and the instruction's position in [its order](crate::program::Routine::lifetimes).
@@ -123,4 +138,9 @@ pub struct Rule {
     pub uses: Vec<(Register, Sink)>,
     pub results: Vec<Register>,
     pub effect: Effect,
+    pub reach: Reach,
+    /// Whether it names a table or an inner function of the math library.
+    pub names_math_library: bool,
+    /// For a branch. It is looked for when the guard is first undefined.
+    pub detour: OnceLock<Option<Box<Detour>>>,
 }

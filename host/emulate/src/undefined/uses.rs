@@ -96,6 +96,9 @@ impl Context<'_> {
     /// Notes that `lane` uses an undefined value at the running op.
     #[cold]
     pub(super) fn report_use(&mut self, lane: usize, cause: Cause, sink: Sink) {
+        if self.is_on_detour(lane) {
+            return;
+        }
         let (program, cluster) = (self.launch.program, self.cluster.number);
         let key = (cause.pc, sink == Sink::Copy);
         if !self.cluster.undefined.reported.insert(key) {

@@ -327,6 +327,29 @@ fn padding_may_be_copied_and_stays_undefined() {
 }
 
 #[test]
+fn a_branch_that_only_chooses_values_is_a_select() {
+    let (chosen, other) = ("st.global.u32 [%mine], %r1;", "st.global.u32 [%mine], %r2;");
+    let count = "again: add.u32 %r1, %r1, 1; setp.lt.u32 %p1, %r1, 4; @%p1 bra again;";
+    for (detour, after, sink) in [
+        ("mov.u32 %r1, 2;", other, None),
+        ("mov.u32 %r1, 2;", chosen, Some(Sink::Global)),
+        (count, other, None),
+        (count, chosen, Some(Sink::Global)),
+        ("ld.global.u32 %r1, [%mine];", other, Some(Sink::Branch)),
+        ("st.local.u32 [own], 1;", other, Some(Sink::Branch)),
+        ("exit;", other, Some(Sink::Branch)),
+    ] {
+        for guard in ["%p0", "!%p0"] {
+            let body = format!(
+                ".local .u32 own; mov.u32 %r1, 0; mov.u32 %r2, 0; setp.eq.u32 %p0, %r0, 1;
+                @{guard} bra done; {detour} done: {after}"
+            );
+            assert_reaches("", &body, sink);
+        }
+    }
+}
+
+#[test]
 fn a_bit_field_in_shared_memory_is_defined_alone() {
     for (mask, sink) in [(4, None), (6, Some(Sink::Branch))] {
         let body = format!(

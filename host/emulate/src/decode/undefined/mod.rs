@@ -3,17 +3,21 @@
 mod arithmetic;
 mod matrix;
 
+use std::sync::OnceLock;
+
 use grace_ir::{
-    self as ir, AccessKind, AsyncCopy, Collective, Dataflow, Description, DeviceFunction, Tcgen05,
+    self as ir, AccessKind, AsyncCopy, Cache, Collective, Control, Dataflow, Description,
+    DeviceFunction, Semantics, Tcgen05,
 };
-use grace_ptx::{Instruction, Operand, Reg, Statement, Type};
+use grace_ptx::{Instruction, Operand, Reg, Space, Statement, Type};
 
 use super::Decoder;
 use super::instruction::width;
 use crate::program::Home;
 use crate::undefined::Sink;
+use crate::undefined::detour::is_math_library;
 use crate::undefined::marks::Bank;
-use crate::undefined::rule::{AtomicRule, Effect, Elements, Input, Register, Rule};
+use crate::undefined::rule::{AtomicRule, Effect, Elements, Input, Reach, Register, Rule};
 
 impl Decoder<'_, '_> {
     /// The instruction must have been decoded, so that its operands are known to fit it.
@@ -93,7 +97,12 @@ impl Decoder<'_, '_> {
             | Description::Hint(_)
             | Description::Unknown(_) => (Vec::new(), Effect::None),
         };
+        let names_math_library = (instruction.operands.iter())
+            .any(|operand| matches!(operand, Operand::Symbol(name, _) if is_math_library(name)));
         Rule {
+            reach: self.reach(description, names_math_library),
+            names_math_library,
+            detour: OnceLock::new(),
             function: self.scope.id.0,
             position: self.scope.positions[self.place.statement as usize],
             guard: (instruction.guard).and_then(|guard| self.parts_of(guard.reg).next()),
@@ -103,6 +112,41 @@ impl Decoder<'_, '_> {
             uses,
             results: self.registers(instruction.results()),
             effect,
+        }
+    }
+
+    fn reach(&self, description: Description<'_>, names_math_library: bool) -> Reach {
+        if matches!(
+            description,
+            Description::Compute(_) | Description::Control(Control::Branch)
+        ) {
+            return Reach::Registers;
+        }
+        if matches!(description, Description::Call) && names_math_library {
+            return Reach::Frame;
+        }
+        let Some(access) = description
+            .access()
+            .filter(|it| it.semantics == Semantics::Weak)
+        else {
+            return Reach::Beyond;
+        };
+        // A debug build does not say which accesses these are. But it does not inline the library,
+        // so a detour that names that has no code of the user's.
+        let is_debug = self
+            .builder
+            .module
+            .target
+            .iter()
+            .any(|word| word == "debug");
+        let is_own = is_debug || matches!(access.space, Some(Space::Local | Space::Param));
+        let is_constant = access.space == Some(Space::Const) || access.cache == Cache::ReadOnly;
+        match access.kind {
+            AccessKind::Load if is_own || is_constant => Reach::Load,
+            AccessKind::Store if is_own => Reach::Frame,
+            AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_) => {
+                Reach::Beyond
+            }
         }
     }
 
