@@ -80,6 +80,21 @@ fn a_use_is_reported_at_its_read() {
 
 #[needs(nvcc)]
 #[test]
+fn the_math_librarys_branches_pass_an_undefined_value_on() {
+    let programs = builds(UNDEFINED);
+    let forms = ["sinf", "sin", "powf", "fmodf"].into_iter();
+    for (form, program) in forms.flat_map(|form| programs.clone().map(|it| (form, it))) {
+        let run = check("--backend cpu", &[&program, form]);
+        let error = only_error(&run);
+        assert!(is_at_mark(error, UNDEFINED, "// read: ", form), "{error:?}");
+        let detail = error.detail.as_ref().unwrap();
+        assert!(detail.contains("reaches global memory"), "{error:?}");
+        check("--backend cpu", &[&program, form, "mended"]).ends(Verdict::Clean, 0);
+    }
+}
+
+#[needs(nvcc)]
+#[test]
 fn padding_and_what_the_host_can_write_are_no_errors() {
     for program in builds(UNDEFINED) {
         check("--backend cpu", &[&program, "host"]).ends(Verdict::Clean, 0);
@@ -148,5 +163,36 @@ fn an_overrun_names_its_object() {
             assert!(error.detail.as_ref().unwrap().contains(words), "{error:?}");
             check("--backend cpu", &[&program, form, "7"]).ends(Verdict::Clean, 0);
         }
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn an_allocation_has_its_own_bounds_and_lifetime() {
+    let [program, _] = builds(OVERRUNS);
+    for (form, offset, bytes) in [
+        ("managed", 32, 32),
+        ("pinned", 32, 32),
+        ("page", 4096, 4096),
+        ("underrun", -4, 32),
+        ("stale", 4, 32),
+        ("stale_managed", 4, 32),
+        ("stale_pooled", 4, 32),
+    ] {
+        let run = check("--backend cpu", &[&program, form, "8"]);
+        let error = only_error(&run);
+        assert!(
+            is_at_mark(error, OVERRUNS, "// access: ", form),
+            "{error:?}"
+        );
+        let buffer = error.accesses[0].buffer.as_ref().unwrap();
+        let allocation = buffer.allocation.as_ref().unwrap();
+        assert_eq!(
+            (error.kind, allocation.offset, allocation.bytes),
+            (Kind::OutOfBounds, offset, bytes)
+        );
+        let is_freed = error.detail.as_ref().unwrap().contains("has been freed");
+        assert_eq!(is_freed, form.starts_with("stale"), "{error:?}");
+        check("--backend cpu", &[&program, form, "7"]).ends(Verdict::Clean, 0);
     }
 }

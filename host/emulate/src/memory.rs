@@ -10,7 +10,7 @@ use grace_ptx::Space;
 
 use crate::DeviceRuntime;
 use crate::execute::heap::Heap;
-use crate::objects::Objects;
+use crate::objects::{Object, ObjectKind, Objects};
 use crate::scratch::Source;
 use crate::space::HEAP_SLOT;
 use crate::texture::Textures;
@@ -24,6 +24,11 @@ pub(crate) const SLOT_MIDDLE: u64 = 1 << (SLOT_BITS - 1);
 /// The slots below this one hold the null pointer, the generic windows, and what a launch
 /// allocates for itself.
 pub(crate) const FIRST_BUFFER_SLOT: u64 = 9;
+
+/// A slot is not used again until so many others have been freed, so that a late access is a
+/// fault. Each slot costs every launch a little time, and the first 500 or so keep addresses within
+/// the 47 bits that programs expect.
+const VACANT_SLOTS: usize = 256;
 
 /// What unwritten memory holds in a hostile run: a NaN, a huge index and a misaligned pointer.
 pub(crate) const POISON: u64 = 0xFFDB_A5C3_FFDB_A5C3;
@@ -248,8 +253,8 @@ impl<'a> Segment<'a> {
 pub struct Memory {
     /// By slot, from [`FIRST_BUFFER_SLOT`] on.
     pub(crate) buffers: Vec<Option<Buffer>>,
-    /// The indices of those that were freed, oldest first.
-    vacant: VecDeque<usize>,
+    /// The indices of those that were freed, oldest first, with the bytes that each had.
+    vacant: VecDeque<(usize, usize)>,
     /// Whether it comes from [`Memory::scratch`].
     pub(crate) is_scratch: bool,
     pub(crate) follows_undefined: bool,
@@ -350,6 +355,50 @@ impl Memory {
         self.add(Buffer::new(words, len, true))
     }
 
+    /// Like [`Memory::map`], but only the parts that [`Memory::add_part`] names may be accessed.
+    pub fn map_in_parts(&mut self, words: HostWords) -> Result<u64, MemoryError> {
+        let len = size_of_val((*words).as_ref());
+        Ok(self.add(Buffer {
+            objects: Some(Objects::of_mapping(len).ok_or(MemoryError::Exhausted(len))?),
+            ..Buffer::new(words, len, true)
+        }))
+    }
+
+    /// The parts of that mapping, if `address` is in its slot.
+    fn parts(&self, address: u64) -> Option<&Objects> {
+        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let objects = self.buffers.get(index)?.as_ref()?.objects.as_ref();
+        objects.filter(|objects| objects.is_of_mapping())
+    }
+
+    /// Adds a part of `bytes` at the start of `span`, which is a multiple of 4 KiB. The rest of
+    /// `span` is the gap after it.
+    pub fn add_part(&self, span: Range<u64>, bytes: usize) {
+        if let Some(parts) = self.parts(span.start) {
+            let offset = slot_offset(span.start);
+            parts.forget(offset..offset + (span.end - span.start));
+            parts.insert(offset, bytes as u64, ObjectKind::Allocation);
+        }
+    }
+
+    /// Frees the part that starts at `address`.
+    pub fn free_part(&self, address: u64) {
+        if let Some(parts) = self.parts(address) {
+            parts.free(slot_offset(address), ObjectKind::FreedAllocation);
+        }
+    }
+
+    /// The allocation that had the slot of `address` until it was freed, if none has it now.
+    pub(crate) fn freed_around(&self, address: u64) -> Option<Object> {
+        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let &(_, bytes) = self.vacant.iter().find(|&&(vacant, _)| vacant == index)?;
+        Some(Object {
+            kind: ObjectKind::FreedAllocation,
+            bytes: bytes as u64,
+            offset: slot_offset(address).cast_signed(),
+        })
+    }
+
     /// Says that only the first `bytes` of the mapping at `address` are in use, so that a scratch
     /// copy can do without the rest.
     pub fn set_used(&self, address: u64, bytes: usize) {
@@ -394,14 +443,14 @@ impl Memory {
         Ok(start.wrapping_add(offset))
     }
 
-    /// Frees the allocation, or forgets the mapping, that starts at `address`. A later one may get
-    /// the same address.
+    /// Frees the allocation, or forgets the mapping, that starts at `address`. Only a much later
+    /// one gets the same address.
     pub fn free(&mut self, address: u64) -> Result<(), MemoryError> {
         let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
         let buffer = self.buffers.get_mut(index);
         let freed = buffer.and_then(|buffer| buffer.take_if(|_| slot_offset(address) == 0));
-        freed.ok_or(MemoryError::NotAllocated(address))?;
-        self.vacant.push_back(index);
+        let freed = freed.ok_or(MemoryError::NotAllocated(address))?;
+        self.vacant.push_back((index, freed.len));
         Ok(())
     }
 
@@ -427,7 +476,9 @@ impl Memory {
     }
 
     pub(crate) fn add(&mut self, buffer: Buffer) -> u64 {
-        let index = self.vacant.pop_front().unwrap_or_else(|| {
+        let is_due = self.vacant.len() > VACANT_SLOTS;
+        let oldest = self.vacant.pop_front_if(|_| is_due);
+        let index = oldest.map(|(index, _)| index).unwrap_or_else(|| {
             self.buffers.push(None);
             self.buffers.len() - 1
         });
@@ -443,6 +494,7 @@ impl Memory {
             .or_else(|| Some(&self.heap.get().filter(|_| slot == HEAP_SLOT)?.buffer))
             .map(|buffer| (buffer.segment(slot, Space::Global), offset as usize))
             .filter(|(segment, _)| offset.saturating_add(bytes as u64) <= segment.len)
+            .filter(|_| (self.parts(address)).is_none_or(|parts| parts.hold(offset, bytes as u64)))
             .ok_or(MemoryError::OutOfBounds { address, bytes })
     }
 }

@@ -1,12 +1,15 @@
-//! Variables, stack arrays and blocks of `malloc`, each of which has bounds of its own.
+//! Variables, stack arrays, blocks of `malloc` and parts of a mapping, each of which has bounds of
+//! its own.
 //!
-//! Variables and blocks lie apart in their allocation, and an access must be within one of them.
+//! Variables, blocks and parts lie apart in their allocation, and an access must be within one of them.
 //! Stack arrays lie side by side, so the address of one carries a tag in its upper bits, which goes
 //! wherever the pointer does.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
-use std::sync::{PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
+use std::sync::atomic::AtomicU16;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 
 use grace_ptx::{Name, Space};
 
@@ -22,6 +25,9 @@ const TAG_SHIFT: u32 = 21;
 pub const FIRST_TAGGED: u32 = 1 << (TAG_SHIFT - 1);
 /// So many tags leave the highest bit clear.
 pub const MAX_TAGS: usize = (1 << (31 - TAG_SHIFT)) - 1;
+
+/// The parts of a mapping start at multiples of this.
+const PAGE: u64 = 4096;
 
 /// What an access that is out of bounds was meant for.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -50,30 +56,64 @@ pub enum ObjectKind {
     Block,
     /// One that has been freed.
     FreedBlock,
+    /// An allocation of the host's.
+    Allocation,
+    /// One that has been freed.
+    FreedAllocation,
 }
 
 /// The parts of an allocation: their ends and kinds, by their offsets.
 #[derive(Debug, Default)]
-pub struct Objects(RwLock<BTreeMap<u64, (u64, ObjectKind)>>);
+pub struct Objects {
+    all: RwLock<BTreeMap<u64, (u64, ObjectKind)>>,
+    /// For a mapping, how many bytes at the start of each page are in use. It spares accesses the lock.
+    pages: Option<Arc<Box<[AtomicU16]>>>,
+}
 
 impl Clone for Objects {
     fn clone(&self) -> Self {
-        Self(RwLock::new(self.read().clone()))
+        Self {
+            all: RwLock::new(self.read().clone()),
+            pages: self.pages.clone(),
+        }
     }
 }
 
 impl Objects {
+    /// For a mapping of so many bytes.
+    pub fn of_mapping(bytes: usize) -> Option<Self> {
+        let pages = bytemuck::allocation::try_zeroed_slice_box(bytes.div_ceil(PAGE as usize));
+        Some(Self {
+            all: RwLock::default(),
+            pages: Some(Arc::new(pages.ok()?)),
+        })
+    }
+
+    pub fn is_of_mapping(&self) -> bool {
+        self.pages.is_some()
+    }
+
+    /// Notes in the table of pages, if there is one, whether these bytes are in use.
+    fn set_pages(&self, bytes: Range<u64>, are_used: bool) {
+        let Some(pages) = &self.pages else { return };
+        for start in bytes.clone().step_by(PAGE as usize) {
+            let used = (bytes.end - start).min(PAGE) as u16 * u16::from(are_used);
+            pages[(start / PAGE) as usize].store(used, Relaxed);
+        }
+    }
+
     fn read(&self) -> RwLockReadGuard<'_, BTreeMap<u64, (u64, ObjectKind)>> {
-        self.0.read().unwrap_or_else(PoisonError::into_inner)
+        self.all.read().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn write(&self) -> RwLockWriteGuard<'_, BTreeMap<u64, (u64, ObjectKind)>> {
-        self.0.write().unwrap_or_else(PoisonError::into_inner)
+        self.all.write().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn insert(&self, offset: u64, bytes: u64, kind: ObjectKind) {
-        self.write()
-            .insert(offset, (offset.saturating_add(bytes), kind));
+        let end = offset.saturating_add(bytes);
+        self.write().insert(offset, (end, kind));
+        self.set_pages(offset..end, true);
     }
 
     /// Forgets those that start among these bytes.
@@ -81,24 +121,25 @@ impl Objects {
         self.write().extract_if(bytes, |_, _| true).for_each(drop);
     }
 
-    /// Says that the block at `offset` has been freed.
-    pub fn free(&self, offset: u64) {
-        if let Some((_, kind)) = self.write().get_mut(&offset) {
-            *kind = ObjectKind::FreedBlock;
+    /// Says that the one at `offset` has been freed, and gives it this kind.
+    pub fn free(&self, offset: u64, freed: ObjectKind) {
+        if let Some((end, kind)) = self.write().get_mut(&offset) {
+            *kind = freed;
+            self.set_pages(offset..*end, false);
         }
     }
 
     /// The bytes of the one in use that starts last at or before `offset`.
     fn bytes_at(all: &BTreeMap<u64, (u64, ObjectKind)>, offset: u64) -> Range<u64> {
         match all.range(..=offset).next_back() {
-            None | Some((_, (_, ObjectKind::FreedBlock))) => 0..0,
+            None | Some((_, (_, ObjectKind::FreedBlock | ObjectKind::FreedAllocation))) => 0..0,
             Some((&start, &(end, _))) => start..end,
         }
     }
 
     /// Whether one of them holds `size` bytes at `offset`.
-    pub fn hold(&self, offset: u64, size: u32) -> bool {
-        offset.saturating_add(size.into()) <= Self::bytes_at(&self.read(), offset).end
+    pub fn hold(&self, offset: u64, size: u64) -> bool {
+        offset.saturating_add(size) <= Self::bytes_at(&self.read(), offset).end
     }
 
     /// The first of `lanes` whose `size` bytes, at `start` plus its offset, none of them holds.
@@ -110,6 +151,14 @@ impl Objects {
         mut lanes: u32,
         size: u32,
     ) -> Option<usize> {
+        if let Some(pages) = &self.pages {
+            // An access is aligned, and so lies within one page.
+            return lanes::each(lanes).find(|&lane| {
+                let offset = start + u64::from(offsets[lane]);
+                let used = pages[(offset / PAGE) as usize].load(Relaxed);
+                offset % PAGE + u64::from(size) > used.into()
+            });
+        }
         let all = self.read();
         while lanes != 0 {
             let lane = lanes::first(lanes);
@@ -238,5 +287,6 @@ impl<'a> Context<'a> {
         fault.object = self.launch.allocation(generic).and_then(|allocation| {
             (allocation.objects?).nearest(generic.wrapping_sub(allocation.address) as i64)
         });
+        fault.object = (fault.object.take()).or_else(|| self.launch.memory.freed_around(generic));
     }
 }

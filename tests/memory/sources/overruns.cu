@@ -44,13 +44,39 @@ __global__ void freed(int *out, int i) {
   second[0] = first[1] = 1; // access: freed
 }
 
+__global__ void store(int *array, int i) {
+  array[i] = 1; // access: managed pinned page underrun stale stale_managed stale_pooled
+}
+
+// Memory of the host's choosing, between two neighbours. The stale forms free it and allocate again.
+int *allocate(const std::string &form, int &i) {
+  auto one = [&] {
+    int *array;
+    if (form == "pinned") cudaMallocHost(&array, 32);
+    else if (form == "stale") cudaMalloc(&array, 32);
+    else if (form == "stale_pooled") cudaMallocAsync(&array, 32, 0);
+    else cudaMallocManaged(&array, form == "page" ? 4096 : 32);
+    return array;
+  };
+  int *array = (one(), one());
+  if (form.find("stale") == 0 && i > 7) {
+    form == "stale_pooled" ? cudaFreeAsync(array, 0) : cudaFree(array);
+    i = 1;
+  }
+  one();
+  i = form == "page" ? i + 1016 : form == "underrun" ? 7 - i : i;
+  return array;
+}
+
 int main(int, char **argv) {
   std::string form = argv[1];
   int *out;
   cudaMalloc(&out, sizeof(int));
   cudaMemset(out, 0, sizeof(int));
   auto kernel = form == "variable" ? variable : form == "constant" ? constant : form == "stack" ? stack
-              : form == "callee" ? callee : form == "heap" ? heap : freed;
-  kernel<<<1, 1>>>(out, atoi(argv[2]));
+              : form == "callee" ? callee : form == "heap" ? heap : form == "freed" ? freed : store;
+  int i = atoi(argv[2]);
+  if (kernel == store) out = allocate(form, i);
+  kernel<<<1, 1>>>(out, i);
   return cudaDeviceSynchronize() != cudaSuccess;
 }

@@ -87,7 +87,7 @@ impl Heap {
         let (offset, mut ranges) = (address.wrapping_sub(slot_address(HEAP_SLOT)), self.ranges());
         let was_allocated = ranges.free(offset);
         if let Some(objects) = self.buffer.objects.as_ref().filter(|_| was_allocated) {
-            objects.free(offset);
+            objects.free(offset, ObjectKind::FreedBlock);
         }
         was_allocated
     }

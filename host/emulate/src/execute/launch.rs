@@ -232,6 +232,7 @@ pub struct LaunchState<'a> {
     pub textures: Option<&'a Textures>,
     pub deadline: Option<Instant>,
     pub grid: Grid,
+    pub memory: &'a Memory,
     pub heap: &'a Heap,
     pub device_runtime: Option<Arc<dyn DeviceRuntime>>,
     /// How many bytes the kernel has printed.
@@ -277,6 +278,7 @@ impl<'a> LaunchState<'a> {
             workers,
             shown: config.shown,
             flags: Mutex::new(()),
+            memory,
             is_on_scratch: memory.is_scratch,
             textures: memory.textures.as_ref(),
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),

@@ -106,7 +106,7 @@ impl Context<'_> {
                 let (segment, offset) = (self.launch.segment(high_word(address)), address as u32);
                 let (resolved, located) = (Resolved::Global(address), segment.locate(offset));
                 let bytes = segment.start().wrapping_add(offset.into());
-                let fits = (segment.objects).is_none_or(|objects| objects.hold(bytes, size));
+                let fits = (segment.objects).is_none_or(|objects| objects.hold(bytes, size.into()));
                 (
                     resolved,
                     segment.space,

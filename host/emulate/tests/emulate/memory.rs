@@ -300,11 +300,16 @@ fn loaded_variables_last_from_launch_to_launch() {
 }
 
 #[test]
-fn freeing_makes_room_for_the_next_allocation() {
+fn a_freed_address_is_used_again_but_not_soon() {
     let mut memory = Memory::new();
     let address = memory.allocate(8).unwrap();
     assert!(memory.free(address + 4).is_err());
     memory.free(address).unwrap();
     assert!(memory.free(address).is_err());
-    assert_eq!(memory.allocate(8), Ok(address));
+    let reuse = (0..1000).position(|_| {
+        let next = memory.allocate(8).unwrap();
+        memory.free(next).unwrap();
+        next == address
+    });
+    assert_eq!(reuse, Some(256));
 }

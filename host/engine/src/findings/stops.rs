@@ -25,6 +25,8 @@ fn overrun(fault: &Fault, object: &Object) -> String {
         ),
         ObjectKind::Block => format!("a block of {bytes} from `malloc`"),
         ObjectKind::FreedBlock => format!("a block of {bytes} from `malloc`, which has been freed"),
+        ObjectKind::Allocation => format!("an allocation of {bytes}"),
+        ObjectKind::FreedAllocation => format!("an allocation of {bytes}, which has been freed"),
     };
     format!("{} at offset {} of {what}", fault.access(), object.offset)
 }
@@ -127,7 +129,11 @@ impl Builder<'_> {
                 offset: object.offset,
                 ..access
             },
-            ObjectKind::StackArray { .. } | ObjectKind::Block | ObjectKind::FreedBlock => access,
+            ObjectKind::StackArray { .. }
+            | ObjectKind::Block
+            | ObjectKind::FreedBlock
+            | ObjectKind::Allocation
+            | ObjectKind::FreedAllocation => access,
         };
         self.add(Kind::OutOfBounds, vec![access], overrun(fault, object));
     }

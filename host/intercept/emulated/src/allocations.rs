@@ -16,6 +16,8 @@ struct Record {
     memory: MemoryKind,
     variable: Option<String>,
     site: CallSite,
+    /// If so, it is kept only to name a late access, until its addresses are used again.
+    is_freed: bool,
 }
 
 /// By the address at which kernels see them.
@@ -32,12 +34,19 @@ pub fn note(allocation: Allocation, variable: Option<&str>) {
         },
         variable: variable.map(Into::into),
         site: CallSite::of_allocation(),
+        is_freed: false,
     };
-    lock(&RECORDS).insert(allocation.seen_at(), record);
+    let mut records = lock(&RECORDS);
+    // Registered memory may have started a few bytes into the same word.
+    let span = allocation.seen_at() & !7..allocation.seen_span().end;
+    (records.extract_if(span, |_, old| old.is_freed)).for_each(drop);
+    records.insert(allocation.seen_at(), record);
 }
 
 pub fn forget(allocation: Allocation) {
-    lock(&RECORDS).remove(&allocation.seen_at());
+    if let Some(record) = lock(&RECORDS).get_mut(&allocation.seen_at()) {
+        record.is_freed = true;
+    }
 }
 
 /// The allocation that holds `address`, or else the nearest in its part of the address space.
@@ -46,13 +55,20 @@ fn nearest(records: &BTreeMap<u64, Record>, address: u64) -> Option<(&u64, &Reco
         return None;
     };
     let below = records.range(region.start..=address).next_back();
-    below.or_else(|| records.range(address..region.end).next())
+    let above = records.range(address..region.end).next();
+    let distance = |&(&start, record): &(&u64, &Record)| match address < start {
+        // As in the emulator, an index is taken to be too high rather than too low.
+        true => (start - address) * 8,
+        false => address.saturating_sub(start + record.bytes),
+    };
+    below.into_iter().chain(above).min_by_key(distance)
 }
 
-/// The addresses and the kind of that allocation.
+/// The addresses and the kind of that allocation, unless it has been freed.
 pub fn extent(address: u64) -> Option<(std::ops::Range<u64>, MemoryKind)> {
     let records = lock(&RECORDS);
-    nearest(&records, address).map(|(&start, it)| (start..start + it.bytes, it.memory))
+    let found = nearest(&records, address).filter(|(_, record)| !record.is_freed);
+    found.map(|(&start, it)| (start..start + it.bytes, it.memory))
 }
 
 /// What a report says of it.

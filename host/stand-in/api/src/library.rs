@@ -125,9 +125,7 @@ impl CardMemory {
         let last = address.checked_add(bytes.saturating_sub(1))?;
         let is_readable = |&address: &u64| self.0.read(address, &mut [0]).is_ok();
         let Some(allocation) = memory::find(address) else {
-            // The gaps in the arena are readable, and are the only such memory that the host shares.
-            let is_variable =
-                !memory::is_in_arena(address) && [address, last].iter().all(is_readable);
+            let is_variable = [address, last].iter().all(is_readable);
             return is_variable.then_some(address);
         };
         let seen_at = memory::device_address(address).unwrap_or(address);

@@ -63,7 +63,9 @@ impl Rows {
         let allocation = memory::find(address);
         let is_on_device = match allocation {
             Some(allocation) => !matches!(allocation.kind, Kind::Registered(_)),
-            None if kind == UNIFIED => GPU.memory().read(address, &mut [0]).is_ok(),
+            None if kind == UNIFIED => {
+                memory::is_in_arena(address) || GPU.memory().read(address, &mut [0]).is_ok()
+            }
             None => kind == DEVICE,
         };
         Self {

@@ -15,6 +15,7 @@ use grace_process::pages::{PAGE, Pages};
 use super::card::GPU;
 use super::context::{current, ready};
 use super::graph::GraphMemory;
+use super::layout::{self, Layout};
 use super::queue::{self, Lane, Work};
 use super::{advice, mapping, pool};
 use crate::embedder::{embedder, enter};
@@ -57,6 +58,11 @@ impl Allocation {
         self.seen_at()..self.seen_at() + self.size as u64
     }
 
+    /// The same, with the gap that follows it.
+    pub fn seen_span(self) -> Range<u64> {
+        self.seen_at()..self.seen_at() + layout::span_of(self.size)
+    }
+
     /// The address at which kernels see its first byte.
     pub fn seen_at(self) -> u64 {
         match self.kind {
@@ -83,8 +89,10 @@ static ARENA: LazyLock<Option<Arc<Pages>>> = LazyLock::new(|| {
     if !Arc::ptr_eq(&arena, &for_card) {
         GUARDABLE.get_or_init(|| address..address + arena.size() as u64);
     }
-    (GPU.memory_mut().map(for_card) == address).then_some(arena)
+    (GPU.memory_mut().map_in_parts(for_card) == Ok(address)).then_some(arena)
 });
+
+static LAYOUT: Mutex<Layout> = Mutex::new(Layout::EMPTY);
 
 /// The arena's addresses, if the card reaches it through a mapping of its own.
 static GUARDABLE: OnceLock<Range<u64>> = OnceLock::new();
@@ -143,30 +151,17 @@ pub fn note(start: u64, size: usize, kind: Kind) -> u64 {
     start
 }
 
-/// Takes the first gap in the arena that is large enough.
+/// The caller must not hold the card's memory.
 pub fn allocate_in_arena(size: usize, kind: Kind) -> Status<u64> {
     Error::INVALID_VALUE.unless(size > 0)?;
     let arena = ARENA
         .as_ref()
         .filter(|arena| size <= arena.size())
         .ok_or(Error::OUT_OF_MEMORY)?;
-    let (mut start, end) = (
-        arena.address() as u64,
-        (arena.address() + arena.size()) as u64,
-    );
-    let mut allocations = lock(&ALLOCATIONS);
-    for (_, next) in allocations.range(start..end) {
-        if start + size as u64 <= next.start {
-            break;
-        }
-        start = next.start + next.size.next_multiple_of(PAGE) as u64;
-    }
-    Error::OUT_OF_MEMORY.unless(start + size as u64 <= end)?;
-    let allocation = Allocation { start, size, kind };
-    allocations.insert(start, allocation);
-    drop(allocations);
-    embedder().allocated(allocation, None);
-    Ok(start)
+    let addresses = arena.address() as u64..(arena.address() + arena.size()) as u64;
+    let span = (lock(&LAYOUT).take(&addresses, size)).ok_or(Error::OUT_OF_MEMORY)?;
+    GPU.memory().add_part(span.clone(), size);
+    Ok(note(span.start, size, kind))
 }
 
 pub fn is_in_arena(address: u64) -> bool {
@@ -201,6 +196,7 @@ pub fn release(allocation: Allocation) {
                 .map_or(libc::MADV_DONTNEED, |_| libc::MADV_REMOVE);
             // SAFETY: the pages are the arena's, and are this allocation's alone.
             unsafe { libc::madvise(start as _, size, advice) };
+            GPU.memory().free_part(start);
             None
         }
     };
@@ -210,9 +206,10 @@ pub fn release(allocation: Allocation) {
     advice::forget(start, size);
     lock(&HOST_FLAGS).remove(&start);
     lock(&ALLOCATIONS).remove(&start);
-    if let Some(buffer) = buffer {
+    match buffer {
         // It fails only if another thread has freed it meanwhile.
-        let _ = GPU.memory_mut().free(buffer);
+        Some(buffer) => _ = GPU.memory_mut().free(buffer),
+        None => lock(&LAYOUT).free(start),
     }
 }
 

@@ -1,14 +1,14 @@
 //! The driver's functions.
 //!
 //! There is one card. The work of all streams runs on one thread, in the order in which it was
-//! given, which is one of the orders that CUDA allows. Only work that waits for a value is overtaken.
-//! A function that is not here fails by name.
+//! given, which is one of the orders that CUDA allows. Only work that waits for a value or behind a
+//! delayed host function is overtaken. A function that is not here fails by name.
 
 mod advice;
 pub mod array;
 mod capture;
 pub mod card;
-mod catch_up;
+pub mod catch_up;
 pub mod context;
 pub mod copy;
 mod device_runtime;
@@ -17,6 +17,7 @@ pub mod graph;
 mod host_view;
 pub mod kernel;
 pub mod launch;
+mod layout;
 mod link;
 pub mod lookup;
 mod mapping;
