@@ -141,11 +141,44 @@ fn flags_neighbours_and_the_heap_give_no_false_alarm() {
         "host_saves_last_part",
         "host_polls",
         "kernel_polls_host",
+        "kernel_polls_host_function",
+        "host_flag_plain",
+        "host_flag_in_thread",
+        "handed_over_under_lock",
         "heap",
     ] {
         run(STREAMS, "", &[scene])
             .ends(Verdict::Clean, 0)
             .prints("ok\n");
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn only_a_flag_that_is_waited_for_orders_what_it_released() {
+    let scenes = [
+        ("fence_alone", "fence_last", "host reads fenced"),
+        ("system_atomic", "count_for_host", "consume"),
+        ("host_flag_unread", "publish", "consume"),
+        ("host_flag_early", "publish_late", "consume"),
+        ("counter", "publish", "await_or_count"),
+        ("lock", "write_then_lock", "lock_then_read"),
+    ];
+    verify(STREAMS, Verdict::Race, &scenes);
+}
+
+#[needs(nvcc)]
+#[test]
+fn other_streams_overtake_a_host_function() {
+    for (scene, write, other) in [
+        ("host_function_elsewhere", "produce", "consume"),
+        ("host_function_fills", "function writes", "upload of filled"),
+    ] {
+        run(STREAMS, "", &[scene]).ends(Verdict::Clean, 0);
+        // A busy machine may stop the program for longer than the function is delayed.
+        let mut tries = (0..5).map(|_| sides(STREAMS, &run(STREAMS, "", &[scene, "racy"])));
+        let found = tries.find(|sides| !sides.is_empty());
+        assert_eq!(found, Some([[write, other].map(Into::into)].into()));
     }
 }
 

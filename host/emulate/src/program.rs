@@ -67,6 +67,8 @@ pub struct Choices {
     pub by_flags: bool,
     /// Whether it may decide an address in shared memory, as a ticket does.
     pub by_addresses: bool,
+    /// Whether it may decide an address in any memory.
+    pub by_any_address: bool,
     /// Whether any poll does more than take a ticket in shared memory.
     pub may_wait: bool,
     /// Whether a thread may go on after a test of an mbarrier has failed.
@@ -77,6 +79,12 @@ impl Program {
     /// How the order in which threads run may decide which paths they take.
     pub fn choices(&self) -> Choices {
         self.choices
+    }
+
+    /// What the result of the instruction at `place` may decide, as if that were the only poll. This
+    /// goes through the whole program.
+    pub fn choices_by(&self, place: Place) -> Choices {
+        Choices::of_result(self, place)
     }
 
     /// The module's `.global` and `.const` variables, in the order of their addresses.
@@ -261,7 +269,9 @@ pub struct Origin {
     /// Indices into [`Program::homes`]. An instruction's first op has them all.
     pub reads: Vec<u32>,
     pub writes: Vec<u32>,
-    /// The one of `reads` that is its address, if that may be in shared memory.
+    /// The one of `reads` that is its address.
+    pub address: Option<u32>,
+    /// The same, if that may be in shared memory.
     pub shared_address: Option<u32>,
     /// Whether it is a barrier or an mbarrier's operation, whose operands decide who meets.
     pub synchronises: bool,

@@ -85,6 +85,14 @@ pub struct ByteSet {
 }
 
 impl ByteSet {
+    /// The number of each chunk that it reaches, with its bytes there.
+    pub fn chunks(&self) -> impl Iterator<Item = (u64, &Mask)> {
+        self.pieces.iter().flat_map(|piece| {
+            let mask = piece.mask.as_deref().unwrap_or(&Mask::FULL);
+            piece.chunks.clone().map(move |chunk| (chunk, mask))
+        })
+    }
+
     /// Whether it has none.
     pub fn is_empty(&self) -> bool {
         self.pieces.is_empty()

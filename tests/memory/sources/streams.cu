@@ -79,6 +79,42 @@ __global__ void await(const int *x, int *flag, int *y) {
   __threadfence();
   y[0] = x[0]; // await
 }
+__global__ void fence_last(int *x) {
+  x[threadIdx.x] = 1; // fence_last
+  __threadfence_system();
+}
+__global__ void count_for_host(int *x, int *total) {
+  x[threadIdx.x] = 1; // count_for_host
+  atomicAdd_system(total, 1);
+}
+__global__ void publish_plainly(int *x, int *flag) {
+  x[0] = 5;
+  __threadfence_system();
+  *flag = 1;
+}
+__global__ void await_or_count(const int *x, int *flag, int *y, bool waits) {
+  if (waits) while (!atomicAdd(flag, 0)) {} else y[1] = atomicAdd(flag, 1);
+  __threadfence();
+  y[0] = x[0]; // await_or_count
+}
+#define LOCKED(work) \
+  while (atomicCAS(lock, 0, 1)) {} \
+  __threadfence(); \
+  work; \
+  __threadfence(); \
+  atomicExch(lock, 0);
+__global__ void write_then_lock(int *lock, int *x) {
+  x[1] = 5; // write_then_lock
+  LOCKED(x[0]++)
+}
+__global__ void lock_then_read(int *lock, int *x, int *y, int index) {
+  LOCKED(x[0]++)
+  y[0] = x[index]; // lock_then_read
+}
+__global__ void read_if_second(int *lock, int *x, int *y) {
+  LOCKED(int earlier = x[0]++)
+  if (earlier) y[0] = x[1];
+}
 __global__ void use_heap(int *y) {
   volatile int *own = (int *)malloc(4);
   memset((int *)own, 1, 4);
@@ -116,6 +152,10 @@ template <typename Order> void between(cudaStream_t first, cudaStream_t second, 
   produce<<<1, N, 0, first>>>(a, 1); // first call
   order();
   consume<<<1, N, 0, second>>>(a, b); // second call
+}
+
+void poll(int *flag) {
+  while (!*(volatile int *)flag) {}
 }
 
 const struct {
@@ -167,6 +207,66 @@ const struct {
          cudaLaunchHostFunc(one, [](void *) { called.set_value(); }, nullptr);
          called.get_future().wait();
        });
+     }},
+    {"host_function_elsewhere", [] {
+       between(one, two, [] {
+         cudaLaunchHostFunc(one, [](void *) {}, nullptr);
+         count<<<1, 1, 0, two>>>(b + N);
+         cudaStreamSynchronize(racy ? two : one);
+       });
+     }},
+    {"host_function_fills", [] {
+       count<<<1, 1, 0, one>>>(a);
+       cudaLaunchHostFunc(one, [](void *) { pinned[7] = 1; }, nullptr); // function writes
+       cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, racy ? two : one); // upload of filled
+     }},
+    {"kernel_polls_host_function", [] {
+       cudaLaunchHostFunc(one, [](void *) { *(volatile int *)pinned = 1; }, nullptr);
+       await<<<1, 1, 0, two>>>(a, pinned, b);
+     }},
+    {"fence_alone", [] {
+       fence_last<<<1, N>>>(managed);
+       if (!racy) cudaDeviceSynchronize();
+       pageable[0] = managed[0]; // host reads fenced
+     }},
+    {"system_atomic", [] {
+       count_for_host<<<1, N, 0, one>>>(a, managed);
+       while (*(volatile int *)managed < N) {}
+       consume<<<1, N, 0, racy ? two : one>>>(a, b);
+     }},
+    {"host_flag_unread", [] {
+       publish<<<1, 1, 0, one>>>(a, pinned, true);
+       if (!racy) poll(pinned);
+       consume<<<1, N, 0, two>>>(a, b);
+     }},
+    {"host_flag_early", [] {
+       if (racy) publish_late<<<1, 1, 0, one>>>(a, pinned);
+       else publish<<<1, 1, 0, one>>>(a, pinned, true);
+       poll(pinned);
+       consume<<<1, N, 0, two>>>(a, b);
+     }},
+    {"host_flag_plain", [] {
+       publish_plainly<<<1, 1, 0, one>>>(a, pinned);
+       poll(pinned);
+       consume<<<1, N, 0, two>>>(a, b);
+     }},
+    {"host_flag_in_thread", [] {
+       std::thread poller(poll, pinned);
+       publish<<<1, 1, 0, one>>>(a, pinned, true);
+       poller.join();
+       consume<<<1, N, 0, two>>>(a, b);
+     }},
+    {"counter", [] {
+       publish<<<1, 1, 0, one>>>(a, a + N, true);
+       await_or_count<<<1, 1, 0, two>>>(a, a + N, b, !racy);
+     }},
+    {"lock", [] {
+       write_then_lock<<<1, 1, 0, one>>>(a + N, a);
+       lock_then_read<<<1, 1, 0, two>>>(a + N, a, b, racy ? 1 : 2);
+     }},
+    {"handed_over_under_lock", [] {
+       write_then_lock<<<1, 1, 0, one>>>(a + N, a);
+       read_if_second<<<1, 1, 0, two>>>(a + N, a, b);
      }},
     {"value", [] {
        cuStreamWaitValue32(two, (CUdeviceptr)(b + N), !racy, CU_STREAM_WAIT_VALUE_EQ);

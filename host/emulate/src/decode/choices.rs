@@ -2,6 +2,7 @@
 //!
 //! Saying so of a kernel where it cannot only costs the time of some more runs.
 
+use grace_ptx::Place;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::execute::access::Target;
@@ -32,6 +33,16 @@ impl Choices {
         choices
     }
 
+    pub(crate) fn of_result(program: &Program, place: Place) -> Self {
+        let origins = program.origins.iter().filter(|it| it.place == place);
+        let mut choices = Self::default();
+        choices.follow(
+            program,
+            origins.flat_map(|it| registers(&it.writes)).collect(),
+        );
+        choices
+    }
+
     /// Notes what these values may reach: a branch, a barrier, an access's guard, or its address.
     fn follow(&mut self, program: &Program, mut values: Vec<u32>) {
         if values.is_empty() {
@@ -54,6 +65,7 @@ impl Choices {
                     || (origin.synchronises && value >= CARRY)
                     || (is_guard && (origin.steers || uses_memory(origin)));
                 self.by_addresses |= origin.shared_address == Some(value);
+                self.by_any_address |= origin.address == Some(value);
                 values.extend(&origin.writes);
             }
         }

@@ -27,6 +27,7 @@ impl Origin {
             place,
             reads: Vec::new(),
             writes: Vec::new(),
+            address: None,
             shared_address: None,
             synchronises: false,
             takes_ticket: false,
@@ -184,7 +185,8 @@ pub fn of(
         Description::Unknown(_) => {}
     }
     if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
-        origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
+        origin.address = Some(scope.value_of(*reg));
+        origin.shared_address = origin.address.filter(|_| memory.contains(&SHARED));
     }
     origin
 }

@@ -39,6 +39,10 @@ pub struct FootprintPart {
     pub follows_flag: bool,
     /// Whether a flag may order them before another launch: each block then wrote one.
     pub precedes_flag: bool,
+    /// Whether each block first ran them after its last volatile write or system-wide atomic.
+    pub follows_last_signal: bool,
+    /// Whether each warp first ran a fence for the whole system.
+    pub follows_system_fence: bool,
     /// What they touched.
     pub bytes: ByteSet,
 }

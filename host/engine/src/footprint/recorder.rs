@@ -7,6 +7,7 @@ use grace_cuda::threads::lock;
 use grace_emulate::{
     Effect, GlobalAccess, GlobalRange, GridEvent, Observer, Order, Region, SharedAccess, region_of,
 };
+use grace_ir::Scope;
 use grace_streams::ByteSetBuilder;
 
 use super::{Footprint, FootprintPart, Phase, Recording};
@@ -28,9 +29,17 @@ struct Part {
     updates: bool,
     /// [`Recorder::time`] at its latest access.
     time: u64,
+    /// The same at its first access in that block.
+    first_time: u64,
     /// Whether some block ran it before it read a flag, or after it wrote its last.
     precedes_flags: bool,
     follows_flags: bool,
+    /// Whether some block ran it before its last write that reaches the host, or made no such write.
+    precedes_signal: bool,
+    /// Whether some block first ran it after that write.
+    follows_signal: bool,
+    /// Whether some warp ran it before any fence for the whole system.
+    precedes_system_fence: bool,
     /// Whether some block went on to make a launch.
     precedes_launch: bool,
 }
@@ -66,6 +75,9 @@ impl Gathered {
             ours.updates |= theirs.updates;
             ours.precedes_flags |= theirs.precedes_flags;
             ours.follows_flags |= theirs.follows_flags;
+            ours.precedes_signal |= theirs.precedes_signal;
+            ours.follows_signal |= theirs.follows_signal;
+            ours.precedes_system_fence |= theirs.precedes_system_fence;
             ours.precedes_launch |= theirs.precedes_launch;
         }
         self.allocated.absorb(other.allocated);
@@ -87,6 +99,8 @@ impl Gathered {
             updates: part.updates,
             follows_flag: !part.precedes_flags,
             precedes_flag: !part.follows_flags,
+            follows_last_signal: part.follows_signal && !part.precedes_signal,
+            follows_system_fence: !part.precedes_system_fence,
             bytes: part.bytes.finish(),
         });
         Footprint {
@@ -109,6 +123,10 @@ pub(super) struct Recorder<'a> {
     /// [`TRIGGERED`] and [`LAUNCHED`], once the block has done so.
     stage: usize,
     has_read_flag: bool,
+    /// What the time was just after the block's latest write that reaches the host.
+    last_signal: Option<u64>,
+    /// A bit for each warp that has run a fence for the whole system.
+    fenced: [u32; MAX_WARPS / 32],
     /// By warp, the lanes that are ordered after a `griddepcontrol.wait`. It is empty until one is.
     waited: Vec<u32>,
 }
@@ -125,6 +143,8 @@ impl<'a> Recorder<'a> {
             block_start: 0,
             stage: 0,
             has_read_flag: false,
+            last_signal: None,
+            fenced: Default::default(),
             waited: Vec::new(),
         }
     }
@@ -154,7 +174,12 @@ impl<'a> Recorder<'a> {
 
     /// Notes an access, and gives what adds its bytes.
     #[inline(always)]
-    fn note(&mut self, instruction: u32, effect: Effect, is_early: bool) -> impl FnMut(Range<u64>) {
+    fn note(
+        &mut self,
+        (instruction, warp): (u32, u32),
+        effect: Effect,
+        is_early: bool,
+    ) -> impl FnMut(Range<u64>) {
         let Recording {
             sites,
             before_write,
@@ -168,11 +193,18 @@ impl<'a> Recorder<'a> {
         };
         let key = site * PARTS_PER_SITE + bits + EARLY * usize::from(is_early);
         let part = self.gathered.part(key);
+        if part.time < self.block_start {
+            part.first_time = self.time;
+        }
         part.time = self.time;
+        part.precedes_system_fence |= self.fenced[warp as usize / 32] >> (warp % 32) & 1 == 0;
         part.updates |= effect == Effect::Update;
         part.precedes_flags |= !self.has_read_flag;
         self.has_read_flag |= is_flag && effect != Effect::Write;
         self.time += u64::from(is_flag && writes);
+        if writes && sites.all[site].reaches_host {
+            self.last_signal = Some(self.time);
+        }
         move |bytes| {
             part.bytes.insert(bytes, |chunks| {
                 if effect == Effect::Write {
@@ -185,7 +217,7 @@ impl<'a> Recorder<'a> {
     /// Adds the lanes' bytes, as runs of neighbours.
     #[inline(always)]
     fn add_lanes(&mut self, access: &GlobalAccess<'_>, active: u32, is_early: bool) {
-        let mut add = self.note(access.site, access.effect, is_early);
+        let mut add = self.note((access.site, access.warp), access.effect, is_early);
         let (size, offsets) = (u64::from(access.size), access.offsets);
         let mut run = |start: u64, end: u64| add(access.base + start..access.base + end);
         let starts = active & (access.breaks() | !(active << 1));
@@ -223,6 +255,12 @@ impl<'a> Recorder<'a> {
                 }
             },
             Order::Allocated(ref bytes) => self.gathered.allocated.insert(bytes.clone(), |_| ()),
+            Order::Fence {
+                warp,
+                ordering,
+                scope: Scope::System,
+                ..
+            } if ordering.releases() => self.fenced[warp as usize / 32] |= 1 << (warp % 32),
             _ if self.waited.is_empty() => {}
             // Whoever passes a barrier after a wait is taken to be ordered after that wait.
             Order::BarrierOpen { .. } => self.waited = vec![u32::MAX; MAX_WARPS],
@@ -281,7 +319,8 @@ impl<W: Observer> Observer for Recorded<'_, W> {
         let recorder = &mut self.recorder;
         recorder.time += 1;
         (recorder.block_start, recorder.stage) = (recorder.time, 0);
-        recorder.has_read_flag = false;
+        (recorder.has_read_flag, recorder.last_signal) = (false, None);
+        recorder.fenced.fill(0);
         recorder.waited.clear();
         self.inner.begin_block(block);
     }
@@ -302,7 +341,9 @@ impl<W: Observer> Observer for Recorded<'_, W> {
         if is_lasting(range.base) {
             let early = (self.recorder).early_lanes(range.site, range.warp, 1 << range.lane);
             let start = range.base + u64::from(range.offset);
-            let mut add = self.recorder.note(range.site, range.effect, early != 0);
+            let mut add = self
+                .recorder
+                .note((range.site, range.warp), range.effect, early != 0);
             add(start..start + u64::from(range.len));
         }
         self.inner.global_range(range);
@@ -325,7 +366,12 @@ impl<W: Observer> Observer for Recorded<'_, W> {
         recorder.trigger();
         if recorder.recording.sites.releases {
             let parts = recorder.gathered.parts.iter_mut();
-            parts.for_each(|part| part.follows_flags |= part.time == recorder.time);
+            for part in parts.filter(|part| part.time >= recorder.block_start) {
+                part.follows_flags |= part.time == recorder.time;
+                let is_late = (recorder.last_signal).is_some_and(|time| part.first_time >= time);
+                part.follows_signal |= is_late;
+                part.precedes_signal |= !is_late;
+            }
         }
         self.inner.end_block();
     }

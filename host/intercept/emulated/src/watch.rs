@@ -12,7 +12,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use anyhow::{Result, anyhow};
 use grace_cuda::threads::with_deep_stack;
 use grace_cuda::{Card, Error, Status};
-use grace_emulate::{Hostile, Memory, Program, Stop, TensorMap, Watch};
+use grace_emulate::{Choices, Hostile, Memory, Program, Stop, TensorMap, Watch};
 use grace_engine::{
     Arguments, Backend, BoxShape, Emulation, Evidence, GlobalSites, Interruption, KernelCache,
     KernelCode, Policy, Recent, Trials,
@@ -224,6 +224,11 @@ pub struct WatchedClass {
 impl WatchedClass {
     pub fn global_sites(&self) -> &GlobalSites {
         (self.global_sites).get_or_init(|| GlobalSites::new(&self.analysed.subject, &self.program))
+    }
+
+    /// See [`GlobalSites::choices_by`].
+    pub fn choices_by(&self, site: usize) -> Choices {
+        self.global_sites().choices_by(&self.program, site)
     }
 
     pub fn polls(&self) -> bool {

@@ -17,7 +17,7 @@
 //! | The card's memory | A kernel runs or bytes are copied (shared); a buffer is added or removed (exclusive) |
 //! | The captures, an executable's plan, a module's kernels, the primary context's users | They are read or changed |
 //! | All graphs and their nodes | They are read or changed |
-//! | Tables of handles, allocations, pools, ranges, the queue, events, printed text, unloaded variables, the runtime's registry, the streams' clocks | One of them is read or changed |
+//! | Tables of handles, allocations, the arena's layout, pools, ranges, the queue, events, printed text, unloaded variables, the runtime's registry, the streams' clocks | One of them is read or changed |
 //!
 //! Under the last three rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
 //! does so either. A module is parsed and assembled once, and only calls that need it wait for that.
@@ -31,6 +31,7 @@ pub mod library;
 pub mod order;
 mod runtime;
 
+pub use driver::catch_up::has_always_caught_up;
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
 pub use driver::memory::{Allocation, Kind as AllocationKind, allocation_at, guardable_addresses};
 pub use driver::queue::{Lane, finish, recover};

@@ -7,6 +7,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use grace_cuda::Status;
 use grace_cuda::threads::lock;
@@ -40,6 +41,9 @@ pub trait OrderWatcher: Sync {
 
     /// Whether a kernel may wait for something that the host does after launching it.
     fn may_wait_for_host(&self, launch: &QueuedLaunch) -> bool;
+
+    /// For how long the queue must have had nothing else to do before the next host function runs.
+    fn host_function_delay(&self) -> Duration;
 
     /// A piece of work is about to run.
     fn begin(&self, activity: &Activity<'_>, turn: &Turn<'_>);

@@ -1,4 +1,4 @@
-//! Keeps luck in timing from hiding races between host threads.
+//! Keeps luck in timing from hiding races between host threads and host functions.
 //!
 //! The program's own locks and flags cannot be seen, so what one thread learns counts for all from
 //! then on. The first few times, it learns a little late. Work that another thread gives without
@@ -15,11 +15,12 @@ const MOST_DELAYS: u32 = 16;
 /// Whether any thread but the process's first has given work.
 static HAS_THREADS: AtomicBool = AtomicBool::new(false);
 
-fn delay(count: &AtomicU32) {
-    if count.load(Relaxed) < MOST_DELAYS {
-        count.fetch_add(1, Relaxed);
-        std::thread::sleep(DELAY);
+fn next_delay(count: &AtomicU32) -> Duration {
+    if count.load(Relaxed) >= MOST_DELAYS {
+        return Duration::ZERO;
     }
+    count.fetch_add(1, Relaxed);
+    DELAY
 }
 
 /// This thread is giving work.
@@ -31,14 +32,14 @@ pub fn note_thread() {
     }
 }
 
-pub fn before_host_function() {
+pub fn of_host_function() -> Duration {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    delay(&COUNT);
+    next_delay(&COUNT)
 }
 
 pub fn before_wait_ends() {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     if HAS_THREADS.load(Relaxed) {
-        delay(&COUNT);
+        std::thread::sleep(next_delay(&COUNT));
     }
 }

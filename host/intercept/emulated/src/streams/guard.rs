@@ -4,11 +4,12 @@
 //! is allocated. Any access that faults is then a race. So a correct program never faults, and none
 //! of its system calls fails on a protected page.
 //!
-//! There are two exceptions, for the few bytes in which results and parameters travel. A fault on
+//! There are three exceptions, for the few bytes in which results, parameters and flags travel. A fault on
 //! a byte that does not race then only lifts the protection.
 //!
 //! - While all that work has used of an allocation fills no page, the rest of it counts as padding.
 //! - Managed memory of one page at most is protected for any of its bytes, such as one field.
+//! - An allocation of one page at most is protected while it holds a flag that the host has not read.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -66,9 +67,22 @@ pub struct Guard {
     used: BTreeMap<u64, Range<u64>>,
     /// By the start of each allocation, addresses that take in all its protected pages.
     protected: BTreeMap<u64, Range<u64>>,
+    /// By the start of an allocation of one page, what the host learns when it next uses that.
+    signals: BTreeMap<u64, Clock>,
 }
 
 impl Guard {
+    /// Some work has written a flag in this page, which [`Guard::protect`] is then to protect.
+    pub(super) fn add_signal(&mut self, page: u64, told: &Clock) {
+        self.signals.entry(page).or_default().join(told);
+    }
+
+    /// What the flags in the pages of these addresses tell, unless they have been read before.
+    pub(super) fn take_signals(&mut self, addresses: Range<u64>) -> Vec<Clock> {
+        let taken = (self.signals).extract_if(pages_around(&addresses), |_, _| true);
+        taken.map(|(_, told)| told).collect()
+    }
+
     /// Protects what it can of the pages that some work has just touched.
     pub(super) fn protect<'a>(
         &mut self,
@@ -100,6 +114,7 @@ impl Guard {
 
     /// Lifts the protection that the host's latest wait has made needless.
     pub(super) fn relax(&mut self, history: &History<Detail>, host: &Clock) {
+        self.signals.retain(|_, told| !host.includes(told));
         for bytes in self.protected.clone().into_values() {
             self.refresh(history, host, bytes);
         }
@@ -108,6 +123,7 @@ impl Guard {
     /// Lifts the protection of memory that has been freed, whose next owner may use other parts.
     pub(super) fn forget(&mut self, history: &History<Detail>, host: &Clock, bytes: Range<u64>) {
         self.used.remove(&bytes.start);
+        self.signals.remove(&bytes.start);
         self.refresh(history, host, bytes);
     }
 
@@ -148,6 +164,9 @@ impl Guard {
                 }
             }
         });
+        if (self.signals.get(&allocation.start)).is_some_and(|told| !host.includes(told)) {
+            written.insert(pages.clone(), |_| ());
+        }
         let meant = used.clone().filter(is_short).unwrap_or(allocation.clone());
         self.used.extend(used.map(|used| (allocation.start, used)));
         for (mut bytes, access) in [(touched, libc::PROT_READ), (written, libc::PROT_NONE)] {

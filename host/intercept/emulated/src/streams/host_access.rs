@@ -72,7 +72,8 @@ fn handle(address: u64, writes: bool) -> bool {
     // A forked child may have inherited a lock that nothing will release.
     if !monitor::is_forked() {
         let report = || {
-            let (state, mut earlier) = (lock(&STATE), Vec::new());
+            let (mut state, mut earlier) = (lock(&STATE), Vec::new());
+            state.read_signals(address..address + 1);
             let (host, byte) = (state.timeline.host(), (address % CHUNK) as usize);
             state.history.visit(address..address + 1, |touch, _, mask| {
                 let conflicts = (writes || touch.writes) && !touch.about.is_shared_with_host;

@@ -1,21 +1,22 @@
 //! Adds a launch's footprint to the history.
 //!
-//! A launch has up to three epochs: the reads that are over when a dependent launch may start; all
-//! that comes before its children; and its end.
+//! A launch has up to four epochs: the reads that are over when a dependent launch may start; what
+//! its flags tell the host of; all that comes before its children; and its end.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use grace_cuda::threads::lock;
 use grace_emulate::Memory;
-use grace_engine::{BufferNames, Emulation, Evidence, Footprint, FootprintPart, Recording};
+use grace_engine::{BufferNames, Emulation, Evidence, Footprint, Recording};
 use grace_process::image::Unit;
 use grace_report::WorkKind;
 use grace_stand_in_api::order::{Ending, Turn};
-use grace_streams::{Clock, Touch};
+use grace_streams::Touch;
 
 use super::findings::{Early, Race};
-use super::{Comparison, Detail, Piece, RUNNING, Record, State, guard};
+use super::signals::Signal;
+use super::{Comparison, Detail, Piece, RUNNING, Record, State, flags};
 use crate::allocations;
 use crate::watch::WatchedClass;
 
@@ -62,29 +63,21 @@ pub fn run_recorded(
     evidence
 }
 
-/// What a launch has learnt from flags that other work wrote.
-#[derive(Default)]
-struct Acquired {
-    /// All that the writers came after.
-    before_writers: Clock,
-    /// The same, with those of the writers that released their own accesses.
-    with_writers: Clock,
-    /// The writers.
-    writers: Vec<u64>,
-}
-
 impl State {
     pub(super) fn add_launch(
         &mut self,
         (launched, footprint): (Launched, Footprint),
         turn: &Turn<'_>,
-        is_unchanged: Comparison<'_>,
+        (memory, is_unchanged): (&Memory, Comparison<'_>),
         races: &mut Vec<Race>,
     ) -> Ending {
         let (class, parts) = (launched.class.clone(), &footprint.parts);
         let (sites, after) = (class.global_sites(), &turn.before.done);
         let start = turn.before.early.as_ref().unwrap_or(after);
-        let acquired = self.acquired(&class, parts, after);
+        let takes_lock = |part| flags::takes_lock(&class, part, memory);
+        let locks = Vec::from_iter(parts.iter().map(takes_lock));
+        let acquired = self.acquired(&class, (parts, locks.contains(&true)), after);
+        let signal = Signal::of(sites, parts);
 
         let mut early = if footprint.waits_before_trigger {
             after
@@ -94,8 +87,15 @@ impl State {
         .clone();
         let trigger = self.timeline.tick(&mut early, turn.before.epoch);
         let mut done = after.clone();
+        acquired.ended().inspect(|ended| done.join(ended));
+        // A flag with no release tells only that the launch has started.
+        let mut told = signal.as_ref().map(|_| done.clone());
         done.join(&early);
-        done.join(&acquired.with_writers);
+        let released = (signal.is_some() && sites.releases).then(|| {
+            let epoch = self.timeline.tick(&mut done, turn.before.epoch);
+            told = Some(done.clone());
+            epoch
+        });
         let body = self.timeline.tick(&mut done, turn.before.epoch);
         let goes_on = parts.iter().any(|part| part.phase.follows_children);
         let for_children = goes_on.then(|| done.clone());
@@ -109,17 +109,15 @@ impl State {
             ..Piece::new(WorkKind::Launch, turn, after.clone(), done.clone())
         });
         self.history.forget(&footprint.allocated);
-        let mut signals_host = false;
-        for part in parts {
+        for (part, takes_lock) in parts.iter().zip(locks) {
             let site = &sites.all[part.site];
-            let is_signal = site.reaches_host || sites.releases_to_host;
-            signals_host |= part.writes && is_signal && guard::is_in_host_memory(&part.bytes);
+            let is_told = signal.iter().any(|signal| !signal.misses(part));
             let touch = Arc::new(Touch {
                 work: end.number(),
                 epoch: match part.phase {
                     phase if phase.follows_children => end,
                     phase if phase.precedes_trigger => trigger,
-                    _ => body,
+                    _ => released.filter(|_| is_told).unwrap_or(body),
                 },
                 site: site.id,
                 writes: part.writes,
@@ -129,15 +127,12 @@ impl State {
                     site: part.site,
                     updates: part.updates,
                     is_released: sites.releases && part.precedes_flag,
+                    follows_flag: part.follows_flag,
+                    takes_lock,
                     is_shared_with_host: site.reaches_host,
                 },
             });
-            let is_excused = |earlier: &Record| {
-                let is_released =
-                    earlier.about.is_released && acquired.writers.contains(&earlier.work);
-                let is_behind_flag = is_released || acquired.before_writers.knows(earlier.epoch);
-                sites.acquires && part.follows_flag && is_behind_flag
-            };
+            let is_excused = |earlier: &Record| sites.acquires && acquired.orders(earlier, part);
             let order = if part.phase.is_early { start } else { after };
             let conflicts =
                 (self.history).add((&touch, &part.bytes), order, &is_excused, is_unchanged);
@@ -154,10 +149,9 @@ impl State {
             }));
         }
         let all = parts.iter().map(|part| &part.bytes);
-        self.protect(all, signals_host.then_some(&done));
-        if signals_host {
-            // The host may be polling, and cannot be seen to.
-            self.host_learns(&done);
+        match signal.as_ref().zip(told.as_ref()) {
+            Some(signal) => self.signal(all, signal),
+            None => self.protect(all, None),
         }
         Ending {
             done,
@@ -165,29 +159,5 @@ impl State {
             for_children,
             epoch: Some(end),
         }
-    }
-
-    /// What a launch learns by polling flags that work which is not ordered before it has written.
-    fn acquired(&self, class: &WatchedClass, parts: &[FootprintPart], after: &Clock) -> Acquired {
-        let (sites, mut acquired) = (class.global_sites(), Acquired::default());
-        let polls = parts.iter().filter(|part| {
-            class.polls() && sites.all[part.site].access.atomic && (!part.writes || part.updates)
-        });
-        for poll in polls {
-            if sites.all[poll.site].reaches_host && guard::is_in_host_memory(&poll.bytes) {
-                acquired.before_writers.join(self.timeline.host());
-            }
-            let writers = self.history.writers(&poll.bytes).into_iter();
-            for writer in writers.filter(|it| it.is_atomic && !after.knows(it.epoch)) {
-                let piece = &writer.about.piece;
-                acquired.before_writers.join(&piece.after);
-                acquired.writers.push(writer.work);
-                if (piece.launch.iter()).any(|launch| launch.class.global_sites().releases) {
-                    acquired.with_writers.join(&piece.done);
-                }
-            }
-        }
-        acquired.with_writers.join(&acquired.before_writers);
-        acquired
     }
 }

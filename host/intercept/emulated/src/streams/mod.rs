@@ -5,14 +5,17 @@
 
 mod delays;
 mod findings;
+mod flags;
 mod guard;
 mod host_access;
 mod launch;
+mod signals;
 mod snapshots;
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::{Arc, LazyLock, Mutex};
+use std::time::Duration;
 
 use grace_cuda::threads::lock;
 use grace_emulate::Memory;
@@ -54,6 +57,10 @@ struct Detail {
     updates: bool,
     /// Whether its launch may have released it to other launches, through a flag.
     is_released: bool,
+    /// Whether each block of its launch had read a flag before.
+    follows_flag: bool,
+    /// See [`flags::takes_lock`].
+    takes_lock: bool,
     /// Whether the host may use its bytes at any time, as it does a flag.
     is_shared_with_host: bool,
 }
@@ -118,9 +125,12 @@ impl OrderWatcher for Streams {
         crate::watch::polls(launch)
     }
 
+    fn host_function_delay(&self) -> Duration {
+        delays::of_host_function()
+    }
+
     fn begin(&self, activity: &Activity<'_>, turn: &Turn<'_>) {
         if let Activity::HostFunction = activity {
-            delays::before_host_function();
             // It may tell the program's threads so, in ways that cannot be seen.
             return lock(&STATE).host_learns(&turn.before.done);
         }
@@ -156,7 +166,7 @@ impl OrderWatcher for Streams {
         let is_unchanged = snapshots.comparison(memory, !running.lacks_snapshots);
         let (mut state, mut races) = (lock(&STATE), Vec::new());
         let ending = match running.launch.take() {
-            Some(launch) => state.add_launch(launch, turn, &is_unchanged, &mut races),
+            Some(launch) => state.add_launch(launch, turn, (memory, &is_unchanged), &mut races),
             None => {
                 let bytes = running.bytes.map(ByteSetBuilder::finish);
                 state.add_other(activity, bytes, turn, &is_unchanged, &mut races)
@@ -262,6 +272,8 @@ impl State {
                     site: 0,
                     updates: false,
                     is_released: false,
+                    follows_flag: false,
+                    takes_lock: false,
                     is_shared_with_host: is_flag,
                 },
             });

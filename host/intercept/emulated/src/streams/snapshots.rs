@@ -65,7 +65,7 @@ impl Snapshots {
 }
 
 /// As much of a chunk as lies in its allocation.
-fn read(chunk: u64, memory: &Memory) -> Vec<u8> {
+pub fn read(chunk: u64, memory: &Memory) -> Vec<u8> {
     let mut bytes = vec![0; CHUNK as usize];
     let (mut readable, mut step) = (0, bytes.len());
     while step > 0 && readable < bytes.len() {

@@ -16,8 +16,15 @@ const PATIENCE: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs
 /// After this many of either kind of wait have been in vain, no more of them are made.
 const MOST_IN_VAIN: u32 = 3;
 
+static IN_VAIN: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
+
+/// Whether every launch that was given while there was managed or pinned memory has ended before
+/// its call returned, or is still in that call.
+pub fn has_always_caught_up() -> bool {
+    IN_VAIN.iter().all(|count| count.load(Relaxed) == 0)
+}
+
 pub fn after_giving(lane: Lane) {
-    static IN_VAIN: [AtomicU32; 2] = [const { AtomicU32::new(0) }; 2];
     if !memory::has_guardable() {
         return;
     }

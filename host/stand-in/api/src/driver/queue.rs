@@ -1,13 +1,14 @@
 //! Runs the work of all streams, in order, on one thread.
 //!
-//! A wait for a value is the one exception: it is held back, with whatever CUDA orders after it, and
-//! the work of other streams goes on.
+//! There are two exceptions: a wait for a value, and a host function that the watcher of the order
+//! delays. Each is held back, with whatever CUDA orders after it, and the work of other streams
+//! goes on.
 
 use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::Range;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use grace_cuda::threads::lock;
 use grace_cuda::{Error, Status};
@@ -31,6 +32,8 @@ const PRINT_BUFFER: usize = 1 << 20;
 
 /// How long work that waits for a value rests, if there is nothing else to do.
 const REST: Duration = Duration::from_micros(200);
+/// A host function is delayed no longer once so many items have been given after it.
+const MOST_AHEAD: u64 = 64;
 
 pub enum Work {
     Kernel(QueuedLaunch, Execution),
@@ -47,6 +50,12 @@ pub enum Work {
     /// These two only have a place in the order. Whoever gives them allocates or frees.
     Allocate(Range<u64>),
     Free(Range<u64>),
+}
+
+impl Work {
+    fn is_host_function(&self) -> bool {
+        matches!(self, Self::Host(Purpose::HostFunction, _))
+    }
 }
 
 /// What a function that the queue calls on the host stands for.
@@ -104,11 +113,16 @@ struct Item {
     number: u64,
     place: Position,
     work: Work,
+    /// For a host function, see [`OrderWatcher::host_function_delay`](order::OrderWatcher::host_function_delay).
+    delay: Duration,
+    /// Whether it is held back for that delay alone.
+    is_delayed: bool,
 }
 
 struct Queue {
     waiting: VecDeque<Item>,
-    /// Waits whose value is not there, and what must follow them. All are older than the waiting.
+    /// Waits whose value is not there, delayed host functions, and what must follow them. All are
+    /// older than the waiting.
     held: Vec<Item>,
     /// The number of the item that is being done.
     running: Option<u64>,
@@ -117,6 +131,13 @@ struct Queue {
     waits: usize,
     /// The number of the latest item that may wait for something that the host has yet to do.
     latest_waiter: u64,
+    /// The number of the latest kernel that may do so. It would never end if it overtook a host
+    /// function that it waits for.
+    latest_poller: u64,
+    /// When an item was last given, or ended.
+    last_busy: Option<Instant>,
+    /// How many threads are in [`preparing`].
+    preparing: usize,
     has_thread: bool,
     /// What ruined the contexts. Later kernels and copies do not run.
     fault: Status,
@@ -133,7 +154,20 @@ impl Queue {
         let next = self
             .running
             .or(self.waiting.front().map(|item| item.number));
-        next.is_none_or(|next| next > mark.given) && !self.holds_back(mark)
+        let is_only_delayed = |item: &Item| item.is_delayed && item.number <= mark.given;
+        next.is_none_or(|next| next > mark.given)
+            && !self.holds_back(mark)
+            && (mark.lane.is_some() || !self.held.iter().any(is_only_delayed))
+    }
+
+    fn must_delay(&self, item: &Item) -> bool {
+        let is_recent = |time: Instant| self.preparing > 0 || time.elapsed() < item.delay;
+        let is_early = !item.delay.is_zero()
+            && item.number > self.latest_poller
+            && self.given - item.number < MOST_AHEAD
+            && self.last_busy.is_some_and(is_recent);
+        // Host functions keep their order, in case one waits for another.
+        is_early || item.work.is_host_function() && self.held.iter().any(|it| it.is_delayed)
     }
 
     fn must_hold(&self, item: &Item) -> bool {
@@ -157,6 +191,9 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     given: 0,
     waits: 0,
     latest_waiter: 0,
+    latest_poller: 0,
+    last_busy: None,
+    preparing: 0,
     has_thread: false,
     fault: Ok(()),
 });
@@ -169,6 +206,21 @@ fn until(signal: &Condvar, is_met: impl Fn(&Queue) -> bool) -> MutexGuard<'stati
         .unwrap_or_else(PoisonError::into_inner)
 }
 
+/// Makes a launch ready to be given. A GPU needs no such time, so it counts for no delay.
+pub fn preparing<T>(prepare: impl FnOnce() -> T) -> T {
+    struct Preparing;
+    impl Drop for Preparing {
+        fn drop(&mut self) {
+            let mut queue = lock(&QUEUE);
+            queue.preparing -= 1;
+            queue.last_busy = Some(Instant::now());
+        }
+    }
+    lock(&QUEUE).preparing += 1;
+    let _until_done = Preparing;
+    prepare()
+}
+
 pub fn give(place: impl Into<Position>, work: Work) -> Status {
     give_marked(place.into(), work).map(drop)
 }
@@ -177,10 +229,10 @@ pub fn give(place: impl Into<Position>, work: Work) -> Status {
 fn give_marked(mut place: Position, work: Work) -> Status<Mark> {
     let (lane, watcher) = (Some(place.lane), order::watcher());
     place.caller = watcher.map(|watcher| watcher.caller());
-    let may_wait = match &work {
-        Work::Kernel(launch, _) => watcher.is_some_and(|it| it.may_wait_for_host(launch)),
-        work => matches!(work, Work::Host(Purpose::HostFunction, _)),
-    };
+    let polls = matches!(&work, Work::Kernel(launch, _)
+        if watcher.is_some_and(|it| it.may_wait_for_host(launch)));
+    let is_host_function = work.is_host_function();
+    let delay = (watcher.filter(|_| is_host_function)).map(|it| it.host_function_delay());
     let mut queue = until(&DONE, |queue| queue.waiting.len() < DEPTH);
     let only_orders = match work {
         Work::After(..) => queue.waits == 0,
@@ -200,13 +252,19 @@ fn give_marked(mut place: Position, work: Work) -> Status<Mark> {
     }
     queue.given += 1;
     let number = queue.given;
-    if may_wait {
+    if polls || is_host_function {
         queue.latest_waiter = number;
     }
+    if polls {
+        queue.latest_poller = number;
+    }
+    queue.last_busy = Some(Instant::now());
     queue.waiting.push_back(Item {
         number,
         place,
         work,
+        delay: delay.unwrap_or_default(),
+        is_delayed: false,
     });
     GIVEN.notify_one();
     let given = number;
@@ -226,14 +284,7 @@ pub fn do_now(mut place: Position, work: Work) -> Status {
     queue.running = Some(number);
     drop(queue);
     flush(&mut lock(&PRINTED));
-    let fault = run(
-        Item {
-            number,
-            place,
-            work,
-        },
-        fault,
-    );
+    let fault = run(place, work, fault);
     if !lock(&QUEUE).waiting.is_empty() {
         GIVEN.notify_one();
     }
@@ -249,7 +300,8 @@ fn take() -> (Item, Status) {
             continue;
         }
         match queue.waiting.pop_front() {
-            Some(item) if queue.must_hold(&item) => {
+            Some(mut item) if queue.must_hold(&item) || queue.must_delay(&item) => {
+                item.is_delayed = !queue.must_hold(&item);
                 queue.held.push(item);
                 DONE.notify_all();
             }
@@ -281,13 +333,13 @@ fn serve() {
                 queue.running = None;
                 DONE.notify_all();
             }
-            _ => _ = run(item, fault),
+            _ => _ = run(item.place, item.work, fault),
         }
     }
 }
 
 /// Does the item that is running, unless there has been a fault, and gives the queue's health.
-fn run(Item { place, work, .. }: Item, fault: Status) -> Status {
+fn run(place: Position, work: Work, fault: Status) -> Status {
     let is_wait = matches!(work, Work::Until(_));
     let execute = move || execute(work, &place);
     let fault = fault.and_then(|()| contain(execute, note_panic).unwrap_or(Err(Error::UNKNOWN)));
@@ -295,6 +347,7 @@ fn run(Item { place, work, .. }: Item, fault: Status) -> Status {
     queue.fault = queue.fault.and(fault);
     queue.waits -= usize::from(is_wait);
     queue.retry();
+    queue.last_busy = Some(Instant::now());
     queue.running = None;
     DONE.notify_all();
     queue.fault

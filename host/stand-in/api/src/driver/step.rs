@@ -64,7 +64,10 @@ impl Step {
     /// Queues it. A graph inside it is an executable's to start.
     pub fn start(&self, place: Position) -> Status {
         let work = match self {
-            Self::Kernel(launch) => Work::Kernel(launch.clone(), embedder().prepare(launch)?),
+            Self::Kernel(launch) => Work::Kernel(
+                launch.clone(),
+                queue::preparing(|| embedder().prepare(launch))?,
+            ),
             Self::Copy(copy) => Work::Copy(copy.clone(), Return::AtOnce),
             Self::Fill(fill) => Work::Fill(*fill, Return::AtOnce),
             Self::Host(purpose, function) => Work::Host(purpose.clone(), function.clone()),
