@@ -23,10 +23,16 @@ fn next_delay(count: &AtomicU32) -> Duration {
     DELAY
 }
 
+fn is_first_thread() -> bool {
+    // SAFETY: neither call takes an argument.
+    unsafe { libc::gettid() == libc::getpid() }
+}
+
 /// This thread is giving work.
 pub fn note_thread() {
-    // SAFETY: neither call takes an argument.
-    thread_local!(static IS_FIRST: bool = unsafe { libc::gettid() == libc::getpid() });
+    thread_local! {
+        static IS_FIRST: bool = is_first_thread();
+    }
     if !IS_FIRST.with(|&is_first| is_first) {
         HAS_THREADS.store(true, Relaxed);
     }
