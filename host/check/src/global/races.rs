@@ -5,7 +5,7 @@
 use std::cmp::Reverse;
 
 use grace_model::Scope;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// How many clusters, from the first on, are always checked against themselves.
 const EARLY_CLUSTERS: u64 = 2;
@@ -116,17 +116,19 @@ impl Race {
     }
 
     /// Lower is better. The shadow never drops a cluster's latest access, so that is preferred.
-    fn rank(&self) -> impl Ord + use<> {
+    /// `is_alone` says that no other cluster can have come between two accesses of one.
+    fn rank(&self, is_alone: bool) -> impl Ord + use<> {
         let [a, b] = self.sides;
         let is_between = self.is_between_clusters();
-        // Within a cluster the order is always the same, so a harmful example can be preferred.
+        // Then the order is always the same, so a harmful example can be preferred.
+        let is_fixed = is_alone && !is_between;
         let kind = (
             !is_between,
-            !is_between && !self.is_harmful,
+            is_fixed && !self.is_harmful,
             b.cluster,
             a.cluster,
         );
-        let times = Reverse(if is_between { (a.time, b.time) } else { (0, 0) });
+        let times = Reverse(if is_fixed { (0, 0) } else { (a.time, b.time) });
         (
             kind,
             a.address.max(b.address),
@@ -139,7 +141,11 @@ impl Race {
 
     /// Adds what `other` saw, and keeps the better example.
     pub fn absorb(&mut self, other: &Self) {
-        if other.rank() < self.rank() {
+        self.absorb_as(other, true);
+    }
+
+    fn absorb_as(&mut self, other: &Self, is_alone: bool) {
+        if other.rank(is_alone) < self.rank(is_alone) {
             (self.sides, self.lapse) = (other.sides, other.lapse);
         }
         self.is_harmful |= other.is_harmful;
@@ -162,39 +168,67 @@ impl Race {
     }
 }
 
+/// A race, with a second example.
+///
+/// A store by another cluster may come between two of one cluster's. Those then seem to differ even
+/// if they agree, and the first is kept even if the second stands for it. So the usual choice of an
+/// example would depend on the other cluster's timing.
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    race: Race,
+    /// The same, with the example to give if one of its sites also races between clusters.
+    contested: Race,
+}
+
 /// A set of races.
 #[derive(Clone, Debug, Default)]
-pub struct Races(FxHashMap<Key, Race>);
+pub struct Races(FxHashMap<Key, Entry>);
 
 impl Races {
     /// Adds a race. If it tells something new of a race between clusters, gives that.
     pub(super) fn add(&mut self, race: &Race) -> Option<(Key, Settled)> {
-        let (key, mut before) = (race.key(), None);
-        let absorb = |known: &mut Race| {
-            before = known.settled();
-            known.absorb(race);
+        self.add_entry(&Entry {
+            race: *race,
+            contested: *race,
+        })
+    }
+
+    fn add_entry(&mut self, entry: &Entry) -> Option<(Key, Settled)> {
+        let (key, mut before) = (entry.race.key(), None);
+        let absorb = |known: &mut Entry| {
+            before = known.race.settled();
+            known.race.absorb(&entry.race);
+            if before.is_none() {
+                known.contested.absorb_as(&entry.contested, false);
+            }
         };
-        let after = self
-            .0
-            .entry(key)
-            .and_modify(absorb)
-            .or_insert(*race)
-            .settled();
+        let known = self.0.entry(key).and_modify(absorb).or_insert(*entry);
+        let after = known.race.settled();
         Some((key, after.filter(|_| after != before)?))
     }
 
     pub(super) fn settled(&self, key: Key) -> Option<Settled> {
-        self.0.get(&key)?.settled()
+        self.0.get(&key)?.race.settled()
     }
 
     /// Adds another set's races.
     pub fn merge(&mut self, other: &Self) {
-        other.0.values().for_each(|race| _ = self.add(race));
+        other.0.values().for_each(|entry| _ = self.add_entry(entry));
     }
 
     /// The races, in order of their sites.
     pub fn sorted(&self) -> Vec<Race> {
-        let mut races = Vec::from_iter(self.0.values().copied());
+        let sites = |race: &Race| race.sides.map(|side| (side.site, race.variable));
+        let all = self.0.values().map(|entry| &entry.race);
+        let between = all.filter(|race| race.is_between_clusters());
+        let shared = FxHashSet::from_iter(between.flat_map(sites));
+        let mut races = Vec::from_iter(self.0.values().map(|&Entry { race, contested }| {
+            let is_contested = sites(&race).iter().any(|site| shared.contains(site));
+            match is_contested && !race.is_between_clusters() {
+                true => contested,
+                false => race,
+            }
+        }));
         races.sort_unstable_by_key(Race::key);
         races
     }
