@@ -48,10 +48,16 @@ pub fn suggest(
         return;
     }
     let budget = Budget(Instant::now() + time);
-    let fixes: Vec<Fix> = match Search::new(launch, &options, sources, report, budget) {
-        Ok(mut search) => races.iter().map(|race| search.fix(race)).collect(),
-        Err(stop) => vec![stop.into(); races.len()],
-    };
+    // Races in shared and in global memory have different places for barriers.
+    let mut searches = [None, None];
+    let fixes = Vec::from_iter(races.iter().map(|race| {
+        let is_global = race.is_global();
+        let new = || Search::new(launch, &options, sources, report, is_global, budget);
+        match searches[usize::from(is_global)].get_or_insert_with(new) {
+            Ok(search) => search.fix(race),
+            Err(stop) => stop.clone().into(),
+        }
+    }));
     let races = report.findings.iter_mut().filter(|f| f.awaits_fix());
     for (race, fix) in races.zip(fixes) {
         race.settle_fix(fix);

@@ -60,6 +60,7 @@ impl Search {
         options: &Options,
         sources: &dyn Sources,
         report: &Report,
+        is_global: bool,
         budget: Budget,
     ) -> Result<Self, Stop> {
         let original = Trial::new(report);
@@ -83,7 +84,7 @@ impl Search {
         launch.module.functions[entry].directives = given.functions.swap_remove(entry).directives;
         grace_trim::supply_groups(&mut launch.module, launch.entry);
         grace_trim::narrow_widened(&mut launch.module, launch.entry);
-        let places = Places::new(&launch, sources, report, budget)?;
+        let places = Places::new(&launch, sources, report, is_global, budget)?;
         Ok(Self {
             original,
             blocks: launch.shape.blocks(),

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use grace_ir::describe;
 use grace_ir::flow::{Graph, Node};
+use grace_ir::{Cache, Space, describe};
 use grace_ptx::{Function, Instruction, Module, Operand};
 
 use super::Point;
@@ -38,12 +38,18 @@ pub struct Flow {
 }
 
 impl Flow {
-    pub fn new(module: &Module, function: &Function, budget: Budget) -> Result<Self, Stop> {
+    /// With `is_global`, accesses to global memory are effects too.
+    pub fn new(
+        module: &Module,
+        function: &Function,
+        is_global: bool,
+        budget: Budget,
+    ) -> Result<Self, Stop> {
         let graph = Graph::new(function);
         let joins = graph.post_dominators();
         let effects = function
             .instructions()
-            .filter(|(_, i)| is_effect(module, i));
+            .filter(|(_, i)| is_effect(module, i) || is_global && uses_global(i));
         let mut flow = Self {
             graph,
             effects: effects.map(|(node, _)| node).collect(),
@@ -105,6 +111,13 @@ impl Flow {
             effects: nodes.into_iter().filter(|&n| self.is_effect(n)).collect(),
         }
     }
+}
+
+/// A load through the read-only cache does not count, since a compiler moves that across barriers.
+fn uses_global(instruction: &Instruction) -> bool {
+    let description = describe(instruction);
+    (description.footprints()).any(|at| at.space == Some(Space::Global))
+        && (description.access()).is_none_or(|access| access.cache != Cache::ReadOnly)
 }
 
 /// Whether an instruction may touch shared memory or synchronise.

@@ -63,11 +63,13 @@ struct File {
 }
 
 impl Places {
-    /// The gaps in the kernel's own file, and in the files of the report's accesses.
+    /// The gaps in the kernel's own file, and in the files of the report's accesses. A statement
+    /// that uses only global memory has some only if the races are there.
     pub fn new(
         launch: &Launch,
         sources: &dyn Sources,
         report: &Report,
+        is_global: bool,
         budget: Budget,
     ) -> Result<Self, Stop> {
         let files = files(launch, sources, report);
@@ -76,7 +78,7 @@ impl Places {
         for id in launch.module.reachable(launch.entry) {
             flows.insert(
                 id,
-                restore(&mut module, &launch.module, id, &files, budget)?,
+                restore(&mut module, &launch.module, id, &files, is_global, budget)?,
             );
         }
         let mut places = Self {
@@ -234,6 +236,7 @@ fn restore(
     original: &Module,
     id: FunctionId,
     files: &[File],
+    is_global: bool,
     budget: Budget,
 ) -> Result<Flow, Stop> {
     let function = &mut module.functions[id.index()];
@@ -248,7 +251,7 @@ fn restore(
         });
     }
     loop {
-        let flow = Flow::new(original, function, budget)?;
+        let flow = Flow::new(original, function, is_global, budget)?;
         let hoisted = outlined().find_map(|(file, spans)| {
             let view = View {
                 function,
