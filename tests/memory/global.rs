@@ -30,6 +30,18 @@ const RACY: &[(&str, &[Scope])] = &[
     ("between_warps", &[WARP]),
     ("between_blocks", &[BLOCK]),
     ("grid_barrier_comes_early", &[BLOCK]),
+    ("grid_barrier_in_loop", &[BLOCK]),
+    ("counter_barrier_in_loop", &[BLOCK]),
+    ("write_after_late_poll", &[BLOCK]),
+    ("ring_of_slots", &[BLOCK]),
+    ("flag_is_used_twice", &[BLOCK]),
+    ("unused_acquire", &[BLOCK]),
+    ("last_block_by_index", &[BLOCK]),
+    ("ticket_is_only_kept", &[BLOCK]),
+    ("slot_is_read_then_taken", &[BLOCK]),
+    ("ticket_without_fences", &[BLOCK]),
+    ("cas_with_no_retry", &[LANE, WARP, BLOCK]),
+    ("only_global_statements", &[LANE, WARP]),
     ("half_warps", &[LANE]),
     ("neighbouring_bytes", &[LANE]),
     ("vector_over_scalar", &[BLOCK]),
@@ -72,6 +84,10 @@ static PTX: LazyLock<String> = LazyLock::new(|| {
 });
 
 fn run_on(backend: Backend, kernel: &str, is_racy: bool, options: &Options) -> Run {
+    run_from(&PTX, backend, kernel, is_racy, options)
+}
+
+fn run_from(ptx: &str, backend: Backend, kernel: &str, is_racy: bool, options: &Options) -> Run {
     let shape = Shape {
         grid: [4, 1, 1],
         block: [64, 1, 1],
@@ -79,12 +95,7 @@ fn run_on(backend: Backend, kernel: &str, is_racy: bool, options: &Options) -> R
     };
     let mut arguments = Vec::from([4096, 64, 4096].map(|len| Argument::buffer(&vec![0; len])));
     arguments.push(Argument::value(i32::from(is_racy)));
-    let launch = Launch::new(
-        &Ptx::load(&*PTX, backend).unwrap(),
-        kernel,
-        shape,
-        arguments,
-    );
+    let launch = Launch::new(&Ptx::load(ptx, backend).unwrap(), kernel, shape, arguments);
     let mut session = Session::open(backend).unwrap();
     session.check(&launch.unwrap(), options).unwrap()
 }
@@ -119,13 +130,55 @@ fn each_kernel_races_only_in_its_faulty_form_with_or_without_proofs() {
     }
 }
 
+/// A long launch has little more than that run.
+#[needs(nvcc)]
+#[test]
+fn order_that_is_only_luck_hides_no_race_from_the_ordinary_schedule() {
+    let ordinary = Options {
+        schedule: Some(0),
+        ..Options::default()
+    };
+    for kernel in [
+        "grid_barrier_in_loop",
+        "counter_barrier_in_loop",
+        "ring_of_slots",
+        "flag_is_used_twice",
+        "write_after_late_poll",
+        "unused_acquire",
+        "last_block_by_index",
+    ] {
+        let racy = run_on(Backend::Cpu, kernel, true, &ordinary);
+        assert_eq!(racy.verdict(), Verdict::Race, "{kernel}: {racy}");
+    }
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_spin_whose_value_is_kept_is_left_to_the_other_schedules() {
+    let verdict = |is_racy| run("count_of_barrier_is_kept", is_racy).verdict();
+    assert_eq!([false, true].map(verdict), [Verdict::Clean, Verdict::Race]);
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_debug_build_tells_a_loop_of_cas_from_a_single_try() {
+    let ptx = build("../../memory/sources/global.cu", "-ptx -G -arch=sm_90");
+    let run = |kernel| run_from(&ptx, Backend::Cpu, kernel, true, &Options::default());
+    let looping = run("maximum_by_cas");
+    assert_eq!(looping.verdict(), Verdict::Benign, "{looping}");
+    assert_eq!(run("cas_with_no_retry").verdict(), Verdict::Race);
+    assert_eq!(run("grid_barrier_in_loop").verdict(), Verdict::Race);
+}
+
 #[needs(nvcc)]
 #[test]
 fn stores_of_one_value_the_first_guess_of_a_cas_and_finished_reads_are_notes() {
     for (kernel, kind) in [
         ("same_value", Kind::WriteWrite),
         ("maximum_by_cas", Kind::ReadWrite),
+        ("single_cas", Kind::ReadWrite),
         ("shift_without_fences", Kind::ReadWrite),
+        ("atomic_poll_without_fences", Kind::ReadWrite),
     ] {
         assert_eq!(run(kernel, false).verdict(), Verdict::Clean);
         let racy = run(kernel, true);
@@ -176,6 +229,7 @@ fn a_fix_is_a_barrier_or_else_says_what_would_help() {
     for (kernel, text) in [
         ("between_lanes", "__syncwarp();"),
         ("between_warps", "__syncthreads();"),
+        ("only_global_statements", "__syncthreads();"),
         ("release_without_barrier", "__syncthreads();"),
     ] {
         let fix = fix(kernel);
@@ -187,6 +241,7 @@ fn a_fix_is_a_barrier_or_else_says_what_would_help() {
     for (kernel, words) in [
         ("variables", "use an atomic"),
         ("fence_before_flag", "`__threadfence()`"),
+        ("ticket_without_fences", "`__threadfence()`"),
         ("vector_over_scalar", "a second launch"),
         ("read_only_cache", "a plain load"),
         ("flag_in_shared_memory", "a fence"),
@@ -243,6 +298,8 @@ fn findings_are_the_same_on_one_core_and_on_all() {
         "fence_barrier_ticket",
         "chain_of_blocks",
         "grid_barrier_comes_early",
+        "grid_barrier_in_loop",
+        "last_block_by_index",
     ] {
         let findings = |prefix: &[&str]| {
             let options = "--backend cpu --no-fix --format json --grid 63 --block 64 --arg i32[40000] \

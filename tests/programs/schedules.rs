@@ -64,3 +64,16 @@ fn an_instrumented_kernel_that_hangs_is_dumped_as_on_cpu() {
     assert!(matches!(&cpu[..], [hang] if hang.kind == Kind::Hang && !hang.warps.is_empty()));
     assert_eq!(simulated, cpu);
 }
+
+#[needs(nvcc)]
+#[test]
+fn a_trap_in_every_schedule_is_one_finding_with_a_place_and_no_replay() {
+    let program = build(SOURCE, SHARED);
+    for backend in BACKENDS {
+        let run = check(&format!("--backend {backend}"), &[&program, "trap"]);
+        run.ends(Verdict::Fault, 1);
+        let findings = run.report.findings.iter();
+        let found = findings.map(|it| (it.kind, it.accesses.len(), it.replay.as_deref()));
+        assert_eq!(Vec::from_iter(found), [(Kind::Trap, 1, None)], "{backend}");
+    }
+}

@@ -38,7 +38,7 @@ pub use execute::{Outcome, run};
 pub use memory::{HostWords, Memory, MemoryError};
 pub use objects::{Object, ObjectKind};
 pub use observe::{Observer, SharedAccess, Watch};
-pub use observe_global::{Effect, GlobalAccess, GlobalRange, GridEvent, Order, Shown};
+pub use observe_global::{Effect, GlobalAccess, GlobalRange, GridEvent, Moments, Order, Shown};
 pub use program::{Choices, Program};
 pub use regions::{GlobalVariable, Region, region_of};
 pub use schedule::Schedule;

@@ -138,6 +138,7 @@ pub enum Order<'a> {
         is_shared: bool,
         base: u64,
         offsets: &'a [u32; 32],
+        moments: Option<&'a Moments>,
     },
     /// An mbarrier has been initialised. It is known by its word in the cluster's shared memory.
     MbarrierInit { mbarrier: u32 },
@@ -184,6 +185,20 @@ pub enum Order<'a> {
         lanes: u32,
         event: GridEvent,
     },
+}
+
+/// When a use of flags in global memory took place, in a kernel that has a read of one whose value
+/// is only compared. Moments grow with each use, on any flag.
+#[derive(Clone, Debug, Default)]
+pub struct Moments {
+    /// That of this use.
+    pub now: u64,
+    /// The lanes whose read would have gone the same way at any time since their moment.
+    pub backdated: u32,
+    /// The lanes whose write has changed a value. No later read there goes back beyond their moment.
+    pub changed: u32,
+    /// Each of those lanes' moments.
+    pub of_lanes: [u64; 32],
 }
 
 /// What orders one grid with another.

@@ -3,8 +3,10 @@
 use std::ops::Range;
 
 use grace_ptx::{Place, Shape, Space};
+use rustc_hash::FxHashMap;
 
 use crate::execute::access::Access;
+use crate::execute::flag_test::FlagTest;
 use crate::execute::{Barrier, Collective};
 use crate::lanes::Row;
 use crate::objects::{Objects, StackArray};
@@ -48,6 +50,8 @@ pub struct Program {
     /// The memory operands that have a generic address and no site.
     pub(crate) generic_accesses: Vec<Place>,
     pub(crate) memory_instructions: Vec<Place>,
+    /// By their indices among those, the reads of flags whose values are only compared.
+    pub(crate) flag_tests: FxHashMap<u32, FlagTest>,
     /// How many clusters a worker takes at once. Each may cancel those after it.
     pub(crate) clusters_per_claim: u64,
     /// The objects on the stack whose addresses have a tag, by that tag less one.
@@ -67,6 +71,11 @@ pub struct Choices {
     pub by_flags: bool,
     /// Whether it may decide an address in shared memory, as a ticket does.
     pub by_addresses: bool,
+    /// Whether one that changes nothing may decide an address in global memory. Two threads can
+    /// then find the same value, as they cannot with tickets.
+    pub by_global_addresses: bool,
+    /// Whether a cluster may cancel another, and do its work.
+    pub by_cancelling: bool,
     /// Whether any poll does more than take a ticket in shared memory.
     pub may_wait: bool,
     /// Whether a thread may go on after a test of an mbarrier has failed.
@@ -263,6 +272,10 @@ pub struct Origin {
     pub writes: Vec<u32>,
     /// The one of `reads` that is its address, if that may be in shared memory.
     pub shared_address: Option<u32>,
+    /// The same, if that may be in global memory.
+    pub global_address: Option<u32>,
+    /// Whether it is a volatile or atomic load, or an atomic that is used as one.
+    pub only_reads: bool,
     /// Whether it is a barrier or an mbarrier's operation, whose operands decide who meets.
     pub synchronises: bool,
     /// Whether it is an atomic that advances a counter in shared memory, which no thread does to wait.

@@ -21,6 +21,9 @@ impl Schedule {
     /// How many schedules, from number 1 on, have a fixed order. Later ones are random.
     pub const FIXED: u32 = 4;
 
+    /// The one in which every `clusterlaunchcontrol.try_cancel` fails.
+    pub const NO_CANCELLING: u32 = 3;
+
     fn is_odd(self) -> bool {
         self.number.get() % 2 == 1
     }
@@ -43,7 +46,13 @@ impl Schedule {
         }
     }
 
-    /// Whether a thread that signals then lets all the others run. They find its lock taken.
+    /// Whether a cluster can cancel another. A card that has room starts them all, and none can.
+    pub(crate) fn lets_cancel(self) -> bool {
+        self.number.get() != Self::NO_CANCELLING
+    }
+
+    /// Whether a thread that signals then lets all the others run. They find its lock taken. After
+    /// a poll of global memory it does so before it signals too, and they find what it found.
     pub(crate) fn takes_turns(self) -> bool {
         matches!(self.number.get(), 3 | 4)
     }

@@ -10,12 +10,14 @@ use std::thread;
 use grace_analyze::Moment;
 use grace_check::Known;
 use grace_emulate::{Config, Memory, MemoryError, Schedule, Stop};
+use grace_ptx::Place;
 use grace_report::{Kind, Report};
 
 use crate::cpu::{EmulatedRun, Emulation};
 use crate::deadline::Deadline;
 use crate::drain::CORES;
 use crate::evidence::{Evidence, Interruption};
+use crate::global::GlobalCheck;
 use crate::subject::Subject;
 use crate::{Backend, Options, findings};
 
@@ -51,6 +53,8 @@ pub struct Trials {
     shortfall: Option<String>,
     /// Whether the kernel hangs in some schedule.
     pub can_hang: bool,
+    /// How the ordinary schedule ended, if by a fault or a trap.
+    ordinary_end: Option<Evidence>,
     /// Whether its blocks wait for later ones, so that many must be resident at once.
     pub(crate) needs_room: bool,
     /// What they cost, in the emulator's ops.
@@ -67,7 +71,7 @@ impl Emulation<'_> {
         let by_flags = choices.by_flags && choices.may_wait;
         let by_tickets = choices.by_flags || choices.by_addresses && subject.has_probes();
         // Even with no branch, the schedule chooses which release an acquire finds.
-        if by_flags || self.orders_by_flags() {
+        if by_flags || self.orders_by_flags() || self.chooses_global_races(subject) {
             FOR_FLAGS
         } else if choices.by_mbarriers && subject.plan.guards.is_none() || by_tickets {
             FOR_ORDER
@@ -81,13 +85,29 @@ impl Emulation<'_> {
         instructions.any(|traced| traced.moment == Moment::Together)
     }
 
+    /// Whether global memory is checked, and what a poll finds may order it or choose an address there.
+    fn chooses_global_races(&self, subject: &Subject) -> bool {
+        let choices = self.program.choices();
+        choices.may_wait
+            && GlobalCheck::sites(subject, self.program, self.options)
+                .is_some_and(|sites| sites.has_flags || choices.by_global_addresses)
+    }
+
+    /// The schedules that are tried by default.
+    fn defaults(&self) -> Vec<u32> {
+        let count = self.default_count();
+        let cancels = self.subject.is_some() && self.program.choices().by_cancelling;
+        let extra = (cancels && count < Schedule::NO_CANCELLING).then_some(Schedule::NO_CANCELLING);
+        (1..=count).chain(extra).collect()
+    }
+
     /// Whether nothing but tickets in shared memory can let the schedule choose.
     fn has_only_tickets(&self) -> bool {
         !self.program.choices().may_wait && !self.orders_by_flags()
     }
 
     pub(crate) fn depends_on_schedule(&self) -> bool {
-        self.default_count() > 0
+        !self.defaults().is_empty()
     }
 
     /// Whether an access with no probe may reach shared memory. On `gpu-sim` only the trial of the
@@ -100,17 +120,17 @@ impl Emulation<'_> {
 
     /// The schedules to try beside a run on `backend`.
     pub(crate) fn schedules(&self, backend: Backend) -> Vec<u32> {
-        let (count, is_simulated) = (self.default_count(), backend == Backend::GpuSim);
+        let (depends, is_simulated) = (self.depends_on_schedule(), backend == Backend::GpuSim);
         let others = match self.options.schedule {
-            None => (1..=count).collect(),
+            None => self.defaults(),
             // On `cpu` the real run takes it.
-            Some(number @ 1..) if count > 0 && is_simulated => vec![number],
+            Some(number @ 1..) if depends && is_simulated => vec![number],
             Some(_) => Vec::new(),
         };
         // A thread that waits in vain keeps sending what its probes log, which looks like progress.
         // So the ordinary schedule is run too, just to see how the kernel ends.
         let is_probed = self.subject.is_some_and(Subject::has_probes);
-        let ordinary = (is_simulated && (is_probed || self.may_miss() || count > 0)).then_some(0);
+        let ordinary = (is_simulated && (is_probed || self.may_miss() || depends)).then_some(0);
         ordinary.into_iter().chain(others).collect()
     }
 
@@ -195,6 +215,18 @@ impl Emulation<'_> {
     }
 }
 
+/// The instruction at which a run ended, if by a fault or a trap.
+fn stop_place(interruption: &Interruption) -> Option<Place> {
+    let Interruption::Emulator(stop, _) = interruption else {
+        return None;
+    };
+    match stop {
+        Stop::Fault(fault) => Some(fault.place),
+        Stop::Trap { place, .. } => Some(*place),
+        Stop::Hang(_) | Stop::Unsupported { .. } | Stop::Timeout => None,
+    }
+}
+
 impl Trials {
     /// Whether they have nothing to add to a report.
     pub fn is_empty(&self) -> bool {
@@ -213,6 +245,12 @@ impl Trials {
         );
         if number == 0 {
             self.needs_room = run.needed_room;
+            self.ordinary_end = (run.evidence.interruption)
+                .filter(|it| stop_place(it).is_some())
+                .map(|stop| Evidence {
+                    interruption: Some(stop),
+                    ..Evidence::default()
+                });
             let evidence = Evidence {
                 missed: run.evidence.missed,
                 ..Evidence::default()
@@ -229,12 +267,22 @@ impl Trials {
         self.runs.push((number, run.evidence));
     }
 
+    /// Whether they report the fault or the trap that ends the ordinary schedule.
+    pub fn show_ordinary_end(&self) -> bool {
+        let place = |evidence: &Evidence| stop_place(evidence.interruption.as_ref()?);
+        let ordinary = self.ordinary_end.as_ref().and_then(place);
+        ordinary.is_some() && self.evidence().any(|other| place(other) == ordinary)
+    }
+
     pub(crate) fn evidence(&self) -> impl Iterator<Item = &Evidence> {
         self.runs.iter().map(|(_, evidence)| evidence)
     }
 
     /// Adds to the real run's `report` what only other schedules showed, each with its replay.
     pub(crate) fn add_to(&self, report: &mut Report, subject: &Subject, options: &Options) {
+        let ordinary = (self.ordinary_end.as_ref()).map_or_else(Vec::new, |end| {
+            findings::report(subject, end, options).findings
+        });
         for (number, evidence) in &self.runs {
             let Report {
                 mut findings,
@@ -247,7 +295,8 @@ impl Trials {
             for finding in &mut findings {
                 // All of these runs are one launch.
                 finding.launches = 0;
-                finding.replay = Some(format!("--schedule {number}"));
+                let is_ordinary = ordinary.iter().any(|known| known.is_same(finding));
+                finding.replay = (!is_ordinary).then(|| format!("--schedule {number}"));
             }
             report.merge(Report {
                 findings,

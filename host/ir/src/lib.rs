@@ -38,7 +38,7 @@ pub use grace_model::{
 };
 pub use grace_ptx::Space;
 pub use predicates::Footprint;
-pub use registers::{Dataflow, barrier_operands, inputs, visit_read, written};
+pub use registers::{Dataflow, barrier_operands, inputs, only_reads, visit_read, written};
 pub use tcgen05::{
     AccessShape, CtaGroup, Packing, ProductKind, Tcgen05, TensorAccess, TensorCopy, TensorProduct,
     WarpMulticast,

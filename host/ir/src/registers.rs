@@ -2,7 +2,7 @@
 
 use grace_ptx::{Instruction, Operand, Reg};
 
-use crate::{Arrival, Barrier, Description, describe};
+use crate::{AccessKind, Arrival, Barrier, Description, Update, describe};
 
 /// Which of an instruction's operands it writes, and which are its sources.
 pub trait Dataflow {
@@ -76,6 +76,17 @@ pub fn written(instruction: &Instruction) -> Vec<Reg> {
     let mut registers = Vec::new();
     instruction.visit_written(&mut |reg| registers.push(reg));
     registers
+}
+
+/// Whether it is a load, or an atomic that is used as one: it adds 0, or swaps a value for itself.
+pub fn only_reads(instruction: &Instruction) -> bool {
+    let description = describe(instruction);
+    let is = |update| (description.access()).is_some_and(|it| it.kind == AccessKind::Atom(update));
+    let operand = |index| instruction.operands.get(index);
+    let keeps_by_zero = [Update::Add, Update::Or, Update::Xor].into_iter().any(is);
+    description.is_load()
+        || keeps_by_zero && operand(2) == Some(&Operand::int(0))
+        || is(Update::CompareAndSwap) && operand(2) == operand(3)
 }
 
 /// The operands that name a barrier and its threads: all but a reduction's result and predicate.

@@ -46,6 +46,149 @@ KERNEL(grid_barrier_comes_early) {
   out[id()] = data[(id() + 64) % (gridDim.x * 64)];
 }
 
+// A block may arrive at the next barrier before another has polled for this one.
+KERNEL(grid_barrier_in_loop) {
+  for (int turn = 0; turn < 3; turn++) {
+    out[id()] = data[(id() + 64) % (gridDim.x * 64)] + 1;
+    cg::this_grid().sync();
+    data[id()] = out[id()];
+    if (!racy) cg::this_grid().sync();
+  }
+}
+
+// Gives the count that ended the wait.
+__device__ __forceinline__ int meet(int *counter, int &goal) {
+  int count = 0;
+  goal += gridDim.x;
+  __syncthreads();
+  if (FIRST_THREAD) {
+    __threadfence();
+    atomicAdd(counter, 1);
+    while ((count = *(volatile int *)counter) < goal) {}
+    __threadfence();
+  }
+  __syncthreads();
+  return count;
+}
+
+__device__ __forceinline__ void sweep(int *data, int *flags, int *out, int racy, bool keeps_count) {
+  for (int turn = 0, goal = 0; turn < 2; turn++) {
+    int next = data[(id() + 64) % (gridDim.x * 64)];
+    int count = meet(flags, goal);
+    data[id()] = next + 1;
+    if (keeps_count) out[id()] = count;
+    if (!racy) meet(flags, goal);
+  }
+}
+
+KERNEL(counter_barrier_in_loop) { sweep(data, flags, out, racy, false); }
+KERNEL(count_of_barrier_is_kept) { sweep(data, flags, out, racy, true); }
+
+// The last block reads and arrives again before the first has polled. Its read only seems to be over.
+KERNEL(write_after_late_poll) {
+  cg::this_grid().sync();
+  if (blockIdx.x == gridDim.x - 1) out[threadIdx.x] = data[threadIdx.x];
+  if (!racy) cg::this_grid().sync();
+  if (blockIdx.x == 0) data[threadIdx.x] = 1;
+  cg::this_grid().sync();
+}
+
+// The producer may be five ahead, in four slots.
+KERNEL(ring_of_slots) {
+  if (!FIRST_THREAD || blockIdx.x > 1) return;
+  for (int i = 0; i < 12; i++) {
+    if (blockIdx.x == 0) {
+      while (i - load_acquire(&flags[1]) >= 4 + racy) {}
+      data[i % 4] = i + 1;
+    } else {
+      while (load_acquire(&flags[0]) <= i) {}
+      out[i] = data[i % 4];
+    }
+    store_release(&flags[blockIdx.x], i + 1);
+  }
+}
+
+// The flag has had the awaited value before, and a plain store has taken it back.
+KERNEL(flag_is_used_twice) {
+  for (int turn = 0; turn < 2; turn++) {
+    if (id() == 0) {
+      data[0] = turn + 1;
+      store_release(flags, 1);
+    } else if (id() == 64) {
+      while (!load_acquire(flags)) {}
+      out[turn] = data[0];
+      if (!racy) flags[0] = 0;
+    }
+    cg::this_grid().sync();
+  }
+}
+
+// The first thread has seen the flag, so the loads that nothing uses are sure to find it too.
+KERNEL(unused_acquire) {
+  if (id() == 0) {
+    data[0] = 1;
+    store_release(flags, 1);
+  } else if (blockIdx.x == 1) {
+    if (FIRST_THREAD && !racy) wait_for(flags, 1);
+    __syncthreads();
+    load_acquire(flags);
+    out[id()] = data[0];
+  }
+}
+
+__device__ __forceinline__ void last_block(int *data, int *flags, int *out, bool by_index, bool keeps_ticket) {
+  if (!FIRST_THREAD) return;
+  data[blockIdx.x] = 1;
+  __threadfence();
+  int ticket = atomicAdd(flags, 1);
+  __threadfence();
+  if (keeps_ticket) out[1 + blockIdx.x] = ticket;
+  if ((by_index ? blockIdx.x : ticket) == gridDim.x - 1) out[0] = data[0];
+}
+
+KERNEL(last_block_by_index) {
+  if (racy) last_block(data, flags, out, true, false); else last_block(data, flags, out, false, false);
+}
+
+// No branch depends on the counter. Only the order of the blocks decides what the fence acquires.
+KERNEL(ticket_is_only_kept) {
+  if (!FIRST_THREAD) return;
+  data[1 + blockIdx.x] = 1;
+  __threadfence();
+  out[blockIdx.x] = atomicAdd(flags, 1);
+  __threadfence();
+  out[64 + blockIdx.x] = data[1 + blockIdx.x - racy];
+}
+
+KERNEL(slot_is_read_then_taken) {
+  if (!FIRST_THREAD) return;
+  int slot = atomicAdd(flags, 0), ticket = atomicAdd(flags, 1);
+  data[racy ? slot : ticket] = id();
+}
+
+// Nothing tests whether the swap took place.
+KERNEL(cas_with_no_retry) {
+  int old = racy ? data[0] : atomicAdd(data, 0);
+  atomicCAS(data, old, old + 1);
+  out[id()] = old;
+}
+
+KERNEL(ticket_without_fences) {
+  if (!FIRST_THREAD) return;
+  atomicAdd(data, 1);
+  if (!racy) __threadfence();
+  if (atomicAdd(flags, 1) != gridDim.x - 1) return;
+  if (!racy) __threadfence();
+  out[0] = data[0];
+}
+
+// No statement here uses shared memory or a barrier.
+KERNEL(only_global_statements) {
+  int count = data[blockIdx.x];
+  if (FIRST_THREAD) data[racy ? blockIdx.x : 64 + blockIdx.x] = count + 1;
+  out[id()] = count;
+}
+
 KERNEL(half_warps) {
   data[id()] = id() + 1;
   __syncwarp(threadIdx.x % 32 < 16 ? 0xffff : 0xffff0000);
@@ -355,6 +498,25 @@ __device__ __forceinline__ void shift(int *data, int *flags, bool has_fences, bo
 
 KERNEL(shift_without_fences) { shift(data, flags, !racy, true); }
 KERNEL(shift_without_barrier) { shift(data, flags, !racy, !racy); }
+
+// And this one's, since only the swap gets the value.
+KERNEL(single_cas) {
+  int *word = &data[racy ? 0 : id()], old = *word;
+  atomicCAS(word, old, old + 1);
+}
+
+// This one's is a note too. It polls with an atomic.
+KERNEL(atomic_poll_without_fences) {
+  if (blockIdx.x == 0) out[id()] = data[id()];
+  __syncthreads();
+  if (FIRST_THREAD && blockIdx.x < 2) {
+    if (!racy) __threadfence();
+    if (blockIdx.x == 0) atomicExch(flags, 1); else while (!atomicAdd(flags, 0)) {}
+    if (!racy) __threadfence();
+  }
+  __syncthreads();
+  if (blockIdx.x == 1) data[threadIdx.x] = 1;
+}
 
 // The second block's store agrees with what the first leaves, but not with what it stored before.
 KERNEL(overwritten_value) {

@@ -36,6 +36,15 @@ fn a_cancelled_cluster_never_starts_and_its_work_is_done_once() {
 }
 
 #[test]
+fn blocks_that_one_cluster_can_stand_in_for_still_race() {
+    let racy = stealing(8, 1, "@%leader st.global.u32 [%io], %b;");
+    let [cpu, _] = super::on_both_backends(&racy);
+    let finding = &cpu.report.findings[0];
+    assert_eq!((finding.kind, finding.severity), (WriteWrite, Error));
+    assert_eq!(finding.replay.as_deref(), Some("--schedule 3"));
+}
+
+#[test]
 fn the_answer_is_read_only_after_its_mbarrier() {
     let early = "#2 ld.shared.u32 %r3, [%s]; setp.eq.u32 %p, %r3, 12345; @%p trap;";
     assert_finds(&stealing(2, 1, early), &[(ReadWrite, Error, &[1, 2])]);

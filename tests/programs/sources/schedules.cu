@@ -38,6 +38,10 @@ __global__ void meet(int *gate) {
   while (*(volatile int *)gate < gridDim.x) {}
 }
 
+__global__ void trap_last(int *tickets) {
+  if (atomicAdd(tickets, 1) == gridDim.x - 1 && threadIdx.x == 0) __trap();
+}
+
 __global__ void spin(int *out, int slot) {
   __shared__ volatile int flags[64];
   flags[threadIdx.x ^ *out] = 0;
@@ -65,6 +69,8 @@ int main(int, char **arguments) {
     words[1] = 1;
   } else if (is("meet")) {
     meet<<<48, 1>>>(managed);
+  } else if (is("trap")) {
+    trap_last<<<3, 1>>>(on_device);
   } else {
     spin<<<1, 64>>>(on_device, 1);
   }

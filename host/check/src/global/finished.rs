@@ -4,7 +4,7 @@
 //! overwrites the tile. The memory model calls that a race, but the loads have their values, and no
 //! stale cache can matter to a write. CUB's selection in place relies on it, so it is only a note.
 
-use super::flags::Flags;
+use super::flags::{Flags, Reading};
 use super::grid_clock::GridClock;
 use super::rules::Agent;
 use super::run::{ThreadId, cluster_of, thread_of};
@@ -20,9 +20,15 @@ impl Threads<'_> {
         let mut all = lock(&shadow.finished);
         let mut found = GridClock::default();
         // A ticket waits for nobody, so what it finds is luck.
-        let readers = if flags.updates { 0 } else { flags.readers };
-        let carried = lanes(readers).filter_map(|lane| all.get(&address(lane)));
-        carried.for_each(|clock| found.join(clock));
+        let readers = match flags.reading {
+            Reading::Poll => flags.readers,
+            Reading::Ticket | Reading::Unused => 0,
+        };
+        for lane in lanes(readers) {
+            if let Some(flag) = all.get(&address(lane)) {
+                found.join(&flag.read(flags.moments, lane).known);
+            }
+        }
         if !found.is_empty() {
             // Lanes that look back at a flag each then pool what they saw by a vote or a shuffle.
             (self.changed(warp)).update(u32::MAX, |view| view.known.finished.join(&found));
@@ -36,12 +42,10 @@ impl Threads<'_> {
         let mut given = known.finished;
         given.join(&known.others);
         let given = given.with(shadow.height, self.number, &known.own);
-        for address in lanes(flags.writers).map(address) {
-            match (given.is_empty(), flags.updates) {
-                (true, true) => {}
-                (true, false) => _ = all.remove(&address),
-                (false, true) => all.entry(address).or_default().join(&given),
-                (false, false) => _ = all.insert(address, given.clone()),
+        for lane in lanes(flags.writers) {
+            if !given.is_empty() || all.contains_key(&address(lane)) {
+                let flag = all.entry(address(lane)).or_default();
+                flag.write(flags, lane, [&given, &GridClock::default()]);
             }
         }
     }

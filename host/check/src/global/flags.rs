@@ -7,6 +7,7 @@ use grace_model::{Ordering, Scope};
 use rustc_hash::FxHashMap;
 
 use super::grid_clock::GridClock;
+use super::grid_flag::{Moments, Released};
 use super::shadow::lock;
 use super::threads::{Knowledge, LEVELS, Threads, View, level_of, with_thread};
 use crate::lanes;
@@ -24,6 +25,8 @@ pub struct Flags<'a> {
     pub warp: u32,
     /// The lanes that read their flag, and are given what they find.
     pub readers: u32,
+    /// What kind of read theirs is.
+    pub reading: Reading,
     /// The lanes that write theirs.
     pub writers: u32,
     /// Whether a write keeps what the flag carries, as one that reads and modifies it does.
@@ -36,6 +39,19 @@ pub struct Flags<'a> {
     pub base: u64,
     /// Each lane's offset.
     pub offsets: &'a [u32; 32],
+    /// When they did so, if reads may be backdated.
+    pub moments: Option<Moments<'a>>,
+}
+
+/// What a read of a flag can tell its thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Reading {
+    /// It changes nothing, so the thread may be waiting.
+    Poll,
+    /// It is part of an update.
+    Ticket,
+    /// Nothing uses its value. So it is sure to find only what its cluster has found there before.
+    Unused,
 }
 
 /// What a flag or an mbarrier carries to the threads of one cluster.
@@ -73,16 +89,6 @@ impl Carried {
     }
 }
 
-/// What a flag in global memory carries to any thread of the device.
-#[derive(Default)]
-pub(super) struct GridFlag {
-    known: GridClock,
-    /// See [`Knowledge::fenced`].
-    fenced: GridClock,
-    /// How often a store has ended its release sequence.
-    stores: u64,
-}
-
 /// What a cluster keeps of flags, by their addresses.
 #[derive(Default)]
 pub(super) struct OwnFlags {
@@ -92,6 +98,8 @@ pub(super) struct OwnFlags {
     released: FxHashMap<(u32, u64), ByLane>,
     /// What their relaxed reads have found there, which their next acquire there takes too.
     observed: FxHashMap<(u32, u64), ByLane>,
+    /// The latest state of each flag that its reads have found. No later read finds an older one.
+    seen: FxHashMap<u64, Released>,
     /// The latest knowledge that was given to the device, and the same as one clock of the grid.
     latest: (Knowledge, GridClock),
 }
@@ -188,16 +196,29 @@ impl Threads<'_> {
     /// What a lane's read finds, at the levels that its scope has.
     fn find(&mut self, flags: &Flags<'_>, lane: usize) -> ByLevel {
         let address = flags.base + u64::from(flags.offsets[lane]);
-        let (mut stores, mut others, mut fenced) = (0, GridClock::default(), GridClock::default());
+        let is_unused = flags.reading == Reading::Unused;
+        if is_unused && !self.flags.seen.contains_key(&address) {
+            return ByLevel::default();
+        }
+        let (mut stores, mut released) = (0, Released::default());
         if self.is_in_grid(flags)
             && let Some(flag) = lock(&self.shadow.flags).get(&address)
         {
-            (stores, others, fenced) = (flag.stores, flag.known.clone(), flag.fenced.clone());
+            stores = flag.stores;
+            if !is_unused {
+                released = flag.read(flags.moments, lane);
+            }
         }
-        let mut found = match self.flags.carried.get(&address) {
-            Some((then, carried)) if *then == stores => carried.found(self.rank_of(flags.warp)),
-            _ => Default::default(),
-        };
+        let carried = (self.flags.carried.get(&address)).filter(|(then, _)| *then == stores);
+        let found = carried.map(|(_, carried)| carried.found(self.rank_of(flags.warp)));
+        if released.writes > 0 || found.is_some() {
+            let seen = self.flags.seen.entry(address).or_default();
+            if released.writes > seen.writes {
+                *seen = released;
+            }
+        }
+        let seen = self.flags.seen.get(&address).cloned().unwrap_or_default();
+        let (mut found, others, fenced) = (found.unwrap_or_default(), seen.known, seen.fenced);
         let own = others.get(self.shadow.height, self.number).cloned();
         found[DEVICE] = Knowledge {
             own: own.unwrap_or_default(),
@@ -285,13 +306,15 @@ impl Threads<'_> {
                     given[level_of(scope) + 1..].fill(Knowledge::default());
                 }
             }
-            self.write_flag(flags, address, &given);
+            self.write_flag(flags, lane, &given);
         }
     }
 
-    fn write_flag(&mut self, flags: &Flags<'_>, address: u64, given: &ByLevel) {
+    fn write_flag(&mut self, flags: &Flags<'_>, lane: usize, given: &ByLevel) {
+        let address = flags.base + u64::from(flags.offsets[lane]);
         let (is_blank, mut stores) = (given[0].is_empty(), 0);
-        if is_blank && flags.updates {
+        // Where reads may be backdated, even an update that releases nothing marks a moment.
+        if is_blank && flags.updates && flags.moments.is_none() {
             return;
         }
         if self.is_in_grid(flags) {
@@ -305,21 +328,16 @@ impl Threads<'_> {
                 return;
             }
             let flag = all.entry(address).or_default();
-            if !flags.updates {
-                *flag = GridFlag {
-                    stores: flag.stores + 1,
-                    ..GridFlag::default()
-                };
-            }
-            flag.known.join(&self.flags.latest.1);
-            flag.fenced.join(&given[DEVICE].fenced);
+            flag.write(flags, lane, [&self.flags.latest.1, &given[DEVICE].fenced]);
             stores = flag.stores;
             if !self.rules().has_narrow_scopes {
                 return;
             }
         }
         if is_blank {
-            self.flags.carried.remove(&address);
+            if !flags.updates {
+                self.flags.carried.remove(&address);
+            }
             return;
         }
         let rank = self.rank_of(flags.warp);

@@ -21,6 +21,7 @@ mod crowd;
 mod finished;
 mod flags;
 mod grid_clock;
+mod grid_flag;
 mod group;
 mod line;
 mod observations;
@@ -35,7 +36,8 @@ use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
 use compare::Visit;
-pub use flags::Flags;
+pub use flags::{Flags, Reading};
+pub use grid_flag::Moments;
 use observations::Observations;
 use pieces::{Piece, Values};
 pub use pieces::{Row, Span};

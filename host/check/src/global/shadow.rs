@@ -4,8 +4,8 @@ use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
-use super::flags::GridFlag;
 use super::grid_clock::GridClock;
+use super::grid_flag::GridFlag;
 use super::line::Line;
 use super::races::{Key, Settled};
 use super::rules::Rules;
@@ -27,8 +27,8 @@ pub struct Shadow {
     pub(super) height: u32,
     regions: Mutex<FxHashMap<u64, Arc<Region>>>,
     pub(super) flags: Mutex<FxHashMap<u64, GridFlag>>,
-    /// By a flag's address, the reads that were over when it was written.
-    pub(super) finished: Mutex<FxHashMap<u64, GridClock>>,
+    /// By a flag's address, the reads that were over when it was written, as what it carries.
+    pub(super) finished: Mutex<FxHashMap<u64, GridFlag>>,
     /// The races between clusters that any checker has found.
     pub(super) settled: Mutex<FxHashMap<Key, Settled>>,
 }

@@ -8,6 +8,7 @@ use grace_ptx::{Space, Type};
 use super::instruction::malformed;
 use super::operands::Fit;
 use super::{Decoded, Decoder};
+use crate::Schedule;
 use crate::execute::BlockId;
 use crate::execute::mbarrier::{Change, Handle};
 use crate::execute::resolve::Use;
@@ -26,7 +27,8 @@ impl Decoder<'_, '_> {
         let (answer, mbarrier) = (self.access(space, ANSWER_BYTES)?, self.access(space, 8)?);
         self.lane_step(move |cx, lane| {
             let program = cx.launch.program;
-            let cancelled = cx.cluster.unstarted.next();
+            let may_cancel = cx.launch.config.schedule.is_none_or(Schedule::lets_cancel);
+            let cancelled = may_cancel.then(|| cx.cluster.unstarted.next()).flatten();
             cx.cluster.cancelled += u64::from(cancelled.is_some());
             let words = cancelled.map_or([0; 4], |cluster| {
                 let [x, y, z] = BlockId::new(program, cluster, 0).index;

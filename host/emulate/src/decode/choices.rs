@@ -15,49 +15,64 @@ const LONGEST_RETRY: usize = 32;
 impl Choices {
     pub(crate) fn of(program: &Program) -> Self {
         let (mut choices, mut results) = (Self::default(), Vec::new());
+        let mut peeked = Vec::new();
         for (pc, origin) in program.origins.iter().enumerate() {
             choices.may_wait |= origin.polled.is_some() && !origin.takes_ticket;
             match origin.polled {
                 // Even if its result is not used: what follows is ordered only if it succeeds.
                 Some((_, true)) => choices.by_mbarriers |= !only_retries(program, pc),
                 Some((access, false)) => {
-                    choices.polls_global |=
-                        matches!(access.target, Target::Generic | Target::Global);
+                    let is_global = matches!(access.target, Target::Generic | Target::Global);
+                    choices.polls_global |= is_global;
+                    peeked.extend(
+                        registers(&origin.writes).filter(|_| is_global && origin.only_reads),
+                    );
                     results.extend(registers(&origin.writes));
                 }
                 None => {}
             }
         }
-        choices.follow(program, results);
+        follow(program, results, |pc, value| {
+            choices.by_flags |= decides(program, pc, value);
+            choices.by_addresses |= program.origins[pc].shared_address == Some(value);
+        });
+        follow(program, peeked, |pc, value| {
+            choices.by_global_addresses |= program.origins[pc].global_address == Some(value);
+        });
+        choices.by_cancelling = program.clusters_per_claim > 1;
         choices
     }
+}
 
-    /// Notes what these values may reach: a branch, a barrier, an access's guard, or its address.
-    fn follow(&mut self, program: &Program, mut values: Vec<u32>) {
-        if values.is_empty() {
-            return;
-        }
-        let mut readers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
-        for (pc, origin) in program.origins.iter().enumerate() {
-            // What goes to global memory and comes back in time does so by a poll.
-            for &value in origin.reads.iter().filter(|&&value| value != GLOBAL) {
-                readers.entry(value).or_default().push(pc);
-            }
-        }
-        while let Some(value) = values.pop() {
-            for pc in readers.remove(&value).unwrap_or_default() {
-                let (op, origin) = (&program.ops[pc], &program.origins[pc]);
-                let is_guard = op.guard != Predicate::TRUE && origin.reads[0] == value;
-                let jumps = matches!(&op.action, Action::Control(control)
-                    if matches!(**control, Control::Switch { .. } | Control::Call(_) | Control::Return(_)));
-                self.by_flags |= jumps
-                    || (origin.synchronises && value >= CARRY)
-                    || (is_guard && (origin.steers || uses_memory(origin)));
-                self.by_addresses |= origin.shared_address == Some(value);
-                values.extend(&origin.writes);
-            }
+/// Calls `visit` with each op that reads one of these values or what comes of them, and with that value.
+fn follow(program: &Program, mut values: Vec<u32>, mut visit: impl FnMut(usize, u32)) {
+    if values.is_empty() {
+        return;
+    }
+    let mut readers: FxHashMap<u32, Vec<usize>> = FxHashMap::default();
+    for (pc, origin) in program.origins.iter().enumerate() {
+        // What goes to global memory and comes back in time does so by a poll.
+        for &value in origin.reads.iter().filter(|&&value| value != GLOBAL) {
+            readers.entry(value).or_default().push(pc);
         }
     }
+    while let Some(value) = values.pop() {
+        for pc in readers.remove(&value).unwrap_or_default() {
+            visit(pc, value);
+            values.extend(&program.origins[pc].writes);
+        }
+    }
+}
+
+/// Whether an op takes `value` for a branch, a barrier or an access's guard.
+fn decides(program: &Program, pc: usize, value: u32) -> bool {
+    let (op, origin) = (&program.ops[pc], &program.origins[pc]);
+    let is_guard = op.guard != Predicate::TRUE && origin.reads[0] == value;
+    let jumps = matches!(&op.action, Action::Control(control)
+        if matches!(**control, Control::Switch { .. } | Control::Call(_) | Control::Return(_)));
+    jumps
+        || (origin.synchronises && value >= CARRY)
+        || (is_guard && (origin.steers || uses_memory(origin)))
 }
 
 fn registers(values: &[u32]) -> impl Iterator<Item = u32> {

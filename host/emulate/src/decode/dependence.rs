@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 
 use grace_ir::{
     Access, AccessKind, AsyncCopy, Cache, Collective, Completion, Computation, Control, Dataflow,
-    Description, Matrix, Queue, Semantics, Stack, Tcgen05, Update, describe, inputs,
+    Description, Matrix, Queue, Semantics, Stack, Tcgen05, Update, describe, inputs, only_reads,
 };
 use grace_ptx::{Base, Instruction, Operand, Place, Space};
 
@@ -28,6 +28,8 @@ impl Origin {
             reads: Vec::new(),
             writes: Vec::new(),
             shared_address: None,
+            global_address: None,
+            only_reads: false,
             synchronises: false,
             takes_ticket: false,
             steers: false,
@@ -136,8 +138,8 @@ pub fn of(
                 access.kind,
                 AccessKind::Atom(Update::Add | Update::Increment)
             );
-            let is_by_zero = instruction.operands.last() == Some(&Operand::int(0));
-            origin.takes_ticket = counts && !is_by_zero && memory == [SHARED];
+            origin.only_reads = is_ordered(access) && only_reads(instruction);
+            origin.takes_ticket = counts && !origin.only_reads && memory == [SHARED];
         }
         // A wait lets copies land, so it writes too.
         Description::Mbarrier(mbarrier) => {
@@ -185,6 +187,7 @@ pub fn of(
     }
     if let Some(Base::Reg(reg)) = instruction.address().map(|address| &address.base) {
         origin.shared_address = memory.contains(&SHARED).then(|| scope.value_of(*reg));
+        origin.global_address = memory.contains(&GLOBAL).then(|| scope.value_of(*reg));
     }
     origin
 }

@@ -130,6 +130,10 @@ impl<'a> Decoder<'a, '_> {
         Ok(Access {
             is_strong: described.semantics != Semantics::Weak,
             synchronizes: is_ordered(described),
+            releases: matches!(
+                described.semantics,
+                Semantics::Atomic(ordering, _) if ordering.releases()
+            ),
             releases_to_host: matches!(
                 described.semantics,
                 Semantics::Atomic(ordering, Scope::System) if ordering.releases()

@@ -14,6 +14,7 @@ mod convert;
 mod copy;
 mod dependence;
 mod emit;
+mod flag_test;
 mod float;
 mod instruction;
 mod integer;
@@ -49,7 +50,7 @@ use symbols::Symbols;
 pub use variables::Variables;
 
 /// The rows that hold results from one step of an instruction to the next. They follow [`Slot::RANK`].
-const SCRATCH_ROWS: u32 = 48;
+pub const SCRATCH_ROWS: u32 = 48;
 const MAX_THREADS: u64 = 1024;
 /// Far more than any GPU gives a block.
 const MAX_SHARED_BYTES: u32 = 8 << 20;
@@ -196,6 +197,7 @@ fn empty_program(module: &Module, entry: FunctionId, shape: &Shape, shared_bytes
         global_image: Image::default(),
         generic_accesses: Vec::new(),
         memory_instructions: Vec::new(),
+        flag_tests: FxHashMap::default(),
         clusters_per_claim: 1,
         stack_arrays: Vec::new(),
         uses_heap: false,

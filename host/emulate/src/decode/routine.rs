@@ -6,6 +6,7 @@ use grace_ptx::{Function, FunctionId, Instruction, Place, Reg, Variable};
 use rustc_hash::FxHashMap;
 
 use super::allocate::{Allocation, allocate};
+use super::flag_test::{Placed, add_flag_tests};
 use super::order::{BasicBlock, basic_blocks};
 use super::special::names_reserved_shared;
 use super::symbols::Symbol;
@@ -153,13 +154,20 @@ impl Builder<'_> {
         for (index, block) in blocks.iter().enumerate() {
             starts.push(self.program.ops.len() as u32);
             let (mut has_branch, mut last_start) = (false, 0);
+            let mut placed = Vec::new();
             for (statement, instruction) in block.instructions(scope.function) {
                 place.statement = statement as u32;
                 last_start = self.program.ops.len();
                 self.add_instruction(scope, block, place, instruction)?;
+                placed.push(Placed {
+                    instruction,
+                    position: scope.positions[statement],
+                    ops: last_start..self.program.ops.len(),
+                });
                 let last = self.program.ops.last();
                 has_branch = last.is_some_and(|op| matches!(op.action, Action::Branch { .. }));
             }
+            add_flag_tests(&mut self.program, scope, &placed);
             if has_branch {
                 let origin = &mut self.program.origins[last_start];
                 dependence::absorb_detour(origin, scope, blocks, index);

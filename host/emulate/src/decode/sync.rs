@@ -78,6 +78,7 @@ impl Decoder<'_, '_> {
         }
         if let Fence::Memory(ordering, scope) = kind {
             self.step(move |cx, lanes| {
+                cx.cluster.has_fenced = true;
                 cx.show_order(|warp| Order::Fence {
                     warp,
                     lanes,

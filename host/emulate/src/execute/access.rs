@@ -38,6 +38,8 @@ pub struct Access {
     pub is_strong: bool,
     /// Whether it is volatile or atomic, and so may be waiting for another thread or signalling one.
     pub synchronizes: bool,
+    /// Whether it releases.
+    pub releases: bool,
     /// Whether it releases at `.sys` scope.
     pub releases_to_host: bool,
 }
@@ -82,6 +84,7 @@ impl Access {
             instruction: None,
             is_strong: false,
             synchronizes: false,
+            releases: false,
             releases_to_host: false,
         }
     }

@@ -60,7 +60,7 @@ impl Atomic {
         let (mut update, mut locked, mut failed) = (&self.update, None, 0);
         if let Region::Buffer(segment) = part.region {
             self.access.before_read(cx, segment, &part.offsets, lanes);
-            locked = self.access.lock_flags(cx);
+            locked = self.access.lock_flags(cx, part, lanes);
             update = self.global_update.as_ref().unwrap_or(update);
         }
         for lane in lanes::each(lanes) {
@@ -97,8 +97,8 @@ impl Atomic {
             self.access
                 .show(cx, Effect::Update, (segment, &part.offsets.0, lanes), &[]);
         }
-        self.access.show_flags(cx, part, lanes, lanes & !failed);
-        drop(locked);
+        self.access
+            .show_flags(cx, part, (lanes, lanes & !failed), locked.as_deref_mut());
     }
 }
 

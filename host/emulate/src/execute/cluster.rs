@@ -218,7 +218,9 @@ impl Cluster {
             let mut pace = pacer.pace(warp);
             let (rank, index) = (warp / per_block, warp % per_block);
             self.run_warp(around, rank, index, (SLICE, Some(&mut pace)))?;
-            if pace.has_signalled && pacer.signalled(warp) && self.state.effects.changed_global {
+            let (is_paused, has_signalled) = (pace.is_paused, pace.has_signalled);
+            let goes_back = (is_paused || has_signalled) && pacer.signalled(warp);
+            if goes_back && (is_paused || self.state.effects.changed_global) {
                 self.pause = Some(Pause::GivesWay);
                 return Ok(());
             }

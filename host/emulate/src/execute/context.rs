@@ -4,6 +4,7 @@ use grace_ptx::{Place, Space};
 
 use super::call::Stack;
 use super::delayed::DelayedStores;
+use super::flag_test::LatestTest;
 use super::launch::LaunchState;
 use super::tcgen05::{Hold, TensorMemory};
 use super::transfer::{Copies, InFlight};
@@ -105,6 +106,9 @@ pub struct ClusterState {
     pub compares_stores: bool,
     /// Whether every lower cluster has finished.
     pub is_oldest: bool,
+    /// Whether one of its threads has executed a fence.
+    pub has_fenced: bool,
+    pub latest_test: LatestTest,
     pub printed: Vec<u8>,
     /// Room for a matrix product.
     pub scratch: Option<Box<Scratch>>,

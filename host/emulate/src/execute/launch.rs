@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use grace_ptx::{Place, Space};
 
+use super::flag_history::FlagHistories;
 use super::grid::Grid;
 use super::heap::{HEAP_BYTES, Heap};
 use super::worker::{Observers, Output, Worker};
@@ -227,7 +228,7 @@ pub struct LaunchState<'a> {
     pub workers: usize,
     pub shown: Shown,
     /// Held while a flag in global memory is used and shown.
-    pub flags: Mutex<()>,
+    pub flags: Mutex<FlagHistories>,
     pub is_on_scratch: bool,
     pub textures: Option<&'a Textures>,
     pub deadline: Option<Instant>,
@@ -276,7 +277,7 @@ impl<'a> LaunchState<'a> {
             config,
             workers,
             shown: config.shown,
-            flags: Mutex::new(()),
+            flags: Mutex::default(),
             is_on_scratch: memory.is_scratch,
             textures: memory.textures.as_ref(),
             deadline: (config.timeout).and_then(|limit| Instant::now().checked_add(limit)),

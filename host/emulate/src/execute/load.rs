@@ -57,14 +57,14 @@ impl Access {
             _ if allowed == 0 => {}
             Region::Shared(rank) => {
                 load_shared(cx, rank, offsets, allowed, slots);
-                self.show_flags(cx, &part, allowed, 0);
+                self.show_flags(cx, &part, (allowed, 0), None);
             }
             Region::Local => load_local(cx, offsets, allowed, slots),
             Region::Buffer(segment) => {
                 self.before_read(cx, segment, offsets, allowed);
-                let _locked = self.lock_flags(cx);
+                let mut locked = self.lock_flags(cx, &part, allowed);
                 load_buffer(cx, segment, offsets, allowed, slots);
-                self.show_flags(cx, &part, allowed, 0);
+                self.show_flags(cx, &part, (allowed, 0), locked.as_deref_mut());
                 self.show(cx, Effect::Read, (segment, &offsets.0, allowed), &[]);
             }
         }

@@ -12,6 +12,8 @@ pub mod copy;
 mod delayed;
 pub mod device_runtime;
 mod dump;
+mod flag_history;
+pub mod flag_test;
 pub mod fragment;
 mod grid;
 pub mod heap;

@@ -11,6 +11,7 @@ use super::paths::{Path, Paths};
 use super::warp::Trace;
 use crate::Schedule;
 use crate::lanes;
+use crate::program::state::GLOBAL;
 use crate::random::{Random, mix};
 use crate::step::{Flow, Step};
 
@@ -36,6 +37,8 @@ pub struct Pacer {
     queue: Vec<usize>,
     warps: Vec<WarpState>,
     patience: Patience,
+    /// Whether a warp has polled global memory since one last paused.
+    has_polled: bool,
 }
 
 /// How often each poll of a cluster is repeated before its warp is parked.
@@ -55,16 +58,22 @@ struct WarpState {
     since: u64,
     /// Lanes that have let the others go first, and have not run since.
     deferred: u32,
+    /// Whether it has paused before the signal that it gives next.
+    has_paused: bool,
 }
 
 /// Follows one warp for one time slice, and ends that at a signal or when the warp is parked.
 pub struct Pace<'a> {
     warp: &'a mut WarpState,
     patience: &'a mut Patience,
+    has_polled: &'a mut bool,
     reverses_lanes: bool,
+    takes_turns: bool,
     pub ops: u64,
     pub polls: u64,
     pub has_signalled: bool,
+    /// Whether the warp has stopped short of a signal, so that the others poll first.
+    pub is_paused: bool,
 }
 
 impl Pacer {
@@ -83,6 +92,7 @@ impl Pacer {
                 },
                 later: FxHashMap::default(),
             },
+            has_polled: false,
         }
     }
 
@@ -97,6 +107,9 @@ impl Pacer {
             warp: &mut self.warps[warp],
             patience: &mut self.patience,
             reverses_lanes: self.schedule.reverses_lanes(),
+            has_polled: &mut self.has_polled,
+            takes_turns: self.schedule.takes_turns(),
+            is_paused: false,
             ops: 0,
             polls: 0,
             has_signalled: false,
@@ -107,7 +120,7 @@ impl Pacer {
         (self.warps.iter_mut()).for_each(|warp| warp.is_parked = false);
     }
 
-    /// `warp` has done what another may be waiting for. Returns whether it goes to the back.
+    /// `warp` has done what another may be waiting for, or is about to. Returns whether it goes to the back.
     pub fn signalled(&mut self, warp: usize) -> bool {
         self.wake_all();
         self.warps[warp].repeats = 0;
@@ -148,6 +161,19 @@ impl Trace for Pace<'_> {
         self.ops += 1;
     }
 
+    fn pauses(&mut self, cx: &Context, pc: u32, lanes: u32) -> bool {
+        if !self.takes_turns || !*self.has_polled || lanes == 0 {
+            return false;
+        }
+        let origin = &cx.launch.program.origins[pc as usize];
+        let signals = origin.signals && !origin.only_reads && origin.writes.contains(&GLOBAL);
+        self.is_paused = signals && !self.warp.has_paused;
+        if self.is_paused {
+            (self.warp.has_paused, *self.has_polled) = (true, false);
+        }
+        self.is_paused
+    }
+
     fn defers(&mut self, cx: &Context, Path { pc, lanes }: Path, others: &Paths) -> bool {
         let origin = &cx.launch.program.origins[pc as usize];
         if !self.reverses_lanes || !(origin.signals || origin.polled.is_some()) {
@@ -172,8 +198,10 @@ impl Trace for Pace<'_> {
         } else {
             step(cx, lanes)?;
         }
+        *self.has_polled |= polls && cx.cluster.effects.polled_global;
         // An atomic that polls is a signal only if it changes something.
         self.has_signalled |= origin.signals && (!polls || cx.cluster.has_updated);
+        self.warp.has_paused &= !self.has_signalled;
         if self.has_signalled || polls && self.poll(pc, &mut cx.cluster.clock) {
             cx.end_slice();
         }

@@ -6,9 +6,11 @@ use grace_ptx::Space;
 
 use super::Context;
 use super::access::{Access, MAX_WORDS, Part, Region};
+use super::flag_history::{FlagHistories, Used};
 use super::resolve::Resolved;
 use crate::lanes::Row;
 use crate::memory::{SLOT_BITS, Segment};
+use crate::program::Program;
 use crate::registers::Slot;
 use crate::space::{WORKSPACE_SLOT, high_word};
 use crate::{Effect, GlobalAccess, GlobalRange, Order, Shown};
@@ -19,12 +21,32 @@ fn is_shown(segment: Segment) -> bool {
 }
 
 impl Access {
-    /// Keeps other blocks from their flags, until what this does to `part` has been shown.
+    /// Keeps other blocks from their flags, until what `lanes` do to `part` has been shown.
     #[inline(always)]
-    pub(super) fn lock_flags<'a>(&self, cx: &Context<'a>) -> Option<MutexGuard<'a, ()>> {
-        let launch = cx.launch;
-        (self.is_strong && launch.shown == Shown::Flags && launch.workers > 1)
-            .then(|| launch.flags.lock().unwrap_or_else(PoisonError::into_inner))
+    pub(super) fn lock_flags<'a>(
+        &self,
+        cx: &mut Context<'a>,
+        part: &Part,
+        lanes: u32,
+    ) -> Option<MutexGuard<'a, FlagHistories>> {
+        match self.is_strong && cx.launch.shown == Shown::Flags {
+            true => lock_flags(*self, cx, part, lanes),
+            false => None,
+        }
+    }
+
+    /// The flags of `lanes`, if they have histories.
+    fn used<'a>(&self, program: &'a Program, part: &'a Part, lanes: u32) -> Option<Used<'a>> {
+        let (Region::Buffer(segment), false) = (part.region, program.flag_tests.is_empty()) else {
+            return None;
+        };
+        Some(Used {
+            segment,
+            offsets: &part.offsets,
+            lanes,
+            size: self.size,
+            test: program.flag_tests.get(&self.instruction?),
+        })
     }
 
     /// Shows the access of `lanes` to `segment`. A store takes its words from `slots`.
@@ -50,14 +72,44 @@ impl Access {
 
     /// Shows that `lanes` have used `part` as flags, if the instruction is volatile or atomic.
     #[inline(always)]
-    pub(super) fn show_flags(&self, cx: &mut Context, part: &Part, lanes: u32, written: u32) {
+    pub(super) fn show_flags(
+        &self,
+        cx: &mut Context,
+        part: &Part,
+        (lanes, written): (u32, u32),
+        histories: Option<&mut FlagHistories>,
+    ) {
         if self.is_strong
             && cx.launch.shown == Shown::Flags
             && let Some(site) = self.instruction
         {
-            show_flags(cx, site, part, lanes, written);
+            show_flags((*self, site), cx, part, (lanes, written), histories);
         }
     }
+}
+
+#[inline(never)]
+fn lock_flags<'a>(
+    access: Access,
+    cx: &mut Context<'a>,
+    part: &Part,
+    lanes: u32,
+) -> Option<MutexGuard<'a, FlagHistories>> {
+    let launch = cx.launch;
+    // What a lower block finds in a flag must not depend on how fast this one is.
+    let signals = access.synchronizes || access.releases || cx.cluster.has_fenced;
+    if signals && launch.program.choices.polls_global {
+        launch.grid.wait_until_oldest(cx.cluster);
+    }
+    let used = access.used(launch.program, part, lanes);
+    if launch.workers == 1 && used.is_none() {
+        return None;
+    }
+    let mut histories = launch.flags.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some(used) = used {
+        histories.before(used);
+    }
+    Some(histories)
 }
 
 #[inline(never)]
@@ -88,13 +140,21 @@ fn show_lanes(
 }
 
 #[inline(never)]
-fn show_flags(cx: &mut Context, site: u32, part: &Part, lanes: u32, written: u32) {
+fn show_flags(
+    (access, site): (Access, u32),
+    cx: &mut Context,
+    part: &Part,
+    (lanes, written): (u32, u32),
+    histories: Option<&mut FlagHistories>,
+) {
     let (is_shared, base) = match part.region {
         _ if lanes == 0 => return,
         Region::Shared(rank) => (true, rank.into()),
         Region::Buffer(segment) => (false, segment.address),
         Region::Local => return,
     };
+    let used = histories.zip(access.used(cx.launch.program, part, lanes));
+    let moments = used.map(|(histories, used)| histories.after(cx, used, written));
     cx.observer.order(Order::Flag {
         site,
         warp: cx.warp_in_cluster,
@@ -103,6 +163,7 @@ fn show_flags(cx: &mut Context, site: u32, part: &Part, lanes: u32, written: u32
         is_shared,
         base,
         offsets: &part.offsets.0,
+        moments: moments.as_ref(),
     });
 }
 

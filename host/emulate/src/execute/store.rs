@@ -71,11 +71,11 @@ impl Access {
             _ if data.lanes == 0 => {}
             Region::Shared(rank) => {
                 data.store_shared(cx, rank);
-                self.show_flags(cx, &part, data.lanes, data.lanes);
+                self.show_flags(cx, &part, (data.lanes, data.lanes), None);
             }
             Region::Local => data.store_local(cx),
             Region::Buffer(to) => {
-                let _locked = self.lock_flags(cx);
+                let mut locked = self.lock_flags(cx, &part, data.lanes);
                 if !cx.cluster.effects.changed_global {
                     cx.cluster.effects.changed_global =
                         !cx.cluster.compares_stores || data.changes(cx, to);
@@ -85,7 +85,7 @@ impl Access {
                     true => data.store_late(cx, to),
                     false => data.store_buffer(cx, to),
                 }
-                self.show_flags(cx, &part, data.lanes, data.lanes);
+                self.show_flags(cx, &part, (data.lanes, data.lanes), locked.as_deref_mut());
             }
         }
         match lanes & !part.lanes {

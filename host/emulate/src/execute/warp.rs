@@ -210,6 +210,11 @@ impl Lanes {
         let result = loop {
             let op = &ops[pc as usize];
             let enabled = lanes & cx.regs.test(op.guard);
+            if trace.pauses(cx, pc, enabled) {
+                self.ready.add(pc, lanes);
+                cx.end_slice();
+                break Ok(());
+            }
             if trace.defers(cx, Path { pc, lanes }, &self.ready) {
                 self.ready.add(pc, lanes);
                 self.ready.stand_aside(lanes);
@@ -318,6 +323,12 @@ type Failure = (Box<Halt>, u32);
 /// Follows a warp op by op.
 pub trait Trace {
     fn op(&mut self, _cx: &Context, _pc: u32, _lanes: u32) {}
+
+    /// Whether the slice is to end before `lanes` execute this op.
+    #[inline(always)]
+    fn pauses(&mut self, _cx: &Context, _pc: u32, _lanes: u32) -> bool {
+        false
+    }
 
     /// Whether the lanes of `path` are to let the `others` of their warp go first.
     #[inline(always)]

@@ -6,7 +6,7 @@ use grace_ptx::Place;
 use grace_report::{Access, Finding, FindingIndex, Fix, Kind, Op, Scope, Severity, Space};
 
 use super::{Builder, frame_lines};
-use crate::global::{GlobalSite, GlobalSites};
+use crate::global::{GlobalSite, GlobalSites, seeds_cas};
 use crate::places::{self, Source};
 
 impl Builder<'_> {
@@ -57,7 +57,8 @@ impl Builder<'_> {
         let [a, b] = race.sides.map(|side| side.site);
         [(a, b), (b, a)].into_iter().any(|(load, other)| {
             let [ours, theirs] = [load, other].map(|site| sites.rules.sites[site as usize].atomic);
-            ours.is_none() && theirs.is_some() && sites.seeds_cas(self.subject, load)
+            let place = sites.all[load as usize].place;
+            ours.is_none() && theirs.is_some() && seeds_cas(&self.subject.code.module, place)
         })
     }
 
@@ -217,14 +218,21 @@ impl Cause {
                 "write to another buffer, or read in a second launch; a plain load sees a write that \
                  is ordered before it"
             }
+            Self::HalfAtomic if polls => {
+                "the threads are in different blocks; if a ticket, a flag or a lock is to order \
+                 them, put a fence (`__threadfence()`) before it is written and another after it \
+                 is read; or else make both accesses atomic, or move the plain one to a launch of \
+                 its own"
+            }
             Self::HalfAtomic => {
                 "the threads are in different blocks; make both accesses atomic, or move the plain \
                  one to a launch of its own"
             }
             Self::Copy | Self::Unordered if polls => {
-                "the threads are in different blocks; if a flag or a lock is to order them, put a \
-                 fence (`__threadfence()`) before it is written and another after it is read; or \
-                 else use an atomic, or a second launch"
+                "the threads are in different blocks; if a ticket, a flag or a lock is to order \
+                 them, put a fence (`__threadfence()`) before it is written and another after it \
+                 is read, and wait for the value that shows the order; or else use an atomic, a \
+                 `grid.sync()` or a second launch"
             }
             Self::Copy | Self::Unordered if is_one_line && kind == Kind::WriteWrite => {
                 "threads of different blocks write the same bytes; use an atomic, or let one thread write"

@@ -1,6 +1,7 @@
 //! Prepares the check of global memory for a launch on the emulator.
 
 mod allocations;
+mod cas;
 mod origins;
 mod sites;
 mod watch;
@@ -13,6 +14,7 @@ use crate::Options;
 use crate::clusters::Clusters;
 use crate::subject::Subject;
 use allocations::Allocations;
+pub(crate) use cas::seeds_cas;
 pub(crate) use sites::{GlobalSite, GlobalSites};
 
 /// The check of one launch.
@@ -28,6 +30,16 @@ pub(crate) struct GlobalCheck<'a> {
 }
 
 impl<'a> GlobalCheck<'a> {
+    /// The kernel's sites, if the check is asked for.
+    pub fn sites(
+        subject: &'a Subject,
+        program: &Program,
+        options: &Options,
+    ) -> Option<&'a GlobalSites> {
+        (options.checks.contains(&Check::Global) && subject.is_checkable())
+            .then(|| (subject.global).get_or_init(|| GlobalSites::of(subject, program)))
+    }
+
     /// `None` if it is not asked for, or has nothing to do.
     pub fn new(
         subject: &'a Subject,
@@ -35,10 +47,7 @@ impl<'a> GlobalCheck<'a> {
         params: &[Vec<u8>],
         options: &Options,
     ) -> Option<Self> {
-        if !options.checks.contains(&Check::Global) || !subject.is_checkable() {
-            return None;
-        }
-        let sites = (subject.global).get_or_init(|| GlobalSites::of(subject, program));
+        let sites = Self::sites(subject, program, options)?;
         let clusters = Clusters::of(subject);
         let variables = program.variables().iter();
         let mut variable_bounds = Vec::from_iter(variables.clone().map(|v| v.bytes.start));
@@ -50,9 +59,7 @@ impl<'a> GlobalCheck<'a> {
             None => Allocations::ALL_CHECKED,
         };
         let has_others = clusters.count() > 1;
-        let loads_flags =
-            (sites.uses.iter()).any(|(_, site)| site.atomic.is_some() && !site.writes);
-        let excuses_finished_reads = has_others && loads_flags && allocations.is_in_place;
+        let excuses_finished_reads = has_others && sites.may_wait && allocations.is_in_place;
         let relays = has_others && sites.orders_grid && subject.method.traces;
         (relays || sites.writes).then(|| Self {
             sites,

@@ -1,10 +1,10 @@
 //! What each of a kernel's memory instructions is to the check of global memory.
 
-use grace_check::global::{Agent, Atomicity, Rules, Site};
+use grace_check::global::{Agent, Atomicity, Reading, Rules, Site};
 use grace_emulate::Program;
 use grace_ir::{
-    AccessKind, AsyncCopy, Cache, Completion, Dataflow, Description, Fence, Operation, Operator,
-    Ordering, Scope, Semantics, SurfaceAction, Texture, Update, describe,
+    AccessKind, AsyncCopy, Cache, Completion, Dataflow, Description, Fence, Ordering, Scope,
+    Semantics, SurfaceAction, Texture, describe,
 };
 use grace_ptx::{Function, Instruction, Operand, Place, Reg, Space, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -27,6 +27,8 @@ pub(crate) struct GlobalSite {
     pub(super) order: (Ordering, Scope),
     /// Whether it gives its thread what a flag holds, as `red` does not.
     pub(super) observes: bool,
+    /// What that is worth.
+    pub(super) reading: Reading,
     /// Whether it modifies what it reads.
     pub(super) updates: bool,
 }
@@ -43,10 +45,12 @@ pub(crate) struct GlobalSites {
     pub(super) writes: bool,
     pub(super) has_bulk_copies: bool,
     /// Whether a flag can order threads, and whether it can order those of different clusters.
-    pub(super) has_flags: bool,
+    pub has_flags: bool,
     pub orders_grid: bool,
-    /// Whether a thread reads global memory as it would a flag, by an atomic or a volatile load.
+    /// Whether a thread uses what an atomic or a volatile load finds in global memory.
     pub polls: bool,
+    /// Whether one of those changes nothing, so that the thread may be waiting.
+    pub(super) may_wait: bool,
 }
 
 impl GlobalSites {
@@ -54,7 +58,8 @@ impl GlobalSites {
         let module = &*subject.code.module;
         let (mut all, mut sites, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         let (mut uses, mut origins) = (FxHashSet::default(), FxHashMap::default());
-        let (mut flags, mut polls, mut used) = (Vec::new(), false, FxHashMap::default());
+        let (mut flags, mut used) = (Vec::new(), FxHashMap::default());
+        let (mut reads_flags, mut may_wait) = (false, false);
         for &place in program.memory_instructions() {
             let instruction = module.instruction(place).expect("it was decoded");
             let description = describe(instruction);
@@ -62,26 +67,26 @@ impl GlobalSites {
             if grace_trim::is_fetch(instruction) {
                 (site, about.is_checked) = (None, false);
             }
+            let is_flag = description
+                .access()
+                .is_some_and(|a| a.semantics != Semantics::Weak);
+            if is_flag {
+                let used = used
+                    .entry(place.function)
+                    .or_insert_with(|| used_registers(module.function(place.function)));
+                about.reading = reading(instruction, used);
+            }
             if let Some(site) = &mut site {
-                if site.atomic.is_some() {
-                    let used = used
-                        .entry(place.function)
-                        .or_insert_with(|| used_registers(module.function(place.function)));
-                    site.observes = grace_ir::written(instruction)
-                        .iter()
-                        .any(|reg| used.contains(reg));
-                }
+                site.observes = site.atomic.is_some() && about.reading != Reading::Unused;
                 let origins = origins
                     .entry(place.function)
                     .or_insert_with(|| Origins::of(module, place.function, &mut sources));
                 let operand = global_operand(instruction, description);
                 let origin = operand.map(|operand| origins.of_memory(operand, &mut sources));
                 uses.insert((origin.unwrap_or(Origin::UNKNOWN), *site));
-                polls |= site.atomic.is_some() && about.observes;
+                reads_flags |= site.atomic.is_some() && about.observes;
+                may_wait |= about.reading == Reading::Poll;
             }
-            let is_flag = description
-                .access()
-                .is_some_and(|a| a.semantics != Semantics::Weak);
             flags.extend(is_flag.then_some(about));
             sites.push(site.unwrap_or_default());
             all.push(about);
@@ -106,7 +111,8 @@ impl GlobalSites {
             writes: sites.iter().any(|site| site.writes),
             has_bulk_copies: sites.iter().any(Site::is_bulk),
             has_flags: orders_within(Scope::Block),
-            orders_grid: polls && orders_within(Scope::Device),
+            polls: sites.iter().any(|site| site.observes),
+            orders_grid: reads_flags && orders_within(Scope::Device),
             rules: Rules {
                 sites: sites.into(),
                 has_narrow_scopes: orders.iter().any(|&(_, scope)| scope < Scope::Device),
@@ -117,52 +123,30 @@ impl GlobalSites {
             all,
             sources,
             uses: uses.into_iter().collect(),
-            polls,
+            may_wait,
         }
     }
+}
 
-    /// Whether a site is a load whose value is what a `cas` compares with, as at the head of a loop
-    /// that builds an atomic from `cas`.
-    pub fn seeds_cas(&self, subject: &Subject, site: u32) -> bool {
-        let place = self.all[site as usize].place;
-        let function = subject.code.module.function(place.function);
-        let load = function.instruction(place.statement);
-        let load = load.filter(|load| describe(load).is_load());
-        load.is_some_and(|load| reaches_comparison(function, grace_ir::written(load)))
+/// What a volatile or atomic instruction tells its thread, in a function that reads the `used` registers.
+fn reading(instruction: &Instruction, used: &FxHashSet<Reg>) -> Reading {
+    if !(grace_ir::written(instruction).iter()).any(|reg| used.contains(reg)) {
+        Reading::Unused
+    } else if grace_ir::only_reads(instruction) {
+        Reading::Poll
+    } else {
+        Reading::Ticket
     }
 }
 
 fn used_registers(function: &Function) -> FxHashSet<Reg> {
-    let mut used = FxHashSet::default();
+    let mut used = FxHashSet::from_iter(function.returns.iter().filter_map(|it| it.register));
     for (_, instruction) in function.instructions() {
         for operand in instruction.sources() {
             operand.visit_registers(&mut |reg| _ = used.insert(reg));
         }
     }
     used
-}
-
-/// Whether one of these registers, or a copy of it, is what a `cas` compares with.
-fn reaches_comparison(function: &Function, mut copies: Vec<Reg>) -> bool {
-    let mut next = 0;
-    while let Some(&reg) = copies.get(next) {
-        next += 1;
-        for (_, instruction) in function.instructions() {
-            let kind = describe(instruction).access().map(|access| access.kind);
-            let compared = instruction.operands.get(2);
-            if kind == Some(AccessKind::Atom(Update::CompareAndSwap)) {
-                if compared == Some(&Operand::Reg(reg)) {
-                    return true;
-                }
-            } else if instruction.sources() == [Operand::Reg(reg)]
-                && Operation::of(instruction).is_some_and(|it| it.operator == Operator::Mov)
-            {
-                let new = grace_ir::written(instruction).into_iter();
-                copies.extend(Vec::from_iter(new.filter(|reg| !copies.contains(reg))));
-            }
-        }
-    }
-    false
 }
 
 fn may_be_global(space: Option<Space>) -> bool {
@@ -267,6 +251,7 @@ fn about(place: Place, description: Description<'_>) -> GlobalSite {
         is_texture: matches!(description, Description::Texture(_)),
         order,
         observes: matches!(kind, Some(AccessKind::Load | AccessKind::Atom(_))),
+        reading: Reading::Unused,
         updates: matches!(kind, Some(AccessKind::Atom(_) | AccessKind::Red(_))),
     }
 }

@@ -2,7 +2,7 @@
 
 #![warn(clippy::wildcard_enum_match_arm)]
 
-use grace_check::global::{Checker, Flags, Row, Span, Threads};
+use grace_check::global::{Checker, Flags, Moments, Row, Span, Threads};
 use grace_check::lanes;
 use grace_emulate::{GlobalAccess, GlobalRange, Observer, Order, SharedAccess};
 use grace_ir::{Ordering, Scope};
@@ -162,11 +162,13 @@ impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
                 is_shared,
                 base,
                 offsets,
+                moments,
             } => {
                 let site = &sites[site as usize];
                 let flags = Flags {
                     warp,
                     readers: if site.observes { lanes } else { 0 },
+                    reading: site.reading,
                     writers: written,
                     updates: site.updates,
                     order: site.order,
@@ -174,6 +176,12 @@ impl<W: Watcher> Observer for GlobalWatcher<'_, W> {
                     // No memory of a kernel's own lies as low as a cluster's ranks reach.
                     base: if is_shared { base << 32 } else { base },
                     offsets,
+                    moments: moments.map(|moments| Moments {
+                        now: moments.now,
+                        backdated: moments.backdated,
+                        changed: moments.changed,
+                        of_lanes: &moments.of_lanes,
+                    }),
                 };
                 match is_shared {
                     true => threads.use_flags(&flags),

@@ -397,6 +397,9 @@ impl Unwatched {
             return watched.run(memory, &trials, origin);
         }
         let (printed, mut stop) = self.run(memory, Some(watched));
+        if matches!(stop, Some(Stop::Fault(_) | Stop::Trap { .. })) && trials.show_ordinary_end() {
+            originals::STOP_IS_RECORDED.store(true, Relaxed);
+        }
         let mut evidence = Evidence::default();
         if let Some(Stop::Hang(hang)) = &mut stop {
             if is_instrumented {
@@ -430,6 +433,9 @@ impl Unwatched {
         let monitor = monitor::get();
         let outcome = (self.launch).run(&self.program, memory, monitor.options.timeout);
         watched.inspect(|watched| watched.class.analysed.subject.earn_trials(outcome.ops));
+        if outcome.stop.is_some() {
+            originals::STOP_IS_RECORDED.store(false, Relaxed);
+        }
         // The hooks learn of a fault from an error code, as on a GPU. No code stands for the rest.
         let is_ours = |stop: &&Stop| match stop {
             Stop::Unsupported { .. } | Stop::Timeout => true,

@@ -123,6 +123,9 @@ impl DriverContext {
         if error == Error::LAUNCH_TIMEOUT && monitor::get().settings.mode == Mode::GpuSim {
             return;
         }
+        if crate::originals::STOP_IS_RECORDED.load(std::sync::atomic::Ordering::Relaxed) {
+            return;
+        }
         let Some((latest, origin)) = lock(&self.latest).clone() else {
             return monitor::get().gap("", format!("the GPU stopped a kernel: {error}"));
         };

@@ -4,6 +4,7 @@
 //! launch an instrumented one with its log buffers as the last argument.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, Mutex};
 
 use grace_cuda::FunctionHandle;
@@ -11,6 +12,10 @@ use grace_cuda::threads::lock;
 use grace_engine::BackgroundDrain;
 
 use crate::origin::{InFlight, LaunchOrigin};
+
+/// Whether the latest fault or trap has been recorded with its place, from a trial of the original.
+/// The error code that the hooks then get adds nothing.
+pub static STOP_IS_RECORDED: AtomicBool = AtomicBool::new(false);
 
 /// What an instrumented kernel's launch has in place of the program's.
 #[derive(Clone, Copy)]

@@ -5,7 +5,9 @@ use std::sync::atomic::AtomicU32;
 use fastrand::Rng;
 use grace_model::{Ordering, Queue, Scope};
 
-use crate::global::{Agent, Atomicity, Checker, Flags, Races, Row, Rules, Shadow, Site, Span};
+use crate::global::{
+    Agent, Atomicity, Checker, Flags, Races, Reading, Row, Rules, Shadow, Site, Span,
+};
 use crate::lanes;
 
 /// Two warps, of which the second is short.
@@ -313,6 +315,8 @@ impl Trace {
                         } else {
                             0
                         },
+                        reading: Reading::Poll,
+                        moments: None,
                         writers: if it.site.writes { lanes } else { 0 },
                         updates: it.updates,
                         order: (it.ordering, atomic.scope),
