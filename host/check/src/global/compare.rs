@@ -196,8 +196,8 @@ impl<'a> Visit<'a> {
         }
         for (word, words) in elements(run.words, shift.min(ours.form.shift)) {
             let race = |&[theirs, thread]: &[ThreadId; 2]| {
-                !(order_suffices && threads.knows(thread, other.agent, theirs, run.time))
-                    && !(needs_fence && threads.knows_fenced(thread, theirs, run.time))
+                !(order_suffices && threads.knows(thread, other.agent, theirs, run.time)
+                    || needs_fence && threads.knows_fenced(thread, theirs, run.time))
                     && self
                         .site
                         .conflicts_with(other, threads.distance(thread, theirs))

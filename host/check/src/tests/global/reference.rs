@@ -219,11 +219,11 @@ impl Reference {
             self.flags.entry(flag).or_default(),
             self.states.entry(thread).or_default(),
         );
-        for level in 0..=level(scope) {
+        for (level, earlier) in earlier.iter().enumerate().take(level(scope) + 1) {
             let found = carried.entry(group(level, thread)).or_default();
             if ordering.acquires() {
                 state.known.join(found);
-                state.known.join(&earlier[level]);
+                state.known.join(earlier);
             } else {
                 state.observed[level].join(found);
                 earlier[level].join(found);
@@ -246,12 +246,12 @@ impl Reference {
         if !updates {
             carried.clear();
         }
-        for level in 0..=level(scope) {
+        for (level, earlier) in earlier.iter_mut().enumerate().take(level(scope) + 1) {
             if ordering.releases() {
-                earlier[level].join(&state.known);
+                earlier.join(&state.known);
             }
             let given = carried.entry(group(level, thread)).or_default();
-            given.join(&earlier[level]);
+            given.join(earlier);
             given.join(&state.fenced[level]);
         }
     }

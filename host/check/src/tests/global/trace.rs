@@ -27,6 +27,7 @@ pub struct Instruction {
 }
 
 #[derive(Clone, Debug)]
+#[expect(clippy::large_enum_variant, reason = "most steps are accesses")]
 pub enum Step {
     Access {
         site: u32,
