@@ -415,3 +415,15 @@ pub fn unusual() -> Vec<(String, Launch)> {
         .chain(others.map(|(name, launch)| (name.into(), launch)))
         .collect()
 }
+
+/// On several cores, the higher blocks race while the first is still counting.
+#[test]
+fn blocks_above_one_that_stops_add_no_findings() {
+    let body = "setp.ne.u32 %p, %b, 0; @%p bra RACE; mov.u32 %r1, 0;
+        COUNT: add.u32 %r1, %r1, 1; setp.lt.u32 %p, %r1, 200000; @%p bra COUNT;
+        st.global.u32 [%out], %r1; trap;
+        RACE: st.shared.u32 [%s], %t; ret;";
+    let report = check(Backend::Cpu, &kernel(4, 64, "", body), &Options::default()).report;
+    let kinds = Vec::from_iter(report.findings.iter().map(|finding| finding.kind));
+    assert_eq!(kinds, [Kind::Trap]);
+}

@@ -42,7 +42,12 @@ impl Clusters {
         if self.size() == 1 {
             return block;
         }
-        let (index, grid) = (self.shape.block_index(block), self.grid().grid);
+        self.number_at(self.shape.block_index(block))
+    }
+
+    /// The same for the block with this index.
+    pub fn number_at(&self, index: [u32; 3]) -> u64 {
+        let grid = self.grid().grid;
         (0..3).rev().fold(0, |number, axis| {
             number * u64::from(grid[axis]) + u64::from(index[axis] / self.extents[axis])
         })

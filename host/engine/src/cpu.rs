@@ -161,6 +161,7 @@ impl Emulation<'_> {
         let mut evidence = Evidence {
             time: start.elapsed(),
             interruption: outcome.stop.map(|stop| Interruption::Emulator(stop, None)),
+            last_cluster: outcome.last_cluster,
             thread_instructions: outcome.thread_instructions,
             printed: outcome.printed,
             missed,

@@ -84,6 +84,8 @@ pub struct Evidence {
     pub undefined: Vec<grace_emulate::UndefinedUse>,
     /// Why the kernel ended early, if it did.
     pub interruption: Option<Interruption>,
+    /// The cluster at which it ended, if higher ones ran only because other cores had started them.
+    pub last_cluster: Option<u64>,
     /// What the tables tell of a cluster that did not finish.
     pub stall: Option<Stall>,
     /// The generic accesses that are not sites, and yet reached shared memory on the emulator.

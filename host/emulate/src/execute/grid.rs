@@ -178,6 +178,11 @@ impl Grid {
         (self.ending().stop.as_ref()).map_or(u64::MAX, |&(rank, _)| rank)
     }
 
+    /// The lowest block that stopped for a reason of its own, if no block ever waited for a higher.
+    pub fn stopped_in_order(&self) -> Option<u64> {
+        (self.has_failed() && self.in_order.load(Relaxed)).then(|| self.last_finished())
+    }
+
     pub fn take_stop(&self) -> Option<Stop> {
         self.ending().stop.take().map(|(_, stop)| stop)
     }

@@ -32,6 +32,8 @@ pub struct Outcome<O> {
     pub observers: Vec<O>,
     /// Why the kernel ended early, if it did.
     pub stop: Option<Stop>,
+    /// The cluster that stopped it, if higher ones ran only because other cores had started them.
+    pub last_cluster: Option<u64>,
     /// Instructions executed, per active lane.
     pub thread_instructions: u64,
     /// A measure of the work: about one for each instruction that a warp executed.
@@ -77,6 +79,7 @@ pub fn run<O: Observer + Send>(
     Outcome {
         observers: pools.into_iter().flat_map(|pool| pool.made).collect(),
         stop,
+        last_cluster: output.last_cluster,
         thread_instructions: output.instructions,
         ops: output.ops,
         is_abandoned: output.is_abandoned,
@@ -163,6 +166,7 @@ fn run_workers(
     let flags = program.generic_accesses.iter().zip(&launch.reached_shared);
     (total.reached_shared).extend(flags.filter_map(|(&at, flag)| flag.load(Relaxed).then_some(at)));
     total.undefined = launch.undefined_uses.take(launch.grid.last_finished());
+    total.last_cluster = launch.grid.stopped_in_order();
     (launch.grid.take_stop(), total)
 }
 

@@ -37,6 +37,7 @@ pub struct Output {
     pub reached_shared: Vec<grace_ptx::Place>,
     pub undefined: Vec<crate::UndefinedUse>,
     pub is_abandoned: bool,
+    pub last_cluster: Option<u64>,
     /// By cluster.
     pub printed: Vec<(u64, Vec<u8>)>,
 }

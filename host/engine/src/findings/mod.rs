@@ -63,6 +63,12 @@ pub(crate) fn report(subject: &Subject, evidence: &Evidence, options: &Options) 
         mut unchecked,
         ..
     } = builder;
+    // How far the higher clusters got is luck, and a report must not depend on the number of cores.
+    if let Some(last) = evidence.last_cluster {
+        let is_higher = |access: &Access| clusters.number_at(access.block) > last;
+        // A race with a lower cluster stays, since it may be what stopped that one.
+        findings.retain(|it| it.accesses.is_empty() || !it.accesses.iter().all(is_higher));
+    }
     unchecked.extend(
         evidence
             .gaps
