@@ -219,14 +219,14 @@ impl Reference {
             self.flags.entry(flag).or_default(),
             self.states.entry(thread).or_default(),
         );
-        for (level, earlier) in earlier.iter().enumerate().take(level(scope) + 1) {
+        for (level, earlier) in earlier.iter_mut().enumerate().take(level(scope) + 1) {
             let found = carried.entry(group(level, thread)).or_default();
             if ordering.acquires() {
                 state.known.join(found);
                 state.known.join(earlier);
             } else {
                 state.observed[level].join(found);
-                earlier[level].join(found);
+                earlier.join(found);
             }
         }
     }

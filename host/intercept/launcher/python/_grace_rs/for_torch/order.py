@@ -51,7 +51,8 @@ def _is_reached_by_card(tensor: Any) -> bool:
     storage = tensor.untyped_storage()
     if storage.data_ptr() not in _pinned:
         _pinned.add(storage.data_ptr())
-        weakref.finalize(storage, _returned, storage.data_ptr(), storage.nbytes()).atexit = False
+        finalizer = weakref.finalize(storage, _returned, storage.data_ptr(), storage.nbytes())
+        finalizer.atexit = False  # type: ignore[misc]  # The stubs do not declare this property's setter.
     return True
 
 
