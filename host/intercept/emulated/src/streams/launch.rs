@@ -10,6 +10,7 @@ use grace_cuda::threads::lock;
 use grace_emulate::Memory;
 use grace_engine::{BufferNames, Emulation, Evidence, Footprint, Recording};
 use grace_process::image::Unit;
+use grace_process::threads::has_one_thread;
 use grace_report::WorkKind;
 use grace_stand_in_api::order::{Ending, Turn};
 use grace_streams::Touch;
@@ -27,6 +28,9 @@ pub struct Launched {
     pub names: BufferNames,
     /// See [`Footprint::triggers`].
     pub triggers: bool,
+    /// Whether it may write a flag for the host, and the program had one thread when it started.
+    /// That cannot be asked afterwards, since a thread that polls the flag may then have ended.
+    signals_one_thread: bool,
 }
 
 /// Runs a launch, and notes what it touches if streams are being checked.
@@ -48,6 +52,9 @@ pub fn run_recorded(
         recording: recording.as_ref(),
         ..emulation
     };
+    let signals_one_thread = recording.is_some()
+        && (class.global_sites().all.iter()).any(|site| site.reaches_host)
+        && has_one_thread();
     let mut evidence = emulation.run(memory);
     evidence.names.allocations = Some(allocations::find);
     if let (Some(recording), Some(running)) = (recording, &mut *lock(&RUNNING)) {
@@ -57,6 +64,7 @@ pub fn run_recorded(
             unit: unit.clone(),
             names: evidence.names.clone(),
             triggers: footprint.triggers,
+            signals_one_thread,
         };
         running.launch = Some((launched, footprint));
     }
@@ -78,6 +86,7 @@ impl State {
         let locks = Vec::from_iter(parts.iter().map(takes_lock));
         let acquired = self.acquired(&class, (parts, locks.contains(&true)), after);
         let signal = Signal::of(sites, parts);
+        let is_alone = launched.signals_one_thread;
 
         let mut early = if footprint.waits_before_trigger {
             after
@@ -150,7 +159,7 @@ impl State {
         }
         let all = parts.iter().map(|part| &part.bytes);
         match signal.as_ref().zip(told.as_ref()) {
-            Some(signal) => self.signal(all, signal),
+            Some(signal) => self.signal(all, signal, is_alone),
             None => self.protect(all, None),
         }
         Ending {

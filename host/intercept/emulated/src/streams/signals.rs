@@ -8,7 +8,6 @@ use std::ops::Range;
 
 use grace_engine::{FootprintPart, GlobalSites};
 use grace_process::pages::PAGE;
-use grace_process::threads::has_one_thread;
 use grace_stand_in_api::{guardable_addresses, has_always_caught_up};
 use grace_streams::{ByteSet, Clock};
 
@@ -59,9 +58,10 @@ impl State {
         &mut self,
         touched: impl IntoIterator<Item = &'a ByteSet>,
         (signal, told): (&Signal<'_>, &Clock),
+        has_one_thread: bool,
     ) {
         // If so, the program's only thread is still in the call that gave the launch.
-        let is_unread = |_: &_| has_always_caught_up() && has_one_thread();
+        let is_unread = |_: &_| has_always_caught_up() && has_one_thread;
         match signal.page().filter(is_unread) {
             Some(page) if !signal.are_plain => {
                 self.guard.add_signal(page.start, told);
