@@ -63,9 +63,16 @@ fn a_barrier_acquires_the_answer_after_a_relaxed_wait() {
 
 #[test]
 fn a_block_does_not_try_again_after_a_failure() {
+    let until_failure = "bar.sync 0; @%p bra work;";
     let twice = "bar.sync 0; setp.ne.u32 %p, %r2, 0; @%p bra work;";
-    assert_finds(&asking(2, "bar.sync 0;", twice), &[]);
-    assert_finds(&asking(1, "bar.sync 0;", twice), &[(Trap, Error, &[1])]);
+    // With two blocks the first try fails only in a schedule that lets no cancel succeed.
+    for blocks in [1, 2] {
+        assert_finds(&asking(blocks, "bar.sync 0;", until_failure), &[]);
+        assert_finds(
+            &asking(blocks, "bar.sync 0;", twice),
+            &[(Trap, Error, &[1])],
+        );
+    }
 }
 
 #[test]
