@@ -156,10 +156,11 @@ impl FlagTest {
             Home::Predicate(_) | Home::Nowhere => None,
         });
         let rows = homes.chain([self.value.clone(), 1..1 + SCRATCH_ROWS]);
-        let rows = Vec::from_iter((rows.flatten()).map(|row| (row, cx.regs.rows[row as usize])));
+        // Plain arrays, since many short-lived aligned allocations fragment the heap.
+        let rows = Vec::from_iter((rows.flatten()).map(|row| (row, cx.regs.rows[row as usize].0)));
         let predicates = cx.regs.predicates.to_vec();
         let result = work(cx);
-        (rows.into_iter()).for_each(|(row, words)| cx.regs.rows[row as usize] = words);
+        (rows.into_iter()).for_each(|(row, words)| cx.regs.rows[row as usize] = Row(words));
         cx.regs.predicates.copy_from_slice(&predicates);
         result
     }
