@@ -1,5 +1,6 @@
 //! `ptxas` accepts what the instrumenter and the printer write.
 
+use std::collections::BTreeSet;
 use std::process::Command;
 
 use grace_cuda::{Card, Usage};
@@ -186,10 +187,13 @@ fn a_printed_module_assembles_to_the_same_code() {
     let optimised = corpus().filter(|(_, launch)| !launch.module.target.contains(&"debug".into()));
     for (name, launch) in optimised.filter(|(name, _)| !name.ends_with("_racy")) {
         let printed = grace_ptx::parse(&launch.ptx).unwrap().to_string();
-        assert!(
-            assemble(&name, &printed, hopper(&launch))
-                == assemble(&name, &launch.ptx, hopper(&launch)),
-            "{name}"
-        );
+        // For some sm_100 kernels, `ptxas` makes one of several programs from run to run.
+        let (mut ours, mut theirs) = (BTreeSet::new(), BTreeSet::new());
+        let agree = (0..16).any(|_| {
+            ours.insert(assemble(&name, &printed, hopper(&launch)));
+            theirs.insert(assemble(&name, &launch.ptx, hopper(&launch)));
+            !ours.is_disjoint(&theirs)
+        });
+        assert!(agree, "{name}");
     }
 }
