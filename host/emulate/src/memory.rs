@@ -299,7 +299,7 @@ impl Memory {
     /// Says that the allocation at `address` has a row every `pitch` bytes, and padding after the
     /// first `width` of those.
     pub fn set_rows(&mut self, address: u64, width: usize, pitch: usize) {
-        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let index = buffer_index(address);
         if let Some(Some(Buffer {
             undefined: Some(bitmap),
             ..
@@ -366,7 +366,7 @@ impl Memory {
 
     /// The parts of that mapping, if `address` is in its slot.
     fn parts(&self, address: u64) -> Option<&Objects> {
-        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let index = buffer_index(address);
         let objects = self.buffers.get(index)?.as_ref()?.objects.as_ref();
         objects.filter(|objects| objects.is_of_mapping())
     }
@@ -390,7 +390,7 @@ impl Memory {
 
     /// The allocation that had the slot of `address` until it was freed, if none has it now.
     pub(crate) fn freed_around(&self, address: u64) -> Option<Object> {
-        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let index = buffer_index(address);
         let &(_, bytes) = self.vacant.iter().find(|&&(vacant, _)| vacant == index)?;
         Some(Object {
             kind: ObjectKind::FreedAllocation,
@@ -402,7 +402,7 @@ impl Memory {
     /// Says that only the first `bytes` of the mapping at `address` are in use, so that a scratch
     /// copy can do without the rest.
     pub fn set_used(&self, address: u64, bytes: usize) {
-        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let index = buffer_index(address);
         if let Some(Some(buffer)) = self.buffers.get(index) {
             buffer.used.store(bytes.min(buffer.len), Relaxed);
         }
@@ -446,7 +446,7 @@ impl Memory {
     /// Frees the allocation, or forgets the mapping, that starts at `address`. Only a much later
     /// one gets the same address.
     pub fn free(&mut self, address: u64) -> Result<(), MemoryError> {
-        let index = (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize;
+        let index = buffer_index(address);
         let buffer = self.buffers.get_mut(index);
         let freed = buffer.and_then(|buffer| buffer.take_if(|_| slot_offset(address) == 0));
         let freed = freed.ok_or(MemoryError::NotAllocated(address))?;
@@ -502,6 +502,11 @@ impl Memory {
 /// The address of the first byte of the allocation in `slot`.
 pub(crate) const fn slot_address(slot: u64) -> u64 {
     (slot << SLOT_BITS) + SLOT_MIDDLE
+}
+
+/// The index of the buffer whose slot has `address`. For a slot below theirs it is beyond them all.
+const fn buffer_index(address: u64) -> usize {
+    (address >> SLOT_BITS).wrapping_sub(FIRST_BUFFER_SLOT) as usize
 }
 
 /// The distance of `address` from the start of its slot's allocation, wrapping.

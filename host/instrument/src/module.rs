@@ -25,7 +25,7 @@ pub(crate) fn assemble(rewriter: &Rewriter<'_>, config: &Config, shared_bytes: u
         .symbols
         .iter()
         .map(|s| (s.name.clone(), i64::from(s.bytes.start)));
-    let is_debug = original.target.iter().any(|word| word == "debug");
+    let is_debug = original.is_debug();
     let adapter = Adapter {
         kernel,
         offsets: offsets.collect(),

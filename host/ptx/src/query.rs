@@ -60,6 +60,11 @@ impl Module {
         })
     }
 
+    /// Whether its `.target` has `debug`, as that of a `-G` build does.
+    pub fn is_debug(&self) -> bool {
+        self.target.iter().any(|word| word == "debug")
+    }
+
     /// The number in the `sm_NN` of `.target`.
     pub fn architecture(&self) -> Option<u32> {
         let name = self.target.iter().find_map(|t| t.strip_prefix("sm_"))?;

@@ -133,12 +133,7 @@ impl Decoder<'_, '_> {
         };
         // A debug build does not say which accesses these are. But it does not inline the library,
         // so a detour that names that has no code of the user's.
-        let is_debug = self
-            .builder
-            .module
-            .target
-            .iter()
-            .any(|word| word == "debug");
+        let is_debug = self.builder.module.is_debug();
         let is_own = is_debug || matches!(access.space, Some(Space::Local | Space::Param));
         let is_constant = access.space == Some(Space::Const) || access.cache == Cache::ReadOnly;
         match access.kind {
