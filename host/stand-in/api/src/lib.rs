@@ -33,7 +33,9 @@ mod runtime;
 
 pub use driver::catch_up::has_always_caught_up;
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
-pub use driver::memory::{Allocation, Kind as AllocationKind, allocation_at, guardable_addresses};
+pub use driver::memory::{
+    Allocation, Kind as AllocationKind, allocation_at, guardable_addresses, has_guardable,
+};
 pub use driver::queue::{Lane, finish, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};

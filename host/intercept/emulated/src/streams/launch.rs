@@ -12,6 +12,7 @@ use grace_engine::{BufferNames, Emulation, Evidence, Footprint, Recording};
 use grace_process::image::Unit;
 use grace_process::threads::has_one_thread;
 use grace_report::WorkKind;
+use grace_stand_in_api::has_guardable;
 use grace_stand_in_api::order::{Ending, Turn};
 use grace_streams::Touch;
 
@@ -54,6 +55,7 @@ pub fn run_recorded(
     };
     let signals_one_thread = recording.is_some()
         && (class.global_sites().all.iter()).any(|site| site.reaches_host)
+        && has_guardable()
         && has_one_thread();
     let mut evidence = emulation.run(memory);
     evidence.names.allocations = Some(allocations::find);
