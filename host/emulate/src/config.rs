@@ -1,6 +1,7 @@
 //! How a launch is run.
 
 use std::num::NonZeroUsize;
+use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, LazyLock};
 use std::time::Duration;
@@ -33,6 +34,16 @@ pub struct Config {
     pub budget: Option<u64>,
     /// What the observer is shown of global memory, and of the order between threads.
     pub shown: Shown,
+    /// The global memory that is expected to hold flags. Volatile and atomic writes there keep the
+    /// order of their blocks, as reads of flags always do.
+    pub flags: Vec<Range<u64>>,
+}
+
+impl Config {
+    /// Whether it is the ordinary schedule, which alone runs on several workers.
+    pub(crate) fn is_fair(&self) -> bool {
+        self.hostile.is_none() && self.schedule.is_none()
+    }
 }
 
 /// Makes the emulator as unhelpful as hardware may be: every resident block and every warp is
@@ -59,6 +70,7 @@ impl Default for Config {
             schedule: None,
             budget: None,
             shown: Shown::Watched,
+            flags: Vec::new(),
         }
     }
 }

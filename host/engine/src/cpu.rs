@@ -128,6 +128,7 @@ impl Emulation<'_> {
             return self.watched_by(memory, &config, watcher);
         };
         config.shown = config.shown.max(global.shown);
+        config.flags.clone_from(&global.flags);
         self.watched_by(memory, &config, || global.around(watcher()))
     }
 

@@ -178,6 +178,14 @@ impl Cluster {
         })
     }
 
+    /// Has it watched at once if its latest turn looked like a wait, since later clusters cannot
+    /// use their flags until that is known.
+    pub fn suspect_waiting(&mut self) {
+        if self.effects.polled_global && !self.effects.changed_global {
+            self.watch.hasten();
+        }
+    }
+
     /// Takes the warps in order. Slices vary, so that no warp always finds a lock taken.
     fn fair_turn(&mut self, around: &mut Surroundings) -> Result<(), Box<Stop>> {
         let mut spent = 0;
@@ -187,6 +195,10 @@ impl Cluster {
                 for index in lanes::each(self.blocks[rank].ready) {
                     spent += self.run_warp(around, rank, index, (slice, None))?;
                 }
+            }
+            // It has used a flag, so the next clusters cannot use theirs until this turn is over.
+            if self.state.is_oldest && around.launch.grid.is_in_rounds() {
+                break;
             }
         }
         Ok(())

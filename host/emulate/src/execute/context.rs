@@ -106,7 +106,7 @@ pub struct ClusterState {
     pub has_updated: bool,
     /// Whether a store counts as a change only if it changes a value, which costs a load.
     pub compares_stores: bool,
-    /// Whether every lower cluster has finished.
+    /// Whether it has waited for every lower cluster to finish, or to have its turn.
     pub is_oldest: bool,
     /// Whether one of its threads has executed a fence.
     pub has_fenced: bool,

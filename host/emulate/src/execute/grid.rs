@@ -1,4 +1,4 @@
-//! What the workers of a launch agree on: which block is next, and whether to stop.
+//! What the workers of a launch agree on: which block is next, whose turn it is, and whether to stop.
 //!
 //! A cluster counts as one block here.
 
@@ -11,6 +11,10 @@ use crate::Stop;
 
 /// Ranks the stop of a block that waits for others after every other block's.
 const WAITING: u64 = 1 << 63;
+
+/// A worker that is done with this round, and one that has no blocks left.
+const RESTING: u64 = u64::MAX - 1;
+const RETIRED: u64 = u64::MAX;
 
 /// A number on a cache line of its own.
 #[repr(align(128))]
@@ -31,32 +35,24 @@ pub struct Grid {
     stride: u64,
     /// How many more blocks than one for each worker can be resident.
     spare_seats: AtomicU64,
-    /// For each worker, a number no higher than that of the block that it runs.
+    /// For each worker, a number no higher than that of the block that it runs; or [`RESTING`] or
+    /// [`RETIRED`].
     running: Vec<Counter>,
-    /// Whether blocks still communicate in the order of their numbers.
-    in_order: AtomicBool,
+    /// Whether the blocks that wait have begun to take turns.
+    is_in_rounds: AtomicBool,
+    /// Whether it has timed out or been abandoned.
+    is_cut_short: AtomicBool,
     /// Counts changes to global memory.
-    version: Counter,
-    ending: Mutex<Ending>,
-}
-
-struct Ending {
+    changes: Counter,
+    /// That count when the round began, in a run that has rounds.
+    changes_before_round: Option<AtomicU64>,
     /// The stop of the lowest block that has one.
-    stop: Option<(u64, Stop)>,
-    workers: Vec<Activity>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Activity {
-    Busy,
-    /// All of its blocks are stalled at this version of global memory.
-    Stalled(u64),
-    Retired,
+    stop: Mutex<Option<(u64, Stop)>>,
 }
 
 impl Grid {
     /// Each worker starts with the claim of its own number.
-    pub fn new((blocks, stride): (u64, u64), workers: usize, seats: u64) -> Self {
+    pub fn new((blocks, stride): (u64, u64), workers: usize, seats: u64, has_rounds: bool) -> Self {
         Self {
             next: Counter::new(workers as u64 * stride),
             stride,
@@ -65,29 +61,23 @@ impl Grid {
             running: (0..workers as u64)
                 .map(|worker| Counter::new(worker * stride))
                 .collect(),
-            in_order: AtomicBool::new(workers > 1),
-            version: Counter::new(0),
-            ending: Mutex::new(Ending {
-                stop: None,
-                workers: vec![Activity::Busy; workers],
-            }),
+            is_in_rounds: AtomicBool::new(false),
+            is_cut_short: AtomicBool::new(false),
+            changes: Counter::new(0),
+            changes_before_round: has_rounds.then(AtomicU64::default),
+            stop: Mutex::default(),
         }
     }
 
-    /// The next block, for a seat that `worker` already has.
-    pub fn claim(&self, worker: usize) -> Option<u64> {
-        self.enter(worker, self.next.0.fetch_add(self.stride, Relaxed))
-    }
-
-    /// Has `worker` go on to a block that it has claimed, if that is still to run.
-    pub fn enter(&self, worker: usize, number: u64) -> Option<u64> {
-        self.running[worker].0.store(number, Release);
+    /// The next block, for a seat that is already taken.
+    pub fn claim(&self) -> Option<u64> {
+        let number = self.next.0.fetch_add(self.stride, Relaxed);
         self.wants(number).then_some(number)
     }
 
     /// The next block, if the machine has room for one more.
-    pub fn claim_with_seat(&self, worker: usize) -> Option<u64> {
-        self.take_seat().then(|| self.claim(worker))?
+    pub fn claim_with_seat(&self) -> Option<u64> {
+        self.take_seat().then(|| self.claim())?
     }
 
     /// Whether the machine had room for one more block, which is now taken.
@@ -105,45 +95,64 @@ impl Grid {
         self.wants(self.next.0.load(Relaxed))
     }
 
-    /// Waits for all lower blocks to finish. A block does so before it first reads what others may
-    /// be writing, so that results do not depend on how fast each worker is.
+    /// Says that `worker`'s blocks below this one have had their turn.
+    pub fn enter(&self, worker: usize, number: u64) {
+        let running = &self.running[worker].0;
+        // Other workers may be polling this line of the cache.
+        if running.load(Relaxed) != number {
+            running.store(number, Release);
+        }
+    }
+
+    /// Says that all of `worker`'s blocks have had their turn.
+    pub fn rest(&self, worker: usize) {
+        self.enter(worker, RESTING);
+    }
+
+    /// Says that `worker` will run nothing more.
+    pub fn retire(&self, worker: usize) {
+        self.enter(worker, RETIRED);
+    }
+
+    /// Gives every block a new turn. All workers must be at rest.
+    pub fn begin_round(&self) {
+        self.is_in_rounds.store(true, Relaxed);
+        if let Some(before) = &self.changes_before_round {
+            before.store(self.changes.0.load(SeqCst), SeqCst);
+        }
+        for running in &self.running {
+            _ = running.0.compare_exchange(RESTING, 0, SeqCst, SeqCst);
+        }
+    }
+
+    pub fn is_in_rounds(&self) -> bool {
+        self.is_in_rounds.load(Relaxed)
+    }
+
+    /// Waits until all lower blocks have had their turn. A block does so before it uses what others
+    /// may be using, so that results do not depend on how fast each worker is.
     #[inline]
     pub fn wait_until_oldest(&self, block: &mut ClusterState) {
         while !block.is_oldest {
             let is_lower = |other: &Counter| other.0.load(Acquire) < block.number;
-            block.is_oldest = !self.in_order.load(Relaxed) || !self.running.iter().any(is_lower);
+            block.is_oldest = self.running.len() == 1 || !self.running.iter().any(is_lower);
             if !block.is_oldest {
                 std::thread::yield_now();
             }
         }
     }
 
-    /// Lets blocks overtake each other, since a lower one waits for a higher.
-    pub fn give_up_order(&self) {
-        self.in_order.store(false, Relaxed);
-    }
-
     pub fn memory_changed(&self) {
-        self.version.0.fetch_add(1, SeqCst);
+        self.changes.0.fetch_add(1, SeqCst);
     }
 
+    /// Differs once global memory has changed. In a run that has rounds, only from the next on.
     pub fn memory_version(&self) -> u64 {
-        self.version.0.load(SeqCst)
-    }
-
-    /// Says that all of `worker`'s blocks are stalled at `version`. Returns whether every block is.
-    pub fn stall(&self, worker: usize, version: u64) -> bool {
-        let mut ending = self.ending();
-        let stalled = Activity::Stalled(version);
-        ending.workers[worker] = stalled;
-        (ending.workers.iter()).all(|&other| other == stalled || other == Activity::Retired)
-            && self.memory_version() == version
-    }
-
-    /// Says that `worker` will run nothing more.
-    pub fn retire(&self, worker: usize) {
-        self.running[worker].0.store(u64::MAX, Release);
-        self.ending().workers[worker] = Activity::Retired;
+        (self
+            .changes_before_round
+            .as_ref()
+            .unwrap_or(&self.changes.0))
+        .load(SeqCst)
     }
 
     /// Ends `block` and those above it. Lower ones go on, in case they stop too.
@@ -159,42 +168,49 @@ impl Grid {
 
     /// Ends every block.
     pub fn time_out(&self) {
-        self.end.store(0, Relaxed);
+        self.abandon();
         self.record(u64::MAX, Stop::Timeout);
     }
 
     /// Ends every block, with nothing to report.
     pub fn abandon(&self) {
+        self.is_cut_short.store(true, Relaxed);
         self.end.store(0, Relaxed);
+    }
+
+    pub fn is_cut_short(&self) -> bool {
+        self.is_cut_short.load(Relaxed)
     }
 
     /// Whether a block has stopped for a reason of its own.
     pub fn has_failed(&self) -> bool {
-        (self.ending().stop.as_ref()).is_some_and(|&(rank, _)| rank < WAITING)
+        (self.lowest_stop().as_ref()).is_some_and(|&(rank, _)| rank < WAITING)
     }
 
     /// The block up to which each has run until it ended or stopped, unless the time ran out.
     pub fn last_finished(&self) -> u64 {
-        (self.ending().stop.as_ref()).map_or(u64::MAX, |&(rank, _)| rank)
+        (self.lowest_stop().as_ref()).map_or(u64::MAX, |&(rank, _)| rank)
     }
 
-    /// The lowest block that stopped for a reason of its own, if no block ever waited for a higher.
+    /// The lowest block that stopped for a reason of its own, if higher ones may have run only
+    /// because other workers had started them.
     pub fn stopped_in_order(&self) -> Option<u64> {
-        (self.has_failed() && self.in_order.load(Relaxed)).then(|| self.last_finished())
+        let was_overtaken = self.running.len() > 1 && !self.is_in_rounds();
+        (self.has_failed() && was_overtaken).then(|| self.last_finished())
     }
 
     pub fn take_stop(&self) -> Option<Stop> {
-        self.ending().stop.take().map(|(_, stop)| stop)
+        self.lowest_stop().take().map(|(_, stop)| stop)
     }
 
     fn record(&self, rank: u64, stop: Stop) {
-        let mut ending = self.ending();
-        if ending.stop.as_ref().is_none_or(|(best, _)| rank < *best) {
-            ending.stop = Some((rank, stop));
+        let mut lowest = self.lowest_stop();
+        if lowest.as_ref().is_none_or(|(best, _)| rank < *best) {
+            *lowest = Some((rank, stop));
         }
     }
 
-    fn ending(&self) -> MutexGuard<'_, Ending> {
-        self.ending.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lowest_stop(&self) -> MutexGuard<'_, Option<(u64, Stop)>> {
+        self.stop.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }

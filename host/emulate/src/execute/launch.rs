@@ -10,6 +10,7 @@ use grace_ptx::{Place, Space};
 use super::flag_history::FlagHistories;
 use super::grid::Grid;
 use super::heap::{HEAP_BYTES, Heap};
+use super::rounds::Rounds;
 use super::worker::{Observers, Output, Worker};
 use crate::memory::{Buffer, FIRST_BUFFER_SLOT, SLOT_BITS, Segment, slot_address};
 use crate::program::{Image, Program};
@@ -114,8 +115,11 @@ fn seats(program: &Program, config: &Config) -> u64 {
 
 /// A hostile or scheduled run has one worker, so that a number alone decides its order.
 fn workers(program: &Program, config: &Config) -> usize {
-    let is_serial = config.hostile.is_some() || config.schedule.is_some();
-    let wanted = if is_serial { 1 } else { config.workers.max(1) };
+    let wanted = if config.is_fair() {
+        config.workers.max(1)
+    } else {
+        1
+    };
     let claims = (program.cluster_shape().blocks()).div_ceil(program.clusters_per_claim);
     let useful = seats(program, config).min(claims);
     useful.min(wanted as u64) as usize
@@ -237,6 +241,7 @@ pub struct LaunchState<'a> {
     pub textures: Option<&'a Textures>,
     pub deadline: Option<Instant>,
     pub grid: Grid,
+    pub rounds: Rounds,
     pub memory: &'a Memory,
     pub heap: &'a Heap,
     pub device_runtime: Option<Arc<dyn DeviceRuntime>>,
@@ -291,7 +296,9 @@ impl<'a> LaunchState<'a> {
                 (program.cluster_shape().blocks(), program.clusters_per_claim),
                 workers,
                 seats(program, config),
+                config.is_fair(),
             ),
+            rounds: Rounds::new(workers),
             heap,
             device_runtime: memory.device_runtime(),
             printed: AtomicUsize::new(0),

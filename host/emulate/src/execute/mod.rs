@@ -26,6 +26,7 @@ mod paths;
 mod printf;
 pub mod product;
 pub mod resolve;
+mod rounds;
 mod show;
 mod store;
 pub mod surface;

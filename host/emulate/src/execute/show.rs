@@ -8,7 +8,7 @@ use super::Context;
 use super::access::{Access, MAX_WORDS, Part, Region};
 use super::flag_history::{FlagHistories, Used};
 use super::resolve::Resolved;
-use crate::lanes::Row;
+use crate::lanes::{self, Row};
 use crate::memory::{SLOT_BITS, Segment};
 use crate::program::Program;
 use crate::registers::Slot;
@@ -20,6 +20,15 @@ fn is_shown(segment: Segment) -> bool {
     segment.space == Space::Global && segment.address >> SLOT_BITS != WORKSPACE_SLOT
 }
 
+/// Whether `lanes` use memory that is [expected to hold flags](crate::Config::flags).
+fn holds_flags(cx: &Context, part: &Part, lanes: u32) -> bool {
+    let (Region::Buffer(segment), true) = (part.region, lanes != 0) else {
+        return false;
+    };
+    let address = segment.address + u64::from(part.offsets[lanes::first(lanes)]);
+    (cx.launch.config.flags.iter()).any(|flags| flags.contains(&address))
+}
+
 impl Access {
     /// Keeps other blocks from their flags, until what `lanes` do to `part` has been shown.
     #[inline(always)]
@@ -29,6 +38,9 @@ impl Access {
         part: &Part,
         lanes: u32,
     ) -> Option<MutexGuard<'a, FlagHistories>> {
+        if self.is_strong && !cx.cluster.is_oldest && holds_flags(cx, part, lanes) {
+            cx.launch.grid.wait_until_oldest(cx.cluster);
+        }
         match self.is_strong && cx.launch.shown == Shown::Flags {
             true => lock_flags(*self, cx, part, lanes),
             false => None,

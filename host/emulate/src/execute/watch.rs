@@ -42,6 +42,7 @@ pub struct Watch {
     age: u64,
     /// The age at which the next phase begins.
     due: u64,
+    was_hastened: bool,
     window: Option<Box<Window>>,
     /// The lanes of the last window that found all of them going round.
     spinning: Vec<Samples>,
@@ -52,6 +53,7 @@ impl Default for Watch {
         Self {
             age: 0,
             due: FIRST_WATCH,
+            was_hastened: false,
             window: None,
             spinning: Vec::new(),
         }
@@ -106,6 +108,13 @@ struct Samples {
 impl Watch {
     pub fn grow_older(&mut self, ops: u64) {
         self.age += ops;
+    }
+
+    /// Brings the next window forward, once in a block's life.
+    pub fn hasten(&mut self) {
+        if !self.is_active() && !std::mem::replace(&mut self.was_hastened, true) {
+            self.due = self.age;
+        }
     }
 
     pub fn is_active(&self) -> bool {

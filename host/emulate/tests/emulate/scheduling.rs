@@ -1,6 +1,6 @@
 //! Lanes part and meet, and threads that wait for each other make progress.
 
-use grace_emulate::Config;
+use grace_emulate::{Config, Stop};
 
 use crate::support::{Kernel, fair, hostile};
 
@@ -170,4 +170,61 @@ fn special_registers_describe_the_launch() {
     let mut kernel = Kernel::new(1, 1, body);
     (kernel.shape.grid, kernel.shape.block) = ([1, 2, 1], [5, 3, 3]);
     kernel.assert_gives((0..90).map(|n| 300 + n % 45 % 32));
+}
+
+/// The ordinary schedule, where any memory may hold flags.
+fn with_flags(workers: usize) -> Config {
+    Config {
+        workers,
+        flags: Vec::from_iter(Some(0..u64::MAX)),
+        ..fair()
+    }
+}
+
+/// Six times, each block works for a while that depends on its number, takes a ticket, and waits
+/// for the others.
+const TICKETS_BETWEEN_BARRIERS: &str = "mov.u32 %r4, 0; mov.u32 %r5, %nctaid.x;
+    again: add.u32 %r4, %r4, 1; mul.lo.u32 %r1, %b, %r4; rem.u32 %r1, %r1, 5; mul.lo.u32 %r1, %r1, 900;
+    work: sub.s32 %r1, %r1, 1; setp.gt.s32 %p0, %r1, 0; @%p0 bra work;
+    atom.add.u32 %r0, [%out + 8], 1; mad.wide.u32 %d0, %r0, 4, %out; st.u32 [%d0 + 16], %b;
+    mul.lo.u32 %r2, %r4, %r5; atom.add.u32 %r0, [%out], 1; st.shared.u32 [tile], %r0;
+    spin: ld.acquire.gpu.u32 %r0, [%out]; setp.lt.u32 %p0, %r0, %r2; @%p0 bra spin;
+    setp.lt.u32 %p0, %r4, 6; @%p0 bra again;";
+
+#[test]
+fn blocks_that_wait_for_later_ones_communicate_alike_whatever_the_workers() {
+    let kernel = Kernel::new(23, 1, TICKETS_BETWEEN_BARRIERS);
+    let run = |workers| {
+        let (outcome, words) = kernel.observe(&with_flags(workers), || ());
+        (outcome.stop, outcome.thread_instructions, words)
+    };
+    let alone = run(1);
+    assert_eq!((&alone.0, alone.2[2]), (&None, 23 * 6));
+    for workers in [2, 3, 7] {
+        assert_eq!(run(workers), alone, "{workers} workers");
+    }
+}
+
+#[test]
+fn a_write_of_a_flag_does_not_overtake_a_lower_block() {
+    let body = "setp.ne.u32 %p0, %b, 0; @%p0 red.add.u32 [%out], 1; @%p0 exit; mov.u32 %r1, 50000;
+        work: sub.s32 %r1, %r1, 1; setp.gt.s32 %p0, %r1, 0; @%p0 bra work;
+        ld.volatile.u32 %r0, [%out]; st.u32 [%out + 4], %r0;";
+    let config = with_flags(4);
+    assert_eq!(Kernel::new(50, 1, body).output(&config)[..2], [49, 0]);
+}
+
+#[test]
+fn a_fault_after_a_grid_barrier_is_the_same_whatever_the_workers() {
+    let body = format!("{GRID_BARRIER} setp.ge.u32 %p0, %b, 5; @%p0 st.u32 [%out + 8000], 0;");
+    let kernel = Kernel::new(12, 32, &body);
+    let run = |workers| {
+        let (outcome, _) = kernel.observe(&with_flags(workers), || ());
+        (outcome.stop, outcome.thread_instructions)
+    };
+    let alone = run(1);
+    assert!(matches!(alone.0, Some(Stop::Fault(_))));
+    for workers in [2, 5] {
+        assert_eq!(run(workers), alone, "{workers} workers");
+    }
 }

@@ -58,14 +58,11 @@ pub(super) fn is_quiet_beside(site: &Site, like: &Site) -> bool {
     }
 }
 
-impl Allocations {
-    pub const ALL_CHECKED: Self = Self {
-        named: Vec::new(),
-        others: Use::Checked,
-        is_in_place: true,
-    };
+/// The allocation that each of a kernel's [`Source`]s points into.
+pub(super) struct Pointees(Vec<Option<Range<u64>>>);
 
-    pub fn sorted(sites: &GlobalSites, program: &Program, params: &[Vec<u8>]) -> Self {
+impl Pointees {
+    pub fn of(sites: &GlobalSites, program: &Program, params: &[Vec<u8>]) -> Self {
         let allocation = |source: &Source| {
             let address = match source {
                 &Source::Word(param, byte) => {
@@ -85,11 +82,37 @@ impl Allocations {
                 Region::Heap(_) | Region::Other => None,
             }
         };
-        let allocations = Vec::from_iter(sites.sources.iter().map(allocation));
-        let reached = |origin: Origin| origin.sources().filter_map(|at| allocations[at].as_ref());
-        let is_anywhere = |origin: Origin| {
-            origin.is_unknown() || !origin.is_elsewhere() && reached(origin).next().is_none()
-        };
+        Self(sites.sources.iter().map(allocation).collect())
+    }
+
+    fn reached(&self, origin: Origin) -> impl Iterator<Item = &Range<u64>> {
+        origin.sources().filter_map(|at| self.0[at].as_ref())
+    }
+
+    fn is_anywhere(&self, origin: Origin) -> bool {
+        origin.is_unknown() || !origin.is_elsewhere() && self.reached(origin).next().is_none()
+    }
+
+    /// The memory in which a thread may use what a volatile or atomic read finds.
+    pub fn flags(&self, sites: &GlobalSites) -> Vec<Range<u64>> {
+        let mut flags = Vec::new();
+        for &(origin, _) in sites.uses.iter().filter(|(_, site)| site.observes) {
+            flags.extend(self.is_anywhere(origin).then_some(0..u64::MAX));
+            flags.extend(self.reached(origin).cloned());
+        }
+        flags
+    }
+}
+
+impl Allocations {
+    pub const ALL_CHECKED: Self = Self {
+        named: Vec::new(),
+        others: Use::Checked,
+        is_in_place: true,
+    };
+
+    pub fn sorted(sites: &GlobalSites, pointees: &Pointees) -> Self {
+        let (reached, is_anywhere) = (|it| pointees.reached(it), |it| pointees.is_anywhere(it));
         let mut others = Use::Nothing;
         for (_, site) in sites.uses.iter().filter(|(origin, _)| is_anywhere(*origin)) {
             others.add(site);

@@ -6,6 +6,8 @@ mod origins;
 mod sites;
 mod watch;
 
+use std::ops::Range;
+
 use grace_check::global::{Rules, Shadow};
 use grace_emulate::{Program, Shown};
 use grace_report::Check;
@@ -13,7 +15,7 @@ use grace_report::Check;
 use crate::Options;
 use crate::clusters::Clusters;
 use crate::subject::Subject;
-use allocations::Allocations;
+use allocations::{Allocations, Pointees};
 pub(crate) use cas::seeds_cas;
 pub(crate) use sites::{GlobalSite, GlobalSites};
 
@@ -25,6 +27,8 @@ pub(crate) struct GlobalCheck<'a> {
     allocations: Allocations,
     /// What the emulator is to show it.
     pub shown: Shown,
+    /// See [`grace_emulate::Config::flags`].
+    pub flags: Vec<Range<u64>>,
     /// Whether order that passes through other blocks must be handed to the check of shared memory.
     relays: bool,
 }
@@ -54,8 +58,9 @@ impl<'a> GlobalCheck<'a> {
         variable_bounds.extend(variables.map(|variable| variable.bytes.end));
         variable_bounds.sort_unstable();
         variable_bounds.dedup();
+        let pointees = Pointees::of(sites, program, params);
         let allocations = match subject.class.plan {
-            Some(_) => Allocations::sorted(sites, program, params),
+            Some(_) => Allocations::sorted(sites, &pointees),
             None => Allocations::ALL_CHECKED,
         };
         let has_others = clusters.count() > 1;
@@ -79,6 +84,7 @@ impl<'a> GlobalCheck<'a> {
                 true => Shown::Flags,
                 false => Shown::Barriers,
             },
+            flags: pointees.flags(sites),
             relays,
         })
     }
