@@ -279,6 +279,31 @@ fn an_mbarrier_of_any_scope_frees_a_buffer_whose_reads_have_finished() {
 }
 
 #[test]
+fn an_mbarrier_of_any_scope_orders_a_bulk_copy_after_one_that_was_waited_for() {
+    let launch = |then: &str| {
+        let store = format!(
+            "ld.param.u64 %d1, [out]; #1 cp.async.bulk.global.shared::cta.bulk_group [%d1], [%s], 16;
+             #9 cp.async.bulk.commit_group; {then}"
+        );
+        let refill =
+            "ld.param.u64 %d1, [out]; mapa.shared::cluster.u32 %r6, %s, 0;
+             mbarrier.arrive.expect_tx.shared::cluster.b64 _, [%r6+4000], 16;
+             #2 cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%r6], [%d1], 16, [%r6+4000];";
+        let last = format!("cp.async.bulk.wait_group 0; {}", wait(4000, 0));
+        let body = format!(
+            "{} mapa.shared::cluster.u32 %r7, %s, 1; @!%p bra end; setp.ne.u32 %q, %b, 0; @%q bra second;
+             {store} mbarrier.arrive.shared::cluster.b64 _, [%r7+4000]; {last} bra end;
+             second: {} {refill} #9 end: barrier.cluster.arrive; barrier.cluster.wait;",
+            set_up(&[1]),
+            wait(4000, 0),
+        );
+        hopper(2, 32, "", &body)
+    };
+    assert_gives(&launch("cp.async.bulk.wait_group.read 0;"), &[]);
+    assert_gives(&launch(""), &[(ReadWrite, Error, &[1, 2])]);
+}
+
+#[test]
 fn invalidating_an_mbarrier_is_a_write_between_warps() {
     let launch = |threads, between: &str| {
         let body = format!(

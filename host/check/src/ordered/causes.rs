@@ -70,6 +70,11 @@ impl Order for InCluster<'_> {
             (Role::Mbarrier, Role::Invalidation) => view.has_elapsed(time),
             _ if earlier.needs_proxy_fence_before(later) => view.fenced.knows(time),
             (Role::Mbarrier, _) if earlier.atomic => view.knows_at_any_scope(time),
+            // A bulk copy refills a buffer that a product or another copy is known to be done with.
+            // Neither passes through a thread, so no thread's scope matters.
+            (Role::Data, Role::Data) if earlier.proxy && later.proxy && later.writes => {
+                view.knows_at_any_scope(time)
+            }
             _ => view.known.knows(time),
         };
         !is_ordered
