@@ -233,8 +233,13 @@ fn one_thread_frees_a_buffer_for_its_warpgroup_and_hands_on_nothing_else() {
     let operand = "#3 ld.shared.u32 %r2, [%s]; #9 st.global.u32 [%out], %r2;";
     assert_gives(&launch(operand, ""), &[(ReadWrite, Note, &[1, 3])]);
     let overwrite = format!("{PRODUCT} setp.eq.u32 %p, %t, 0; #1 @%p st.shared.u32 [%s], 0;");
+    assert_gives(&hopper(1, 128, "", &overwrite), &[]);
+    let by_another_warpgroup = hopper(1, 256, "", &overwrite);
+    assert_gives(&by_another_warpgroup, &[(ReadWrite, Error, &[1, 2])]);
+    let unwaited = overwrite.replace("wait_group.sync.aligned 0", "wait_group.sync.aligned 1")
+        + "wgmma.wait_group.sync.aligned 0;";
     assert_gives(
-        &hopper(1, 128, "", &overwrite),
+        &hopper(1, 128, "", &unwaited),
         &[(ReadWrite, Error, &[1, 2])],
     );
 }

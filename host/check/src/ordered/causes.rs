@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::clock::{Time, View};
+use super::groups::PRODUCTS;
 use super::tensor::fenced;
+use super::warpgroups::warpgroup_of;
 use super::{Issue, Thread};
 use crate::clocks::Stamp;
 use crate::shadow::Order;
@@ -42,6 +44,16 @@ impl InCluster<'_> {
         };
         tick.is_some_and(|tick| self.view.knows_at_any_scope(Time { tick, ..time }))
     }
+
+    /// Whether `time` is another warp's share of a product that this thread has waited for.
+    fn has_waited_for_product(&self, thread: u32, time: Time) -> bool {
+        let products =
+            |thread: u32| &self.threads[thread as usize / LANES * LANES].queues[PRODUCTS];
+        products(thread).has(time)
+            && warpgroup_of(self.rules, thread) == warpgroup_of(self.rules, self.thread)
+            && (products(self.thread).agent())
+                .is_some_and(|agent| self.view.known.knows(Time { agent, ..time }))
+    }
 }
 
 impl Order for InCluster<'_> {
@@ -75,7 +87,7 @@ impl Order for InCluster<'_> {
             (Role::Data, Role::Data) if earlier.proxy && later.proxy && later.writes => {
                 view.knows_at_any_scope(time)
             }
-            _ => view.known.knows(time),
+            _ => view.known.knows(time) || self.has_waited_for_product(thread, time),
         };
         !is_ordered
     }

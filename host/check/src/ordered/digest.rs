@@ -14,6 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::clock::{Clock, Time, View};
 use super::groups::PRODUCTS;
 use super::pairing::Mark;
+use super::warpgroups::warpgroup_of;
 use super::{Cluster, Status, Thread, WarpArrival};
 use crate::clocks::Stamp;
 
@@ -259,7 +260,7 @@ impl Cluster<'_> {
         let phases = cluster_barrier.describe(&mut parts);
         let mut floor = 0;
         for (number, thread) in (0..).zip(threads) {
-            if number == self.warpgroup_of(number) {
+            if number == warpgroup_of(self.rules, number) {
                 floor = self.describe_products(number, &mut parts);
                 warpgroups
                     .get(&number)
@@ -370,7 +371,9 @@ impl Cluster<'_> {
                     continue;
                 };
                 let scale = match queue as usize {
-                    PRODUCTS => *products.entry(self.warpgroup_of(number)).or_insert(agent),
+                    PRODUCTS => *products
+                        .entry(warpgroup_of(self.rules, number))
+                        .or_insert(agent),
                     _ => agent,
                 };
                 agents[agent as usize] = Some((scale, mix_all(&[1, number, queue])));

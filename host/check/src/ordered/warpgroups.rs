@@ -3,7 +3,7 @@
 //! The four warps execute a `wgmma.mma_async` as one operation. So a thread that has waited for it
 //! may arrive at an mbarrier, or issue a bulk copy, on behalf of all four. That covers the product's
 //! reads, and the loads that had finished when it was issued, such as those of its register operand.
-//! It hands on no ordinary write.
+//! It hands on no ordinary write. The thread may also store over what the product has read.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use super::clock::{Strength, Time, View};
 use super::digest::Parts;
 use super::groups::PRODUCTS;
 use super::{Cluster, Status, Threads};
-use crate::LANES;
+use crate::{LANES, Rules};
 
 const THREADS: u32 = 4 * LANES as u32;
 /// Groups that are older than this many are taken together.
@@ -21,16 +21,16 @@ const MAX_GROUPS: usize = 16;
 #[derive(Clone, Default)]
 pub(super) struct Warpgroup(BTreeMap<u32, View>);
 
-impl Cluster<'_> {
-    /// The first thread of the thread's warpgroup.
-    pub(super) fn warpgroup_of(&self, thread: u32) -> u32 {
-        thread - thread % self.rules.threads_per_rank() % THREADS
-    }
+/// The first thread of the thread's warpgroup.
+pub(super) fn warpgroup_of(rules: &Rules, thread: u32) -> u32 {
+    thread - thread % rules.threads_per_rank() % THREADS
+}
 
+impl Cluster<'_> {
     /// The threads take part in a matrix product.
     pub fn issue_product(&mut self, threads: impl Into<Threads>) {
         let mut left: Threads = threads.into();
-        let first = self.warpgroup_of(left.first());
+        let first = warpgroup_of(self.rules, left.first());
         let Warpgroup(mut groups) = self.warpgroups.remove(&first).unwrap_or_default();
         while left.lanes != 0 {
             let tick = self.queue_time(left.first(), PRODUCTS).tick;
@@ -53,7 +53,7 @@ impl Cluster<'_> {
         let Some(tick) = self.threads[thread as usize].unclaimed_products.take() else {
             return;
         };
-        let (first, owner) = (self.warpgroup_of(thread), self.owner(thread));
+        let (first, owner) = (warpgroup_of(self.rules, thread), self.owner(thread));
         let end = (first + THREADS).min(self.block_of(thread).end);
         for warp in (first..end).step_by(LANES) {
             let agent = self.queue_time(warp, PRODUCTS).agent;
