@@ -3,8 +3,9 @@
 use grace_ir::Update;
 
 use super::Sink;
-use super::marks::{Mark, Source, union};
+use super::marks::{Bank, Mark, Source, union};
 use super::memory::Location;
+use super::padding::Padding;
 use super::rule::{AtomicRule, Effect};
 use crate::execute::Context;
 use crate::execute::access::{Part, Region};
@@ -42,6 +43,35 @@ impl Context<'_> {
         self.define(&rule.results, part.lanes & !lanes);
     }
 
+    /// A loop of `cas` sets a part of a word: it reads the word, and puts the other parts back. It
+    /// ends the same way whatever those hold, so they are only copied, and count as defined from here on.
+    fn excuse_setting_of_field(
+        &mut self,
+        lane: usize,
+        (address, size): (u64, u32),
+        cas: &AtomicRule,
+    ) {
+        let marks = &self.activity.marks;
+        let [expected, new] =
+            [0, 1].map(|n| union(cas.operands[n].iter().map(|input| input.mark(marks, lane))));
+        let is_kept = |mark: Mark| mark.bits != 0 && mark.cause.is_kept_from(address, size);
+        if !is_kept(expected) || new.bits != 0 && !is_kept(new) {
+            return;
+        }
+        if expected.cause.excuse() != Padding::Yes {
+            self.report_use(lane, expected.cause, Sink::Copy);
+        }
+        Resolved::Global(address).define(self.cluster, self.launch, size as usize);
+        let marks = &mut self.activity.marks;
+        for bank in [Bank::Rows, Bank::Local] {
+            for cell in marks.marked(bank, 0..u32::MAX, 1 << lane) {
+                if is_kept(marks.get(cell, lane)) {
+                    marks.set(cell, lane, Mark::default());
+                }
+            }
+        }
+    }
+
     fn update_element(
         &mut self,
         lane: usize,
@@ -50,6 +80,11 @@ impl Context<'_> {
         index: u32,
     ) {
         let bytes = atomic.results.bytes;
+        if let (Update::CompareAndSwap, Location::Common(Resolved::Global(address))) =
+            (atomic.update, read.0)
+        {
+            self.excuse_setting_of_field(lane, (address, read.1), atomic);
+        }
         let mut old = self.mark_of_element(lane, read, index * bytes, bytes);
         let mut operands = atomic.operands.iter().map(|all| all[index as usize]);
         let given = union((operands.clone()).map(|input| input.mark(&self.activity.marks, lane)));

@@ -86,6 +86,13 @@ impl Cause {
         Self { handling, ..self }
     }
 
+    /// Whether its bits are as they were read from among these bytes of global memory.
+    pub fn is_kept_from(self, address: u64, len: u32) -> bool {
+        (self.source, self.handling) == (Source::Global, Handling::Kept)
+            && self.address < address + u64::from(len)
+            && address < self.address + u64::from(self.size)
+    }
+
     /// What storing it in global memory would be taken for.
     pub fn excuse(self) -> Padding {
         match self.handling {

@@ -255,9 +255,7 @@ impl Context<'_> {
     /// and not again by whatever reads it.
     fn leave_in_global(&mut self, lane: usize, address: u64, len: u32, mark: Mark) {
         let Mark { bits, cause } = mark;
-        let is_put_back = (cause.source, cause.handling) == (Source::Global, Handling::Kept)
-            && cause.address < address + u64::from(len)
-            && address < cause.address + u64::from(cause.size);
+        let is_put_back = cause.is_kept_from(address, len);
         match cause.excuse() {
             Padding::Yes => {}
             Padding::No if !is_put_back => return self.report_use(lane, cause, Sink::Global),

@@ -271,6 +271,13 @@ fn a_bulk_copy_takes_definedness_along() {
 
 #[test]
 fn padding_may_be_copied_and_stays_undefined() {
+    let by_cas = |update: &str| {
+        format!(
+            "ld.param.u64 %d7, [host]; ld.volatile.global.u32 %r1, [%d7];
+            again: mov.u32 %r2, %r1; {update}
+            atom.global.cas.b32 %r1, [%d7], %r2, %r3; setp.ne.u32 %p0, %r1, %r2; @%p0 bra again;"
+        )
+    };
     let copy = "ld.shared.u32 %r1, [%r7]; st.global.u32 [%mine], %r1;";
     let narrow = format!("st.shared.u8 [%r7], 1; {copy}");
     let columns =
@@ -314,6 +321,19 @@ fn padding_may_be_copied_and_stays_undefined() {
             "st.shared.u32 [tile], 1; ld.shared.u32 %r1, [tile+4]; st.global.u32 [%mine], %r1;"
                 .into(),
             Some((READ, Sink::Global)),
+        ),
+        // Each lane sets its own bit by a loop of `cas`, or adds to the word, or takes it for a lock.
+        (
+            by_cas("shl.b32 %r3, 1, %t; or.b32 %r3, %r3, %r2;"),
+            Some(("ld.volatile.global.u32", Sink::Copy)),
+        ),
+        (
+            by_cas("add.u32 %r3, %r2, 1;"),
+            Some(("ld.volatile.global.u32", Sink::Global)),
+        ),
+        (
+            "atom.global.cas.b32 %r1, [%d7], 0, 1;".into(),
+            Some(("atom.global.cas.b32", Sink::Global)),
         ),
         // A bit field is set in memory that was never written.
         (
