@@ -23,28 +23,30 @@ pub struct SharedFactor {
     factor: Factor,
     lines: u32,
     pub(crate) depth: u32,
-    element_bytes: u32,
+    pub(crate) element_bytes: u32,
     /// Whether neighbours in memory are in neighbouring lines, not in one line.
     pub(crate) is_transposed: bool,
 }
 
 impl SharedFactor {
-    /// `None` if the factor is in registers, or if the instruction is sparse or not understood.
+    /// `None` if the factor is in registers, or if the instruction is not understood.
     pub fn of(instruction: &Instruction, factor: Factor) -> Option<Self> {
         let Description::Matrix(Matrix::Product {
-            shape: [_, n, depth],
+            shape: [_, n, k],
             factor: ty,
+            is_sparse,
         }) = describe(instruction)
         else {
             return None;
         };
         let element_bytes = ty?.bytes();
         let a_is_shared = !matches!(instruction.operands.get(1)?, Operand::Vector(_));
-        let (lines, flag) = match factor {
-            Factor::A => (a_is_shared.then_some(ROWS_PER_WARP)?, 6),
-            Factor::B => (n, 6 + usize::from(a_is_shared)),
+        let (stored, flags) = if is_sparse { (k / 2, 8) } else { (k, 6) };
+        let (lines, depth, flag) = match factor {
+            Factor::A => (a_is_shared.then_some(ROWS_PER_WARP)?, stored, flags),
+            Factor::B => (n, k, flags + usize::from(a_is_shared)),
         };
-        (depth * element_bytes == 32 && lines.is_multiple_of(8)).then(|| Self {
+        (stored * element_bytes == 32 && lines.is_multiple_of(8)).then(|| Self {
             factor,
             lines,
             depth,

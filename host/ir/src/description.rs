@@ -341,6 +341,8 @@ pub enum Matrix {
         shape: [u32; 3],
         /// The type of the factors' elements, if it is one that the parser knows.
         factor: Option<Type>,
+        /// Whether A stores half of its elements. Its metadata and a selector then follow B.
+        is_sparse: bool,
     },
     /// `wgmma.fence`, which orders only registers.
     ProductFence,

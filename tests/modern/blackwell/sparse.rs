@@ -1,4 +1,4 @@
-//! A warp's `mma.sp`, with its registers filled as CuTe's layouts have them.
+//! A warp's `mma.sp` and a warpgroup's `wgmma.mma_async.sp`, with registers filled as CuTe's layouts have them.
 
 use super::products::pick;
 use super::{Kernel, output};
@@ -90,7 +90,51 @@ impl Form {
             target: "sm_120a",
             ..Kernel::new(32, &body)
         };
-        let words = output(&kernel.launch(&self.image()));
+        self.assert_product(&output(&kernel.launch(&self.image())));
+    }
+
+    /// Each warp takes the same rows. The first puts both factors in shared memory, unswizzled.
+    fn verify_warpgroup(&self, a_is_shared: bool) {
+        let Self {
+            types, k, selector, ..
+        } = *self;
+        let (a, transposes) = match a_is_shared {
+            true => ("%d0", ", 0, 0"),
+            false => ("{%r0, %r1, %r2, %r3}", ", 0"),
+        };
+        let flags = match self.bits {
+            8 => String::new(),
+            16 => format!(", 1, 1{transposes}"),
+            _ => ", 1, 1".to_owned(),
+        };
+        let body = format!(
+            "and.b32 %i, %t, 31;
+            mad.wide.u32 %io, %i, {}, %io; ld.global.v4.u32 {{%r0, %r1, %r2, %r3}}, [%io];
+            ld.global.v4.u32 {{%r4, %r5, %r6, %r7}}, [%io+16]; ld.global.u32 %r8, [%io+32];
+            mad.lo.u32 %own, %i, 4, %s;
+            @%first st.shared.u32 [%own], %r4; @%first st.shared.u32 [%own+128], %r5;
+            @%first st.shared.u32 [%own+256], %r6; @%first st.shared.u32 [%own+384], %r7;
+            mad.lo.u32 %own, %w, 512, %own;
+            st.shared.u32 [%own+512], %r0; st.shared.u32 [%own+640], %r2;
+            st.shared.u32 [%own+768], %r1; st.shared.u32 [%own+896], %r3;
+            fence.proxy.async; bar.sync 0;
+            bfe.u32 %base, %s, 4, 14; or.b32 %base, %base, 0x80000; mov.b32 %r9, 16;
+            mov.b64 %d1, {{%base, %r9}}; add.u64 %d0, %d1, 32; wgmma.fence.sync.aligned;
+            wgmma.mma_async.sp.sync.aligned.m64n8k{k}.{types} {{%r12, %r13, %r14, %r15}},
+                {a}, %d1, %r8, {selector}, 0{flags};
+            wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;
+            setp.ge.u32 %first, %t, 96; @%first st.global.v4.u32 [%io], {{%r12, %r13, %r14, %r15}};",
+            4 * PITCH
+        );
+        let kernel = Kernel {
+            target: "sm_90a",
+            ..Kernel::new(128, &body)
+        };
+        self.assert_product(&output(&kernel.launch(&self.image())));
+    }
+
+    fn assert_product(&self, words: &[u32]) {
+        let Self { types, k, .. } = *self;
         for (row, n) in (0..16).flat_map(|row| (0..8).map(move |n| (row, n))) {
             let term = |stored| pick(1, row, stored) * pick(2, n, self.place(row, stored).0);
             let sum: usize = (0..k / 2).map(term).sum();
@@ -130,5 +174,25 @@ fn every_size_of_element_and_both_depths() {
             selector,
         }
         .verify();
+    }
+}
+
+#[test]
+fn a_warpgroup_takes_its_sparse_factor_from_registers_or_shared_memory() {
+    for (types, k, bits, values, selector) in [
+        ("f32.f16.f16", 32, 16, [0x3c00, 0x4000], 1),
+        ("f32.tf32.tf32", 16, 32, [0x3f80_0000, 0x4000_0000], 0),
+        ("s32.u8.u8", 64, 8, [1, 2], 0),
+    ] {
+        let form = Form {
+            types,
+            scales: "",
+            k,
+            bits,
+            values,
+            selector,
+        };
+        form.verify_warpgroup(false);
+        form.verify_warpgroup(true);
     }
 }

@@ -51,7 +51,9 @@ impl Decoder<'_, '_> {
             Matrix::Transpose => self.transpose_tile(),
             Matrix::Multiply => self.mma(),
             Matrix::MultiplyFragments => self.wmma(),
-            Matrix::Product { shape, .. } => self.wgmma(shape),
+            Matrix::Product {
+                shape, is_sparse, ..
+            } => self.wgmma(shape, is_sparse),
             Matrix::ProductFence => {
                 self.aligned(Box::new(|_, _| Ok(())));
                 Ok(())
@@ -276,8 +278,9 @@ impl Decoder<'_, '_> {
         Ok(())
     }
 
-    fn wgmma(&mut self, [_, n, k]: [u32; 3]) -> Decoded {
+    fn wgmma(&mut self, [_, n, k]: [u32; 3], is_sparse: bool) -> Decoded {
         let shape = [ROWS_PER_WARP, n, k];
+        let stored = [ROWS_PER_WARP, n, k >> u32::from(is_sparse)];
         let (d, a, b) = (self.scalar()?, self.scalar()?, self.scalar()?);
         if a.bits() != b.bits() {
             return Err(malformed("has factors of different sizes"));
@@ -288,13 +291,16 @@ impl Decoder<'_, '_> {
             d: fragment(Role::Accumulator, d, shape, words)?,
             a: match self.operands.first() {
                 Some(ptx::Operand::Vector(_)) => {
-                    Operand::Registers(self.fragment(Role::A, a, shape, false)?)
+                    Operand::Registers(self.fragment(Role::A, a, stored, false)?)
                 }
                 _ => self.described(Factor::A, a)?,
             },
             b: self.described(Factor::B, b)?,
+            // Each warp has the metadata of its own rows, laid out as for `mma.sp`.
+            sparsity: is_sparse
+                .then(|| self.sparsity(a, [ROWS_PER_WARP, 8, k]))
+                .transpose()?,
             adds_c: self.condition()?,
-            sparsity: None,
             scales: None,
             negates: false,
             saturates: self.take("satfinite"),
@@ -314,7 +320,7 @@ impl Decoder<'_, '_> {
         let layout = SharedFactor::of(self.instruction, factor);
         Ok(Operand::Shared {
             layout: layout
-                .filter(|layout| layout.depth * scalar.bits() == 256)
+                .filter(|layout| layout.element_bytes * 8 == scalar.bits())
                 .ok_or_else(|| self.unsupported())?,
             scalar,
             descriptor: self.source(Type::B64)?,

@@ -129,7 +129,7 @@ impl BlockScales {
     }
 }
 
-/// The operands that say where a sparse `mma`'s A has its elements.
+/// The operands that say where a sparse A has its elements.
 pub struct Sparsity {
     pub metadata: Slot,
     /// Which of each four lanes have the metadata, if not all of them do.

@@ -305,9 +305,13 @@ impl Context<'_> {
         let mark = |slot: Slot, lane| {
             (slot.cell()).map_or_else(Mark::default, |cell| self.activity.marks.get(cell, lane))
         };
-        if let (Some(sparsity), execute::Operand::Registers(a)) = (&product.sparsity, &product.a) {
-            for row in 0..a.rows {
-                for (holder, start, width) in sparsity.fields(row, a.columns) {
+        if let Some(sparsity) = &product.sparsity {
+            let depth = match &product.a {
+                execute::Operand::Registers(fragment) => fragment.columns,
+                execute::Operand::Shared { layout, .. } => layout.depth,
+            };
+            for row in 0..product.d.rows {
+                for (holder, start, width) in sparsity.fields(row, depth) {
                     rows.add(row, mark(sparsity.metadata, holder).field(start, width));
                 }
             }
@@ -352,10 +356,9 @@ impl Context<'_> {
         if self.cluster.undefined.defined_factors.contains(&key) {
             return lines;
         }
-        // Each line of a factor has 32 bytes.
         let chunking = Chunking {
-            per_chunk: layout.depth / 2,
-            bits: 256 / layout.depth,
+            per_chunk: 16 / layout.element_bytes,
+            bits: 8 * layout.element_bytes,
             per_row: layout.shape_in_memory()[1],
             is_transposed: layout.is_transposed,
         };

@@ -72,11 +72,9 @@ pub(super) fn wmma(modifiers: &mut Modifiers<'_>) -> Read<Matrix> {
 }
 
 pub(super) fn wgmma(modifiers: &mut Modifiers<'_>) -> Read<Description<'static>> {
-    if modifiers.has("sp") {
-        return Err(Unknown::Unmodelled("a sparse matrix product"));
-    }
     if modifiers.take("mma_async") {
         return Ok(Description::Matrix(Matrix::Product {
+            is_sparse: modifiers.take("sp"),
             shape: modifiers.require(matrix_shape, "lacks a shape")?,
             factor: modifiers.types().nth(1),
         }));

@@ -21,7 +21,15 @@ impl Decoder<'_, '_> {
             !matches!(operand, Operand::Vector(_))
                 && matches!(matrix, Matrix::Fragment(_) | Matrix::Product { .. })
         };
-        let sources = self.instruction.sources().iter().filter(is_used);
+        let mut sources = Vec::from_iter(self.instruction.sources().iter().filter(is_used));
+        // Undefined metadata only spoils its rows.
+        if let Matrix::Product {
+            is_sparse: true, ..
+        } = matrix
+        {
+            let metadata = self.instruction.operands.get(3);
+            sources.retain(|&source| !metadata.is_some_and(|it| std::ptr::eq(it, source)));
+        }
         let effect = rule.map_or(Effect::None, |rule| Effect::Matrix(Box::new(rule)));
         (self.uses(sources, Sink::Address), effect)
     }
@@ -84,7 +92,9 @@ impl Decoder<'_, '_> {
                 }
             }
             Matrix::Product {
-                shape: [_, n, _], ..
+                shape: [_, n, _],
+                is_sparse,
+                ..
             } => {
                 let described = |factor, operand| {
                     Some(Factor::Shared {
@@ -100,7 +110,7 @@ impl Decoder<'_, '_> {
                 MatrixRule::Product {
                     factors: [a, described(wgmma::Factor::B, &operands[2])?],
                     c: self.accumulator([ROWS_PER_WARP, n], &operands[0]),
-                    adds_c: self.input(&operands[3], 1),
+                    adds_c: self.input(&operands[if is_sparse { 5 } else { 3 }], 1),
                     d: self.accumulator([ROWS_PER_WARP, n], &operands[0]),
                 }
             }
