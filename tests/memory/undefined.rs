@@ -55,6 +55,8 @@ fn a_use_is_reported_at_its_read() {
             ("tree", "reaches global memory"),
             ("last", "reaches global memory"),
             ("rows", "reaches global memory"),
+            ("intersection", "reaches global memory"),
+            ("before-sine", "decides a branch"),
             ("address", "decides an address"),
             ("printed", "is passed to `printf`"),
         ] {

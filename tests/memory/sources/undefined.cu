@@ -48,6 +48,37 @@ template <int FUNCTION> __global__ void math(int *out, int kept) {
   out[threadIdx.x] = threadIdx.x < kept ? y : 0;
 }
 
+// Whether a stack array is written depends on `tile`, and the math library's own stores follow.
+__global__ void before_sine(float *out, int n) {
+  __shared__ float tile[32];
+  if (threadIdx.x < n) tile[threadIdx.x] = 1;
+  __syncthreads();
+  float kept[4] = {}, sine = 0;
+  if (tile[threadIdx.x] > 0) { // read: before-sine
+    kept[n % 4] = 5;
+    sine = sinf(n);
+  }
+  out[threadIdx.x] = kept[threadIdx.x % 4] + (threadIdx.x < n ? sine : 0);
+}
+
+__device__ bool less(const int &one, const int &other) { return one < other; }
+
+// Counts the keys that two sorted lists share. It goes on comparing past the end of the second.
+__global__ void intersect(int *out, int n, int end) {
+  __shared__ int keys[32];
+  if (threadIdx.x < 2 * n) keys[threadIdx.x] = threadIdx.x % n;
+  __syncthreads();
+  int a = 0, b = n, count = 0, one = keys[a], other = keys[b];
+#pragma unroll
+  for (int step = 0; step < 8; step++) {
+    bool is_less = less(one, other), is_greater = less(other, one);
+    count += (b < end) & (is_less == is_greater);
+    if (!is_greater) one = keys[++a];
+    if (!is_less) other = keys[++b]; // read: intersection
+  }
+  out[threadIdx.x] = count;
+}
+
 __global__ void print(int n) {
   __shared__ int seen[2];
   if (threadIdx.x < n) seen[threadIdx.x] = 7;
@@ -190,6 +221,10 @@ int main(int argc, char **argv) {
   } else if (form == "sinf" || form == "sin" || form == "powf" || form == "fmodf") {
     auto kernel = form == "sinf" ? math<0> : form == "sin" ? math<1> : form == "powf" ? math<2> : math<3>;
     kernel<<<1, 32>>>(out, is_mended ? 16 : 17);
+  } else if (form == "before-sine") {
+    before_sine<<<1, 32>>>(fresh<float>(), is_mended ? 32 : 31);
+  } else if (form == "intersection") {
+    intersect<<<1, 32>>>(out, 4, is_mended ? 8 : 9);
   } else if (form == "printed") {
     print<<<1, 32>>>(is_mended ? 2 : 1);
   } else if (form == "tree") {

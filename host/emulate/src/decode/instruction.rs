@@ -34,6 +34,10 @@ pub struct Decoder<'a, 'm> {
     pub is_traced: bool,
     /// See [`Origin::polled`](crate::program::Origin::polled).
     pub polled: Option<(Access, bool)>,
+    /// That of an `ld` or an `st`, if no op comes before it to work out its address.
+    pub direct_access: Option<Access>,
+    /// For a `cvta` that adds a number to its operand, the two.
+    pub shifted: Option<(Value, u64)>,
     pub place: Place,
     pub instruction: &'a Instruction,
     /// The operands that have not been taken.
@@ -66,6 +70,8 @@ impl<'a, 'm> Decoder<'a, 'm> {
             },
             is_traced: matches!(watch, Some(Watch::Trace { .. })),
             polled: None,
+            direct_access: None,
+            shifted: None,
             place,
             instruction,
             operands: &instruction.operands,

@@ -34,6 +34,7 @@ impl<'a> Decoder<'a, '_> {
         let (ty, count) = self.element_type()?;
         let elements = self.elements(count)?;
         let access = self.ordered_access(described, ty, count)?;
+        self.direct_access = self.actions.is_empty().then_some(access);
         self.cache_policy()?;
         self.polled = access.synchronizes.then_some((access, false));
         let mut rows = Vec::new();
@@ -78,6 +79,7 @@ impl<'a> Decoder<'a, '_> {
     fn store(&mut self, described: ir::Access) -> Decoded {
         let (ty, count) = self.element_type()?;
         let access = self.ordered_access(described, ty, count)?;
+        self.direct_access = self.actions.is_empty().then_some(access);
         let elements = self.elements(count)?;
         // A store of 256 bits may leave some of its elements out.
         if access.size == 32 && elements.contains(&Operand::Sink) {

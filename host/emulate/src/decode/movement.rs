@@ -128,10 +128,12 @@ impl Decoder<'_, '_> {
             }
             (Space::Param, true) => self.map1(d, a, param_to_generic),
             _ => {
-                let distance = self.constant(match to_generic {
+                let distance = match to_generic {
                     true => window,
                     false => window.wrapping_neg(),
-                });
+                };
+                self.shifted = self.actions.is_empty().then_some((a, distance));
+                let distance = self.constant(distance);
                 self.add(d, a, distance);
             }
         }

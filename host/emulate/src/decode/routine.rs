@@ -10,6 +10,7 @@ use super::flag_test::{Placed, add_flag_tests};
 use super::order::{BasicBlock, basic_blocks};
 use super::special::names_reserved_shared;
 use super::symbols::Symbol;
+use super::undefined::reductions::TablePointers;
 use super::{Builder, DecodeError, Decoder, dependence, stack};
 use crate::program::{Action, Control, Frame, Home, Op, Origin, Parcel, Routine};
 use crate::registers::{Predicate, Slot};
@@ -28,6 +29,7 @@ pub struct Scope<'a> {
     pub names_reserved_shared: bool,
     /// By statement, the tag of each instruction that takes the address of an object on the stack.
     pub tags: FxHashMap<u32, u32>,
+    pub table_pointers: TablePointers,
 }
 
 impl Scope<'_> {
@@ -103,6 +105,7 @@ impl Builder<'_> {
             registers,
             positions,
             tags,
+            table_pointers: TablePointers::of(function),
             first_value: program.homes.len() as u32,
             names_reserved_shared: names_reserved_shared(function),
         };

@@ -203,6 +203,15 @@ impl Access {
         Ok(())
     }
 
+    /// Where `lane` would access if its base had this value, unless that is out of bounds.
+    pub fn part_at<'a>(self, cx: &Context<'a>, lane: usize, base: u64) -> Option<Part<'a>> {
+        let address = self.offset.wrapping_add(base);
+        let access = Self::plain(self.target, Value::ZERO, address, self.size);
+        let part = access.part(cx, 1 << lane);
+        let fits = access.check_bounds(cx, &part, 1 << lane, false).is_ok();
+        fits.then_some(part)
+    }
+
     #[inline(always)]
     fn check_bounds(&self, cx: &Context<'_>, part: &Part, lanes: u32, write: bool) -> Flow {
         let bytes = match part.region {

@@ -69,6 +69,8 @@ impl Context<'_> {
         for lane in lanes::each(lanes) {
             let read = (self.location(part, lane), size);
             match effect {
+                // An undefined guard or address has made all of the results undefined.
+                Some(Effect::Load(elements)) if self.has_mark(lane, elements) => {}
                 Some(Effect::Load(elements)) => self.load_elements(lane, read, elements),
                 Some(Effect::Builtin) => {
                     let mark = self.mark_of_element(lane, read, 0, size);
@@ -79,6 +81,11 @@ impl Context<'_> {
                 _ => {}
             }
         }
+    }
+
+    fn has_mark(&self, lane: usize, elements: &Elements) -> bool {
+        let first = elements.registers.iter().flatten().next();
+        first.is_some_and(|it| self.activity.marks.lanes(it.first) >> lane & 1 != 0)
     }
 
     /// Marks the registers that `lane` fills from one read.

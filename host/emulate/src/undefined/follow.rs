@@ -37,6 +37,7 @@ impl<'a> Context<'a> {
                 held_back |= self.poisoned(register, enabled & !lookups);
             }
         }
+        let spans = self.spans_of_results(rule, lanes, enabled);
         match &rule.effect {
             Effect::Compute(assignments) => self.compute(assignments, enabled),
             Effect::None | Effect::Load(_) | Effect::Builtin => self.define(&rule.results, enabled),
@@ -53,6 +54,9 @@ impl<'a> Context<'a> {
         }
         if let Some(guard) = guard {
             self.follow_guard(rule, lanes, &guard);
+        }
+        for (lane, cell, span) in spans {
+            self.activity.marks.narrow(cell, lane, span);
         }
         if held_back != 0 {
             self.hold_back(rule, held_back);

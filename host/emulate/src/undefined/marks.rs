@@ -3,6 +3,7 @@
 use super::detour::Detours;
 use super::padding::Padding;
 use super::rule::Register;
+use super::spans::Span;
 use crate::lanes::{self, Row, low_bits};
 use crate::registers::{Predicate, Slot};
 
@@ -166,6 +167,9 @@ struct LaneMarks {
     /// The lanes whose value has been computed with, whatever their cause says.
     computed: u32,
     causes: [Cause; 32],
+    /// The lanes whose value has a span.
+    spanned: u32,
+    spans: Option<Box<[Span; 32]>>,
 }
 
 impl Default for LaneMarks {
@@ -174,6 +178,8 @@ impl Default for LaneMarks {
             bits: Row::ZERO,
             computed: 0,
             causes: Default::default(),
+            spanned: 0,
+            spans: None,
         }
     }
 }
@@ -187,6 +193,8 @@ pub struct Marks {
     banks: [Vec<Entry>; 3],
     pub saved: Vec<Saved>,
     pub detours: Detours,
+    /// If not, no cell has a span.
+    pub may_have_spans: bool,
 }
 
 impl Marks {
@@ -245,7 +253,35 @@ impl Marks {
         let entry = &mut bank[index];
         self.count += u32::from(entry.lanes == 0);
         entry.lanes |= lanes;
-        entry.marks.get_or_insert_with(Box::default)
+        let marks = entry.marks.get_or_insert_with(Box::default);
+        marks.spanned &= !lanes;
+        marks
+    }
+
+    /// The lanes in which `cell` has a mark and a span.
+    pub fn lanes_with_span(&self, cell: Cell) -> u32 {
+        let entry = self.banks[cell.bank as usize].get(cell.index as usize);
+        let spanned = entry.and_then(|it| Some(it.lanes & it.marks.as_ref()?.spanned));
+        spanned.unwrap_or(0)
+    }
+
+    pub fn span(&self, cell: Cell, lane: usize) -> Option<Span> {
+        let entry = self.banks[cell.bank as usize].get(cell.index as usize)?;
+        let spans = entry.marks.as_ref()?.spans.as_ref()?;
+        (self.lanes_with_span(cell) >> lane & 1 != 0).then(|| spans[lane])
+    }
+
+    /// Says that a word lies in a span, until it gets another mark. One number makes it defined.
+    pub fn narrow(&mut self, cell: Cell, lane: usize, span: Span) {
+        let mark = self.get(cell, lane);
+        let mark = mark.with_bits(mark.bits & span.varying_bits());
+        self.set(cell, lane, mark);
+        if mark.bits != 0 {
+            self.may_have_spans = true;
+            let marks = self.open(cell, 1 << lane);
+            marks.spanned |= 1 << lane;
+            marks.spans.get_or_insert_default()[lane] = span;
+        }
     }
 
     /// The lanes in which `cell` has a mark whose bits pass a test.
@@ -363,6 +399,7 @@ impl Marks {
                 cells.into_iter().for_each(|cell| self.clear(cell, lanes));
             }
         }
+        self.may_have_spans &= !self.is_empty();
     }
 
     /// The first of `lanes` in which a register has a mark, and that mark.

@@ -2,12 +2,15 @@
 
 use std::sync::OnceLock;
 
+use grace_ptx::Space;
+
 use super::Sink;
 use super::detour::Detour;
 use super::formula::Formula;
 use super::marks::{Bank, Cell, Mark, Marks};
 use super::matrix::MatrixRule;
-use crate::registers::{Predicate, Registers};
+use crate::execute::access::Access;
+use crate::registers::{Predicate, Registers, Value};
 
 /// A register or a predicate of up to 64 bits, or the low bits of one.
 #[derive(Clone, Copy)]
@@ -111,15 +114,40 @@ pub struct AtomicRule {
 }
 
 /// How far an instruction reaches, for a [detour](super::detour).
-#[derive(Clone, Copy)]
 pub enum Reach {
     /// It computes, or branches.
     Registers,
-    /// It is a plain load of local, constant or read-only memory, or of a parameter.
-    Load,
-    /// It may write its thread's frame: a store there, or a call within the math library.
+    Load(Box<Load>),
+    /// It stores to local memory, in an optimised build.
+    Stack(Option<Box<Access>>),
+    /// It is a debug build's store, which may be to what an optimised build has in a register.
+    Variable(Option<Box<Access>>),
+    /// It may write its thread's frame in another way: as a store of a parameter, or a call within
+    /// the math library.
     Frame,
     Beyond,
+}
+
+/// A plain load that may be of shared, local, constant or read-only memory, or of a parameter.
+pub struct Load {
+    /// `None` if the instruction has yet to work out its address.
+    pub access: Option<Access>,
+    pub space: Option<Space>,
+    /// Whether the math library makes loads of this kind.
+    pub suits_math_library: bool,
+}
+
+/// What the result of a computation is made of, for its [span](super::spans).
+#[derive(Clone, Copy)]
+pub enum Sources {
+    /// The values of its inputs.
+    Inputs,
+    /// The same, for a comparison that holds if its formula's does not.
+    Opposite,
+    /// It is a shared variable's address, or one that `cvta` gives: a base plus an offset.
+    Address(Value, u64),
+    /// Something whose value no input has, such as a special register.
+    Other,
 }
 
 /// The rule of one instruction.
@@ -138,9 +166,39 @@ pub struct Rule {
     pub uses: Vec<(Register, Sink)>,
     pub results: Vec<Register>,
     pub effect: Effect,
+    pub sources: Sources,
     pub reach: Reach,
-    /// Whether it names a table or an inner function of the math library.
+    /// Whether it names or reads a table, or names an inner function of the math library.
     pub names_math_library: bool,
+    /// Whether it loads from the table with which that reduces a large angle.
+    pub starts_reduction: bool,
     /// For a branch. It is looked for when the guard is first undefined.
     pub detour: OnceLock<Option<Box<Detour>>>,
+}
+
+impl Rule {
+    /// Its computation, if that has one result.
+    pub fn only_assignment(&self) -> Option<&Assignment> {
+        let Effect::Compute(all) = &self.effect else {
+            return None;
+        };
+        all.first().filter(|_| all.len() == 1)
+    }
+
+    /// Whether it is anything but a computation that mixes all its bits, as those of floats do.
+    pub fn may_keep_spans(&self) -> bool {
+        matches!(self.sources, Sources::Address(..))
+            || (self.only_assignment()).is_none_or(|it| !matches!(it.formula, Formula::Mix))
+    }
+
+    pub fn load(&self) -> Option<&Load> {
+        match &self.reach {
+            Reach::Load(load) => Some(load),
+            Reach::Registers
+            | Reach::Stack(_)
+            | Reach::Variable(_)
+            | Reach::Frame
+            | Reach::Beyond => None,
+        }
+    }
 }

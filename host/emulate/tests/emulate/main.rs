@@ -18,3 +18,4 @@ mod tracing;
 mod undefined;
 mod undefined_bits;
 mod undefined_matrices;
+mod undefined_spans;

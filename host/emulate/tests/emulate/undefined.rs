@@ -350,6 +350,116 @@ fn a_branch_that_only_chooses_values_is_a_select() {
 }
 
 #[test]
+fn such_a_branch_may_load_what_is_in_bounds() {
+    let (chosen, other) = ("st.global.u32 [%mine], %r1;", "st.global.u32 [%mine], %t;");
+    let scan = "again: ld.shared.u32 %r1, [%r7]; add.u32 %r7, %r7, 4; add.u32 %r2, %r2, 1;
+        setp.lt.u32 %p1, %r2, 99; @%p1 bra again;";
+    for (detour, after, sink) in [
+        ("ld.shared.u32 %r1, [%r7+128];", other, None),
+        ("ld.shared.u32 %r1, [tile];", chosen, Some(Sink::Global)),
+        ("mov.u32 %r2, tile; ld.shared.u32 %r1, [%r2];", other, None),
+        ("ld.local.u32 %r1, [own];", other, None),
+        (
+            "ld.local.u32 %r1, [own]; ld.shared.u32 %r1, [%r1];",
+            other,
+            None,
+        ),
+        ("ld.shared.u32 %r1, [%r7+4096];", other, Some(Sink::Branch)),
+        ("ld.shared.u32 %r1, [%r0];", other, Some(Sink::Branch)),
+        ("st.shared.u32 [%r7], 1;", other, Some(Sink::Branch)),
+        (scan, other, Some(Sink::Branch)),
+    ] {
+        // The path that is not taken counts too.
+        let guards = ["%p0", "!%p0"];
+        for guard in &guards[usize::from(sink == Some(Sink::Branch))..] {
+            let body = format!(
+                ".local .u32 own; st.local.u32 [own], %r7; mov.u32 %r1, 0; mov.u32 %r2, 0;
+                setp.eq.u32 %p0, %r0, 1; @{guard} bra done; {detour} done: {after}"
+            );
+            assert_reaches("", &body, sink);
+        }
+    }
+}
+
+#[test]
+fn an_index_that_may_have_advanced_lies_between_two_numbers() {
+    let load = |offset: u32| {
+        format!(
+            "mov.u32 %r2, tile; mad.lo.u32 %r2, %r1, 4, %r2; sub.u32 %r2, %r2, {offset};
+            ld.shared.u32 %r2, [%r2];"
+        )
+    };
+    let exit_if = |test: &str, bound: u32| format!("setp.{test} %p1, %r1, {bound}; @%p1 exit;");
+    let wide = "cvt.s64.s32 %d1, %r1; add.s64 %d1, %d1, -255; setp.lt.s64 %p1, %d1, 0; @%p1 exit;";
+    // `undefined && index TEST bound`, with a branch.
+    let both = |test: &str, bound: u32| {
+        format!("mov.pred %p1, 0; @%p0 bra short; setp.{test} %p1, %r1, {bound}; short: @%p1 exit;")
+    };
+    for advance in [
+        "@%p0 bra done; add.u32 %r1, %r1, 1; done:",
+        "@!%p0 bra done; add.u32 %r1, %r1, 1; done:",
+        "@%p0 add.u32 %r1, %r1, 1;",
+        "add.u32 %r2, %r1, 1; selp.u32 %r1, %r2, %r1, %p0;",
+        "selp.u32 %r2, 1, 0, %p0; add.u32 %r1, %r1, %r2;",
+    ] {
+        for (after, sink) in [
+            (exit_if("lt.s32", 255), None),
+            (exit_if("gt.u32", 256), None),
+            (exit_if("eq.u32", 257), None),
+            (wide.into(), None),
+            (both("lt.s32", 255), None),
+            (both("gt.s32", 256), None),
+            (both("ge.s32", 255), Some(Sink::Branch)),
+            (both("ne.s32", 0), Some(Sink::Branch)),
+            (exit_if("lt.s32", 256), Some(Sink::Branch)),
+            (exit_if("eq.u32", 255), Some(Sink::Branch)),
+            (
+                format!("not.b32 %r1, %r1; {}", exit_if("eq.u32", !255)),
+                Some(Sink::Branch),
+            ),
+            (load(1020), None),
+            (load(1024), Some(Sink::Address)),
+            (
+                load(1020) + "st.global.u32 [%mine], %r2;",
+                Some(Sink::Global),
+            ),
+            (
+                load(1020).replace("ld.shared.u32 %r2, [%r2]", "st.shared.u32 [%r2], 0"),
+                Some(Sink::Address),
+            ),
+        ] {
+            let body = format!("mov.u32 %r1, 255; setp.eq.u32 %p0, %r0, 1; {advance} {after}");
+            assert_reaches("", &body, sink);
+        }
+    }
+}
+
+#[test]
+fn only_the_math_librarys_stores_lie_on_a_detour() {
+    let declarations = ".global .align 4 .u32 __cudart_i2opi_f[6];
+        .func __internal_trig_reduction_slowpathd() { ret; }";
+    let inlined = "mov.u64 %d1, __cudart_i2opi_f; ld.global.nc.u32 %r1, [%d1];
+        st.local.u32 [own], %r1; ld.local.u32 %r1, [own];";
+    let hoisted = inlined.replace("__cudart_i2opi_f", "%d2");
+    let called = "st.local.u32 [own], 0; call __internal_trig_reduction_slowpathd;
+        ld.local.u32 %r1, [own];";
+    let (store, load) = ("st.local.u32 [own+4], 1;", "ld.local.u32 %r2, [own+8];");
+    for library in [inlined, &hoisted, called] {
+        for (before, after, sink) in [
+            ("", "", None),
+            (store, "", Some(Sink::Branch)),
+            ("", store, Some(Sink::Branch)),
+        ] {
+            let body = format!(
+                ".local .align 4 .u32 own[3]; mov.u64 %d2, __cudart_i2opi_f; setp.eq.u32 %p0, %r0, 1;
+                @%p0 bra done; {before} {library} {after} {load} done:"
+            );
+            assert_reaches(declarations, &body, sink);
+        }
+    }
+}
+
+#[test]
 fn a_bit_field_in_shared_memory_is_defined_alone() {
     for (mask, sink) in [(4, None), (6, Some(Sink::Branch))] {
         let body = format!(

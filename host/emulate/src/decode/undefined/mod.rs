@@ -2,22 +2,26 @@
 
 mod arithmetic;
 mod matrix;
+pub mod reductions;
 
 use std::sync::OnceLock;
 
 use grace_ir::{
     self as ir, AccessKind, AsyncCopy, Cache, Collective, Control, Dataflow, Description,
-    DeviceFunction, Semantics, Tcgen05,
+    DeviceFunction, Operation, Operator, Relation, Semantics, Tcgen05,
 };
 use grace_ptx::{Instruction, Operand, Reg, Space, Statement, Type};
 
 use super::Decoder;
 use super::instruction::width;
+use super::symbols::Symbol;
 use crate::program::Home;
 use crate::undefined::Sink;
-use crate::undefined::detour::is_math_library;
 use crate::undefined::marks::Bank;
-use crate::undefined::rule::{AtomicRule, Effect, Elements, Input, Reach, Register, Rule};
+use crate::undefined::math_library::is_math_library;
+use crate::undefined::rule::{
+    AtomicRule, Effect, Elements, Input, Load, Reach, Register, Rule, Sources,
+};
 
 impl Decoder<'_, '_> {
     /// The instruction must have been decoded, so that its operands are known to fit it.
@@ -97,11 +101,19 @@ impl Decoder<'_, '_> {
             | Description::Hint(_)
             | Description::Unknown(_) => (Vec::new(), Effect::None),
         };
-        let names_math_library = (instruction.operands.iter())
-            .any(|operand| matches!(operand, Operand::Symbol(name, _) if is_math_library(name)));
+        let starts_reduction = description
+            .access()
+            .is_some_and(|it| it.kind == AccessKind::Load)
+            && self.scope.table_pointers.are_read_by(instruction);
+        let names_math_library = starts_reduction
+            || (instruction.operands.iter()).any(
+                |operand| matches!(operand, Operand::Symbol(name, _) if is_math_library(name)),
+            );
         Rule {
             reach: self.reach(description, names_math_library),
             names_math_library,
+            starts_reduction,
+            sources: self.sources_of_result(),
             detour: OnceLock::new(),
             function: self.scope.id.0,
             position: self.scope.positions[self.place.statement as usize],
@@ -112,6 +124,38 @@ impl Decoder<'_, '_> {
             uses,
             results: self.registers(instruction.results()),
             effect,
+        }
+    }
+
+    fn sources_of_result(&self) -> Sources {
+        let is_input = |operand: &Operand| {
+            matches!(
+                operand,
+                Operand::Reg(_) | Operand::Not(_) | Operand::Immediate(_)
+            )
+        };
+        let sources = self.instruction.sources();
+        if self.scope.tags.contains_key(&self.place.statement) {
+            return Sources::Other;
+        }
+        if let [Operand::Symbol(name, offset)] = sources
+            && self.instruction.opcode.name() == "mov"
+            && let Ok(Symbol::Fixed(Space::Shared, address)) = self.symbol(name)
+        {
+            let base = self.origin_of(Space::Shared);
+            return Sources::Address(base, address.wrapping_add_signed(*offset));
+        }
+        let is_opposite = Operation::of(self.instruction).is_some_and(|it| {
+            matches!(
+                it.operator,
+                Operator::Setp(Some(Relation::Ne | Relation::Ge | Relation::Gt))
+            )
+        });
+        match self.shifted {
+            Some((base, distance)) => Sources::Address(base, distance),
+            None if !sources.iter().all(is_input) => Sources::Other,
+            None if is_opposite => Sources::Opposite,
+            None => Sources::Inputs,
         }
     }
 
@@ -137,7 +181,19 @@ impl Decoder<'_, '_> {
         let is_own = is_debug || matches!(access.space, Some(Space::Local | Space::Param));
         let is_constant = access.space == Some(Space::Const) || access.cache == Cache::ReadOnly;
         match access.kind {
-            AccessKind::Load if is_own || is_constant => Reach::Load,
+            AccessKind::Load if is_own || is_constant || access.space != Some(Space::Global) => {
+                Reach::Load(Box::new(Load {
+                    access: self.direct_access,
+                    space: access.space,
+                    suits_math_library: is_own || is_constant,
+                }))
+            }
+            AccessKind::Store if !is_debug && access.space == Some(Space::Local) => {
+                Reach::Stack(self.direct_access.map(Box::new))
+            }
+            AccessKind::Store if is_debug && matches!(access.space, None | Some(Space::Local)) => {
+                Reach::Variable(self.direct_access.map(Box::new))
+            }
             AccessKind::Store if is_own => Reach::Frame,
             AccessKind::Load | AccessKind::Store | AccessKind::Atom(_) | AccessKind::Red(_) => {
                 Reach::Beyond
