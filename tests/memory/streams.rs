@@ -142,6 +142,8 @@ fn flags_neighbours_and_the_heap_give_no_false_alarm() {
         "host_polls",
         "kernel_polls_host",
         "kernel_polls_host_function",
+        "host_function_reads_file",
+        "query_of_finished_work",
         "host_flag_plain",
         "host_flag_in_thread",
         "handed_over_under_lock",
@@ -167,19 +169,53 @@ fn only_a_flag_that_is_waited_for_orders_what_it_released() {
     verify(STREAMS, Verdict::Race, &scenes);
 }
 
+/// Like [`verify`], for races that a busy machine hides if it stops the program at the wrong time.
+fn verify_in_some_run(file: &str, verdict: Verdict, scenes: &[(&str, &str, &str)]) {
+    for &(scene, write, other) in scenes {
+        println!("{scene}");
+        run(file, "", &[scene])
+            .ends(Verdict::Clean, 0)
+            .prints("ok\n");
+        let mut tries = (0..10).map(|_| run(file, "", &[scene, "racy"]));
+        let racy = tries.find(|it| it.report.verdict() == verdict).unwrap();
+        assert_eq!(sides(file, &racy), [[write, other].map(Into::into)].into());
+    }
+}
+
 #[needs(nvcc)]
 #[test]
 fn other_streams_overtake_a_host_function() {
-    for (scene, write, other) in [
+    let scenes = [
         ("host_function_elsewhere", "produce", "consume"),
         ("host_function_fills", "function writes", "upload of filled"),
-    ] {
-        run(STREAMS, "", &[scene]).ends(Verdict::Clean, 0);
-        // A busy machine may stop the program for longer than the function is delayed.
-        let mut tries = (0..5).map(|_| sides(STREAMS, &run(STREAMS, "", &[scene, "racy"])));
-        let found = tries.find(|sides| !sides.is_empty());
-        assert_eq!(found, Some([[write, other].map(Into::into)].into()));
-    }
+        ("work_behind_host_function", "produce", "consume"),
+        (
+            "download_behind_host_function",
+            "late download",
+            "host reads late",
+        ),
+    ];
+    verify_in_some_run(STREAMS, Verdict::Race, &scenes);
+    let scenes = [("launch_behind_host_function", "produce", "consume")];
+    verify_in_some_run(DEVICE_STREAMS, Verdict::Race, &scenes);
+    let scenes = [(
+        "host_function_after_wait",
+        "late function",
+        "awaited upload",
+    )];
+    verify_in_some_run(STREAMS, Verdict::Benign, &scenes);
+}
+
+#[needs(nvcc)]
+#[test]
+fn a_query_whose_answer_is_ignored_is_no_wait() {
+    let scenes = [
+        "stream_answer_ignored",
+        "event_answer_ignored",
+        "time_ignored",
+    ];
+    let scenes = scenes.map(|it| (it, "produce", "consume"));
+    verify_in_some_run(STREAMS, Verdict::Race, &scenes);
 }
 
 #[needs(nvcc)]

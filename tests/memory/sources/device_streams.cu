@@ -36,8 +36,8 @@ __global__ void parent(int *x, bool racy) {
 int main(int count, char **words) {
   bool racy = count > 2;
   int *x;
-  cudaMalloc(&x, 2 * N * sizeof(int));
-  cudaMemset(x, 0, 2 * N * sizeof(int));
+  cudaMalloc(&x, 3 * N * sizeof(int));
+  cudaMemset(x, 0, 3 * N * sizeof(int));
   cudaDeviceSynchronize();
   auto is = [&](const char *name) { return !strcmp(words[1], name); };
   if (is("siblings")) siblings<<<1, 1>>>(x, racy);
@@ -53,6 +53,17 @@ int main(int count, char **words) {
     cudaStreamCreate(&blocking);
     produce<<<1, N, 0, racy ? blocking : nullptr>>>(x);
     cudaMemcpy(copy, x, sizeof copy, cudaMemcpyDefault); // copy
+  }
+  // Unlike streams.cu, this program has no managed memory.
+  if (is("launch_behind_host_function")) {
+    int *pinned;
+    cudaStream_t other;
+    cudaMallocHost(&pinned, 4);
+    cudaStreamCreate(&other);
+    produce<<<1, N>>>(x);
+    cudaLaunchHostFunc(0, [](void *) {}, nullptr);
+    consume<<<1, 1>>>(x, x + 2 * N);
+    consume<<<1, N, 0, racy ? other : nullptr>>>(x, x + N);
   }
   puts(cudaDeviceSynchronize() || cudaGetLastError() ? "failed" : "ok");
 }

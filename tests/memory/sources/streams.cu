@@ -6,9 +6,11 @@
 #include <cstdio>
 #include <cstring>
 #include <cuda.h>
+#include <fcntl.h>
 #include <future>
 #include <sys/mman.h>
 #include <thread>
+#include <unistd.h>
 
 constexpr int N = 256, BYTES = N * sizeof(int);
 bool racy;
@@ -183,6 +185,32 @@ const struct {
     {"stream_queried", [] {
        between(one, two, [] { while (cudaStreamQuery(racy ? two : one) != cudaSuccess) {} });
      }},
+    {"stream_answer_ignored", [] {
+       between(one, two, [] { while (cudaStreamQuery(one) != cudaSuccess && !racy) {} });
+     }},
+    {"event_answer_ignored", [] {
+       between(one, two, [] {
+         cudaEventRecord(event, one);
+         while (cudaEventQuery(event) != cudaSuccess && !racy) {}
+       });
+     }},
+    {"time_ignored", [] {
+       cudaEventCreate(&event);
+       between(one, two, [] {
+         float time;
+         cudaEventRecord(event, one);
+         while (cudaEventElapsedTime(&time, event, event) != cudaSuccess && !racy) {}
+       });
+     }},
+    {"query_of_finished_work", [] {
+       between(one, two, [] {
+         std::this_thread::sleep_for(std::chrono::milliseconds(1));
+         if (cudaStreamQuery(one)) puts("wrong");
+       });
+       cudaEventRecord(event, two);
+       cudaEventSynchronize(event);
+       if (cudaStreamQuery(two) || cudaEventQuery(event)) puts("wrong");
+     }},
     {"stream_destroyed", [] {
        between(one, two, [] {
          if (!racy) follow(one, two);
@@ -219,6 +247,36 @@ const struct {
        count<<<1, 1, 0, one>>>(a);
        cudaLaunchHostFunc(one, [](void *) { pinned[7] = 1; }, nullptr); // function writes
        cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, racy ? two : one); // upload of filled
+     }},
+    {"work_behind_host_function", [] {
+       between(one, two, [] {
+         cudaLaunchHostFunc(one, [](void *) {}, nullptr);
+         cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDefault, one);
+         cudaMemsetAsync(b + N, 0, 4, one);
+         if (!racy) cudaStreamSynchronize(one);
+       });
+     }},
+    {"download_behind_host_function", [] {
+       count<<<1, 1, 0, one>>>(a);
+       cudaLaunchHostFunc(one, [](void *) {}, nullptr);
+       cudaMemcpyAsync(pinned, a, BYTES, cudaMemcpyDefault, one); // late download
+       if (!racy) cudaStreamSynchronize(one);
+       pageable[0] = pinned[0]; // host reads late
+     }},
+    {"host_function_reads_file", [] {
+       count<<<1, 1, 0, one>>>(a);
+       for (int round = 0; round < 3; round++) {
+         cudaLaunchHostFunc(one, [](void *) {
+           if (read(open("/dev/zero", O_RDONLY), pinned, BYTES) != BYTES) puts("wrong");
+         }, nullptr);
+         cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, one);
+       }
+     }},
+    {"host_function_after_wait", [] {
+       count<<<1, 1, 0, one>>>(a);
+       cudaLaunchHostFunc(one, [](void *) { pinned[7] = 1; }, nullptr); // late function
+       cudaMemcpyAsync(b, pinned, BYTES, cudaMemcpyDefault, racy ? two : one); // awaited upload
+       cudaStreamSynchronize(two);
      }},
     {"kernel_polls_host_function", [] {
        cudaLaunchHostFunc(one, [](void *) { *(volatile int *)pinned = 1; }, nullptr);

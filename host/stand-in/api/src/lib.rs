@@ -17,9 +17,10 @@
 //! | The card's memory | A kernel runs or bytes are copied (shared); a buffer is added or removed (exclusive) |
 //! | The captures, an executable's plan, a module's kernels, the primary context's users | They are read or changed |
 //! | All graphs and their nodes | They are read or changed |
-//! | Tables of handles, allocations, the arena's layout, pools, ranges, the queue, events, printed text, unloaded variables, the runtime's registry, the streams' clocks | One of them is read or changed |
+//! | The work that calls have left behind | It is read or changed |
+//! | Tables of handles, allocations, the arena's layout, pools, ranges, the queue, events, unasked streams, printed text, unloaded variables, the runtime's registry, the streams' clocks | One of them is read or changed |
 //!
-//! Under the last three rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
+//! Under the last four rows nothing compiles, waits for a kernel or calls the embedder. No `Drop`
 //! does so either. A module is parsed and assembled once, and only calls that need it wait for that.
 #![cfg(all(target_os = "linux", target_arch = "x86_64", target_env = "gnu"))]
 // The functions keep NVIDIA's names and signatures.
@@ -31,12 +32,12 @@ pub mod library;
 pub mod order;
 mod runtime;
 
-pub use driver::catch_up::has_always_caught_up;
+pub use driver::catch_up::{HostRun, catch_up_now, foreseen_runs, has_always_caught_up};
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
 pub use driver::memory::{
     Allocation, Kind as AllocationKind, allocation_at, guardable_addresses, has_guardable,
 };
-pub use driver::queue::{Lane, finish, recover};
+pub use driver::queue::{Lane, finish, is_awaited, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};
 pub use runtime::architecture::suitable_architecture;

@@ -45,6 +45,9 @@ pub trait OrderWatcher: Sync {
     /// For how long the queue must have had nothing else to do before the next host function runs.
     fn host_function_delay(&self) -> Duration;
 
+    /// There are more [`foreseen_runs`](crate::foreseen_runs).
+    fn left_behind(&self);
+
     /// A piece of work is about to run.
     fn begin(&self, activity: &Activity<'_>, turn: &Turn<'_>);
 
@@ -197,19 +200,29 @@ pub(crate) fn touch(address: u64, bytes: usize, writes: bool, memory: Option<&Me
     watcher().inspect(|watcher| watcher.touch(bytes, writes, memory));
 }
 
+/// All that has ended once a stream's work has.
+fn ended_with(lane: Lane) -> Clock {
+    with_streams(|streams| {
+        let mut ended = streams.lanes.get(&lane).cloned().unwrap_or_default().done;
+        match lane {
+            Lane::All => ended.join(&streams.all),
+            Lane::Legacy => ended.join(&streams.blocking),
+            Lane::PerThread(_) | Lane::Blocking(_) | Lane::NonBlocking(_) => {}
+        }
+        ended
+    })
+}
+
 /// The host has waited for a stream.
 pub(crate) fn host_waited_for(lane: Lane) {
     if watcher().is_some() {
-        host_learns(&with_streams(|streams| {
-            let mut ended = streams.lanes.get(&lane).cloned().unwrap_or_default().done;
-            match lane {
-                Lane::All => ended.join(&streams.all),
-                Lane::Legacy => ended.join(&streams.blocking),
-                Lane::PerThread(_) | Lane::Blocking(_) | Lane::NonBlocking(_) => {}
-            }
-            ended
-        }));
+        host_learns(&ended_with(lane));
     }
+}
+
+/// Whether it had done so before. That holds of all work if the order is not watched.
+pub(crate) fn has_host_waited_for(lane: Lane) -> bool {
+    watcher().is_none_or(|watcher| watcher.host().includes(&ended_with(lane)))
 }
 
 fn host_learns(ended: &Clock) {
@@ -232,6 +245,11 @@ impl Branch {
     pub fn host_waited(&self) {
         let ended = lock(&self.0).done.clone();
         host_learns(&ended);
+    }
+
+    /// See [`has_host_waited_for`].
+    pub fn has_host_waited(&self) -> bool {
+        watcher().is_none_or(|watcher| watcher.host().includes(&lock(&self.0).done))
     }
 }
 

@@ -256,9 +256,15 @@ pub(super) fn report(races: Vec<Race>) {
     add(races.iter().map(Race::finding), records);
 }
 
-/// Records the races of the host's access at `address`.
-pub(super) fn report_host(earlier: &[Arc<Record>], address: u64, writes: bool, at: &LaunchOrigin) {
-    let findings = earlier.iter().map(|record| {
+/// Records the races of the host's access at `address`. With each `earlier` access is whether the
+/// host has waited for it, though only after it gave the host function that makes this one.
+pub(super) fn report_host(
+    earlier: &[(Arc<Record>, bool)],
+    address: u64,
+    writes: bool,
+    at: &LaunchOrigin,
+) {
+    let findings = earlier.iter().map(|(record, is_awaited)| {
         let work = Work {
             kind: WorkKind::Host,
             name: None,
@@ -274,9 +280,19 @@ pub(super) fn report_host(earlier: &[Arc<Record>], address: u64, writes: bool, a
              `cudaDeviceSynchronize`",
             record.about.piece.describe().noun()
         );
-        allowed(finding([access(record, &bytes), host], remedy, at))
+        let mut finding = finding([access(record, &bytes), host], remedy, at);
+        if *is_awaited {
+            (finding.severity, finding.fix) = (Severity::Note, None);
+            finding.detail = Some(
+                "a host function makes this access, and the host waited for the other work only \
+                 after it gave that function; so the two race, unless the function waits for the \
+                 host's thread"
+                    .into(),
+            );
+        }
+        allowed(finding)
     });
-    add(findings, earlier.iter());
+    add(findings, earlier.iter().map(|(record, _)| record));
 }
 
 fn add<'a>(all: impl Iterator<Item = Finding>, records: impl Iterator<Item = &'a Arc<Record>>) {

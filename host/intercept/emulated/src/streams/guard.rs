@@ -16,7 +16,7 @@ use std::ops::Range;
 
 use grace_process::pages::PAGE;
 use grace_report::MemoryKind;
-use grace_stand_in_api::guardable_addresses;
+use grace_stand_in_api::{HostRun, foreseen_runs, guardable_addresses};
 use grace_streams::{ByteSet, ByteSetBuilder, CHUNK, Clock, History, Mask};
 
 use super::{Detail, host_access};
@@ -69,9 +69,21 @@ pub struct Guard {
     protected: BTreeMap<u64, Range<u64>>,
     /// By the start of an allocation of one page, what the host learns when it next uses that.
     signals: BTreeMap<u64, Clock>,
+    /// Whether one is running.
+    pub(super) has_host_function: bool,
 }
 
 impl Guard {
+    /// What copies and fills that are held back will use of some pages. It is protected as if they
+    /// had run, but for the host functions in front of them.
+    pub(super) fn foreseen(&self, pages: &Range<u64>) -> Vec<HostRun> {
+        let within = |(run, writes): HostRun| {
+            let run = run.start.max(pages.start)..run.end.min(pages.end);
+            (!run.is_empty() && !self.has_host_function).then_some((run, writes))
+        };
+        foreseen_runs().into_iter().filter_map(within).collect()
+    }
+
     /// Some work has written a flag in this page, which [`Guard::protect`] is then to protect.
     pub(super) fn add_signal(&mut self, page: u64, told: &Clock) {
         self.signals.entry(page).or_default().join(told);
@@ -164,6 +176,14 @@ impl Guard {
                 }
             }
         });
+        for (run, writes) in self.foreseen(&pages) {
+            used = Some(hull(used.as_ref().unwrap_or(&run), &run));
+            let run = if is_small { pages.clone() } else { run };
+            touched.insert(run.clone(), |_| ());
+            if writes {
+                written.insert(run, |_| ());
+            }
+        }
         if (self.signals.get(&allocation.start)).is_some_and(|told| !host.includes(told)) {
             written.insert(pages.clone(), |_| ());
         }

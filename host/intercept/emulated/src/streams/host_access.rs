@@ -10,7 +10,7 @@ use grace_cuda::threads::lock;
 use grace_hooks::monitor;
 use grace_hooks::origin::{self, LaunchOrigin};
 use grace_process::threads::contain;
-use grace_stand_in_api::guardable_addresses;
+use grace_stand_in_api::{catch_up_now, guardable_addresses};
 use grace_streams::CHUNK;
 
 use super::{STATE, findings, guard};
@@ -72,13 +72,18 @@ fn handle(address: u64, writes: bool) -> bool {
     // A forked child may have inherited a lock that nothing will release.
     if !monitor::is_forked() {
         let report = || {
+            let is_foreseen = !lock(&STATE).guard.foreseen(&pages).is_empty();
+            if is_foreseen {
+                catch_up_now();
+            }
             let (mut state, mut earlier) = (lock(&STATE), Vec::new());
             state.read_signals(address..address + 1);
             let (host, byte) = (state.timeline.host(), (address % CHUNK) as usize);
+            let after = state.host_function.as_ref().unwrap_or(host);
             state.history.visit(address..address + 1, |touch, _, mask| {
                 let conflicts = (writes || touch.writes) && !touch.about.is_shared_with_host;
-                if conflicts && mask.has(byte) && !host.knows(touch.epoch) {
-                    earlier.push(touch.clone());
+                if conflicts && mask.has(byte) && !after.knows(touch.epoch) {
+                    earlier.push((touch.clone(), host.knows(touch.epoch)));
                 }
             });
             drop(state);

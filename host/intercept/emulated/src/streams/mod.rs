@@ -8,6 +8,7 @@ mod findings;
 mod flags;
 mod guard;
 mod host_access;
+mod host_functions;
 mod launch;
 mod signals;
 mod snapshots;
@@ -72,6 +73,8 @@ struct State {
     timeline: Timeline,
     history: History<Detail>,
     guard: Guard,
+    /// What the running host function comes after, if pages are protected by that.
+    host_function: Option<Clock>,
 }
 
 /// What the running piece of work has done so far.
@@ -129,10 +132,13 @@ impl OrderWatcher for Streams {
         delays::of_host_function()
     }
 
+    fn left_behind(&self) {
+        lock(&STATE).protect_foreseen();
+    }
+
     fn begin(&self, activity: &Activity<'_>, turn: &Turn<'_>) {
         if let Activity::HostFunction = activity {
-            // It may tell the program's threads so, in ways that cannot be seen.
-            return lock(&STATE).host_learns(&turn.before.done);
+            return lock(&STATE).begin_host_function(&turn.before.done);
         }
         let early =
             (turn.before.early.as_ref()).filter(|_| matches!(activity, Activity::Kernel(_)));
@@ -239,7 +245,11 @@ impl State {
             Activity::WriteValue => (WorkKind::WriteValue, None, Return::AtOnce),
             Activity::Allocate => (WorkKind::Allocation, None, Return::AtOnce),
             Activity::Free => (WorkKind::Free, None, Return::AtOnce),
-            Activity::Kernel(_) | Activity::HostFunction => return ending,
+            Activity::Kernel(_) => return ending,
+            Activity::HostFunction => {
+                self.end_host_function();
+                return ending;
+            }
             Activity::WaitValue => {
                 // If no work wrote the value, the host did.
                 let writers = self.history.writers(&read);

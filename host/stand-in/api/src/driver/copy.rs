@@ -7,9 +7,11 @@ use grace_cuda::constants::memory_type::{ARRAY, DEVICE, HOST, UNIFIED};
 use grace_cuda::{Error, Status, export};
 
 use super::card::GPU;
+use super::catch_up::{Foreseen, HostRun};
 use super::context::ready;
 use super::graph::Step;
 use super::memory::{self, Kind};
+use super::queries;
 use super::queue::Work;
 use super::{array, queue, stream};
 use crate::embedder::enter;
@@ -37,7 +39,7 @@ fn do_now(stream: Option<StreamHandle>, returns: Return, work: Work) -> Status {
     }
     queue::do_now(place, work)?;
     match returns {
-        Return::AtOnce => {}
+        Return::AtOnce => queries::note_work(lane),
         Return::Staged => start.host_waited(),
         Return::Done => order::host_waited_for(lane),
     }
@@ -114,6 +116,16 @@ impl Rows {
         let row = slice.wrapping_mul(self.rows).wrapping_add(row);
         self.address
             .wrapping_add(row.wrapping_mul(self.pitch).wrapping_add(column) as u64)
+    }
+
+    /// The managed or pinned memory of `extent`, if it has any. `None` if that has gaps.
+    fn host_runs(self, extent: [usize; 3], writes: bool) -> Option<Vec<HostRun>> {
+        if extent.contains(&0) || !memory::guardable_addresses().contains(&self.address) {
+            return Some(Vec::new());
+        }
+        let run = self.address..self.at(extent.map(|length| length - 1)) + 1;
+        let is_whole = run.end - run.start == extent.iter().product::<usize>() as u64;
+        is_whole.then(|| vec![(run, writes)])
     }
 
     fn check(self, extent: [usize; 3]) -> Status {
@@ -279,19 +291,32 @@ impl Transfer {
         self.from.check(self.extent())
     }
 
+    pub fn foresee(&self) -> Option<Foreseen> {
+        let read = self.from.host_runs(self.extent(), false)?;
+        let written = self.to.host_runs(self.extent(), true)?;
+        Some(Foreseen::Runs([read, written].concat()))
+    }
+
     /// The step of a node that does it.
     pub fn step(self) -> Status<Step> {
         self.check().map(|()| Step::Copy(self.into()))
     }
 
     /// It is done on return, so the host's memory need not be pinned. But a capture takes it, and one
-    /// whose memory is pinned is queued if a stream waits for a value that the host may yet write.
+    /// whose memory is pinned is queued if a stream waits for a value that the host may yet write, or
+    /// if its own is behind a delayed host function.
     pub fn start(self, stream: Option<StreamHandle>) -> Status {
         self.check()?;
         let is_pinned = |side: Rows| side.is_on_device || memory::find(side.address).is_some();
-        let is_queued = || queue::has_waits() && is_pinned(self.to) && is_pinned(self.from);
+        let is_delayed = |stream| {
+            self.returns(true) == Return::AtOnce
+                && stream::lane(stream).is_ok_and(|lane| queue::is_delayed(queue::mark(lane)))
+        };
+        let is_queued = |stream| {
+            (queue::has_waits() || is_delayed(stream)) && is_pinned(self.to) && is_pinned(self.from)
+        };
         match stream {
-            Some(stream) if stream::is_capturing(stream)? || is_queued() => {
+            Some(stream) if stream::is_capturing(stream)? || is_queued(stream) => {
                 stream::give(stream, Step::Copy(self.into()))
             }
             _ => {
@@ -380,6 +405,11 @@ impl Fill {
             width: self.width / self.size,
             height: self.height,
         }
+    }
+
+    pub fn foresee(&self) -> Option<Foreseen> {
+        let written = self.to.host_runs([self.width, self.height, 1], true);
+        written.map(Foreseen::Runs)
     }
 
     /// With no stream it is done on return, since the host may see the memory.

@@ -12,8 +12,8 @@ use super::capture::{self, Cursor};
 use super::context::ready;
 use super::queue::{self, Lane, Mark, Work};
 use super::step::Step;
-use super::stream;
 use super::table::Table;
+use super::{queries, stream};
 use crate::embedder::enter;
 use crate::order::{Branch, Position};
 
@@ -22,6 +22,8 @@ struct Recording {
     mark: Mark,
     branch: Branch,
     time: Option<Instant>,
+    /// When the call that recorded it ended, until the first query.
+    unasked: Option<Instant>,
     /// Where it was last recorded, if that was in a capture.
     cursor: Option<Cursor>,
 }
@@ -48,6 +50,7 @@ impl Event {
         )?;
         let (mark, mut recording) = (queue::mark(lane), lock(&self.recording));
         (recording.mark, recording.branch, recording.cursor) = (mark, branch, None);
+        recording.unasked = Some(Instant::now());
         Ok(())
     }
 
@@ -61,6 +64,13 @@ impl Event {
     fn tell_host(&self, reach: fn(Mark) -> Status) -> Status {
         let (mark, branch) = self.latest();
         reach(mark).inspect(|()| branch.host_waited())
+    }
+
+    fn query(&self) -> Status {
+        let (mark, branch) = self.latest();
+        let given = lock(&self.recording).unasked.take();
+        queue::poll(mark)?;
+        queries::answer(given, || branch.has_host_waited()).inspect(|()| branch.host_waited())
     }
 
     fn latest(&self) -> (Mark, Branch) {
@@ -117,7 +127,7 @@ export! { "driver", enter;
     }
 
     fn cuEventQuery(event: EventHandle) {
-        EVENTS.get(event)?.tell_host(queue::poll)
+        EVENTS.get(event)?.query()
     }
 
     fn cuEventSynchronize(event: EventHandle) {
@@ -127,10 +137,9 @@ export! { "driver", enter;
     fn cuEventElapsedTime | cuEventElapsedTime_v2(
         milliseconds: Out<f32>, start: EventHandle, end: EventHandle,
     ) {
-        let time = |event| {
-            cuEventQuery(event)?;
-            lock(&EVENTS.get(event)?.recording).time.ok_or(Error::INVALID_HANDLE)
-        };
+        cuEventQuery(end)?;
+        EVENTS.get(start)?.tell_host(queue::poll)?;
+        let time = |event| lock(&EVENTS.get(event)?.recording).time.ok_or(Error::INVALID_HANDLE);
         milliseconds.set(time(end)?.duration_since(time(start)?).as_secs_f32() * 1000.0)
     }
 }

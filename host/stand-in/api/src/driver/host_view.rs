@@ -7,7 +7,7 @@ use grace_cuda::abi::{InArray, StreamHandle, Text, c_int};
 use super::card::GPU;
 use super::memory::device_address;
 use super::queue::{self, Purpose, Work};
-use super::stream;
+use super::{queries, stream};
 use crate::embedder::enter;
 use crate::order;
 
@@ -64,6 +64,7 @@ unsafe extern "C" fn grace_session_ran_operator(
         if host_waits {
             order::host_waited_for(lane);
         }
+        queries::note_work(lane);
         Ok(())
     })
 }

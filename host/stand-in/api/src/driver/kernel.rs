@@ -14,6 +14,7 @@ use grace_stand_in::{AcceptedLaunch, CompiledKernel, RunLimits};
 
 use super::card::GPU;
 use super::launch::callee;
+use super::memory;
 use super::module::Resident;
 use crate::embedder::{Execution, embedder};
 
@@ -120,6 +121,14 @@ impl QueuedLaunch {
             arguments,
             is_dependent: false,
         })
+    }
+
+    /// Whether an argument points to pinned memory, or the program has managed memory, to which
+    /// pointers are often kept elsewhere.
+    pub(super) fn is_given_host_memory(&self) -> bool {
+        let mut words = self.arguments.iter().flat_map(|it| it.as_chunks().0);
+        words.any(|&word| memory::guardable_addresses().contains(&u64::from_le_bytes(word)))
+            || memory::has_managed()
     }
 
     /// Asks the card again, since a kernel's attributes may change while a graph holds its launch.

@@ -110,6 +110,11 @@ pub fn has_guardable() -> bool {
         .is_some()
 }
 
+pub fn has_managed() -> bool {
+    let allocations = lock(&ALLOCATIONS);
+    (allocations.range(guardable_addresses())).any(|(_, it)| it.kind == Kind::Managed)
+}
+
 /// By the address that the program holds.
 static ALLOCATIONS: Mutex<BTreeMap<u64, Allocation>> = Mutex::new(BTreeMap::new());
 

@@ -26,6 +26,7 @@ mod module;
 mod occupancy;
 mod peer;
 mod pool;
+mod queries;
 pub mod queue;
 pub mod step;
 pub mod stream;

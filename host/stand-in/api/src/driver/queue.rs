@@ -131,9 +131,13 @@ struct Queue {
     waits: usize,
     /// The number of the latest item that may wait for something that the host has yet to do.
     latest_waiter: u64,
-    /// The number of the latest kernel that may do so. It would never end if it overtook a host
-    /// function that it waits for.
-    latest_poller: u64,
+    /// No host function up to this number is delayed. A kernel that polls would never end if it
+    /// overtook one that it waits for, and a call that catches up has little patience.
+    latest_urgent: u64,
+    /// The number of the latest host function that has a delay.
+    latest_delayed: u64,
+    /// For each thread in [`wait_for`], how many items had been given at its mark.
+    awaited: Vec<u64>,
     /// When an item was last given, or ended.
     last_busy: Option<Instant>,
     /// How many threads are in [`preparing`].
@@ -143,11 +147,25 @@ struct Queue {
     fault: Status,
 }
 
+impl Mark {
+    /// Whether it waits for an item even if that is held back.
+    fn covers(self, item: &Item) -> bool {
+        let is_related = |lane: Lane| lane.is_ordered_with(item.place.lane);
+        item.number <= self.given && self.lane.is_some_and(is_related)
+    }
+}
+
+impl Item {
+    /// Whether any of the marks that it must come after passes a test.
+    fn follows(&self, test: impl Fn(Mark) -> bool) -> bool {
+        let (given, lane) = (self.number, Some(self.place.lane));
+        test(Mark { given, lane }) || matches!(self.work, Work::After(mark, _) if test(mark))
+    }
+}
+
 impl Queue {
-    fn holds_back(&self, Mark { given, lane }: Mark) -> bool {
-        let is_related =
-            |item: &Item| lane.is_some_and(|lane| lane.is_ordered_with(item.place.lane));
-        (self.held.iter()).any(|item| item.number <= given && is_related(item))
+    fn holds_back(&self, mark: Mark) -> bool {
+        self.held.iter().any(|item| mark.covers(item))
     }
 
     fn has_reached(&self, mark: Mark) -> bool {
@@ -160,20 +178,36 @@ impl Queue {
             && (mark.lane.is_some() || !self.held.iter().any(is_only_delayed))
     }
 
+    fn may_delay(&self, number: u64) -> bool {
+        number > self.latest_urgent && self.given - number < MOST_AHEAD
+    }
+
+    /// Whether some of a mark's work is a host function that is still delayed, or must follow one.
+    fn is_delayed(&self, mark: Mark) -> bool {
+        if !self.may_delay(self.latest_delayed) {
+            return false;
+        }
+        let mut delayed = Vec::<&Item>::new();
+        for item in self.held.iter().chain(&self.waiting) {
+            let follows = |mark: Mark| delayed.iter().any(|earlier| mark.covers(earlier));
+            if !item.delay.is_zero() && self.may_delay(item.number) || item.follows(follows) {
+                delayed.push(item);
+            }
+        }
+        delayed.iter().any(|item| mark.covers(item))
+    }
+
     fn must_delay(&self, item: &Item) -> bool {
         let is_recent = |time: Instant| self.preparing > 0 || time.elapsed() < item.delay;
         let is_early = !item.delay.is_zero()
-            && item.number > self.latest_poller
-            && self.given - item.number < MOST_AHEAD
+            && self.may_delay(item.number)
             && self.last_busy.is_some_and(is_recent);
         // Host functions keep their order, in case one waits for another.
         is_early || item.work.is_host_function() && self.held.iter().any(|it| it.is_delayed)
     }
 
     fn must_hold(&self, item: &Item) -> bool {
-        let (given, lane) = (item.number, Some(item.place.lane));
-        self.holds_back(Mark { given, lane })
-            || matches!(item.work, Work::After(mark, _) if self.holds_back(mark))
+        item.follows(|mark| self.holds_back(mark))
     }
 
     /// Gives what is held back another turn.
@@ -191,7 +225,9 @@ static QUEUE: Mutex<Queue> = Mutex::new(Queue {
     given: 0,
     waits: 0,
     latest_waiter: 0,
-    latest_poller: 0,
+    latest_urgent: 0,
+    latest_delayed: 0,
+    awaited: Vec::new(),
     last_busy: None,
     preparing: 0,
     has_thread: false,
@@ -256,7 +292,10 @@ fn give_marked(mut place: Position, work: Work) -> Status<Mark> {
         queue.latest_waiter = number;
     }
     if polls {
-        queue.latest_poller = number;
+        queue.latest_urgent = number;
+    }
+    if delay.is_some_and(|delay| !delay.is_zero()) {
+        queue.latest_delayed = number;
     }
     queue.last_busy = Some(Instant::now());
     queue.waiting.push_back(Item {
@@ -425,7 +464,12 @@ pub fn mark(lane: Lane) -> Mark {
 }
 
 pub fn wait_for(mark: Mark) -> Status {
-    let fault = until(&DONE, |queue| queue.has_reached(mark)).fault;
+    lock(&QUEUE).awaited.push(mark.given);
+    let mut queue = until(&DONE, |queue| queue.has_reached(mark));
+    let own = queue.awaited.iter().position(|&given| given == mark.given);
+    queue.awaited.swap_remove(own.expect("it was added above"));
+    let fault = queue.fault;
+    drop(queue);
     flush(&mut lock(&PRINTED));
     fault
 }
@@ -441,10 +485,28 @@ pub fn synchronize() -> Status {
     result
 }
 
-/// Waits for a stream's work so far, and gives whether that ended within the limit. The limit is
+/// Whether a thread is in a wait that cannot end before the running work has.
+pub fn is_awaited() -> bool {
+    let queue = lock(&QUEUE);
+    (queue.running).is_some_and(|number| queue.awaited.iter().any(|&given| number <= given))
+}
+
+pub fn has_reached(mark: Mark) -> bool {
+    lock(&QUEUE).has_reached(mark)
+}
+
+/// See [`Queue::is_delayed`].
+pub fn is_delayed(mark: Mark) -> bool {
+    lock(&QUEUE).is_delayed(mark)
+}
+
+/// Waits for a mark, with no delay, and gives whether that ended within the limit. The limit is
 /// told whether some of that work may itself be waiting for the host.
-pub fn wait_within(lane: Lane, limit: impl FnOnce(bool) -> Duration) -> bool {
-    let (mark, queue) = (mark(lane), lock(&QUEUE));
+pub fn wait_within(mark: Mark, limit: impl FnOnce(bool) -> Duration) -> bool {
+    let mut queue = lock(&QUEUE);
+    if queue.is_delayed(mark) {
+        queue.latest_urgent = queue.latest_urgent.max(mark.given);
+    }
     let (given, lane) = (queue.latest_waiter, None);
     let limit = limit(queue.waits > 0 || !queue.has_reached(Mark { given, lane }));
     let waited = DONE.wait_timeout_while(queue, limit, |queue| !queue.has_reached(mark));

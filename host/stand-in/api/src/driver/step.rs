@@ -6,6 +6,7 @@ use grace_cuda::abi::*;
 use grace_cuda::constants::node_type;
 use grace_cuda::{Error, Status};
 
+use super::catch_up::Foreseen;
 use super::copy::{Fill, Transfer};
 use super::event::Event;
 use super::graph::{Conditional, GraphMemory};
@@ -98,6 +99,25 @@ impl Step {
             | Self::Child(_)
             | Self::Conditional(_)
             | Self::Nothing => false,
+        }
+    }
+
+    /// What it will do with managed and pinned memory, if that can be told before it runs.
+    pub fn foresee(&self) -> Option<Foreseen> {
+        match self {
+            Self::Kernel(launch) => (!launch.is_given_host_memory()).then_some(Foreseen::Launch),
+            Self::Copy(copy) => copy.foresee(),
+            Self::Fill(fill) => fill.foresee(),
+            Self::Host(..)
+            | Self::Call(_)
+            | Self::Values(_)
+            | Self::Record(..)
+            | Self::Await(..)
+            | Self::Allocate(_)
+            | Self::Free(_)
+            | Self::Child(_)
+            | Self::Conditional(_)
+            | Self::Nothing => None,
         }
     }
 

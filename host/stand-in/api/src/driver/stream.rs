@@ -16,7 +16,7 @@ use super::lookup::uncovered;
 use super::queue::{self, Lane, Purpose, Work};
 use super::step::Step;
 use super::table::Table;
-use super::{capture, catch_up};
+use super::{capture, catch_up, queries};
 use crate::embedder::enter;
 use crate::order;
 
@@ -112,8 +112,9 @@ pub fn give(stream: StreamHandle, step: Step) -> Status {
     }
     step.start(place)?;
     if step.uses_memory() {
-        catch_up::after_giving(lane);
+        catch_up::after_giving(lane, || step.foresee());
     }
+    queries::note_work(lane);
     Ok(())
 }
 
@@ -202,7 +203,8 @@ export! { "driver", enter;
     fn cuStreamQuery(stream: StreamHandle) {
         Error::STREAM_CAPTURE_UNSUPPORTED.unless(!is_capturing(stream)?)?;
         let lane = lane(stream)?;
-        queue::poll(queue::mark(lane)).inspect(|()| order::host_waited_for(lane))
+        queue::poll(queue::mark(lane))?;
+        queries::answer_for_stream(lane).inspect(|()| order::host_waited_for(lane))
     }
 
     unsafe fn cuLaunchHostFunc(stream: StreamHandle, function: HostFunction, data: HostAddress) {

@@ -15,7 +15,7 @@ use crate::driver::context::ready;
 use crate::driver::event::Event;
 use crate::driver::queue::{self, Mark, Work};
 use crate::driver::table::Table;
-use crate::driver::{catch_up, stream};
+use crate::driver::{catch_up, queries, stream};
 use crate::embedder::{Refuser, embedder, enter};
 use crate::order::{Branch, Position};
 
@@ -275,7 +275,8 @@ export! { "driver", enter;
                 plan.begin(&place, frees).and_then(|()| plan.replay(&place))?;
                 executable.ended.record(place.clone())
             })?;
-            catch_up::after_giving(lane);
+            catch_up::after_giving(lane, || None);
+            queries::note_work(lane);
             Ok(())
         };
         launch().inspect_err(|&error| embedder().refused(None, error, Refuser::Graph))
