@@ -69,7 +69,7 @@ impl Threads<'_> {
     }
 
     /// The lanes that lie beyond the end of their block.
-    fn absent_lanes(&self, warp: u32) -> u32 {
+    pub(super) fn absent_lanes(&self, warp: u32) -> u32 {
         let rules = self.rules();
         match rules.threads % 32 {
             0 => 0,
@@ -114,6 +114,7 @@ impl Threads<'_> {
         }
         if is_for_all {
             (self.common, self.epoch) = (met.known.own, now);
+            self.past = if self.has_strays { self.past } else { now };
             self.is_settled = self.barriers.arrived.is_empty();
         }
     }

@@ -62,12 +62,12 @@ impl Crowd {
         &self.runs[end..]
     }
 
-    pub fn take(&mut self, words: Words, taken: &mut Vec<Run>) {
+    pub fn take(&mut self, words: Words, taken: impl FnMut(Run)) {
         if self.words & words == 0 {
             return;
         }
         let overlapping = self.runs.iter().filter(|run| run.words & words != 0);
-        taken.extend(overlapping.map(|run| run.with_words(run.words & words)));
+        (overlapping.map(|run| run.with_words(run.words & words))).for_each(taken);
         self.retain(|run| run.words & !words);
         self.saturated &= !words;
         self.thinned = self.thinned.min(self.runs.len());

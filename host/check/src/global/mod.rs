@@ -9,8 +9,7 @@
 //! whichever order the blocks come. Calls must agree with happens-before, and flags at one address
 //! must come in the order in which they took effect. Three things are approximate:
 //!
-//! - Once a third store has changed a word, two stores that agreed may be taken to differ. That
-//!   third store is then in a harmful race itself.
+//! - Two stores that agree may be taken to differ, if they race with writes that do differ.
 //! - A read is taken to have observed every atomic write to its word, until the value changes.
 //! - A thread's bulk loads are taken to complete in order, even if they signal different mbarriers.
 
@@ -23,15 +22,21 @@ mod flags;
 mod grid_clock;
 mod grid_flag;
 mod group;
+mod harm;
 mod line;
 mod observations;
+mod patterns;
 mod pieces;
+mod prefetch;
 mod races;
 mod rules;
 mod run;
 mod shadow;
+mod table;
 mod threads;
+mod values;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
@@ -39,7 +44,7 @@ use compare::Visit;
 pub use flags::{Flags, Reading};
 pub use grid_flag::Moments;
 use observations::Observations;
-use pieces::{Piece, Values};
+use pieces::Piece;
 pub use pieces::{Row, Span};
 pub use races::{Lapse, Race, Races, Side};
 pub use rules::{Agent, Atomicity, Rules, Site};
@@ -47,6 +52,7 @@ use run::ThreadId;
 use shadow::Cursor;
 pub use shadow::Shadow;
 pub use threads::Threads;
+use values::Values;
 
 /// Checks one cluster after another.
 pub struct Checker<'s> {
@@ -85,6 +91,10 @@ impl<'s> Checker<'s> {
             true => Values::OfLanes(row),
             false => Values::Unknown,
         };
+        if site.writes {
+            self.races.writers.add(row.site, values);
+        }
+        prefetch::row(row, self.shadow, &mut self.cursor);
         row.pieces(site, first, time, |piece| {
             self.visit(row.site, (row.base, row.memory), &piece, values);
         });
@@ -101,6 +111,9 @@ impl<'s> Checker<'s> {
             true => Values::OfSpan(span),
             false => Values::Unknown,
         };
+        if site.writes {
+            self.races.writers.add(span.site, values);
+        }
         span.pieces(first + u64::from(span.lane), time, |piece| {
             self.visit(span.site, (span.base, span.memory), &piece, values);
         });
@@ -109,8 +122,8 @@ impl<'s> Checker<'s> {
     /// Forgets the accesses to memory that has been allocated anew. It starts on a word.
     pub fn forget(&mut self, addresses: Range<u64>) {
         for (address, words) in pieces::lines_of(addresses) {
-            let line = self.cursor.line(self.shadow, address);
-            shadow::lock(line).forget(words);
+            let slot = self.cursor.slot(self.shadow, address);
+            slot.with(|line| line.forget(words, &self.threads));
         }
     }
 
@@ -142,7 +155,17 @@ impl<'s> Checker<'s> {
             memory: &memory[piece.line as usize / 4..],
             piece,
             values,
+            changes: OnceCell::new(),
+            despite_order: Vec::new(),
         };
-        shadow::lock(self.cursor.line(self.shadow, address)).access(&mut visit);
+        let (slot, patterns) = (
+            self.cursor.slot(self.shadow, address),
+            &self.shadow.patterns,
+        );
+        if slot.with(|line| line.access(&mut visit))
+            && let Some(oldest) = patterns.enqueue(address)
+        {
+            (self.cursor.slot(self.shadow, oldest)).with(|line| line.pack(patterns));
+        }
     }
 }

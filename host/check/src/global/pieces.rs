@@ -2,10 +2,9 @@
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
-use std::sync::atomic::Ordering::Relaxed;
 
 use super::rules::Site;
-use super::run::{LINE_BYTES, LINE_WORDS, Run, ThreadId, Words, elements, stretch};
+use super::run::{LINE_BYTES, LINE_WORDS, Run, ThreadId, Words, stretch};
 use crate::{LANES, lanes};
 
 /// One warp's execution of a load, a store or an atomic. Each lane's bytes are aligned and in bounds.
@@ -51,7 +50,7 @@ pub struct Span<'a> {
 }
 
 /// Which bytes of its words a site accesses.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Form {
     /// The bytes of each word, one bit each.
     pub bytes: u8,
@@ -60,6 +59,9 @@ pub(super) struct Form {
 }
 
 impl Form {
+    /// All the bytes of a word.
+    pub const WHOLE: u8 = 0xF;
+
     /// The bits of a word that are in `bytes`.
     pub fn bits(bytes: u8) -> u32 {
         ((u32::from(bytes) * 0x0020_4081) & 0x0101_0101) * 0xFF
@@ -75,61 +77,6 @@ pub(super) struct Piece {
     pub run: Run,
     /// The lanes that have a part in it.
     pub lanes: u32,
-}
-
-/// What a store writes.
-#[derive(Clone, Copy)]
-pub(super) enum Values<'a> {
-    Unknown,
-    OfLanes(&'a Row<'a>),
-    OfSpan(&'a Span<'a>),
-}
-
-impl Values<'_> {
-    /// What `piece` stores in a word of its line. Bytes that it does not store hold anything.
-    pub fn at(self, piece: &Piece, word: u32) -> Option<u32> {
-        let Form { bytes, shift } = piece.form;
-        match self {
-            Self::Unknown => None,
-            Self::OfLanes(row) => {
-                let lane = piece.run.thread_at(word, shift) as usize % LANES;
-                let value = row.words[word as usize % (1 << shift)][lane];
-                Some(value << (8 * bytes.trailing_zeros()))
-            }
-            Self::OfSpan(span) => {
-                let start = (piece.line + 4 * word).wrapping_sub(span.offset);
-                let byte = |index| span.bytes.get(start.wrapping_add(index) as usize);
-                let bytes = [0, 1, 2, 3].map(|index| byte(index).copied().unwrap_or(0));
-                Some(u32::from_le_bytes(bytes))
-            }
-        }
-    }
-
-    /// Makes the writes of `piece` in its line's `memory`.
-    pub fn store(self, piece: &Piece, memory: &[AtomicU32]) {
-        match self {
-            Self::Unknown => {}
-            Self::OfLanes(row) if row.size >= 4 => {
-                for (word, values) in row.words.iter().enumerate() {
-                    let memory = &row.memory[word..];
-                    let store = |lane: usize| {
-                        memory[row.offsets[lane] as usize / 4].store(values[lane], Relaxed);
-                    };
-                    lanes(piece.lanes).for_each(store);
-                }
-            }
-            Self::OfLanes(_) | Self::OfSpan(_) => {
-                let bits = Form::bits(piece.form.bytes);
-                for (word, _) in elements(piece.run.words, 0) {
-                    let (cell, new) = (&memory[word as usize], self.at(piece, word).unwrap_or(0));
-                    match bits {
-                        u32::MAX => cell.store(new, Relaxed),
-                        _ => _ = cell.update(Relaxed, Relaxed, |old| old & !bits | new & bits),
-                    }
-                }
-            }
-        }
-    }
 }
 
 impl Row<'_> {

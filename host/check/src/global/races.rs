@@ -7,8 +7,10 @@ use std::cmp::Reverse;
 use grace_model::Scope;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::harm::{Harm, Writers};
+
 /// How many clusters, from the first on, are always checked against themselves.
-const EARLY_CLUSTERS: u64 = 2;
+pub(super) const EARLY_CLUSTERS: u64 = 2;
 
 /// One side of a race.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,9 +47,12 @@ pub struct Race {
     /// A number for the variable, or 0.
     pub variable: u32,
     /// False if, every time, the two were stores that agreed, or a write and a read that was over.
+    /// Stores whose values vary also do harm if they race with writes that do.
     pub is_harmful: bool,
     /// That of the example, if it has one.
     pub lapse: Option<Lapse>,
+    /// Whether the example itself is known to do harm.
+    shows_harm: bool,
     /// Whether the two race within a warp, between warps, and between the blocks of a cluster.
     within: [bool; 3],
     /// The same, in the early clusters.
@@ -74,12 +79,7 @@ impl Settled {
 
 impl Race {
     /// `distance` is the narrowest scope that has both threads.
-    pub(super) fn new(
-        mut sides: [Side; 2],
-        variable: u32,
-        distance: Scope,
-        is_harmful: bool,
-    ) -> Self {
+    pub(super) fn new(mut sides: [Side; 2], variable: u32, distance: Scope, harm: Harm) -> Self {
         let is_one_warp = sides[0].thread / 32 == sides[1].thread / 32;
         let in_block = distance == Scope::Block;
         let within = [
@@ -93,8 +93,9 @@ impl Race {
         Self {
             sides,
             variable,
-            is_harmful,
+            is_harmful: harm != Harm::None,
             lapse: None,
+            shows_harm: harm == Harm::Sure,
             within,
             within_early: within.map(|seen| seen && sides[0].cluster < EARLY_CLUSTERS),
         }
@@ -124,16 +125,15 @@ impl Race {
         let is_fixed = is_alone && !is_between;
         let kind = (
             !is_between,
-            is_fixed && !self.is_harmful,
+            is_fixed && !(self.is_harmful && self.shows_harm),
             b.cluster,
             a.cluster,
         );
-        let times = Reverse(if is_fixed { (0, 0) } else { (a.time, b.time) });
         (
             kind,
             a.address.max(b.address),
             (a.site, b.site),
-            times,
+            Reverse((a.time, b.time)),
             (a.thread, b.thread),
             (a.address, a.size, b.address, b.size),
         )
@@ -145,14 +145,22 @@ impl Race {
     }
 
     fn absorb_as(&mut self, other: &Self, is_alone: bool) {
-        if other.rank(is_alone) < self.rank(is_alone) {
-            (self.sides, self.lapse) = (other.sides, other.lapse);
-        }
+        let best = match other.rank(is_alone) < self.rank(is_alone) {
+            true => *other,
+            false => *self,
+        };
+        (self.sides, self.lapse) = (best.sides, best.lapse);
+        self.shows_harm = best.is_harmful && best.shows_harm;
         self.is_harmful |= other.is_harmful;
         for index in 0..self.within.len() {
             self.within[index] |= other.within[index];
             self.within_early[index] |= other.within_early[index];
         }
+    }
+
+    /// Its two sites, each with its variable.
+    pub(super) fn sites(&self) -> [(u32, u32); 2] {
+        self.sides.map(|side| (side.site, self.variable))
     }
 
     fn key(&self) -> Key {
@@ -170,9 +178,8 @@ impl Race {
 
 /// A race, with a second example.
 ///
-/// A store by another cluster may come between two of one cluster's. Those then seem to differ even
-/// if they agree, and the first is kept even if the second stands for it. So the usual choice of an
-/// example would depend on the other cluster's timing.
+/// A store by another cluster may come between two of one cluster's, and hide whether they differ.
+/// So the usual choice of an example would depend on the other cluster's timing.
 #[derive(Clone, Copy, Debug)]
 struct Entry {
     race: Race,
@@ -182,7 +189,10 @@ struct Entry {
 
 /// A set of races.
 #[derive(Clone, Debug, Default)]
-pub struct Races(FxHashMap<Key, Entry>);
+pub struct Races {
+    entries: FxHashMap<Key, Entry>,
+    pub(super) writers: Writers,
+}
 
 impl Races {
     /// Adds a race. If it tells something new of a race between clusters, gives that.
@@ -202,33 +212,39 @@ impl Races {
                 known.contested.absorb_as(&entry.contested, false);
             }
         };
-        let known = self.0.entry(key).and_modify(absorb).or_insert(*entry);
+        let known = self.entries.entry(key).and_modify(absorb).or_insert(*entry);
         let after = known.race.settled();
         Some((key, after.filter(|_| after != before)?))
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
     pub(super) fn settled(&self, key: Key) -> Option<Settled> {
-        self.0.get(&key)?.race.settled()
+        self.entries.get(&key)?.race.settled()
     }
 
     /// Adds another set's races.
     pub fn merge(&mut self, other: &Self) {
-        other.0.values().for_each(|entry| _ = self.add_entry(entry));
+        (other.entries.values()).for_each(|entry| _ = self.add_entry(entry));
+        self.writers.merge(&other.writers);
     }
 
     /// The races, in order of their sites.
     pub fn sorted(&self) -> Vec<Race> {
-        let sites = |race: &Race| race.sides.map(|side| (side.site, race.variable));
-        let all = self.0.values().map(|entry| &entry.race);
+        let all = self.entries.values().map(|entry| &entry.race);
         let between = all.filter(|race| race.is_between_clusters());
-        let shared = FxHashSet::from_iter(between.flat_map(sites));
-        let mut races = Vec::from_iter(self.0.values().map(|&Entry { race, contested }| {
-            let is_contested = sites(&race).iter().any(|site| shared.contains(site));
+        let shared = FxHashSet::from_iter(between.flat_map(Race::sites));
+        let mut races = Vec::from_iter(self.entries.values().map(|&Entry { race, contested }| {
+            let is_contested = race.sites().iter().any(|site| shared.contains(site));
             match is_contested && !race.is_between_clusters() {
                 true => contested,
                 false => race,
             }
         }));
+        self.writers.judge(&mut races);
+        (races.iter_mut()).for_each(|race| race.shows_harm = true);
         races.sort_unstable_by_key(Race::key);
         races
     }

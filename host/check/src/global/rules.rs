@@ -90,6 +90,8 @@ pub struct Rules {
     pub has_acquires: bool,
     /// Whether a flag may be stored to, and not only updated.
     pub has_stores: bool,
+    /// Whether a site with values may store only a part of a word.
+    pub has_narrow_stores: bool,
     /// Where variables start and end, in order. Races on each are kept apart.
     pub variable_bounds: Vec<u64>,
 }

@@ -32,6 +32,16 @@ pub(super) fn highest(words: Words) -> u32 {
     words.ilog2()
 }
 
+/// The index of each of `words`, lowest first.
+#[inline]
+pub(super) fn indices(mut words: Words) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let word = (words != 0).then(|| lowest(words))?;
+        words &= words - 1;
+        Some(word)
+    })
+}
+
 /// Splits `words` by element, where an element has `1 << shift` words. Each part comes with its
 /// lowest word.
 pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32, Words)> {
@@ -45,7 +55,7 @@ pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32
 
 /// Accesses that were made at one time, to some elements of a line. The element of index `i` was
 /// accessed by the thread `first + i / pitch * step`, and by the lanes after it that `lanes` names.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(2))]
 pub(super) struct Run {
     pub words: Words,
@@ -98,6 +108,20 @@ impl Run {
             lowest(self.words)
         };
         cluster_of(self.thread_at(word, shift))
+    }
+
+    /// The lowest and the highest of its elements' first threads.
+    #[inline]
+    pub fn ends(&self, shift: u8) -> [ThreadId; 2] {
+        let [a, b] = [lowest(self.words), highest(self.words)].map(|it| self.thread_at(it, shift));
+        [a.min(b), a.max(b)]
+    }
+
+    /// The cluster that made all of it, if one did.
+    #[inline]
+    pub fn only_cluster(&self, shift: u8) -> Option<u64> {
+        let [low, high] = self.ends(shift).map(cluster_of);
+        (low == high).then_some(low)
     }
 
     /// What decides the threads of each element.

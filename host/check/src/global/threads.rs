@@ -165,7 +165,11 @@ pub struct Threads<'s> {
     pub(super) common: Clock,
     /// The time at which the warps went on from there. Those that had exited have no later one.
     pub(super) epoch: u32,
-    /// Whether nothing has happened since then that another such barrier would hand on.
+    /// All threads follow whatever any did itself before this time.
+    pub(super) past: u32,
+    /// Whether a thread may have exited after an access that is not past, which then never will be.
+    pub(super) has_strays: bool,
+    /// Whether nothing has happened since that barrier which another such barrier would hand on.
     pub(super) is_settled: bool,
     pub(super) barriers: Barriers,
     pub(super) flags: OwnFlags,
@@ -180,6 +184,8 @@ impl<'s> Threads<'s> {
             warps: (0..count).map(|_| Warp::default()).collect(),
             common: Clock::default(),
             epoch: 0,
+            past: 1,
+            has_strays: false,
             is_settled: true,
             barriers: Barriers::default(),
             flags: OwnFlags::default(),
@@ -189,6 +195,7 @@ impl<'s> Threads<'s> {
     pub(super) fn begin(&mut self, cluster: u64) {
         (self.number, self.common, self.is_settled) = (cluster, Clock::default(), true);
         (self.epoch, self.barriers, self.flags) = Default::default();
+        (self.past, self.has_strays) = (1, false);
         for warp in &mut self.warps {
             (warp.now, warp.live) = (1, u32::MAX);
             (warp.has_accessed, warp.has_copied) = (false, false);
@@ -199,7 +206,9 @@ impl<'s> Threads<'s> {
 
     /// Lanes have exited. What they did since they last released stays unordered.
     pub fn exit(&mut self, warp: u32, lanes: u32) {
-        self.warps[warp as usize].live &= !lanes;
+        let warp = &mut self.warps[warp as usize];
+        warp.live &= !lanes;
+        self.has_strays |= warp.has_accessed || warp.now > self.past;
     }
 
     /// Marks a moment in the warp's execution. Whatever it releases from now on includes that.
@@ -354,6 +363,26 @@ impl<'s> Threads<'s> {
             own if own == self.number => Some(&known.own),
             other => known.others.get(self.shadow.height, other),
         }
+    }
+
+    /// Whether all threads that may yet race with an access by these lanes of the warp `earlier` are
+    /// as far from it as from the warp `later`: in the same warp, in the same block or in another.
+    pub(super) fn are_as_far(
+        &self,
+        [earlier, later]: [u32; 2],
+        (agent, lanes, time): (Agent, u32, u32),
+    ) -> bool {
+        let entry = self.entry(agent as usize, earlier);
+        let follows = |warp: u32| {
+            let state = &self.warps[warp as usize];
+            let mut views = state.views_of(state.live & !self.absent_lanes(warp));
+            views.all(|(_, view)| view.known.own.knows(entry, lanes, time))
+        };
+        earlier == later
+            || match self.rank_of(earlier) == self.rank_of(later) {
+                true => follows(earlier) && follows(later),
+                false => (0..self.warps.len() as u32).all(follows),
+            }
     }
 
     /// Whether an access by an agent of `other` at `time` happens before what `thread` does now.

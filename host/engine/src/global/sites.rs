@@ -59,7 +59,7 @@ impl GlobalSites {
         let (mut all, mut sites, mut sources) = (Vec::new(), Vec::new(), Vec::new());
         let (mut uses, mut origins) = (FxHashSet::default(), FxHashMap::default());
         let (mut flags, mut used) = (Vec::new(), FxHashMap::default());
-        let (mut reads_flags, mut may_wait) = (false, false);
+        let (mut reads_flags, mut may_wait, mut has_narrow_stores) = (false, false, false);
         for &place in program.memory_instructions() {
             let instruction = module.instruction(place).expect("it was decoded");
             let description = describe(instruction);
@@ -86,6 +86,8 @@ impl GlobalSites {
                 uses.insert((origin.unwrap_or(Origin::UNKNOWN), *site));
                 reads_flags |= site.atomic.is_some() && about.observes;
                 may_wait |= about.reading == Reading::Poll;
+                let ty = description.access().and_then(|access| access.ty);
+                has_narrow_stores |= site.has_values && ty.is_none_or(|ty| ty.bytes() < 4);
             }
             flags.extend(is_flag.then_some(about));
             sites.push(site.unwrap_or_default());
@@ -118,6 +120,7 @@ impl GlobalSites {
                 has_narrow_scopes: orders.iter().any(|&(_, scope)| scope < Scope::Device),
                 has_acquires: flags.iter().any(|flag| flag.order.0.acquires()),
                 has_stores: flags.iter().any(|flag| !flag.observes && !flag.updates),
+                has_narrow_stores,
                 ..Rules::default()
             },
             all,

@@ -5,26 +5,37 @@ use std::sync::atomic::AtomicU32;
 use crate::global::{Checker, Row, Rules, Shadow, Site};
 
 const WORDS: u32 = 1 << 16;
+const SITES: usize = 64;
 const THREADS: u32 = 256;
 const READ: u32 = 0;
 const WRITE: u32 = 1;
 
 /// The shadow's bytes for each byte of memory, after each warp of each block has run `kernel`.
-/// That is given the block, the turn and a thread, and gives a site and a word.
+/// That is given the block, the turn and a thread, and gives a site and a word. Odd sites write.
 fn cost(blocks: u32, turns: u32, kernel: impl Fn(u32, u32, u32) -> (u32, u32)) -> f64 {
+    cost_in(WORDS, blocks, turns, kernel)
+}
+
+/// The same, in a memory of so many words.
+fn cost_in(
+    size: u32,
+    blocks: u32,
+    turns: u32,
+    kernel: impl Fn(u32, u32, u32) -> (u32, u32),
+) -> f64 {
     let store = Site {
         writes: true,
         has_values: true,
         ..Site::default()
     };
     let shadow = Shadow::new(Rules {
-        sites: [Site::default(), store].into(),
+        sites: [Site::default(), store].repeat(SITES / 2).into(),
         threads: THREADS,
         blocks: 1,
         clusters: blocks.into(),
         ..Rules::default()
     });
-    let memory = &Vec::from_iter((0..WORDS).map(|_| AtomicU32::new(0)))[..];
+    let memory = &Vec::from_iter((0..size).map(|_| AtomicU32::new(0)))[..];
     let mut checker = Checker::new(&shadow);
     for block in 0..blocks {
         checker.begin(block.into());
@@ -52,7 +63,7 @@ fn cost(blocks: u32, turns: u32, kernel: impl Fn(u32, u32, u32) -> (u32, u32)) -
         }
     }
     assert_eq!(checker.races.sorted(), []);
-    shadow.bytes() as f64 / f64::from(4 * WORDS)
+    shadow.bytes() as f64 / f64::from(4 * size)
 }
 
 #[test]
@@ -94,6 +105,41 @@ fn a_random_scatter_takes_under_four() {
         (WRITE, order[(block * THREADS + thread) as usize])
     });
     assert!(bytes < 4.0, "{bytes}");
+}
+
+#[test]
+fn a_scatter_takes_no_more_for_having_many_sites() {
+    let mut order = Vec::from_iter(0..WORDS);
+    fastrand::Rng::with_seed(1).shuffle(&mut order);
+    let bytes = cost(WORDS / THREADS / 16, 32, |block, turn, thread| {
+        (
+            turn,
+            order[((block * 16 + turn / 2) * THREADS + thread) as usize],
+        )
+    });
+    assert!(bytes < 5.0, "{bytes}");
+}
+
+/// Only the latest thousand lines are open, so each further one costs next to nothing.
+#[test]
+fn lines_with_many_sites_share_a_pattern() {
+    let bytes = |blocks: u32| {
+        let size = blocks * THREADS * 32;
+        let each = cost_in(size, blocks, 64, |block, turn, thread| {
+            (turn, (block * THREADS + thread) * 32 + turn / 2)
+        });
+        each * f64::from(size)
+    };
+    let each = (bytes(48) - bytes(24)) / f64::from(24 * THREADS * 32);
+    assert!(each < 0.3, "{each}");
+}
+
+#[test]
+fn stores_that_overwrite_each_other_take_two_runs_a_line() {
+    let bytes = cost(WORDS / THREADS, 4, |block, _, thread| {
+        (WRITE, block * THREADS + thread)
+    });
+    assert!(bytes < 0.4, "{bytes}");
 }
 
 #[test]

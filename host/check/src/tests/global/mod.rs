@@ -1,10 +1,11 @@
 //! The check of global memory answers to plain vector clocks, whatever the order of the blocks.
 
 mod costs;
+mod order;
 mod reference;
 mod trace;
 
-use crate::global::{Race, Side};
+use crate::global::Race;
 use trace::{BASE, Mix, Trace};
 
 fn sites(race: &Race) -> (u32, u32) {
@@ -21,7 +22,7 @@ fn assert_agrees(seed: u64, mix: Mix) -> usize {
         Vec::from_iter(truths.keys().copied()),
         "seed {seed}"
     );
-    let mut harms = [false; 2];
+    let errors = reference::errors(&trace, &truths);
     for race in &found {
         let truth = &truths[&sites(race)];
         let [a, b] = race.sides.map(|side| (side.cluster, side.thread));
@@ -42,28 +43,38 @@ fn assert_agrees(seed: u64, mix: Mix) -> usize {
                 "seed {seed}"
             );
         }
-        match race
-            .sides
-            .map(|side| trace.rules.sites[side.site as usize].has_values)
-        {
-            [true, true] => harms = [harms[0] | race.is_harmful, harms[1] | truth.is_harmful],
-            _ => assert!(race.is_harmful, "seed {seed}: {race:?}"),
-        }
-    }
-    // A write with no value may be what has changed a word, and then races itself.
-    let has_other_harm = (found.iter()).any(|race| {
+        // Where order does not cure a race, only each site's latest access counts for its scopes.
         let pair = race.sides.map(|side| trace.rules.sites[side.site as usize]);
-        pair.iter().all(|site| site.writes) && pair.iter().any(|site| !site.has_values)
-    });
-    assert!(
-        harms[0] == harms[1] || has_other_harm,
-        "seed {seed}: {harms:?}"
-    );
+        if !pair.iter().any(|site| site.is_incoherent || site.is_bulk()) {
+            let [intra_warp, inter_warp, _] = truth.early_scopes;
+            match (truth.is_between_clusters, mix.has_flags) {
+                (false, _) => assert_eq!(race.scopes(), truth.scopes, "seed {seed}"),
+                (true, false) => {
+                    assert_eq!(race.scopes(), [intra_warp, inter_warp, true], "seed {seed}")
+                }
+                (true, true) => {}
+            }
+        }
+        assert_eq!(
+            race.is_harmful,
+            errors.contains(&sites(race)),
+            "seed {seed}: {race:?}"
+        );
+        assert!(
+            race.is_harmful || !truth.is_harmful,
+            "seed {seed}: {race:?}"
+        );
+    }
     found.len()
 }
 
+/// So many, unless `GRACE_SEEDS` asks for another number.
+fn seed_count(usual: u64) -> u64 {
+    std::env::var("GRACE_SEEDS").map_or(usual, |seeds| seeds.parse().unwrap())
+}
+
 fn assert_all_agree(seeds: u64, mix: Mix) {
-    let seeds = std::env::var("GRACE_SEEDS").map_or(seeds, |seeds| seeds.parse().unwrap());
+    let seeds = seed_count(seeds);
     let races: usize = (0..seeds).map(|seed| assert_agrees(seed, mix)).sum();
     assert!(races as u64 > seeds, "only {races} races");
 }
@@ -100,44 +111,5 @@ fn crowded_lines_agree_with_vector_clocks() {
                 is_crowded: true,
             },
         );
-    }
-}
-
-/// On more cores, blocks interleave in other ways.
-#[test]
-fn findings_do_not_depend_on_the_order_of_blocks() {
-    for seed in 0..300 {
-        let mut trace = Trace::random(
-            seed,
-            Mix {
-                has_flags: false,
-                is_crowded: seed % 4 == 0,
-            },
-        );
-        let reported = |side: Side| {
-            (
-                side.cluster,
-                side.thread,
-                side.site,
-                side.address,
-                side.size,
-            )
-        };
-        let summary = |trace: &Trace| {
-            let races = trace.check().sorted().into_iter();
-            Vec::from_iter(races.map(|race| (race.sides.map(reported), race.scopes())))
-        };
-        let interleaved = summary(&trace);
-        let assert_same = |trace: &Trace| {
-            let other = summary(trace);
-            assert_eq!(other.len(), interleaved.len(), "seed {seed}");
-            std::iter::zip(&other, &interleaved).for_each(|(a, b)| assert_eq!(a, b, "seed {seed}"));
-        };
-        trace.events.sort_by_key(|event| event.cluster);
-        assert_same(&trace);
-        trace
-            .events
-            .sort_by_key(|event| std::cmp::Reverse(event.cluster));
-        assert_same(&trace);
     }
 }

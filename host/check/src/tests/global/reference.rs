@@ -70,6 +70,8 @@ pub struct Truth {
     pub is_harmful: bool,
     /// Within a warp, between warps and between blocks.
     pub scopes: [bool; 3],
+    /// The same, within either of the first two clusters.
+    pub early_scopes: [bool; 3],
     pub is_between_clusters: bool,
     /// Each pair of threads that race, the lower first, with the byte.
     pub pairs: FxHashSet<(Thread, Thread, u32)>,
@@ -101,6 +103,39 @@ pub fn races(trace: &Trace) -> BTreeMap<(u32, u32), Truth> {
         .iter()
         .for_each(|event| reference.event(trace, event));
     reference.races
+}
+
+/// The pairs of sites whose races are errors. Writes that race are judged together, but for those
+/// of two sites that only ever store one and the same constant.
+pub fn errors(trace: &Trace, races: &BTreeMap<(u32, u32), Truth>) -> FxHashSet<(u32, u32)> {
+    let mut words: FxHashMap<u32, FxHashSet<u32>> = FxHashMap::default();
+    for event in &trace.events {
+        if let Step::Access { site, values, .. } = event.step {
+            let size = trace.instructions[site as usize].size as usize;
+            let word = |lane: usize| {
+                u32::from_le_bytes([0, 1, 2, 3].map(|at| values[lane].to_le_bytes()[at % size]))
+            };
+            (words.entry(site).or_default()).extend(lanes(event.lanes).map(word));
+        }
+    }
+    let site = |number: u32| trace.rules.sites[number as usize];
+    let are_constant = |(a, b): (u32, u32)| {
+        site(a).has_values && site(b).has_values && words[&a].len() == 1 && words[&a] == words[&b]
+    };
+    let are_writes = |&(a, b): &(u32, u32)| site(a).writes && site(b).writes;
+    let harmful = races.keys().copied().filter(|pair| races[pair].is_harmful);
+    let mut errors = FxHashSet::from_iter(harmful);
+    loop {
+        let of_writes = errors.iter().copied().filter(are_writes);
+        let sites = FxHashSet::from_iter(of_writes.flat_map(|(a, b)| [a, b]));
+        let count = errors.len();
+        let pairs = races.keys().copied().filter(are_writes);
+        errors.extend(pairs.filter(|(a, b)| sites.contains(a) || sites.contains(b)));
+        if errors.len() == count {
+            errors.retain(|&pair| !are_constant(pair));
+            return errors;
+        }
+    }
 }
 
 impl Reference {
@@ -284,11 +319,13 @@ impl Reference {
                     .or_default();
                 truth.is_harmful |= !(ours.has_values && theirs.has_values && value == other.value);
                 let is_one_warp = thread.1 / 32 == other.thread.1 / 32;
-                truth.scopes[if level > 0 {
+                let scope = if level > 0 {
                     2
                 } else {
                     usize::from(!is_one_warp)
-                }] = true;
+                };
+                truth.scopes[scope] = true;
+                truth.early_scopes[scope] |= level < 2 && thread.0 < 2;
                 truth.is_between_clusters |= level == 2;
                 truth
                     .pairs

@@ -66,6 +66,10 @@ pub struct Trace {
     pub rules: Rules,
     pub instructions: Vec<Instruction>,
     pub events: Vec<Event>,
+    /// The shadow is packed after each so many events.
+    pub packs_every: usize,
+    /// The checker is told of a grid that is larger by so many bits, which leaves cells less room.
+    pub idle_bits: u32,
 }
 
 /// What kind of execution to make.
@@ -75,6 +79,28 @@ pub struct Mix {
     pub has_flags: bool,
     /// Whether few sites access the same words again and again, so that runs overflow.
     pub is_crowded: bool,
+}
+
+/// What the accesses of one execution are like.
+#[derive(Clone, Copy)]
+struct Style {
+    /// How many bytes or elements they start in.
+    window: u32,
+    /// The least size of an element.
+    least_size: u32,
+    /// Whether lanes mostly go anywhere in the window, so that lines get tables.
+    is_scattered: bool,
+    stored: Stored,
+}
+
+/// What stores write.
+#[derive(Clone, Copy, PartialEq)]
+enum Stored {
+    Anything,
+    /// Nearly always what follows from the address, so that most races between them are harmless.
+    ByAddress,
+    /// Nearly always the site's own constant.
+    BySite,
 }
 
 fn pick<T: Copy>(rng: &mut Rng, choices: &[T]) -> T {
@@ -91,14 +117,23 @@ const SCOPES: [Scope; 5] = [
 /// The first sites, if there are flags: a load, a store and an update, relaxed and then not.
 const FLAG_SITES: usize = 6;
 
-fn instruction(rng: &mut Rng, index: usize, mix: Mix) -> Instruction {
+fn instruction(rng: &mut Rng, index: usize, mix: Mix, style: Style) -> Instruction {
     let is_flag = mix.has_flags && index < FLAG_SITES;
     let (size, kind) = (pick(rng, &[1, 2, 4, 4, 4, 4, 8, 16]), rng.u32(..12));
+    // A write with no value would make every race of the stores around it harmful.
+    let kind = match style.stored {
+        Stored::Anything => kind,
+        Stored::ByAddress | Stored::BySite => kind.max(2),
+    };
     let (writes, updates) = match is_flag {
         true => (!index.is_multiple_of(3), index % 3 == 2),
         false => (rng.u32(..3) == 0, true),
     };
-    let size = if is_flag { 4 } else { size };
+    let size = if is_flag {
+        4
+    } else {
+        size.max(style.least_size)
+    };
     let atomic = (is_flag || kind == 0 && !mix.has_flags).then(|| Atomicity {
         scope: pick(rng, &SCOPES),
         bytes: Some(size),
@@ -128,15 +163,20 @@ fn instruction(rng: &mut Rng, index: usize, mix: Mix) -> Instruction {
     }
 }
 
-fn access(rng: &mut Rng, site: u32, instruction: &Instruction, window: u32) -> Step {
-    let size = instruction.size;
+fn access(rng: &mut Rng, site: u32, instruction: &Instruction, style: Style) -> Step {
+    let (size, window) = (instruction.size, style.window);
     if instruction.site.agent != Agent::Thread {
         let (offset, len) = (480 + rng.u32(..window), 1 + rng.u32(..60));
         return Step::Range { site, offset, len };
     }
     let (start, room) = (480 / size + rng.u32(..window.div_ceil(size)), BYTES / size);
     let (pattern, value) = (rng.u32(..8), 0x0101_0101 * rng.u32(..2));
-    let offsets = std::array::from_fn(|lane| {
+    let pattern = if style.is_scattered && rng.u32(..4) != 0 {
+        4
+    } else {
+        pattern
+    };
+    let offsets: [u32; 32] = std::array::from_fn(|lane| {
         let lane = lane as u32;
         let index = match pattern {
             0 => 0,
@@ -150,7 +190,13 @@ fn access(rng: &mut Rng, site: u32, instruction: &Instruction, window: u32) -> S
         (start + index) % room * size
     });
     let is_uniform = rng.u32(..8) != 0;
-    let values = std::array::from_fn(|_| if is_uniform { value } else { rng.u32(..2) });
+    let flaw = u32::from(rng.u32(..16) == 0) << (8 * rng.u32(..4));
+    let values = offsets.map(|offset| match style.stored {
+        Stored::Anything if is_uniform => value,
+        Stored::Anything => rng.u32(..2),
+        Stored::ByAddress => (0x0101_0101 * (offset / 16)) ^ flaw,
+        Stored::BySite => (0x0101_0101 * (site % 3 / 2)) ^ flaw,
+    });
     Step::Access {
         site,
         offsets,
@@ -163,7 +209,22 @@ impl Trace {
         let rng = &mut Rng::with_seed(seed);
         let flags = if mix.has_flags { FLAG_SITES } else { 0 };
         let data = if mix.is_crowded { 6 } else { 24 };
-        let instructions = Vec::from_iter((0..flags + data).map(|at| instruction(rng, at, mix)));
+        let style = Style {
+            window: pick(rng, &[4, 16, 200]),
+            least_size: pick(rng, &[1, 1, 4]),
+            is_scattered: rng.u32(..4) == 0,
+            stored: pick(
+                rng,
+                &[
+                    Stored::Anything,
+                    Stored::Anything,
+                    Stored::ByAddress,
+                    Stored::BySite,
+                ],
+            ),
+        };
+        let instructions =
+            Vec::from_iter((0..flags + data).map(|at| instruction(rng, at, mix, style)));
         let rules = Rules {
             sites: instructions.iter().map(|it| it.site).collect(),
             threads: THREADS,
@@ -173,12 +234,10 @@ impl Trace {
             has_narrow_scopes: true,
             has_acquires: true,
             has_stores: true,
+            has_narrow_stores: (instructions.iter()).any(|it| it.site.has_values && it.size < 4),
             ..Rules::default()
         };
-        let (window, length) = (
-            pick(rng, &[4, 16, 200]),
-            if mix.is_crowded { 400 } else { 70 },
-        );
+        let length = if mix.is_crowded { 400 } else { 70 };
         let mut live = vec![[u32::MAX, 0xF]; (rules.clusters * u64::from(rules.blocks)) as usize];
         // Long chains of order need few threads that each do much.
         let (is_narrow, barriers) = (rng.bool(), pick(rng, &[2, 10, 30]));
@@ -238,7 +297,7 @@ impl Trace {
                 }
                 _ => {
                     let site = flags + rng.usize(..known);
-                    access(rng, site as u32, &instructions[site], window)
+                    access(rng, site as u32, &instructions[site], style)
                 }
             };
             events.push(Event {
@@ -252,12 +311,17 @@ impl Trace {
             rules,
             instructions,
             events,
+            packs_every: pick(rng, &[1, 7, usize::MAX]),
+            idle_bits: pick(rng, &[0, 0, 0, 38, 44]),
         }
     }
 
     /// What the checker finds, with a checker for each cluster.
     pub fn check(&self) -> Races {
-        let shadow = Shadow::new(self.rules.clone());
+        let shadow = Shadow::new(Rules {
+            clusters: self.rules.clusters << self.idle_bits,
+            ..self.rules.clone()
+        });
         let memory = Vec::from_iter((0..BYTES / 4).map(|_| AtomicU32::new(0)));
         let mut checkers = Vec::from_iter((0..self.rules.clusters).map(|number| {
             let mut checker = Checker::new(&shadow);
@@ -265,9 +329,12 @@ impl Trace {
             checker
         }));
         let mut gone = vec![[0; 4]; checkers.len()];
-        for event in &self.events {
+        for (count, event) in (1..).zip(&self.events) {
             let cluster = event.cluster as usize;
             self.give(event, &mut checkers[cluster], &mut gone[cluster], &memory);
+            if count % self.packs_every == 0 {
+                shadow.pack();
+            }
         }
         let mut races = Races::default();
         checkers
