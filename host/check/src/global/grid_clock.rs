@@ -12,6 +12,8 @@ use super::clock::Clock;
 
 const FAN_BITS: u32 = 3;
 const FAN: usize = 1 << FAN_BITS;
+/// How many nodes a node remembers to have covered.
+const REMEMBERED: usize = 3;
 
 /// See the module. All that are joined must have one height.
 #[derive(Clone, Debug, Default)]
@@ -21,9 +23,9 @@ pub(super) struct GridClock(Option<Arc<Node>>);
 struct Node {
     /// Tells it from every other node there has been.
     id: u64,
-    /// The id of a node that it is known to cover. After a grid barrier all blocks join much the
-    /// same old trie with the same new one, and only the first has to compare them.
-    covered: AtomicU64,
+    /// The ids of nodes that it is known to cover, the latest first. After a grid barrier all blocks
+    /// join the same new trie with the same few old ones, and only the first has to compare them.
+    covered: [AtomicU64; REMEMBERED],
     below: Below,
 }
 
@@ -43,7 +45,7 @@ impl GridClock {
         static IDS: AtomicU64 = AtomicU64::new(1);
         Self(Some(Arc::new(Node {
             id: IDS.fetch_add(1, Relaxed),
-            covered: covered.id().into(),
+            covered: [covered.id(); REMEMBERED].map(AtomicU64::new),
             below,
         })))
     }
@@ -96,7 +98,7 @@ impl GridClock {
         let (Some(ours), Some(theirs)) = (&self.0, &other.0) else {
             return other.is_empty();
         };
-        if ours.id == theirs.id || ours.covered.load(Relaxed) == theirs.id {
+        if ours.id == theirs.id || ours.has_covered(theirs) {
             return true;
         }
         let covers = match (&ours.below, &theirs.below) {
@@ -105,7 +107,7 @@ impl GridClock {
             _ => unreachable!("the tries have one height"),
         };
         if covers {
-            ours.covered.store(theirs.id, Relaxed);
+            ours.remember(theirs);
         }
         covers
     }
@@ -118,7 +120,7 @@ impl GridClock {
         };
         let joined = match (&older.0, &newer.0) {
             _ if self.is_same(other) => return,
-            (Some(a), Some(b)) if b.covered.load(Relaxed) != a.id => {
+            (Some(a), Some(b)) if !b.has_covered(a) => {
                 if older.covers(newer) {
                     older.clone()
                 } else if newer.covers(older) {
@@ -130,6 +132,19 @@ impl GridClock {
             _ => newer.clone(),
         };
         *self = joined;
+    }
+}
+
+impl Node {
+    fn has_covered(&self, other: &Self) -> bool {
+        self.covered.iter().any(|id| id.load(Relaxed) == other.id)
+    }
+
+    fn remember(&self, covered: &Self) {
+        let mut id = covered.id;
+        for slot in &self.covered {
+            id = slot.swap(id, Relaxed);
+        }
     }
 }
 
