@@ -51,8 +51,15 @@ impl<'a> Visit<'a> {
     }
 
     /// Whether each of its threads is plainly the very thread of `run` at the same word.
+    #[inline]
     fn repeats(&self, shift: u8, run: &Run) -> bool {
-        self.piece.form.shift == shift && self.piece.run.pattern() == run.pattern()
+        let Piece {
+            run: ours, form, ..
+        } = self.piece;
+        let agree_at = |word| ours.thread_at(word, shift) == run.thread_at(word, shift);
+        form.shift == shift
+            && (ours.pattern() == run.pattern()
+                || ours.lanes == run.lanes && run.only_word(shift).is_some_and(agree_at))
     }
 
     /// Whether all its threads plainly follow all of `run`. If not, they still may.

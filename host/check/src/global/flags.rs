@@ -7,7 +7,7 @@ use grace_model::{Ordering, Scope};
 use rustc_hash::FxHashMap;
 
 use super::grid_clock::GridClock;
-use super::grid_flag::{Moments, Released};
+use super::grid_flag::{GridFlag, Moments, Released};
 use super::shadow::lock;
 use super::threads::{Knowledge, LEVELS, Threads, View, level_of, with_thread};
 use crate::lanes;
@@ -41,6 +41,33 @@ pub struct Flags<'a> {
     pub offsets: &'a [u32; 32],
     /// When they did so, if reads may be backdated.
     pub moments: Option<Moments<'a>>,
+}
+
+/// One lane's poll of a flag in global memory, which is backdated to a moment.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Poll {
+    thread: u32,
+    address: u64,
+    order: (Ordering, Scope),
+    moment: u64,
+}
+
+impl Flags<'_> {
+    fn as_poll(&self) -> Option<Poll> {
+        let is_poll = self.reading == Reading::Poll && self.writers == 0 && !self.is_shared;
+        let lane = self
+            .readers
+            .is_power_of_two()
+            .then(|| self.readers.ilog2())?;
+        let moments =
+            (self.moments.as_ref()).filter(|it| is_poll && it.backdated & self.readers != 0)?;
+        Some(Poll {
+            thread: 32 * self.warp + lane,
+            address: self.base + u64::from(self.offsets[lane as usize]),
+            order: self.order,
+            moment: moments.of_lanes[lane as usize],
+        })
+    }
 }
 
 /// What a read of a flag can tell its thread.
@@ -102,6 +129,8 @@ pub(super) struct OwnFlags {
     seen: FxHashMap<u64, Released>,
     /// The latest knowledge that was given to the device, and the same as one clock of the grid.
     latest: (Knowledge, GridClock),
+    /// Its latest use of a flag, if that was a poll which would find nothing more by being repeated.
+    spin: Option<Poll>,
 }
 
 /// What `lane` has in one of the lists of [`OwnFlags`].
@@ -146,6 +175,11 @@ impl Threads<'_> {
 
     /// Lanes have used flags.
     pub fn use_flags(&mut self, flags: &Flags<'_>) {
+        let poll = flags.as_poll();
+        if poll.is_some() && poll == self.flags.spin {
+            return;
+        }
+        self.flags.spin = poll.filter(|poll| self.has_past(poll.address));
         if self.rules().excuses_finished_reads && !flags.is_shared && flags.order.1 >= Scope::Device
         {
             self.exchange_finished(flags);
@@ -162,6 +196,17 @@ impl Threads<'_> {
                 self.write_flags(flags, flags.writers & 1 << lane);
             }
         }
+    }
+
+    /// Whether later writes of a flag can no longer change what a backdated read of it finds.
+    fn has_past(&self, address: u64) -> bool {
+        let has_past = |all| {
+            lock::<FxHashMap<_, _>>(all)
+                .get(&address)
+                .is_some_and(GridFlag::has_past)
+        };
+        has_past(&self.shadow.flags)
+            && (!self.rules().excuses_finished_reads || has_past(&self.shadow.finished))
     }
 
     /// Whether other clusters may find what these flags carry.

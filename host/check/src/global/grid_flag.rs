@@ -64,9 +64,14 @@ impl GridFlag {
         }
     }
 
+    /// Whether a read that is backdated finds the same from now on, whatever is written.
+    pub fn has_past(&self) -> bool {
+        !self.past.is_empty()
+    }
+
     /// What a lane's read is sure to find. If the value has never changed, only the present is known.
     pub fn read(&self, moments: Option<Moments<'_>>, lane: usize) -> Released {
-        let backdated = moments.filter(|it| it.backdated >> lane & 1 != 0 && !self.past.is_empty());
+        let backdated = moments.filter(|it| it.backdated >> lane & 1 != 0 && self.has_past());
         let Some(moments) = backdated else {
             return self.present.clone();
         };

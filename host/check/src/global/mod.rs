@@ -49,7 +49,6 @@ pub use pieces::{Row, Span};
 pub use races::{Lapse, Race, Races, Side};
 pub use rules::{Agent, Atomicity, Rules, Site};
 use run::ThreadId;
-use shadow::Cursor;
 pub use shadow::Shadow;
 pub use threads::Threads;
 use values::Values;
@@ -61,7 +60,6 @@ pub struct Checker<'s> {
     /// What has been found in all of them.
     pub races: Races,
     shadow: &'s Shadow,
-    cursor: Cursor,
     observations: Observations,
 }
 
@@ -72,7 +70,6 @@ impl<'s> Checker<'s> {
             threads: Threads::new(shadow),
             races: Races::default(),
             shadow,
-            cursor: Cursor::default(),
             observations: Observations::default(),
         }
     }
@@ -94,9 +91,9 @@ impl<'s> Checker<'s> {
         if site.writes {
             self.races.writers.add(row.site, values);
         }
-        prefetch::row(row, self.shadow, &mut self.cursor);
+        prefetch::row(row, self.shadow);
         row.pieces(site, first, time, |piece| {
-            self.visit(row.site, (row.base, row.memory), &piece, values);
+            self.visit(row.site, (row.base, row.memory), piece, values);
         });
         if site.observes {
             self.observations.add(row, site, time);
@@ -115,14 +112,14 @@ impl<'s> Checker<'s> {
             self.races.writers.add(span.site, values);
         }
         span.pieces(first + u64::from(span.lane), time, |piece| {
-            self.visit(span.site, (span.base, span.memory), &piece, values);
+            self.visit(span.site, (span.base, span.memory), piece, values);
         });
     }
 
     /// Forgets the accesses to memory that has been allocated anew. It starts on a word.
     pub fn forget(&mut self, addresses: Range<u64>) {
         for (address, words) in pieces::lines_of(addresses) {
-            let slot = self.cursor.slot(self.shadow, address);
+            let slot = self.shadow.slot(address);
             slot.with(|line| line.forget(words, &self.threads));
         }
     }
@@ -158,14 +155,11 @@ impl<'s> Checker<'s> {
             changes: OnceCell::new(),
             despite_order: Vec::new(),
         };
-        let (slot, patterns) = (
-            self.cursor.slot(self.shadow, address),
-            &self.shadow.patterns,
-        );
+        let (slot, patterns) = (self.shadow.slot(address), &self.shadow.patterns);
         if slot.with(|line| line.access(&mut visit))
             && let Some(oldest) = patterns.enqueue(address)
         {
-            (self.cursor.slot(self.shadow, oldest)).with(|line| line.pack(patterns));
+            self.shadow.slot(oldest).with(|line| line.pack(patterns));
         }
     }
 }

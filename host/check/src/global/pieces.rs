@@ -87,7 +87,7 @@ impl Row<'_> {
         site: &Site,
         first: ThreadId,
         time: u32,
-        mut visit: impl FnMut(Piece),
+        mut visit: impl FnMut(&Piece),
     ) {
         let (low, count) = (self.lanes.trailing_zeros(), self.lanes.count_ones());
         let origin = self.offsets[low as usize].wrapping_sub(low * self.size);
@@ -122,7 +122,7 @@ impl Row<'_> {
         mut lanes: Range<u32>,
         first: ThreadId,
         time: u32,
-        mut visit: impl FnMut(Piece),
+        mut visit: impl FnMut(&Piece),
     ) {
         let form = self.form(0);
         while !lanes.is_empty() {
@@ -130,7 +130,7 @@ impl Row<'_> {
             let word = offset % LINE_BYTES / 4;
             let count = (lanes.end - lanes.start).min((LINE_WORDS - word) >> form.shift);
             let thread = first + u64::from(lanes.start);
-            visit(Piece {
+            visit(&Piece {
                 line: offset - offset % LINE_BYTES,
                 form,
                 run: Run {
@@ -153,48 +153,82 @@ impl Row<'_> {
         mut left: u32,
         site: &Site,
         (first, time): (ThreadId, u32),
-        visit: &mut impl FnMut(Piece),
+        visit: &mut impl FnMut(&Piece),
     ) {
-        let mut open: Option<Piece> = None;
-        while let Some(lane) = lanes(left).next() {
-            let offset = self.offsets[lane];
-            let joins = |&other: &usize| {
-                let agrees = |words: &&[u32; LANES]| words[other] == words[lane];
-                // Lanes that share an element are not held against each other's values.
-                self.offsets[other] == offset && (!site.has_values || self.words.iter().all(agrees))
-            };
-            let together = lanes(left)
-                .take_while(joins)
-                .fold(0, |mask, lane| mask | 1 << lane);
-            left &= !together;
-            let form = self.form(offset);
-            let words = stretch(offset % LINE_BYTES / 4, 1 << form.shift);
-            let piece = Piece {
-                line: offset - offset % LINE_BYTES,
-                form,
-                run: Run {
-                    lanes: together >> lane,
-                    ..Run::of(first + lane as u64, words, time)
-                },
-                lanes: together,
-            };
-            if let Some(open) = &mut open
-                && open.line == piece.line
-                && open.run.words & words == 0
-                && open.run.absorb(&piece.run, form.shift)
-            {
-                open.lanes |= together;
-            } else if let Some(done) = open.replace(piece) {
-                visit(done);
+        while left != 0 {
+            let mut piece = self.element(left, site, (first, time));
+            left &= !piece.lanes;
+            let line = piece.line;
+            let is_in_line = |lane: usize| self.offsets[lane].wrapping_sub(line) < LINE_BYTES;
+            while lanes(left).next().is_some_and(is_in_line) {
+                let next = self.element(left, site, (first, time));
+                if piece.run.words & next.run.words != 0
+                    || !piece.run.absorb(&next.run, piece.form.shift)
+                {
+                    break;
+                }
+                piece.lanes |= next.lanes;
+                left &= !next.lanes;
+                if piece.lanes.count_ones() == 2 {
+                    let (lanes, words) = self.continuation(piece.lanes, left, piece.form.shift);
+                    piece.lanes |= lanes;
+                    piece.run.words |= words;
+                    left &= !lanes;
+                }
             }
+            visit(&piece);
         }
-        open.into_iter().for_each(visit);
+    }
+
+    /// The piece of the first of these lanes, and of those after it that share its element.
+    #[inline(always)]
+    fn element(&self, left: u32, site: &Site, (first, time): (ThreadId, u32)) -> Piece {
+        let lane = left.trailing_zeros() as usize % LANES;
+        let offset = self.offsets[lane];
+        let joins = |&other: &usize| {
+            let agrees = |words: &&[u32; LANES]| words[other] == words[lane];
+            // Lanes that share an element are not held against each other's values.
+            self.offsets[other] == offset && (!site.has_values || self.words.iter().all(agrees))
+        };
+        let others = lanes(left & (left - 1)).take_while(joins);
+        let together = others.fold(1 << lane, |mask, lane| mask | 1 << lane);
+        let form = self.form(offset);
+        let words = stretch(offset % LINE_BYTES / 4, 1 << form.shift);
+        Piece {
+            line: offset - offset % LINE_BYTES,
+            form,
+            run: Run {
+                lanes: together >> lane,
+                ..Run::of(first + lane as u64, words, time)
+            },
+            lanes: together,
+        }
+    }
+
+    /// The first lanes of `left` that go on in the steps of a `pair`, within its line, and their words.
+    #[inline]
+    fn continuation(&self, pair: u32, left: u32, shift: u8) -> (u32, Words) {
+        let [before, mut last] = [pair.trailing_zeros(), pair.ilog2()].map(|lane| lane as usize);
+        let (gap, line) = (last - before, self.offsets[last] / LINE_BYTES);
+        let stride = self.offsets[last].wrapping_sub(self.offsets[before]);
+        let (mut taken, mut starts) = (0, [0u64; 2]);
+        for lane in lanes(left) {
+            let offset = self.offsets[last].wrapping_add(stride);
+            if lane != last + gap || self.offsets[lane] != offset || offset / LINE_BYTES != line {
+                break;
+            }
+            let word = offset % LINE_BYTES / 4;
+            starts[word as usize / 64] |= 1 << (word % 64);
+            (taken, last) = (taken | 1 << lane, lane);
+        }
+        let starts = Words::from(starts[1]) << 64 | Words::from(starts[0]);
+        (taken, starts * stretch(0, 1 << shift))
     }
 }
 
 impl Span<'_> {
     /// Calls `visit` with each piece.
-    pub(super) fn pieces(&self, thread: ThreadId, time: u32, mut visit: impl FnMut(Piece)) {
+    pub(super) fn pieces(&self, thread: ThreadId, time: u32, mut visit: impl FnMut(&Piece)) {
         let (mut at, end) = (
             u64::from(self.offset),
             u64::from(self.offset) + u64::from(self.len),
@@ -206,7 +240,7 @@ impl Span<'_> {
                 (0, whole @ 1..) => (whole.min(LINE_WORDS - word), 4),
                 _ => (1, left.min(4 - byte)),
             };
-            visit(Piece {
+            visit(&Piece {
                 line: at as u32 - at as u32 % LINE_BYTES,
                 form: Form {
                     bytes: ((1 << bytes) - 1) << byte,

@@ -4,11 +4,8 @@ use std::ptr::from_ref;
 
 use super::pieces::Row;
 use super::run::LINE_BYTES;
-use super::shadow::{Cursor, Shadow};
-use crate::lanes;
-
-/// A row whose first and last lanes are closer than this has few lines.
-const FAR: u32 = 8 * LINE_BYTES;
+use super::shadow::Shadow;
+use crate::{LANES, lanes};
 
 /// Where a line's accesses were last seen to lie, in a form that can be read without its lock: an
 /// address, and in the low byte the depth of the table there. It may be stale.
@@ -25,19 +22,31 @@ impl Hint {
     }
 }
 
+/// Fetches what a row will need, if its lanes are scattered over many lines.
 #[inline]
-pub(super) fn row(row: &Row<'_>, shadow: &Shadow, cursor: &mut Cursor) {
-    let [first, last] = [row.lanes.trailing_zeros(), row.lanes.ilog2()];
-    if row.offsets[first as usize].abs_diff(row.offsets[last as usize]) < FAR {
+pub(super) fn row(row: &Row<'_>, shadow: &Shadow) {
+    let offsets = lanes(row.lanes).map(|lane| row.offsets[lane]);
+    let mut start = offsets.clone();
+    let (Some(first), Some(second)) = (start.next(), start.next()) else {
+        return;
+    };
+    // Lanes at equal distances mostly come back to lines that their neighbours have just used.
+    let span = || {
+        second
+            .wrapping_sub(first)
+            .wrapping_mul(row.lanes.count_ones() - 1)
+    };
+    if first.abs_diff(second) < LINE_BYTES
+        || row.offsets[row.lanes.ilog2() as usize] == first.wrapping_add(span())
+    {
         return;
     }
-    let offsets = lanes(row.lanes).map(|lane| row.offsets[lane]);
-    for offset in offsets.clone() {
-        fetch(from_ref(cursor.slot(shadow, row.base + u64::from(offset))).addr());
+    let mut slots = [None; LANES];
+    for (slot, offset) in slots.iter_mut().zip(offsets.clone()) {
+        fetch(from_ref(*slot.insert(shadow.slot(row.base + u64::from(offset)))).addr());
     }
-    for offset in offsets {
-        let hint = cursor.slot(shadow, row.base + u64::from(offset)).hint();
-        fetch(hint.address_of(offset % LINE_BYTES / 4));
+    for (slot, offset) in slots.iter().flatten().zip(offsets) {
+        fetch(slot.hint().address_of(offset % LINE_BYTES / 4));
         fetch(row.memory.as_ptr().addr() + offset as usize);
     }
 }

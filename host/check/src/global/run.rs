@@ -86,6 +86,7 @@ impl Run {
     }
 
     /// The first thread that accessed a word.
+    #[inline]
     pub fn thread_at(&self, word: u32, shift: u8) -> ThreadId {
         let index = match self.pitch {
             0 | 1 => word >> shift,
@@ -130,29 +131,30 @@ impl Run {
     }
 
     /// Its only element's lowest word, if it has just one.
+    #[inline]
     pub fn only_word(&self, shift: u8) -> Option<u32> {
         let word = lowest(self.words);
         (word >> shift == highest(self.words) >> shift).then_some(word)
     }
 
     /// Takes in `other`, if one run can stand for both.
+    #[inline]
     pub fn absorb(&mut self, other: &Self, shift: u8) -> bool {
         if (self.time, self.lanes) != (other.time, other.lanes) {
             return false;
         }
         let agree_at = |word| self.thread_at(word, shift) == other.thread_at(word, shift);
-        let pattern = if self.pattern() == other.pattern() {
-            Some(*self)
-        } else {
-            match (self.only_word(shift), other.only_word(shift)) {
-                (_, Some(word)) if agree_at(word) => Some(*self),
-                (Some(word), _) if agree_at(word) => Some(*other),
-                (Some(ours), Some(theirs)) => self.through(ours, other, theirs, shift),
-                _ => None,
-            }
+        let words = self.words | other.words;
+        if self.pattern() == other.pattern() || other.only_word(shift).is_some_and(agree_at) {
+            self.words = words;
+            return true;
+        }
+        let pattern = match (self.only_word(shift), other.only_word(shift)) {
+            (Some(word), _) if agree_at(word) => Some(*other),
+            (Some(ours), Some(theirs)) => self.through(ours, other, theirs, shift),
+            _ => None,
         };
-        let joined = pattern.map(|pattern| pattern.with_words(self.words | other.words));
-        joined.inspect(|joined| *self = *joined).is_some()
+        (pattern.inspect(|pattern| *self = pattern.with_words(words))).is_some()
     }
 
     /// A run that has this one's thread at the word `ours`, and `other`'s at `theirs`.

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustc_hash::FxHashMap;
 
@@ -19,8 +19,8 @@ use super::table::Layout;
 const LINES_PER_PAGE: usize = 32;
 const PAGES_PER_REGION: usize = 256;
 const REGION_BYTES: u64 = LINE_BYTES as u64 * (LINES_PER_PAGE * PAGES_PER_REGION) as u64;
-/// How many regions a checker finds with no lock.
-const CACHED_REGIONS: usize = 64;
+/// How many regions can be found in one step.
+const ROOTS: usize = 256;
 
 /// A line under its lock. It fills one line of the host's cache.
 #[derive(Default)]
@@ -45,7 +45,28 @@ impl Slot {
 }
 
 type Page = [Slot; LINES_PER_PAGE];
-type Region = [OnceLock<Box<Page>>; PAGES_PER_REGION];
+
+/// Regions are never removed, so they are found with no lock. Those that want one root form a tree.
+struct Region {
+    number: u64,
+    below: [OnceLock<Box<Region>>; 2],
+    pages: [OnceLock<Box<Page>>; PAGES_PER_REGION],
+}
+
+impl Region {
+    #[cold]
+    fn new(number: u64) -> Box<Self> {
+        Box::new(Self {
+            number,
+            below: Default::default(),
+            pages: [const { OnceLock::new() }; PAGES_PER_REGION],
+        })
+    }
+
+    fn slots(&self) -> impl Iterator<Item = &Slot> {
+        (self.pages.iter().filter_map(OnceLock::get)).flat_map(|page| page.iter())
+    }
+}
 
 /// The shadow of global memory, for one launch. It grows with the memory that is touched.
 pub struct Shadow {
@@ -55,7 +76,7 @@ pub struct Shadow {
     /// That of its tables' cells, if it can have any.
     pub(super) layout: Option<Layout>,
     pub(super) patterns: Patterns,
-    regions: Mutex<FxHashMap<u64, Arc<Region>>>,
+    roots: Box<[OnceLock<Box<Region>>; ROOTS]>,
     pub(super) flags: Mutex<FxHashMap<u64, GridFlag>>,
     /// By a flag's address, the reads that were over when it was written, as what it carries.
     pub(super) finished: Mutex<FxHashMap<u64, GridFlag>>,
@@ -71,66 +92,58 @@ impl Shadow {
             layout: Layout::of(&rules),
             rules,
             patterns: Patterns::default(),
-            regions: Mutex::default(),
+            roots: Box::new([const { OnceLock::new() }; ROOTS]),
             flags: Mutex::default(),
             finished: Mutex::default(),
             settled: Mutex::default(),
         }
     }
 
+    /// That of the line which has an address.
+    #[inline]
+    pub(super) fn slot(&self, address: u64) -> &Slot {
+        let number = address / REGION_BYTES;
+        // The high bits of this product depend on all of the number's, and differ for neighbours.
+        let mut path = number
+            .wrapping_mul(0x9E37_79B9_7F4A_7C15)
+            .rotate_left(ROOTS.ilog2());
+        let mut place = &self.roots[path as usize % ROOTS];
+        let region = loop {
+            let region = place.get_or_init(|| Region::new(number));
+            if region.number == number {
+                break region;
+            }
+            path = path.rotate_left(1);
+            place = &region.below[path as usize % 2];
+        };
+        let line = (address % REGION_BYTES) as usize / LINE_BYTES as usize;
+        &region.pages[line / LINES_PER_PAGE].get_or_init(Box::default)[line % LINES_PER_PAGE]
+    }
+
     /// About how many bytes its lines take.
     pub fn bytes(&self) -> usize {
-        let mut bytes = lock(&self.regions).len() * size_of::<Region>() + self.patterns.bytes();
-        self.for_each_line(|line| bytes += size_of::<Slot>() + line.bytes());
-        bytes
+        let slots = self.regions().flat_map(Region::slots);
+        let lines = slots.map(|slot| size_of::<Slot>() + slot.with(|line| line.bytes()));
+        self.regions().count() * size_of::<Region>() + lines.sum::<usize>() + self.patterns.bytes()
     }
 
     /// Packs every line that can be, however small or busy it is.
     #[cfg(test)]
     pub(crate) fn pack(&self) {
-        self.for_each_line(|line| line.pack(&self.patterns));
+        let slots = self.regions().flat_map(Region::slots);
+        slots.for_each(|slot| slot.with(|line| line.pack(&self.patterns)));
     }
 
-    fn for_each_line(&self, mut work: impl FnMut(&mut Line)) {
-        for region in lock(&self.regions).values() {
-            let pages = region.iter().filter_map(OnceLock::get);
-            (pages.flat_map(|page| page.iter())).for_each(|slot| slot.with(&mut work));
-        }
+    fn regions(&self) -> impl Iterator<Item = &Region> {
+        let mut left = Vec::from_iter(self.roots.iter().filter_map(OnceLock::get));
+        std::iter::from_fn(move || {
+            let region = left.pop()?;
+            left.extend(region.below.iter().filter_map(OnceLock::get));
+            Some(&**region)
+        })
     }
 }
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-/// One checker's way to the lines.
-pub(super) struct Cursor([Option<(u64, Arc<Region>)>; CACHED_REGIONS]);
-
-impl Default for Cursor {
-    fn default() -> Self {
-        Self([const { None }; CACHED_REGIONS])
-    }
-}
-
-impl Cursor {
-    #[inline]
-    pub fn slot(&mut self, shadow: &Shadow, address: u64) -> &Slot {
-        let number = address / REGION_BYTES;
-        // Allocations are a large power of two apart, so the high bits count too.
-        let cached = &mut self.0[(number + (number >> 16) * 11) as usize % CACHED_REGIONS];
-        cached.take_if(|(other, _)| *other != number);
-        let (_, region) = cached.get_or_insert_with(|| {
-            let empty = || Arc::new([const { OnceLock::new() }; PAGES_PER_REGION]);
-            (
-                number,
-                lock(&shadow.regions)
-                    .entry(number)
-                    .or_insert_with(empty)
-                    .clone(),
-            )
-        });
-        let line = (address % REGION_BYTES) as usize / LINE_BYTES as usize;
-        let page = region[line / LINES_PER_PAGE].get_or_init(Box::default);
-        &page[line % LINES_PER_PAGE]
-    }
 }

@@ -142,6 +142,39 @@ fn stores_that_overwrite_each_other_take_two_runs_a_line() {
     assert!(bytes < 0.4, "{bytes}");
 }
 
+/// There are more regions of the shadow here than it has roots for.
+#[test]
+fn far_addresses_keep_their_own_lines() {
+    let store = Site {
+        writes: true,
+        ..Site::default()
+    };
+    let shadow = Shadow::new(Rules {
+        sites: [store; 2].into(),
+        threads: THREADS,
+        blocks: 1,
+        clusters: 1,
+        ..Rules::default()
+    });
+    let mut checker = Checker::new(&shadow);
+    checker.begin(0);
+    let mut write = |site, warp, allocation: u64| {
+        checker.access(&Row {
+            site,
+            warp,
+            lanes: 1,
+            base: allocation << 32,
+            offsets: &[0; 32],
+            size: 4,
+            words: &[],
+            memory: &[AtomicU32::new(0)],
+        });
+        checker.races.sorted().len()
+    };
+    assert!((0..1000).all(|allocation| write(0, allocation % 8, allocation.into()) == 0));
+    assert_eq!(write(1, 0, 999), 1);
+}
+
 #[test]
 fn more_turns_and_more_readers_take_no_more() {
     let iterate = |turns| {
