@@ -54,18 +54,27 @@ fn store(site: u32, (warp, lanes): (u32, u32), values: [u32; 32]) -> Event {
     }
 }
 
+/// The same store, with all its lanes at one offset.
+fn store_at(offset: u32, mut store: Event) -> Event {
+    if let Step::Access { offsets, .. } = &mut store.step {
+        offsets.fill(offset);
+    }
+    store
+}
+
 /// The races of block 0's `events`, which are the same wherever block 1's `stranger` lands among them.
-fn races_around(events: &[Event], stranger: Event) -> Vec<Race> {
-    let instruction = Instruction {
+/// There are three sites, which store so many bytes.
+fn races_around(sizes: [u32; 3], events: &[Event], stranger: Event) -> Vec<Race> {
+    let instructions = sizes.map(|size| Instruction {
         site: Site {
             writes: true,
             has_values: true,
             ..Site::default()
         },
-        size: 4,
+        size,
         ordering: grace_model::Ordering::Relaxed,
         updates: false,
-    };
+    });
     let trace = |place: usize| {
         let mut events = events.to_vec();
         events.insert(
@@ -77,13 +86,14 @@ fn races_around(events: &[Event], stranger: Event) -> Vec<Race> {
         );
         Trace {
             rules: Rules {
-                sites: [instruction.site; 3].into(),
+                sites: instructions.map(|it| it.site).into(),
                 threads: THREADS,
                 blocks: 1,
                 clusters: 2,
+                has_narrow_stores: sizes != [4; 3],
                 ..Rules::default()
             },
-            instructions: vec![instruction; 3],
+            instructions: instructions.into(),
             events,
             packs_every: usize::MAX,
             idle_bits: 0,
@@ -98,7 +108,7 @@ fn races_around(events: &[Event], stranger: Event) -> Vec<Race> {
 fn a_store_that_lands_between_two_others_does_not_decide_their_severity() {
     let errors = |ours: [u32; 32], theirs: [u32; 32]| {
         let events = [store(0, (0, 0xF), ours), store(1, (1, 0xF), ours)];
-        let races = races_around(&events, store(2, (0, 0xF), theirs));
+        let races = races_around([4; 3], &events, store(2, (0, 0xF), theirs));
         assert_eq!(
             Vec::from_iter(races.iter().map(sites)),
             [(0, 1), (0, 2), (1, 2)]
@@ -119,14 +129,25 @@ fn a_store_that_lands_between_two_others_does_not_decide_their_scopes() {
         step: Step::HandOver,
         ..first.clone()
     };
-    let mut neighbour = store(1, (0, 0b10), [1; 32]);
-    if let Step::Access { offsets, .. } = &mut neighbour.step {
-        offsets.fill(0);
-    }
+    let neighbour = store_at(0, store(1, (0, 0b10), [1; 32]));
     let events = [first, hand_over, store(0, (1, 0b01), [1; 32]), neighbour];
-    let races = races_around(&events, store(2, (0, 0b01), [2; 32]));
+    let races = races_around([4; 3], &events, store(2, (0, 0b01), [2; 32]));
     assert_eq!(
         (sites(&races[0]), races[0].scopes()),
         ((0, 1), [true, true, false])
     );
+}
+
+/// One thread stores a word, changes its first byte, and stores the word again. Another block stores
+/// its second byte, as the last of those does.
+#[test]
+fn a_store_is_remembered_for_the_bytes_that_have_not_changed() {
+    let is_error = |first: u32| {
+        let stores = [(0, first), (1, 7), (0, 0x0100)];
+        let events = stores.map(|(site, value)| store(site, (0, 1), [value; 32]));
+        let races = races_around([4, 1, 1], &events, store_at(1, store(2, (0, 1), [1; 32])));
+        assert_eq!(Vec::from_iter(races.iter().map(sites)), [(0, 2)]);
+        races[0].is_harmful
+    };
+    assert_eq!([0x0100, 0x0200].map(is_error), [false, true]);
 }
