@@ -35,6 +35,8 @@ pub(super) struct Visit<'a> {
     pub changes: OnceCell<Changes>,
     /// Its races within its cluster, of the kinds that order does not cure. They are reported last.
     pub despite_order: Vec<Race>,
+    /// Whether it has found a place among the runs that its line already had.
+    pub is_regular: bool,
 }
 
 impl<'a> Visit<'a> {

@@ -54,7 +54,9 @@ impl Line {
         let may_queue = !self.is_queued && self.misses < MAX_MISSES;
         let open = self.open(visit.threads);
         let has_grown = open.access(visit) || was_packed;
-        let is_due = may_queue && has_grown && open.table.depth() == 0 && open.bytes() > LARGE;
+        let has_table = open.table.depth() > 0;
+        visit.is_regular = !has_grown && !has_table;
+        let is_due = may_queue && has_grown && !has_table && open.bytes() > LARGE;
         self.is_queued |= is_due;
         is_due
     }

@@ -61,6 +61,8 @@ pub struct Checker<'s> {
     pub races: Races,
     shadow: &'s Shadow,
     observations: Observations,
+    /// Whether the latest access was regular. Those come back to the same lines, and need no prefetch.
+    is_regular: bool,
 }
 
 impl<'s> Checker<'s> {
@@ -71,6 +73,7 @@ impl<'s> Checker<'s> {
             races: Races::default(),
             shadow,
             observations: Observations::default(),
+            is_regular: false,
         }
     }
 
@@ -91,7 +94,9 @@ impl<'s> Checker<'s> {
         if site.writes {
             self.races.writers.add(row.site, values);
         }
-        prefetch::row(row, self.shadow);
+        if !self.is_regular {
+            prefetch::row(row, self.shadow);
+        }
         row.pieces(site, first, time, |piece| {
             self.visit(row.site, (row.base, row.memory), piece, values);
         });
@@ -154,6 +159,7 @@ impl<'s> Checker<'s> {
             values,
             changes: OnceCell::new(),
             despite_order: Vec::new(),
+            is_regular: false,
         };
         let (slot, patterns) = (self.shadow.slot(address), &self.shadow.patterns);
         if slot.with(|line| line.access(&mut visit))
@@ -161,5 +167,6 @@ impl<'s> Checker<'s> {
         {
             self.shadow.slot(oldest).with(|line| line.pack(patterns));
         }
+        self.is_regular = visit.is_regular;
     }
 }

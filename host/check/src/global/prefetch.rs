@@ -22,7 +22,7 @@ impl Hint {
     }
 }
 
-/// Fetches what a row will need, if its lanes are scattered over many lines.
+/// Fetches what a row will need, if its lanes seem to have a line each.
 #[inline]
 pub(super) fn row(row: &Row<'_>, shadow: &Shadow) {
     let offsets = lanes(row.lanes).map(|lane| row.offsets[lane]);
@@ -30,15 +30,7 @@ pub(super) fn row(row: &Row<'_>, shadow: &Shadow) {
     let (Some(first), Some(second)) = (start.next(), start.next()) else {
         return;
     };
-    // Lanes at equal distances mostly come back to lines that their neighbours have just used.
-    let span = || {
-        second
-            .wrapping_sub(first)
-            .wrapping_mul(row.lanes.count_ones() - 1)
-    };
-    if first.abs_diff(second) < LINE_BYTES
-        || row.offsets[row.lanes.ilog2() as usize] == first.wrapping_add(span())
-    {
+    if first.abs_diff(second) < LINE_BYTES {
         return;
     }
     let mut slots = [None; LANES];
