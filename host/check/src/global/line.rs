@@ -222,7 +222,7 @@ impl Accesses {
             return;
         }
         // `hashes` has a bit for each thread, or nearly.
-        let (mut count, mut starts, mut hashes) = (0, 0 as Words, 0u64);
+        let (mut count, mut starts, mut hashes) = (0, Words::MIN, 0u64);
         for group in &self.groups {
             let shift = group.kind.form.shift;
             group.for_each(Words::MAX, |run| {

@@ -329,10 +329,10 @@ impl Trace {
             checker
         }));
         let mut gone = vec![[0; 4]; checkers.len()];
-        for (count, event) in (1..).zip(&self.events) {
+        for (count, event) in (1_usize..).zip(&self.events) {
             let cluster = event.cluster as usize;
             self.give(event, &mut checkers[cluster], &mut gone[cluster], &memory);
-            if count % self.packs_every == 0 {
+            if count.is_multiple_of(self.packs_every) {
                 shadow.pack();
             }
         }
