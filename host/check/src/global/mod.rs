@@ -9,8 +9,7 @@
 //! whichever order the blocks come. Calls must agree with happens-before, and flags at one address
 //! must come in the order in which they took effect. Three things are approximate:
 //!
-//! - Once a third store has changed a word, two stores that agreed may be taken to differ. That
-//!   third store is then in a harmful race itself.
+//! - Two stores that agree may be taken to differ, if they race with writes that do differ.
 //! - A read is taken to have observed every atomic write to its word, until the value changes.
 //! - A thread's bulk loads are taken to complete in order, even if they signal different mbarriers.
 
@@ -23,15 +22,21 @@ mod flags;
 mod grid_clock;
 mod grid_flag;
 mod group;
+mod harm;
 mod line;
 mod observations;
+mod patterns;
 mod pieces;
+mod prefetch;
 mod races;
 mod rules;
 mod run;
 mod shadow;
+mod table;
 mod threads;
+mod values;
 
+use std::cell::OnceCell;
 use std::ops::Range;
 use std::sync::atomic::AtomicU32;
 
@@ -39,14 +44,14 @@ use compare::Visit;
 pub use flags::{Flags, Reading};
 pub use grid_flag::Moments;
 use observations::Observations;
-use pieces::{Piece, Values};
+use pieces::Piece;
 pub use pieces::{Row, Span};
 pub use races::{Lapse, Race, Races, Side};
 pub use rules::{Agent, Atomicity, Rules, Site};
 use run::ThreadId;
-use shadow::Cursor;
 pub use shadow::Shadow;
 pub use threads::Threads;
+use values::Values;
 
 /// Checks one cluster after another.
 pub struct Checker<'s> {
@@ -55,8 +60,9 @@ pub struct Checker<'s> {
     /// What has been found in all of them.
     pub races: Races,
     shadow: &'s Shadow,
-    cursor: Cursor,
     observations: Observations,
+    /// Whether the latest access was regular. Those come back to the same lines, and need no prefetch.
+    is_regular: bool,
 }
 
 impl<'s> Checker<'s> {
@@ -66,8 +72,8 @@ impl<'s> Checker<'s> {
             threads: Threads::new(shadow),
             races: Races::default(),
             shadow,
-            cursor: Cursor::default(),
             observations: Observations::default(),
+            is_regular: false,
         }
     }
 
@@ -85,8 +91,14 @@ impl<'s> Checker<'s> {
             true => Values::OfLanes(row),
             false => Values::Unknown,
         };
+        if site.writes {
+            self.races.writers.add(row.site, values);
+        }
+        if !self.is_regular {
+            prefetch::row(row, self.shadow);
+        }
         row.pieces(site, first, time, |piece| {
-            self.visit(row.site, (row.base, row.memory), &piece, values);
+            self.visit(row.site, (row.base, row.memory), piece, values);
         });
         if site.observes {
             self.observations.add(row, site, time);
@@ -101,16 +113,19 @@ impl<'s> Checker<'s> {
             true => Values::OfSpan(span),
             false => Values::Unknown,
         };
+        if site.writes {
+            self.races.writers.add(span.site, values);
+        }
         span.pieces(first + u64::from(span.lane), time, |piece| {
-            self.visit(span.site, (span.base, span.memory), &piece, values);
+            self.visit(span.site, (span.base, span.memory), piece, values);
         });
     }
 
     /// Forgets the accesses to memory that has been allocated anew. It starts on a word.
     pub fn forget(&mut self, addresses: Range<u64>) {
         for (address, words) in pieces::lines_of(addresses) {
-            let line = self.cursor.line(self.shadow, address);
-            shadow::lock(line).forget(words);
+            let slot = self.shadow.slot(address);
+            slot.with(|line| line.forget(words, &self.threads));
         }
     }
 
@@ -142,7 +157,16 @@ impl<'s> Checker<'s> {
             memory: &memory[piece.line as usize / 4..],
             piece,
             values,
+            changes: OnceCell::new(),
+            despite_order: Vec::new(),
+            is_regular: false,
         };
-        shadow::lock(self.cursor.line(self.shadow, address)).access(&mut visit);
+        let (slot, patterns) = (self.shadow.slot(address), &self.shadow.patterns);
+        if slot.with(|line| line.access(&mut visit))
+            && let Some(oldest) = patterns.enqueue(address)
+        {
+            self.shadow.slot(oldest).with(|line| line.pack(patterns));
+        }
+        self.is_regular = visit.is_regular;
     }
 }

@@ -32,6 +32,16 @@ pub(super) fn highest(words: Words) -> u32 {
     words.ilog2()
 }
 
+/// The index of each of `words`, lowest first.
+#[inline]
+pub(super) fn indices(mut words: Words) -> impl Iterator<Item = u32> {
+    std::iter::from_fn(move || {
+        let word = (words != 0).then(|| lowest(words))?;
+        words &= words - 1;
+        Some(word)
+    })
+}
+
 /// Splits `words` by element, where an element has `1 << shift` words. Each part comes with its
 /// lowest word.
 pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32, Words)> {
@@ -45,7 +55,7 @@ pub(super) fn elements(mut words: Words, shift: u8) -> impl Iterator<Item = (u32
 
 /// Accesses that were made at one time, to some elements of a line. The element of index `i` was
 /// accessed by the thread `first + i / pitch * step`, and by the lanes after it that `lanes` names.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[repr(C, packed(2))]
 pub(super) struct Run {
     pub words: Words,
@@ -76,6 +86,7 @@ impl Run {
     }
 
     /// The first thread that accessed a word.
+    #[inline]
     pub fn thread_at(&self, word: u32, shift: u8) -> ThreadId {
         let index = match self.pitch {
             0 | 1 => word >> shift,
@@ -100,35 +111,50 @@ impl Run {
         cluster_of(self.thread_at(word, shift))
     }
 
+    /// The lowest and the highest of its elements' first threads.
+    #[inline]
+    pub fn ends(&self, shift: u8) -> [ThreadId; 2] {
+        let [a, b] = [lowest(self.words), highest(self.words)].map(|it| self.thread_at(it, shift));
+        [a.min(b), a.max(b)]
+    }
+
+    /// The cluster that made all of it, if one did.
+    #[inline]
+    pub fn only_cluster(&self, shift: u8) -> Option<u64> {
+        let [low, high] = self.ends(shift).map(cluster_of);
+        (low == high).then_some(low)
+    }
+
     /// What decides the threads of each element.
     pub fn pattern(&self) -> (ThreadId, i32, u8, u32) {
         (self.first, self.step, self.pitch, self.lanes)
     }
 
     /// Its only element's lowest word, if it has just one.
+    #[inline]
     pub fn only_word(&self, shift: u8) -> Option<u32> {
         let word = lowest(self.words);
         (word >> shift == highest(self.words) >> shift).then_some(word)
     }
 
     /// Takes in `other`, if one run can stand for both.
+    #[inline]
     pub fn absorb(&mut self, other: &Self, shift: u8) -> bool {
         if (self.time, self.lanes) != (other.time, other.lanes) {
             return false;
         }
         let agree_at = |word| self.thread_at(word, shift) == other.thread_at(word, shift);
-        let pattern = if self.pattern() == other.pattern() {
-            Some(*self)
-        } else {
-            match (self.only_word(shift), other.only_word(shift)) {
-                (_, Some(word)) if agree_at(word) => Some(*self),
-                (Some(word), _) if agree_at(word) => Some(*other),
-                (Some(ours), Some(theirs)) => self.through(ours, other, theirs, shift),
-                _ => None,
-            }
+        let words = self.words | other.words;
+        if self.pattern() == other.pattern() || other.only_word(shift).is_some_and(agree_at) {
+            self.words = words;
+            return true;
+        }
+        let pattern = match (self.only_word(shift), other.only_word(shift)) {
+            (Some(word), _) if agree_at(word) => Some(*other),
+            (Some(ours), Some(theirs)) => self.through(ours, other, theirs, shift),
+            _ => None,
         };
-        let joined = pattern.map(|pattern| pattern.with_words(self.words | other.words));
-        joined.inspect(|joined| *self = *joined).is_some()
+        (pattern.inspect(|pattern| *self = pattern.with_words(words))).is_some()
     }
 
     /// A run that has this one's thread at the word `ours`, and `other`'s at `theirs`.
