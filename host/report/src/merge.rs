@@ -34,6 +34,7 @@ impl Report {
                 findings.add(&mut self.findings, finding);
             }
             add_new(&mut self.without_ptx, other.without_ptx);
+            add_new(&mut self.traced, other.traced);
             kernels.extend(other.kernels);
             unchecked.extend(other.unchecked);
             warnings.extend(other.warnings);

@@ -28,6 +28,9 @@ pub struct Report {
     pub unchecked: Vec<Unchecked>,
     /// The kernels that had no PTX, and do not make it incomplete.
     pub without_ptx: Vec<crate::WithoutPtx>,
+    /// The pipelines that were not proved safe before their launch, each with what stood in the
+    /// way. They were checked as they ran, which costs only time.
+    pub traced: Vec<Unchecked>,
     /// What the user should know that does not change the verdict, a sentence each.
     pub warnings: Vec<String>,
     /// How much work was done, summed over the launches.

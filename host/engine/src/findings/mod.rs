@@ -28,6 +28,7 @@ impl Subject {
         trials.add_to(&mut report, self, options);
         evidence.names.apply(&mut report, self.code.kernel());
         report.drop_racing_reads();
+        report.traced.extend(self.doubt());
         report.arch = (self.code.module.architecture()).map(|number| format!("sm_{number}"));
         report
     }

@@ -35,6 +35,8 @@ struct Report<F> {
     unchecked: Vec<Unchecked>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     without_ptx: Vec<crate::WithoutPtx>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    traced: Vec<Unchecked>,
     #[serde(default)]
     warnings: Vec<String>,
     stats: Stats,

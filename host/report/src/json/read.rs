@@ -93,6 +93,7 @@ impl From<Stored> for model::Report {
             findings: each(report.findings),
             unchecked: each(report.unchecked),
             without_ptx: report.without_ptx,
+            traced: each(report.traced),
             warnings: report.warnings,
             stats: report.stats,
         }

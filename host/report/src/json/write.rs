@@ -91,6 +91,7 @@ impl<'r> From<&'r model::Report> for Report<Findings<'r>> {
             findings: Findings(&report.findings),
             unchecked: each(&report.unchecked),
             without_ptx: report.without_ptx.clone(),
+            traced: each(&report.traced),
             warnings: report.warnings.clone(),
             stats: report.stats,
         }

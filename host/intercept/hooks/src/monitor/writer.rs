@@ -34,6 +34,7 @@ fn substance(report: &Report) -> usize {
             .map(|o| o.other_tests.len())
             .sum::<usize>()
         + report.unchecked.len()
+        + report.traced.len()
         + report.warnings.len()
 }
 
