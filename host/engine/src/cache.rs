@@ -148,17 +148,10 @@ impl<T> KernelCache<T> {
                 plan = Some(policy.run_pass(|| {
                     let survey = survey.insert(Survey::new(&code, shape, options));
                     proofs.prove(given, |inputs| {
-                        let Proof {
-                            plan,
-                            notes,
-                            may_stall,
-                            ..
-                        } = Proof::new(&code, survey, shape, inputs, options);
+                        let proof = Proof::new(&code, survey, shape, inputs, options);
                         Proof {
-                            plan: plan.without_reasons(),
-                            notes,
-                            doubt: None,
-                            may_stall,
+                            plan: proof.plan.without_reasons(),
+                            ..proof
                         }
                     })
                 })?);

@@ -89,6 +89,12 @@ impl<'a> Arguments<'a> {
                 let theirs = field(all.get(usize::from(other))?, at as usize, 64)?;
                 (allocation_of(ours)? != allocation_of(theirs)?).then_some(Value::Number(1))
             }
+            Asked::Beyond(other, at) => {
+                let ours = field(bytes, offset, 64)?;
+                let theirs = field(all.get(usize::from(other))?, at as usize, 64)?;
+                (allocation_of(ours)? == allocation_of(theirs)?)
+                    .then_some(Value::Number(ours.wrapping_sub(theirs)))
+            }
         }
     }
 }

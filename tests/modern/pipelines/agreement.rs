@@ -1,7 +1,9 @@
 //! Kernels whose proof would rest on two loads, lanes or tensor maps that only seem to agree, each
 //! beside a twin that is proved.
 
-use grace_engine::Backend;
+use std::time::Duration;
+
+use grace_engine::{Backend, Options, Session};
 use grace_launch::{Argument, Launch};
 use grace_ptx::Shape;
 use grace_report::Verdict;
@@ -10,7 +12,7 @@ use super::{assert_traced, check, is_proved, summary};
 
 /// Two warps, which have set up an mbarrier for one arrival at `[%s+2040]`. `%t` is the thread, and
 /// `%first` holds in thread 0 and `%other` in thread 32. `%in` and `%out` are buffers of zeros.
-fn kernel(body: &str) -> Launch {
+pub fn kernel(body: &str) -> Launch {
     let ptx = format!(
         ".version 8.3\n.target sm_90a\n.address_size 64\n.shared .align 1024 .b8 s[2048];
         .visible .entry k(.param .u64 in, .param .u64 out) {{
@@ -30,7 +32,7 @@ fn kernel(body: &str) -> Launch {
     Launch::new("k.ptx", &ptx, "k", shape, arguments).unwrap()
 }
 
-const WAIT: &str =
+pub const WAIT: &str =
     "{ again: mbarrier.try_wait.parity.shared.b64 %p, [%s+2040], 0; @!%p bra again; }";
 
 /// Thread 32 waits for thread 0's store only if `%a` equals `%b`.
@@ -186,4 +188,53 @@ fn a_proof_gives_up_on_a_hash() {
         store.repeat(3)
     ));
     assert_traced(&launch, "ran out of its budget", true);
+}
+
+#[test]
+fn a_note_is_proved_if_it_comes_before_any_flag_is_read() {
+    // Threads 0 and 32 store one value, and thread 0 then sets a flag that thread 32 waits for.
+    let launch = |[before, after]: [&str; 2]| {
+        kernel(&format!(
+            "or.pred %p, %first, %other; @!%p ret; {before}
+             st.shared.u32 [%s], 1; @%first st.release.gpu.global.u32 [%out], 1; {after}"
+        ))
+    };
+    let spin = "@%first bra set; spin: ld.acquire.gpu.global.u32 %r, [%out]; setp.eq.u32 %p, %r, 0; @%p bra spin; set:";
+    let sure = launch(["", &format!("bar.sync 0; {spin} ret;")]);
+    let [with, without] = [true, false].map(|prune| summary(&check(&sure, Backend::Cpu, prune)));
+    assert!(is_proved(&sure));
+    assert_eq!((with.0, with), (Verdict::Benign, without));
+    assert_traced(&launch([spin, ""]), "depends on a flag", true);
+}
+
+#[test]
+fn the_clusters_of_a_small_grid_are_explored_one_by_one() {
+    // The stride is no sum of multiples of the index. It is 16 in block 3, where two threads collide.
+    let launch = |blocks| {
+        let mut launch = kernel(
+            "mov.u32 %b, %ctaid.x; mad.lo.u32 %a, %b, %b, 7; mul.lo.u32 %a, %a, %t; and.b32 %a, %a, 511;
+             mad.lo.u32 %a, %a, 4, %s; st.shared.u32 [%a], %t;",
+        );
+        launch.shape.grid[0] = blocks;
+        launch
+    };
+    assert!(is_proved(&launch(3)));
+    assert_traced(&launch(4), "", false);
+}
+
+#[test]
+fn a_proof_stops_with_the_run() {
+    let options = Options {
+        timeout: Some(Duration::ZERO),
+        ..Options::default()
+    };
+    let report = Session::open(Backend::Cpu)
+        .unwrap()
+        .check(&kernel(""), &options)
+        .unwrap()
+        .report;
+    assert!(
+        report.traced[0].reason.contains("stopped early"),
+        "{report:?}"
+    );
 }

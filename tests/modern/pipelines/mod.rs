@@ -2,7 +2,9 @@
 
 mod agreement;
 mod doubts;
+mod leaps;
 mod mutants;
+mod peeks;
 
 use std::collections::BTreeSet;
 use std::path::Path;
@@ -163,5 +165,37 @@ fn a_program_is_proved_launch_by_launch() {
         run("wider-box").ends(Verdict::Race, 1);
         // Here the kernel writes its own trip count, through another argument.
         run("aliased").ends(Verdict::Hang, 1);
+    }
+}
+
+#[test]
+fn a_copy_of_a_map_has_its_box_and_a_report_says_why_a_kernel_is_traced() {
+    let program = support::build(
+        "copied_maps.cu",
+        "-lineinfo -gencode arch=compute_90a,code=compute_90a -cudart shared",
+    );
+    for backend in support::BACKENDS {
+        let run = |case| {
+            support::check(
+                &format!("--backend {backend} --check shared"),
+                &[&program, case],
+            )
+        };
+        let safe = run("safe");
+        let report = &safe.ends(Verdict::Clean, 0).report;
+        assert_eq!(
+            (report.stats.sites_instrumented, &report.traced[..]),
+            (0, &[][..])
+        );
+        for (case, words) in [
+            ("wider-box", "a run may show `write-write`"),
+            ("same-place", "is not known"),
+            ("edited-box", "is not known"),
+            ("overwritten", "is not known"),
+        ] {
+            let racy = run(case);
+            let traced = &racy.ends(Verdict::Race, 1).report.traced;
+            assert!(traced[0].reason.contains(words), "{case}: {traced:?}");
+        }
     }
 }

@@ -48,6 +48,8 @@ pub enum Asked {
     /// Whether the address that is stored there, and the one at this parameter and offset, lie in two
     /// allocations. The answer is 1 if they do, and none otherwise.
     IsApartFrom(u16, u32),
+    /// How many bytes the first of those lies beyond the second, modulo 2⁶⁴, if one allocation has both.
+    Beyond(u16, u32),
 }
 
 /// What an input is in one launch.
@@ -117,8 +119,7 @@ impl<'a> Inputs<'a> {
     /// The value of an input, on which the proof then rests. With `None` it must hold for any.
     pub fn read(&self, input: Input) -> Option<Value> {
         // Only numbers keep changing, so nothing else is withheld.
-        let is_steady =
-            matches!(input, Input::Argument(query) if !matches!(query.subject, Asked::Field(_)));
+        let is_steady = matches!(input, Input::Argument(query) if !matches!(query.subject, Asked::Field(_) | Asked::Beyond(..)));
         let value = self.given.value(input);
         let is_told =
             is_steady || value.is_some_and(|v| v == Value::Address || !(self.is_withheld)(input));

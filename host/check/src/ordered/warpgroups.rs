@@ -85,7 +85,7 @@ impl Cluster<'_> {
     }
 
     /// Joins the groups that every later claim takes together anyway.
-    pub(super) fn merge_claimed_groups(&mut self) {
+    pub fn merge_claimed_groups(&mut self) {
         for first in Vec::from_iter(self.warpgroups.keys().copied()) {
             let floor = self.open_products(first).map(|(floor, _)| floor);
             let Warpgroup(groups) = self.warpgroups.entry(first).or_default();

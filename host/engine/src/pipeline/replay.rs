@@ -5,39 +5,32 @@
 
 use std::collections::{BTreeSet, VecDeque};
 
-use grace_analyze::SiteId;
 use grace_analyze::pipeline::{Doubt, Edge, Pipeline, Record, RoundId, Row};
-use grace_check::{Breach, Race, Threads, Value};
+use grace_check::Threads;
 use grace_ir::flow::{Graph, Node};
-use grace_report::Severity;
 use rustc_hash::FxHashMap;
 
+use super::notes::{Note, Notes, Sorter};
 use super::plain_options;
 use crate::evidence::Evidence;
-use crate::findings;
 use crate::subject::Subject;
 use crate::trace::{Follower, Meaning, TensorMaps};
 
 /// A long edge is cut after about this many events. A digest costs about as much as they do.
 const EVENTS_PER_RUN: usize = 1_500;
-/// The most threads in all the states that are kept. Each takes a few kilobytes.
+/// The most threads in all the states at nodes. Each takes a few kilobytes.
 const MAX_KEPT_THREADS: usize = 200_000;
-
-/// What tells two notes apart, however they are then grouped into findings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Note {
-    /// Two sites, a variable, and how far apart the threads are.
-    Race([u32; 2], u32, usize),
-    Breach(Breach, [u32; 2]),
-    Outliving(SiteId),
-}
+/// The most events that are checked. A loop whose states do not repeat could have far more.
+const MAX_CHECKED: usize = 4_000_000;
 
 /// What the checker has found on a graph that has no error.
 pub struct Judged {
     /// The notes of some path.
     pub possible: BTreeSet<Note>,
-    /// Those of every path.
+    /// Those that every path has before it reads a flag.
     pub certain: BTreeSet<Note>,
+    /// Whether some path reads one.
+    pub reads_flags: bool,
     /// An example of each of the former.
     pub evidence: Evidence,
     /// What was judged, and how many accesses were uncertain then.
@@ -45,13 +38,14 @@ pub struct Judged {
     pub uncertain: usize,
 }
 
-/// Where the checker is on an edge.
-enum Cursor<'m> {
-    /// In the state that is kept at this index.
-    Kept(usize),
-    /// In one that there is no room to keep.
-    Loose(Box<Follower<'m>>),
-    Finished,
+/// One state of the checker.
+struct Reached<'m> {
+    /// A checker in that state. Few are kept, since most states are left in only one way.
+    follower: Option<Box<Follower<'m>>>,
+    /// The state and the run that first led here, by which a checker can get here again.
+    origin: (usize, &'m [RoundId]),
+    /// Whether an edge ends here. Its checker is then kept for good.
+    is_at_node: bool,
 }
 
 /// A state, a run of rounds, and whether that is the cluster's last.
@@ -61,14 +55,19 @@ struct Replay<'m> {
     subject: &'m Subject,
     meaning: &'m Meaning,
     record: &'m Record,
-    /// See [`Pipeline::stores_agree`].
-    stores_agree: &'m dyn Fn(SiteId, bool) -> bool,
-    states: Vec<Follower<'m>>,
+    pipeline: &'m Pipeline<'m>,
+    states: Vec<Reached<'m>>,
+    /// How many of them are at nodes.
+    at_nodes: usize,
+    /// The others whose checkers are kept, oldest first.
+    in_loops: VecDeque<usize>,
     by_digest: FxHashMap<u64, usize>,
     max_states: usize,
     /// What each step leads to: the next state, and the notes.
-    steps: FxHashMap<Step<'m>, (Option<usize>, BTreeSet<Note>)>,
+    steps: FxHashMap<Step<'m>, (Option<usize>, Notes)>,
     evidence: Evidence,
+    /// How many events have been checked.
+    checked: usize,
 }
 
 /// Checks every path. Examples are said to be in the cluster that starts at `block`.
@@ -88,22 +87,30 @@ pub fn judge(
         subject,
         meaning: &meaning,
         record: &pipeline.record,
-        stores_agree: &|site, between_warps| pipeline.stores_agree(site, between_warps),
-        states: vec![Follower::new(&meaning, block)],
+        pipeline,
+        states: vec![Reached {
+            follower: Some(Box::new(Follower::new(&meaning, block))),
+            origin: (0, &[]),
+            is_at_node: true,
+        }],
+        at_nodes: 1,
+        in_loops: VecDeque::new(),
         by_digest: FxHashMap::default(),
         max_states: MAX_KEPT_THREADS / threads.max(128) as usize,
         steps: FxHashMap::default(),
         evidence: Evidence::default(),
+        checked: 0,
     };
-    // Each node is visited once with each state. The visit with number 0 stands for the end.
-    let mut visits = FxHashMap::from_iter([((0, 0), 1)]);
-    let (mut queue, mut moves) = (VecDeque::from([(0, 0)]), vec![Vec::new()]);
-    while let Some((node, state)) = queue.pop_front() {
+    // Each node is visited once with each state, before a flag and after. The visit with number 0 stands for the end.
+    let mut visits = FxHashMap::from_iter([((0, 0, false), 1)]);
+    let (mut queue, mut moves) = (VecDeque::from([(0, 0, false)]), vec![Vec::new()]);
+    while let Some((node, state, has_read_flag)) = queue.pop_front() {
         let mut onward = Vec::new();
         for edge in &graph[node] {
-            let (next, notes) = replay.follow(state, edge)?;
+            let (next, notes) = replay.follow(state, has_read_flag, edge)?;
             let number = visits.len() as Node + 1;
-            let to = edge.to.zip(next).map_or(0, |visit| {
+            let to = edge.to.zip(next).map_or(0, |(node, state)| {
+                let visit = (node, state, notes.has_read_flag);
                 *visits.entry(visit).or_insert_with(|| {
                     queue.push_back(visit);
                     number
@@ -114,7 +121,7 @@ pub fn judge(
         moves.push(onward);
     }
     let lead_to_end = |without: Option<&Note>| {
-        let is_free = |notes: &BTreeSet<Note>| without.is_none_or(|note| !notes.contains(note));
+        let is_free = |notes: &Notes| without.is_none_or(|note| !notes.sure.contains(note));
         let targets = moves
             .iter()
             .map(|onward| onward.iter().filter(|m| is_free(&m.1)).map(|m| m.0));
@@ -123,11 +130,17 @@ pub fn judge(
     if lead_to_end(None).contains(&false) {
         return Err(Doubt::stall("a loop may never end", None));
     }
-    let possible: BTreeSet<Note> = moves.iter().flatten().flat_map(|m| &m.1).copied().collect();
+    let possible: BTreeSet<Note> = moves
+        .iter()
+        .flatten()
+        .flat_map(|m| &m.1.all)
+        .copied()
+        .collect();
     Ok(Judged {
         certain: (possible.iter().copied())
             .filter(|note| !lead_to_end(Some(note))[1])
             .collect(),
+        reads_flags: moves.iter().flatten().any(|m| m.1.has_read_flag),
         evidence: replay.evidence,
         possible,
         graph,
@@ -140,62 +153,94 @@ impl<'m> Replay<'m> {
     fn follow(
         &mut self,
         from: usize,
+        has_read_flag: bool,
         edge: &'m Edge,
-    ) -> Result<(Option<usize>, BTreeSet<Note>), Doubt> {
-        let (mut cursor, mut all, runs) =
-            (Cursor::Kept(from), BTreeSet::new(), self.runs(&edge.rounds));
+    ) -> Result<(Option<usize>, Notes), Doubt> {
+        let mut all = Notes {
+            has_read_flag,
+            ..Notes::default()
+        };
+        let (runs, mut state, mut in_hand) = (self.runs(&edge.rounds), from, None);
         for (index, &run) in runs.iter().enumerate() {
-            let is_last = index + 1 == runs.len();
-            let ends = is_last && edge.to.is_none();
-            let (mut follower, key) = match cursor {
-                Cursor::Kept(state)
-                    if let Some((next, notes)) = self.steps.get(&(state, run, ends)) =>
-                {
-                    all.extend(notes);
-                    cursor = next.map_or(Cursor::Finished, Cursor::Kept);
-                    continue;
-                }
-                Cursor::Kept(state) => (self.states[state].clone(), Some((state, run, ends))),
-                Cursor::Loose(follower) => (*follower, None),
-                Cursor::Finished => break,
+            let ends = index + 1 == runs.len() && edge.to.is_none();
+            let step = (state, run, ends);
+            let follower = in_hand.take();
+            if !self.steps.contains_key(&step) {
+                let mut checker = follower.map_or_else(|| self.checker_in(state), Ok)?;
+                let notes = self.check(&mut checker, run, ends)?;
+                let next = (!ends).then(|| self.reach(&mut checker, (state, run)));
+                self.steps.insert(step, (next, notes));
+                in_hand = Some(checker);
+            } else if let Some(follower) = follower {
+                self.keep(state, follower);
+            }
+            let (next, notes) = &self.steps[&step];
+            all.append(notes)?;
+            let Some(next) = *next else {
+                return Ok((None, all));
             };
-            let notes = self.check(&mut follower, run, ends)?;
-            all.extend(&notes);
-            // Half of the room is for the states at nodes, which cannot do without.
-            let room = self.max_states / if is_last { 1 } else { 2 };
-            cursor = if ends {
-                Cursor::Finished
-            } else {
-                self.keep(follower, room)
-            };
-            let next = match cursor {
-                Cursor::Kept(state) => Some(state),
-                Cursor::Finished => None,
-                Cursor::Loose(_) => continue,
-            };
-            self.steps.extend(key.map(|key| (key, (next, notes))));
+            state = next;
         }
-        match cursor {
-            Cursor::Kept(state) => Ok((Some(state), all)),
-            Cursor::Finished => Ok((None, all)),
-            Cursor::Loose(_) => Err(Doubt::new(
-                "the order between its threads never repeats",
-                None,
-            )),
+        if !self.states[state].is_at_node {
+            self.at_nodes += 1;
+            if self.at_nodes > self.max_states {
+                return Err(Doubt::new(
+                    "the order between its threads never repeats",
+                    None,
+                ));
+            }
+            let follower = in_hand.map_or_else(|| self.checker_in(state), Ok)?;
+            let reached = &mut self.states[state];
+            (reached.follower, reached.is_at_node) = (Some(follower), true);
+        }
+        Ok((Some(state), all))
+    }
+
+    /// The number of the state that a checker is in.
+    fn reach(&mut self, follower: &mut Follower<'m>, origin: (usize, &'m [RoundId])) -> usize {
+        let digest = follower.cluster.digest();
+        *self.by_digest.entry(digest).or_insert_with(|| {
+            self.states.push(Reached {
+                follower: None,
+                origin,
+                is_at_node: false,
+            });
+            self.states.len() - 1
+        })
+    }
+
+    /// Keeps a checker that has come to a loop, which will be left in some other way.
+    fn keep(&mut self, state: usize, follower: Box<Follower<'m>>) {
+        if self.states[state].follower.is_some() {
+            return;
+        }
+        self.states[state].follower = Some(follower);
+        self.in_loops.push_back(state);
+        if self.in_loops.len() > self.max_states / 4
+            && let Some(oldest) = self.in_loops.pop_front()
+            && !self.states[oldest].is_at_node
+        {
+            self.states[oldest].follower = None;
         }
     }
 
-    fn keep(&mut self, mut follower: Follower<'m>, room: usize) -> Cursor<'m> {
-        let digest = follower.cluster.digest();
-        match self.by_digest.get(&digest) {
-            Some(&state) => Cursor::Kept(state),
-            None if self.states.len() >= room => Cursor::Loose(Box::new(follower)),
-            None => {
-                self.by_digest.insert(digest, self.states.len());
-                self.states.push(follower);
-                Cursor::Kept(self.states.len() - 1)
+    /// A checker in a state that has been reached: a copy, which runs on from there if need be.
+    fn checker_in(&mut self, mut state: usize) -> Result<Box<Follower<'m>>, Doubt> {
+        let mut runs = Vec::new();
+        let mut follower = loop {
+            let Reached {
+                follower, origin, ..
+            } = &self.states[state];
+            if let Some(follower) = follower {
+                break follower.clone();
             }
+            state = origin.0;
+            runs.push(origin.1);
+        };
+        for run in runs.into_iter().rev() {
+            self.check(&mut follower, run, false)?;
         }
+        Ok(follower)
     }
 
     /// Cuts an edge into at least one run, always before the same round, so that a loop gives equal runs.
@@ -224,8 +269,33 @@ impl<'m> Replay<'m> {
         runs
     }
 
-    /// Gives a run of events to the checker. Anything but a note is a doubt.
+    /// Checks a run of events, in two parts if a flag is read on the way.
     fn check(
+        &mut self,
+        follower: &mut Follower<'m>,
+        run: &[RoundId],
+        ends: bool,
+    ) -> Result<Notes, Doubt> {
+        let flag = run.iter().position(|&round| self.record.reads_flag(round));
+        let (before, after) = run.split_at(flag.unwrap_or(run.len()));
+        let all = self.check_part(follower, before, ends && flag.is_none())?;
+        let mut notes = Notes {
+            sure: all.clone(),
+            all,
+            has_read_flag: flag.is_some(),
+        };
+        if flag.is_some() {
+            let all = self.check_part(follower, after, ends)?;
+            notes.append(&Notes {
+                all,
+                ..Notes::default()
+            })?;
+        }
+        Ok(notes)
+    }
+
+    /// Gives events to the checker. Anything but a note is a doubt.
+    fn check_part(
         &mut self,
         follower: &mut Follower<'m>,
         run: &[RoundId],
@@ -233,6 +303,12 @@ impl<'m> Replay<'m> {
     ) -> Result<BTreeSet<Note>, Doubt> {
         let (mut evidence, mut rows) = (Evidence::default(), Vec::new());
         for &round in run {
+            self.pipeline.check_time()?;
+            self.checked += self.record.events(round).len();
+            if self.checked > MAX_CHECKED {
+                return Err(Doubt::new("the analysis ran out of its budget", None));
+            }
+            follower.cluster.merge_claimed_groups();
             for event in self.record.events(round) {
                 let threads = Threads {
                     warp: event.warp,
@@ -255,123 +331,13 @@ impl<'m> Replay<'m> {
         if ends {
             follower.finish(&mut evidence);
         }
-        let notes = self.notes(&evidence)?;
+        let notes = Sorter {
+            subject: self.subject,
+            meaning: self.meaning,
+            pipeline: self.pipeline,
+        }
+        .notes(&evidence)?;
         self.evidence.absorb(evidence);
         Ok(notes)
-    }
-
-    fn notes(&self, evidence: &Evidence) -> Result<BTreeSet<Note>, Doubt> {
-        let races = evidence.races.sorted();
-        let has_error = races.iter().any(|race| race.harmful)
-            || evidence.breaches.has_error()
-            || evidence.outliving.values().any(|late| !late.is_tolerated)
-            || !(evidence.misuses.0.is_empty()
-                && evidence.out_of_bounds.is_empty()
-                && evidence.gaps.is_empty());
-        if has_error {
-            let may_stall = evidence.breaches.has_error() || !evidence.misuses.0.is_empty();
-            return Err(Doubt {
-                may_stall,
-                ..self.describe(evidence)
-            });
-        }
-        let mut named = evidence.breaches.0.keys().flat_map(|&(_, at)| at);
-        named.try_for_each(|number| self.check_is_only_test(number))?;
-        let breaches = evidence
-            .breaches
-            .0
-            .keys()
-            .map(|&(breach, at)| Note::Breach(breach, at));
-        let mut notes: BTreeSet<Note> = breaches.collect();
-        for race in races {
-            self.check_is_sure(&race)?;
-            let mut sites = race.accesses.map(|access| access.site);
-            sites.sort_unstable();
-            let scopes = [race.intra_warp, race.inter_warp, race.inter_block]
-                .into_iter()
-                .enumerate();
-            notes.extend(
-                scopes
-                    .filter(|scope| scope.1)
-                    .map(|(scope, _)| Note::Race(sites, race.variable, scope)),
-            );
-        }
-        for &site in evidence.outliving.keys() {
-            self.check_is_made(site.0)?;
-            notes.insert(Note::Outliving(site));
-        }
-        Ok(notes)
-    }
-
-    /// A race may have been taken for a note only because the values that are stored are not followed.
-    fn check_is_sure(&self, race: &Race) -> Result<(), Doubt> {
-        let [a, b] = race
-            .accesses
-            .map(|access| self.meaning.rules.site(access.site));
-        let is_followed = |site: grace_check::Site| site.role == grace_check::Role::Mbarrier;
-        let [site, other] = race.accesses.map(|access| access.site);
-        let agree = || {
-            site == other && !race.inter_block && (self.stores_agree)(SiteId(site), race.inter_warp)
-        };
-        if a.value == b.value
-            && a.value != Value::Unknown
-            && !(is_followed(a) && is_followed(b))
-            && !agree()
-        {
-            let at = self.subject.survey.sites[race.accesses[1].site as usize].place;
-            return Err(Doubt::new(
-                "threads may write the same bytes here, and only a run can tell whether the values agree",
-                Some(at),
-            ));
-        }
-        race.accesses
-            .iter()
-            .try_for_each(|access| self.check_is_made(access.site))
-    }
-
-    fn check_is_made(&self, site: u32) -> Result<(), Doubt> {
-        let place = self.subject.survey.sites[site as usize].place;
-        match self.subject.method.traced.at(place) {
-            Some((number, _)) if self.record.uncertain.contains(&number) => Err(Doubt::new(
-                "whether this access has a note depends on data",
-                Some(place),
-            )),
-            Some((number, _)) => self.check_is_only_test(number),
-            None => Ok(()),
-        }
-    }
-
-    /// A note names the test that succeeds, and the schedule decides which of several that is.
-    fn check_is_only_test(&self, number: u32) -> Result<(), Doubt> {
-        match self.record.retried.contains(&number) {
-            true => Err(Doubt::new(
-                "which test of this mbarrier has a note depends on the schedule",
-                Some(self.subject.method.traced.all[number as usize].place),
-            )),
-            false => Ok(()),
-        }
-    }
-
-    /// The first error, in the words of a report.
-    fn describe(&self, evidence: &Evidence) -> Doubt {
-        let report = findings::report(self.subject, evidence, &plain_options());
-        let Some(error) = report
-            .findings
-            .iter()
-            .find(|finding| finding.severity == Severity::Error)
-        else {
-            return Doubt::new(evidence.gaps.join("; "), None);
-        };
-        let lines = error
-            .accesses
-            .iter()
-            .map(|access| format!("{}:{}", access.at.file, access.at.line));
-        let mut what = format!(
-            "a run may show `{}` at {}",
-            error.kind.name(),
-            Vec::from_iter(lines).join(" and ")
-        );
-        what.extend(error.detail.iter().flat_map(|detail| [": ", detail]));
-        Doubt::new(what, None)
     }
 }

@@ -20,6 +20,11 @@ const MAX_QUESTIONS: [usize; 2] = [6_000, 20_000];
 const MAX_JOINS: u32 = 8;
 /// How often a state is generalised in all.
 const MAX_UPDATES: u32 = 24;
+/// Clusters that are explored one by one may take this much work between them. Each gets its share in
+/// turn, so an attempt that would take more ends early.
+const WORK_FOR_CLUSTERS: u64 = 320_000_000;
+/// One cluster gets no more than this part of that.
+const MIN_SHARES: u64 = 8;
 
 struct Node {
     state: State,
@@ -58,11 +63,23 @@ impl<'a, 'm> Explorer<'a, 'm> {
 
     /// The edges from each node. Every run of a cluster follows a path from node 0.
     pub fn explore(&mut self) -> Result<Vec<Vec<Edge>>, Doubt> {
-        let start = self.machine.start(self.attempt.cluster);
-        self.add(start, Vec::new(), None);
-        while let Some(node) = self.queue.pop_front() {
-            self.nodes[node].is_queued = false;
-            self.nodes[node].edges = self.expand(node)?;
+        let count = self.attempt.clusters.len() as u64;
+        for (done, &index) in (1..).zip(self.attempt.clusters) {
+            let start = self.add(self.machine.start(index), Vec::new(), None);
+            while let Some(node) = self.queue.pop_front() {
+                self.nodes[node].is_queued = false;
+                self.nodes[node].edges = self.expand(node)?;
+            }
+            if count > 1 {
+                let share = WORK_FOR_CLUSTERS / count.max(MIN_SHARES);
+                self.machine.budget.check()?;
+                self.machine.budget.set_limit(share * (done + 1));
+            }
+            // No edge leads to a start, so they can all be one node.
+            for edge in std::mem::take(&mut self.nodes[start].edges) {
+                let known = &mut self.nodes[0].edges;
+                known.extend((!known.contains(&edge)).then_some(edge));
+            }
         }
         Ok(self.nodes.drain(..).map(|node| node.edges).collect())
     }

@@ -4,7 +4,7 @@
 //! [`code`] cuts the kernel down to what decides its events. [`run`] executes that for one cluster,
 //! with real thread numbers and in one schedule. The cluster's index and what it loads are symbols
 //! of [`numbers`], and [`explore`] follows each way that a comparison of those can go. A loop ends
-//! once [`summary`] shows that its state repeats.
+//! once [`summary`] shows that its state repeats, and one whose end is known is leapt over.
 //!
 //! Invariant: whatever the block and the contents of memory, a cluster's events in that schedule
 //! are those of a path of the graph. If the checker finds every path well-synchronised, all other
@@ -29,6 +29,7 @@ use rustc_hash::FxHashMap;
 use super::domain::sign_extend;
 use crate::{Inputs, Moment, SiteId, SurveyedKernel, TracedInstruction, TracedInstructions};
 use budget::Budget;
+pub use budget::MustStop;
 use code::{Agreement, Code};
 use explore::Explorer;
 pub use record::{Edge, Record, RoundId, WarpEvent};
@@ -98,14 +99,30 @@ impl Doubt {
     }
 }
 
+/// A peek is a test of an mbarrier after which a thread goes on with other work, and later waits for
+/// the same phase unless the test has succeeded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Peeks {
+    /// Every test must be a wait, which is quicker to follow.
+    Refuse,
+    /// They fail, which leaves the least order. That speaks for the errors of every schedule.
+    Fail,
+    /// They succeed, which leaves the most. It proves nothing, but its notes are in every schedule.
+    Succeed,
+}
+
 /// How one exploration goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Attempt<'a> {
-    /// The index of the one cluster to explore, or `None` for all.
-    pub cluster: Option<[u32; 3]>,
+    /// The indices of the clusters to explore, one after another. `None` stands for all along its axis.
+    pub clusters: &'a [[Option<u32>; 3]],
+    /// What it makes of a test of an mbarrier that is not a wait.
+    pub peeks: Peeks,
     /// How many of the latest turns two states must share to be summarised together. With `None`,
     /// no loop is summarised.
     pub context: Option<usize>,
+    /// If not, the quotient of a symbol is unknown, unless the facts make it a number.
+    pub follows_quotients: bool,
     /// The loads that are taken to give a value in [`Guard::RANGE`]. The run must then check that.
     pub guarded: &'a BTreeSet<Guard>,
     /// Whether it would only improve on a proof, and so may take little more work than that did.
@@ -118,6 +135,8 @@ pub struct Explored {
     pub graph: Result<Vec<Vec<Edge>>, Doubt>,
     /// Whether it may have paths that no run takes, because loops were summarised.
     pub has_summarised: bool,
+    /// Whether it has left a quotient unknown that it could have followed.
+    pub has_dropped_quotients: bool,
 }
 
 /// The box of a tensor map that a kernel makes by these replacements, if they leave nothing open.
@@ -129,11 +148,12 @@ pub struct Pipeline<'a> {
     traced: &'a TracedInstructions,
     inputs: &'a Inputs<'a>,
     box_of: BoxOf<'a>,
+    must_stop: MustStop,
     code: Code,
     /// The events that its graphs are made of.
     pub record: Record,
     /// The steps that the attempts which were not optional have taken.
-    work: u64,
+    pub work: u64,
 }
 
 impl TracedInstructions {
@@ -161,6 +181,7 @@ impl<'a> Pipeline<'a> {
         traced: &'a TracedInstructions,
         inputs: &'a Inputs<'a>,
         box_of: BoxOf<'a>,
+        must_stop: MustStop,
     ) -> Result<Self, Doubt> {
         for traced in &traced.all {
             let is_followed = match traced.event {
@@ -188,7 +209,13 @@ impl<'a> Pipeline<'a> {
             traced,
             inputs,
             box_of,
+            must_stop,
         })
+    }
+
+    /// Gives up if the user's time has run out, or they have interrupted the run.
+    pub fn check_time(&self) -> Result<(), Doubt> {
+        budget::check_time(&self.must_stop)
     }
 
     /// Whether the stores that a site makes to one address are sure to have one value, in each warp
@@ -224,18 +251,29 @@ impl<'a> Pipeline<'a> {
         ops.filter_map(|op| op.guard).collect()
     }
 
+    /// Forgets the attempts so far, and gives their record and their work.
+    pub fn start_afresh(&mut self) -> (Record, u64) {
+        (
+            std::mem::take(&mut self.record),
+            std::mem::take(&mut self.work),
+        )
+    }
+
     /// Finds the paths of a cluster. The attempts that are not optional share one budget of work.
     pub fn explore(&mut self, attempt: Attempt<'_>) -> Explored {
-        let budget = Budget::new(match attempt.is_optional {
+        let limit = match attempt.is_optional {
             true => 2 * self.work + SPARE_WORK,
             false => MAX_WORK.saturating_sub(self.work),
-        });
+        };
+        let budget = Budget::new(limit, self.must_stop.clone());
         let record = std::mem::take(&mut self.record);
-        let mut explorer =
-            Explorer::new(Machine::new(self, record, attempt.guarded, budget), attempt);
+        let mut explorer = Explorer::new(Machine::new(self, record, attempt, budget), attempt);
         let (graph, has_summarised) = (explorer.explore(), explorer.has_summarised);
         let Machine {
-            mut record, budget, ..
+            mut record,
+            budget,
+            sums,
+            ..
         } = explorer.into_machine();
         record.end_round();
         self.record = record;
@@ -244,6 +282,7 @@ impl<'a> Pipeline<'a> {
             // Any other doubt may then come only from the work that was cut short.
             graph: budget.check().and(graph),
             has_summarised,
+            has_dropped_quotients: sums.has_dropped_quotients,
         }
     }
 }

@@ -36,23 +36,33 @@ pub struct Edge {
     pub to: Option<usize>,
 }
 
+#[derive(Clone, Default, PartialEq, Eq, Hash)]
+struct Round {
+    /// By their numbers.
+    events: Vec<u32>,
+    reads_flag: bool,
+}
+
+/// What [`Record::take_back`] needs.
+pub(super) struct Caveats([BTreeSet<u32>; 2], BTreeSet<Guard>);
+
 /// Numbers equal things alike.
-struct Table<T: ?Sized> {
+struct Table<T> {
     items: Vec<Rc<T>>,
     numbers: FxHashMap<Rc<T>, u32>,
 }
 
-impl<T: ?Sized> Default for Table<T> {
+impl<T> Default for Table<T> {
     fn default() -> Self {
         let (items, numbers) = Default::default();
         Self { items, numbers }
     }
 }
 
-impl<T: Hash + Eq + ?Sized> Table<T> {
-    fn number(&mut self, item: &T, copy: impl FnOnce() -> Rc<T>) -> u32 {
+impl<T: Clone + Hash + Eq> Table<T> {
+    fn number(&mut self, item: &T) -> u32 {
         self.numbers.get(item).copied().unwrap_or_else(|| {
-            let (item, number) = (copy(), self.items.len() as u32);
+            let (item, number) = (Rc::new(item.clone()), self.items.len() as u32);
             self.numbers.insert(item.clone(), number);
             self.items.push(item);
             number
@@ -64,9 +74,9 @@ impl<T: Hash + Eq + ?Sized> Table<T> {
 #[derive(Default)]
 pub struct Record {
     events: Table<WarpEvent>,
-    rounds: Table<[u32]>,
-    /// The events of the round that has not ended.
-    open: Vec<u32>,
+    rounds: Table<Round>,
+    /// The round that has not ended.
+    open: Round,
     /// The traced accesses that are recorded even where they may not be made.
     pub uncertain: BTreeSet<u32>,
     /// The tests of mbarriers whose failure leads to another test. Only the first is recorded, though
@@ -74,12 +84,16 @@ pub struct Record {
     pub retried: BTreeSet<u32>,
     /// The loads of global memory that something depends on, and whose range a run could check.
     pub loads: BTreeSet<Guard>,
+    /// The axes along which something depends on the cluster's index.
+    pub axes: [bool; 3],
+    /// Whether an attempt has met a test that may be a [peek](super::Peeks).
+    pub may_peek: bool,
 }
 
 impl Record {
     /// The events of a round, in order.
     pub fn events(&self, round: RoundId) -> impl ExactSizeIterator<Item = &WarpEvent> {
-        let numbers = self.rounds.items[round.0 as usize].iter();
+        let numbers = self.rounds.items[round.0 as usize].events.iter();
         numbers.map(|&number| &*self.events.items[number as usize])
     }
 
@@ -90,15 +104,39 @@ impl Record {
     }
 
     pub(super) fn push(&mut self, event: &WarpEvent) {
-        self.open
-            .push(self.events.number(event, || Rc::new(event.clone())));
+        self.open.events.push(self.events.number(event));
+    }
+
+    /// Whether some thread may read a flag in this round, and so come to be ordered after another.
+    pub fn reads_flag(&self, round: RoundId) -> bool {
+        self.rounds.items[round.0 as usize].reads_flag
+    }
+
+    pub(super) fn note_flag(&mut self) {
+        self.open.reads_flag = true;
+    }
+
+    pub(super) fn caveats(&self) -> Caveats {
+        Caveats(
+            [self.uncertain.clone(), self.retried.clone()],
+            self.loads.clone(),
+        )
+    }
+
+    /// Forgets the uncertain accesses, the retried tests and the loads that have been found since
+    /// [`Record::caveats`]. Tells whether there were none.
+    pub(super) fn take_back(&mut self, Caveats([uncertain, retried], loads): Caveats) -> bool {
+        let are_same =
+            (&self.uncertain, &self.retried, &self.loads) == (&uncertain, &retried, &loads);
+        (self.uncertain, self.retried, self.loads) = (uncertain, retried, loads);
+        are_same
     }
 
     /// Ends the round, and gives its number and its length unless it is empty.
     pub(super) fn end_round(&mut self) -> Option<(RoundId, usize)> {
-        let events = &self.open[..];
-        let round = (!events.is_empty()).then(|| self.rounds.number(events, || events.into()));
-        let length = self.open.drain(..).len();
+        let round = (self.open != Round::default()).then(|| self.rounds.number(&self.open));
+        let length = self.open.events.drain(..).len();
+        self.open.reads_flag = false;
         Some((RoundId(round?), length))
     }
 

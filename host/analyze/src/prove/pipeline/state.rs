@@ -37,6 +37,13 @@ pub enum Row<T = Value> {
 
 impl Row {
     pub(super) const UNKNOWN: Self = Self::Same(Value::UNKNOWN);
+
+    /// The same, but what depends on the answer to a peek is unknown.
+    pub(super) fn without_peeks(&self, lanes: u32) -> Self {
+        self.zip(self, lanes, |value, _| {
+            value.outcomes().map_or(value, |_| Value::UNKNOWN)
+        })
+    }
 }
 
 impl<T: Copy + PartialEq> Row<T> {
@@ -175,6 +182,23 @@ pub struct Warp {
     pub arrived: u32,
     /// The lanes that have arrived there, and not yet waited.
     pub must_wait: u32,
+    /// Its latest, as long as its result can be of use.
+    pub peek: Option<Peek>,
+    /// If peeks are taken to fail: for each mbarrier of its block, the lanes that have waited for the
+    /// latest phase, and those that have for the one before.
+    pub has_seen: BTreeMap<Location, [u32; 2]>,
+}
+
+/// A test of an mbarrier after which lanes go on with other work, whatever its answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Peek {
+    /// The number of its traced instruction.
+    pub test: u32,
+    pub mbarrier: Location,
+    pub parity: u64,
+    pub lanes: u32,
+    /// Those of them that have yet to wait for that phase.
+    pub pending: u32,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -197,6 +221,14 @@ pub struct Replacement {
     pub value: u32,
 }
 
+/// A tensor map that is being made in shared memory.
+#[derive(Clone, Debug, Default)]
+pub struct MapDraft {
+    /// The box of the argument that it is a copy of, until a field of the box is replaced.
+    pub copied: Option<u64>,
+    pub replacements: Vec<Replacement>,
+}
+
 /// A place in the cluster's shared memory, as a rank and an offset.
 pub type Location = (u32, u32);
 
@@ -209,6 +241,9 @@ pub enum Name {
     Variable(u32),
     /// The contents of so many bits of shared memory.
     Shared(Location, u8),
+    /// Where among the arguments so many bits of shared memory were copied from: the parameter's
+    /// index, and below that 32 bits of offset.
+    Copied(Location, u8),
     /// The sum that the latest question at this place was about. It is kept so that the answer is
     /// still known once the loop has been summarised.
     Asked(Position),
@@ -233,7 +268,7 @@ pub struct State {
     /// By rank and id: how many warps have arrived, and the count of threads that they gave.
     pub barriers: BTreeMap<(u32, u32), (u32, u32)>,
     /// The tensor maps that are being made in shared memory.
-    pub drafts: BTreeMap<Location, Vec<Replacement>>,
+    pub drafts: BTreeMap<Location, MapDraft>,
     /// The addresses that such maps have been copied to, each with its box.
     pub published: Vec<(Value, u64)>,
     /// To forget one of these loses only precision.
@@ -242,6 +277,11 @@ pub struct State {
 }
 
 impl State {
+    /// See [`Name::Events`].
+    pub fn events(&self, sums: &Sums) -> Option<Linear> {
+        sums.linear(*self.values.get(&Name::Events)?, 64)
+    }
+
     /// Drops what cannot matter any more, so that it does not tell two states apart.
     pub fn tidy(&mut self, code: &Code, sums: &mut Sums) {
         let mut counts = FxHashMap::<Position, usize>::default();
@@ -267,6 +307,7 @@ impl State {
             known: &mut known,
             at: (0, 0),
             is_exact: false,
+            follows_quotients: false,
         };
         let (settled, _) = self.zip(self, code, |value, _, bits| {
             // Only a point of the register's own range is the very number, and not just congruent.
@@ -297,6 +338,7 @@ impl State {
         for hasher in &mut hashers {
             for warp in &self.warps {
                 (warp.live, warp.arrived, warp.must_wait, warp.paths.len()).hash(hasher);
+                (warp.peek, &warp.has_seen).hash(hasher);
                 for path in &warp.paths {
                     (path.lanes, path.at, path.status).hash(hasher);
                     // No sum lies between true and false.
@@ -312,8 +354,15 @@ impl State {
                 }
             }
             (&self.mbarriers, &self.barriers).hash(hasher);
-            for (at, replacements) in &self.drafts {
-                (at, replacements.len()).hash(hasher);
+            for (
+                at,
+                MapDraft {
+                    copied,
+                    replacements,
+                },
+            ) in &self.drafts
+            {
+                (at, copied, replacements.len()).hash(hasher);
                 (replacements.iter())
                     .for_each(|r| (r.field as u8, r.dimension, r.value).hash(hasher));
             }

@@ -16,7 +16,7 @@ use super::state::{Name, State};
 
 /// A cluster is taken to have fewer events than this, so that a counter which advances no faster
 /// does not wrap. That is thousands of times more than a trace could carry.
-const MAX_EVENTS: i128 = 1 << 30;
+pub const MAX_EVENTS: i128 = 1 << 30;
 /// With more distinct sums than this, the differences between them are not bounded.
 const MAX_PAIRED: usize = 10;
 
@@ -75,11 +75,7 @@ fn bounds_under(sum: &Linear, substitution: &Substitution, facts: &Facts) -> Int
 
 /// Adds the assumption about the number of events. Gives `false` if the state contradicts it.
 pub fn limit_events(state: &mut State, sums: &Sums) -> bool {
-    let events = state
-        .values
-        .get(&Name::Events)
-        .and_then(|&value| sums.linear(value, 64));
-    events.is_none_or(|events| {
+    state.events(sums).is_none_or(|events| {
         state
             .known
             .facts

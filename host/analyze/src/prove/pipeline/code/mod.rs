@@ -1,5 +1,6 @@
 //! A pipeline cut down to what decides its events.
 
+mod maps;
 mod pointers;
 mod slice;
 mod stores;
@@ -93,6 +94,7 @@ impl Code {
         draft.pass_traps();
         let writes = draft.classify_loads();
         let agreements = draft.agreements();
+        draft.mark_copied_arguments();
         draft.slice();
         draft.merge_copies();
         Ok(draft.finish(writes, agreements))

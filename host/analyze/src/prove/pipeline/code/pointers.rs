@@ -183,6 +183,8 @@ impl Draft<'_> {
                 Action::Special(_)
                 | Action::Store { .. }
                 | Action::WriteGlobal
+                | Action::ReadFlag
+                | Action::CopyArgument { .. }
                 | Action::Forget(_)
                 | Action::Exchange(_)
                 | Action::Event(_)

@@ -13,6 +13,8 @@ use crate::prove::program::{Action, BlockId, End, Exchange, Slot, Step};
 
 /// A branch that decides more blocks than this is not taken for a detour.
 const MAX_DETOUR: usize = 256;
+/// What keeps no branch in the slice. Where code that has one is skipped, it is taken to happen.
+const EFFECTS: [Action; 2] = [Action::WriteGlobal, Action::ReadFlag];
 
 /// How much depends on a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,10 +57,9 @@ impl Draft<'_> {
             self.sort();
             let rejoins = self.rejoins();
             let needs = self.needs(&rejoins, knows_detours);
-            let (flow, writes) = (
-                graph(&self.blocks),
-                Vec::from_iter(self.blocks.iter().map(Block::global_write)),
-            );
+            let flow = graph(&self.blocks);
+            let effects = EFFECTS
+                .map(|action| Vec::from_iter(self.blocks.iter().map(|block| block.effect(action))));
             for (id, block) in self.blocks.iter_mut().enumerate() {
                 let mut of_ops = needs.ops[id].iter().copied().enumerate();
                 block.ops.retain_mut(|op| {
@@ -77,23 +78,20 @@ impl Draft<'_> {
                     }
                     need != Need::Nothing
                         || is_rival
-                        || matches!(
-                            op.step.action,
-                            Action::Event(_) | Action::Trap | Action::WriteGlobal
-                        )
+                        || matches!(op.step.action, Action::Event(_) | Action::Trap)
+                        || EFFECTS.contains(&op.step.action)
                 });
                 if matches!(block.end, End::Branch { .. }) && !needs.branches[id] {
                     block.end = End::Jump(rejoins[id] as BlockId);
-                    // The code that is skipped may have written global memory.
-                    let mut skipped = flow.between(id as Node, rejoins[id]);
-                    block
-                        .ops
-                        .extend(skipped.find_map(|node| writes[node as usize].clone()));
+                    for of_blocks in &effects {
+                        let mut skipped = flow.between(id as Node, rejoins[id]);
+                        block
+                            .ops
+                            .extend(skipped.find_map(|node| of_blocks[node as usize].clone()));
+                    }
                 }
                 block.ops.dedup_by(|a, b| {
-                    [a, b]
-                        .iter()
-                        .all(|op| op.step.action == Action::WriteGlobal)
+                    a.step.action == b.step.action && EFFECTS.contains(&a.step.action)
                 });
             }
         }
@@ -144,6 +142,8 @@ impl Draft<'_> {
             | Action::Load { .. }
             | Action::Store { .. }
             | Action::WriteGlobal
+            | Action::ReadFlag
+            | Action::CopyArgument { .. }
             | Action::Forget(_)
             | Action::Decide => true,
         };
@@ -250,7 +250,7 @@ impl Draft<'_> {
                     // To miss the use of a value only leaves its load in flight for longer.
                     Action::Event(number)
                         if self.traced.all[number as usize].event == Event::Use => {}
-                    Action::Event(_) | Action::Trap => {
+                    Action::Event(_) | Action::Trap | Action::CopyArgument { .. } => {
                         work.push((Item::Op(id, index), Need::Exact))
                     }
                     Action::Store { .. } | Action::Forget(_) => stores.push((id, index)),
@@ -304,7 +304,9 @@ impl Draft<'_> {
                     // A register with one writer has no value on the other side of a branch.
                     let is_chosen = match step.to {
                         Some(slot) => writers[slot.index()].len() > 1,
-                        None => !matches!(step.action, Action::Event(_)),
+                        None => {
+                            !matches!(step.action, Action::Event(_) | Action::CopyArgument { .. })
+                        }
                     };
                     work.push((
                         Item::Block(block),
@@ -336,15 +338,11 @@ impl Draft<'_> {
 }
 
 impl Block {
-    /// One of its writes to global memory, without the address.
-    fn global_write(&self) -> Option<Operator> {
-        let mut write = self
-            .ops
-            .iter()
-            .find(|op| op.step.action == Action::WriteGlobal)?
-            .clone();
-        write.step.from.clear();
-        Some(write)
+    /// One of its operations with this action, without the operands.
+    fn effect(&self, action: Action) -> Option<Operator> {
+        let mut op = self.ops.iter().find(|op| op.step.action == action)?.clone();
+        op.step.from.clear();
+        Some(op)
     }
 }
 

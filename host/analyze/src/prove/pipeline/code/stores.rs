@@ -203,6 +203,8 @@ fn inherited(step: &Step, slots: &[u32], is_butterfly: bool) -> u32 {
         | Action::Event(_)
         | Action::Store { .. }
         | Action::WriteGlobal
+        | Action::ReadFlag
+        | Action::CopyArgument { .. }
         | Action::Forget(_)
         | Action::Decide
         | Action::Trap => 0,

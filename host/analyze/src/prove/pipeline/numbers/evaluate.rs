@@ -8,11 +8,16 @@ use crate::prove::pipeline::code::Position;
 const MAX_CHOICES: i128 = 256;
 /// A mask with more runs of ones than this is not worked through.
 const MAX_RUNS: u32 = 3;
+/// A leap is cut short to keep a quotient the same only if that leaves it so many periods. One that
+/// changes sooner, such as the row of a tile, seldom decides anything, and becomes a symbol.
+const MIN_STEADY_PERIODS: i128 = 1 << 10;
 
 /// Why an operation has no sum for its result.
 enum Stop {
     Ask(Question),
     NotLinear,
+    /// It is not worked out.
+    Unknown,
 }
 
 type Outcome<T> = Result<T, Stop>;
@@ -28,6 +33,8 @@ pub struct Evaluator<'a> {
     pub at: Position,
     /// If not, what would take a question or a new symbol is unknown.
     pub is_exact: bool,
+    /// If not, so is a quotient that would.
+    pub follows_quotients: bool,
 }
 
 impl Evaluator<'_> {
@@ -48,7 +55,7 @@ impl Evaluator<'_> {
         match outcome {
             Ok(value) => Ok(value),
             Err(Stop::Ask(question)) if self.is_exact => Err(question),
-            Err(Stop::Ask(_)) => Ok(Value::UNKNOWN),
+            Err(Stop::Ask(_) | Stop::Unknown) => Ok(Value::UNKNOWN),
             Err(Stop::NotLinear) => {
                 let function = Function::Operation(operation, bits);
                 Ok(self.result_of(function, from, result_bits, Interval::of_width(result_bits)))
@@ -251,7 +258,7 @@ impl Evaluator<'_> {
     }
 
     /// Whether a sum is at least zero.
-    fn decide(&self, sum: Linear) -> Outcome<bool> {
+    fn decide(&mut self, sum: Linear) -> Outcome<bool> {
         let facts = &self.known.facts;
         let answer = |Interval { low, high }| {
             (low >= Some(0))
@@ -259,6 +266,15 @@ impl Evaluator<'_> {
                 .or(high.filter(|&high| high < 0).map(|_| false))
         };
         let known = answer(facts.rough_bounds(&sum)).or_else(|| answer(facts.bounds(&sum)));
+        let side = |number: i128| {
+            let (low, high) = if number >= 0 {
+                (Some(0), None)
+            } else {
+                (None, Some(-1))
+            };
+            Some(Interval { low, high })
+        };
+        let known = known.or_else(|| answer(self.known.stay_in_range(&sum, 1, side)?));
         known.ok_or(Stop::Ask(Question(sum)))
     }
 
@@ -342,8 +358,20 @@ impl Evaluator<'_> {
             constant: sum.constant.div_euclid(divisor),
         };
         let rest = linear(sum.combine(1, &whole, -divisor))?;
-        let span = ends(facts.bounds(&rest));
+        let between_multiples = |number: i128| {
+            let low = number.checked_sub(number.rem_euclid(divisor))?;
+            Some(Interval::new(low, low.checked_add(divisor - 1)?))
+        };
+        let range = self
+            .known
+            .stay_in_range(&rest, MIN_STEADY_PERIODS, between_multiples);
+        let span = ends(range.unwrap_or_else(|| self.known.facts.bounds(&rest)));
         let part = match span {
+            Some([low, high]) if low == high => Linear::number(low),
+            _ if !self.follows_quotients => {
+                self.sums.has_dropped_quotients = true;
+                return Err(Stop::Unknown);
+            }
             Some([low, high]) if high.saturating_sub(low) <= 1 => {
                 let beyond = linear(high.checked_mul(-divisor).and_then(|n| rest.plus(n)))?;
                 Linear::number(if self.decide(beyond)? { high } else { low })

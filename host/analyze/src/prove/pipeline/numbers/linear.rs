@@ -39,7 +39,11 @@ impl Linear {
 
     /// `ours · self + theirs · other`
     pub fn combine(&self, ours: i128, other: &Self, theirs: i128) -> Option<Self> {
-        let sum = |a: i128, b: i128| a.checked_mul(ours)?.checked_add(b.checked_mul(theirs)?);
+        // The lowest number counts as an overflow too, since it cannot be negated.
+        let sum = |a: i128, b: i128| {
+            let sum = a.checked_mul(ours)?.checked_add(b.checked_mul(theirs)?);
+            sum.filter(|&sum| sum != i128::MIN)
+        };
         let mut terms = Terms::with_capacity(self.terms.len() + other.terms.len());
         let (mut left, mut right) = (self.terms.iter().peekable(), other.terms.iter().peekable());
         while let Some(symbol) = left

@@ -31,6 +31,7 @@ pub struct Value {
 const NO_TERMS: u32 = 0;
 const UNKNOWN: u32 = u32::MAX;
 const TOKEN: u32 = u32::MAX - 1;
+const EITHER: u32 = u32::MAX - 2;
 
 impl Value {
     /// Anything, and not the same for each thread or each time.
@@ -52,6 +53,22 @@ impl Value {
         }
     }
 
+    /// One number if the warp's latest peek has failed, and another if not. It stays in its lane.
+    pub fn either([failed, succeeded]: [u32; 2]) -> Self {
+        match failed == succeeded {
+            true => Self::of(failed.into()),
+            false => Self {
+                terms: EITHER,
+                constant: u64::from(succeeded) << 32 | u64::from(failed),
+            },
+        }
+    }
+
+    /// The two numbers of [`Value::either`].
+    pub fn outcomes(self) -> Option<[u32; 2]> {
+        (self.terms == EITHER).then_some([self.constant as u32, (self.constant >> 32) as u32])
+    }
+
     pub fn number(self) -> Option<u64> {
         (self.terms == NO_TERMS).then_some(self.constant)
     }
@@ -62,7 +79,7 @@ impl Value {
 
     /// Whether it is a number or a sum.
     pub fn is_known(self) -> bool {
-        self.terms < TOKEN
+        self.terms < EITHER
     }
 
     /// How far it is beyond `other`, if they differ only by a number.
@@ -81,6 +98,8 @@ pub struct Sums {
     terms: Vec<Terms>,
     indices: FxHashMap<Terms, u32>,
     symbols: u32,
+    /// Whether a quotient is unknown only for want of [`Evaluator::follows_quotients`].
+    pub has_dropped_quotients: bool,
 }
 
 impl Default for Sums {
@@ -89,6 +108,7 @@ impl Default for Sums {
             terms: vec![Terms::new()],
             indices: FxHashMap::from_iter([(Terms::new(), NO_TERMS)]),
             symbols: 0,
+            has_dropped_quotients: false,
         }
     }
 }
@@ -161,7 +181,7 @@ pub enum Function {
 }
 
 /// The symbol that stands for a function's result, so that other threads get the same.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Memo {
     /// Where it was first needed.
     pub at: Position,
@@ -178,6 +198,9 @@ pub struct Knowledge {
     pub facts: Facts,
     /// The latest is last.
     pub memos: Vec<Memo>,
+    /// In the trial of a leap, the symbol that counts a loop's periods from 0. Its upper bound is
+    /// lowered in place of a question.
+    pub periods: Option<Symbol>,
 }
 
 impl Knowledge {
@@ -186,6 +209,37 @@ impl Knowledge {
         let mut known = Self::default();
         known.facts.budget = budget;
         known
+    }
+
+    /// The upper bound of [`Knowledge::periods`].
+    pub fn last_period(&self) -> Option<i128> {
+        self.facts.rough_bounds(&Linear::symbol(self.periods?)).high
+    }
+
+    /// Keeps only the periods in which a sum stays in the range that it has in the first, and gives
+    /// that. `range_of` gives the range that holds a number. Fails if the first period has several,
+    /// or if that leaves fewer periods than `least`.
+    fn stay_in_range(
+        &mut self,
+        sum: &Linear,
+        least: i128,
+        range_of: impl Fn(i128) -> Option<Interval>,
+    ) -> Option<Interval> {
+        let step = Some(sum.factor(self.periods?)).filter(|&step| step != 0)?;
+        let periods = Linear::symbol(self.periods?);
+        let first = self.facts.bounds(&sum.combine(1, &periods, -step)?);
+        let range = range_of(first.low.or(first.high)?).filter(|range| range.contains(first))?;
+        let (from, limit) = if step > 0 {
+            (first.high, range.high)
+        } else {
+            (first.low, range.low)
+        };
+        if let Some(limit) = limit {
+            let last = limit.checked_sub(from?)?.checked_div(step)?;
+            (last >= least - 1).then_some(())?;
+            self.facts.insert(&periods, Interval::new(0, last));
+        }
+        Some(range)
     }
 
     /// Adds the facts that say what each quotient is, and what follows from the others.

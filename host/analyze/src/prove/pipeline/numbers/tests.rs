@@ -51,6 +51,7 @@ fn results_and_bounds_hold_for_the_real_values() {
             known: &mut known,
             at: (0, 0),
             is_exact: true,
+            follows_quotients: true,
         };
         let (mut real, mut registers) = (FxHashMap::default(), Vec::new());
         for _ in 0..2 {
@@ -124,4 +125,10 @@ fn results_and_bounds_hold_for_the_real_values() {
         }
     }
     assert!(checked > 10_000, "{checked}");
+}
+
+#[test]
+fn no_sum_has_a_factor_that_cannot_be_negated() {
+    let sum = Linear::symbol(Symbol(1)).times(-1 << 126).unwrap();
+    assert!(sum.normalised().is_some() && sum.times(2).is_none());
 }

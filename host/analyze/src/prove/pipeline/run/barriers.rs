@@ -14,8 +14,13 @@ const WARPGROUP: usize = 4;
 impl Turn<'_, '_> {
     /// The warps of this one's block.
     fn block(&self) -> Range<usize> {
+        self.warps_of(self.rank())
+    }
+
+    /// Those of the block with this rank.
+    pub(super) fn warps_of(&self, rank: u32) -> Range<usize> {
         let warps = self.machine.kernel.shape.warps() as usize;
-        let first = self.rank() as usize * warps;
+        let first = rank as usize * warps;
         first..first + warps
     }
 

@@ -258,6 +258,7 @@ impl Turn<'_, '_> {
                         parity,
                     },
                 );
+                self.note_init(mbarrier)?;
                 Ok(Value::UNKNOWN)
             }
             MbarrierEvent::Invalidate | MbarrierEvent::Wait { .. } => {
@@ -309,6 +310,7 @@ impl Turn<'_, '_> {
         (state.pending, state.bytes) = (state.pending - arrivals, state.bytes + bytes);
         if (state.pending, state.bytes) == (0, 0) {
             (state.pending, state.parity) = (state.count, !state.parity);
+            self.note_phase(mbarrier);
         }
         Ok(token)
     }

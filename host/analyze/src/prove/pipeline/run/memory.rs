@@ -130,6 +130,7 @@ impl Turn<'_, '_> {
                 number,
             ),
             Special::ClusterIndex(axis) => {
+                self.machine.record.axes[axis] = true;
                 let clusters = inputs
                     .blocks(axis)
                     .unwrap_or(MAX_GRID[axis])
@@ -360,7 +361,7 @@ impl Turn<'_, '_> {
         let values = if self.is_uncertain {
             Row::UNKNOWN
         } else {
-            values
+            values.without_peeks(path.lanes)
         };
         let bytes = |bits: u8| u32::from(bits.div_ceil(8));
         let mut rest = path.lanes;
@@ -409,8 +410,10 @@ impl Turn<'_, '_> {
     /// Forgets the values in some bytes of shared memory.
     pub(super) fn overwrite(&mut self, (rank, offset): Location, bytes: u32) {
         let [first, end] = [offset.saturating_sub(7), offset.saturating_add(bytes)];
-        let range = Name::Shared((rank, first), 0)..Name::Shared((rank, end), 0);
-        let is_hit = |name: &Name, _: &mut Value| matches!(*name, Name::Shared((_, at), bits) if overlap((at, bits.div_ceil(8).into()), (offset, bytes)));
-        self.state.values.extract_if(range, is_hit).for_each(drop);
+        let is_hit = |name: &Name, _: &mut Value| matches!(*name, Name::Shared((_, at), bits) | Name::Copied((_, at), bits) if overlap((at, bits.div_ceil(8).into()), (offset, bytes)));
+        for name in [Name::Shared, Name::Copied] {
+            let range = name((rank, first), 0)..name((rank, end), 0);
+            self.state.values.extract_if(range, is_hit).for_each(drop);
+        }
     }
 }

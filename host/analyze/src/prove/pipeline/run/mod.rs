@@ -5,7 +5,9 @@
 
 mod barriers;
 mod events;
+mod leaps;
 mod memory;
+mod peeks;
 mod step;
 mod tensor_maps;
 mod waits;
@@ -20,9 +22,10 @@ use super::code::{Code, Position};
 use super::numbers::{Evaluator, Interval, Knowledge, Question, Sums, Value};
 use super::record::{Record, RoundId, WarpEvent};
 use super::state::{Name, Path, Row, State, Status, Warp};
-use super::{BoxOf, Doubt, Guard, Pipeline};
+use super::{Attempt, BoxOf, Doubt, Guard, Peeks, Pipeline};
 use crate::prove::program::{End, Slot};
 use crate::{Inputs, SurveyedKernel, TracedInstructions};
+use leaps::Progress;
 
 /// Why a run has stopped.
 pub enum Halt {
@@ -63,6 +66,8 @@ pub struct Machine<'a> {
     box_of: BoxOf<'a>,
     pub code: &'a Code,
     guarded: BTreeSet<Guard>,
+    peeks: Peeks,
+    follows_quotients: bool,
     /// For each warp, the value of each constant.
     constants: Vec<Vec<Row>>,
     pub sums: Sums,
@@ -70,6 +75,10 @@ pub struct Machine<'a> {
     pub budget: Budget,
     /// Whether a loop has turned in this run.
     has_turned: bool,
+    /// The depth of the outermost loop that has turned in this pass.
+    turned: Option<u32>,
+    /// The operations of the leaps that have failed.
+    wasted: u64,
 }
 
 /// One warp's turn. The path that runs is taken out of the state meanwhile.
@@ -79,13 +88,15 @@ struct Turn<'r, 'a> {
     warp: usize,
     /// Whether the lanes may not really be here, in a detour.
     is_uncertain: bool,
+    /// Whether no warp could move in the pass before.
+    is_eager: bool,
 }
 
 impl<'a> Machine<'a> {
     pub fn new(
         pipeline: &'a Pipeline<'a>,
         record: Record,
-        guarded: &BTreeSet<Guard>,
+        attempt: Attempt<'_>,
         budget: Budget,
     ) -> Self {
         let (kernel, code) = (pipeline.kernel, &pipeline.code);
@@ -100,7 +111,9 @@ impl<'a> Machine<'a> {
             inputs: pipeline.inputs,
             box_of: pipeline.box_of,
             code,
-            guarded: guarded.clone(),
+            guarded: attempt.guarded.clone(),
+            peeks: attempt.peeks,
+            follows_quotients: attempt.follows_quotients,
             constants: (0..kernel.cluster_size() * kernel.shape.warps())
                 .map(constants)
                 .collect(),
@@ -108,11 +121,13 @@ impl<'a> Machine<'a> {
             record,
             budget,
             has_turned: false,
+            turned: None,
+            wasted: 0,
         }
     }
 
-    /// The cluster with this index, or any, before it starts.
-    pub fn start(&self, index: Option<[u32; 3]>) -> State {
+    /// A cluster before it starts. Its index is a symbol along each axis that has none.
+    pub fn start(&self, index: [Option<u32>; 3]) -> State {
         let shape = &self.kernel.shape;
         let warp = |number: u32| {
             let before = number % shape.warps() * WARP_SIZE;
@@ -131,8 +146,9 @@ impl<'a> Machine<'a> {
                 ..Warp::default()
             }
         };
-        let index = index.into_iter().flatten().enumerate();
-        let index = index.map(|(axis, n)| (Name::ClusterIndex(axis), Value::of(n.into())));
+        let index = index.into_iter().enumerate();
+        let index =
+            index.filter_map(|(axis, n)| Some((Name::ClusterIndex(axis), Value::of(n?.into()))));
         State {
             warps: (0..self.constants.len() as u32).map(warp).collect(),
             values: index.chain([(Name::Events, Value::of(0))]).collect(),
@@ -148,32 +164,56 @@ impl<'a> Machine<'a> {
         rounds: &mut Vec<RoundId>,
     ) -> Result<(Halt, bool), Doubt> {
         self.has_turned = false;
+        let mut progress = Progress::after(std::mem::take(rounds));
+        let halt = self.run_on(state, &mut progress)?;
+        *rounds = progress.rounds;
+        Ok((
+            halt.expect("only the trial of a leap ends with no halt"),
+            self.has_turned,
+        ))
+    }
+
+    /// Lets the warps take turns until they halt, or until the trial of a leap is over.
+    fn run_on(
+        &mut self,
+        state: &mut State,
+        progress: &mut Progress<'_>,
+    ) -> Result<Option<Halt>, Doubt> {
         // Lanes that are ahead of others of their warp run only if nothing else can.
         let mut is_eager = false;
         loop {
             let (mut has_moved, mut has_trapped) = (false, false);
+            self.turned = None;
             for warp in 0..state.warps.len() {
                 let mut turn = Turn {
                     machine: self,
                     state,
                     warp,
                     is_uncertain: false,
+                    is_eager,
                 };
-                match turn.take(is_eager) {
+                match turn.take() {
                     Ok(moved) => has_moved |= moved,
                     Err(Stop::Doubts(doubt)) => return Err(doubt),
                     Err(_) => has_trapped = true,
                 }
             }
             if let Some((round, events)) = self.record.end_round() {
-                rounds.push(round);
+                progress.rounds.push(round);
                 self.count_events(state, events);
             }
             if has_trapped {
                 let what = "the kernel can trap in a way that is not a plain assertion";
                 return Err(Doubt::new(what, None));
             } else if has_moved {
-                is_eager = false;
+                (is_eager, progress.passes) = (false, progress.passes + 1);
+                if let Some(depth) = self.turned.filter(|_| !progress.is_over(state)) {
+                    self.has_turned = true;
+                    self.try_leap(state, progress, depth as usize);
+                }
+                if progress.is_over(state) {
+                    return Ok(None);
+                }
                 continue;
             }
             let paths = || state.warps.iter().flat_map(|warp| &warp.paths);
@@ -181,9 +221,9 @@ impl<'a> Machine<'a> {
             let asking = paths().filter_map(|path| Some((path.question.as_deref()?, path.at)));
             let depth = |&(_, at): &(_, Position)| std::cmp::Reverse(self.code.blocks[at.0].depth);
             if let Some((question, at)) = asking.min_by_key(depth) {
-                return Ok((Halt::Asks(question.clone(), at), self.has_turned));
+                return Ok(Some(Halt::Asks(question.clone(), at)));
             } else if paths().next().is_none() {
-                return Ok((Halt::Ended, self.has_turned));
+                return Ok(Some(Halt::Ended));
             } else if std::mem::replace(&mut is_eager, true) {
                 let waiting = paths().min_by_key(|path| path.status != Status::Free);
                 let at = waiting.and_then(|path| self.place_of(path));
@@ -240,6 +280,7 @@ impl Turn<'_, '_> {
             known: &mut self.state.known,
             at,
             is_exact: is_exact && !self.is_uncertain,
+            follows_quotients: self.machine.follows_quotients,
         }
     }
 
@@ -256,7 +297,7 @@ impl Turn<'_, '_> {
     }
 
     /// Runs the warp until it must wait or a loop turns. Tells whether it moved.
-    fn take(&mut self, is_eager: bool) -> Result<bool, Stop> {
+    fn take(&mut self) -> Result<bool, Stop> {
         let (code, mut has_moved, mut index) = (self.machine.code, false, 0);
         while let Some(path) = self.paths().get(index) {
             // Whether the lanes need others of their own warp.
@@ -291,6 +332,10 @@ impl Turn<'_, '_> {
                     Err(stop @ (Stop::Traps | Stop::Doubts(_))) => return Err(stop),
                 }
                 let is_held = path.status != Status::Free || path.lanes == 0;
+                // The last warp to come does not run ahead. Otherwise they would take turns at being
+                // last, and the schedule would repeat less often than the loop.
+                let meets_warps =
+                    matches!(path.status, Status::InWarpgroup | Status::AtBarrier { .. });
                 if path.lanes != 0 {
                     self.put(path);
                 }
@@ -298,14 +343,14 @@ impl Turn<'_, '_> {
                     self.release();
                 }
                 has_moved |= changes || !alongside.is_empty();
-                if has_turned {
+                if has_turned || meets_warps {
                     break;
                 } else if changes || !alongside.is_empty() {
                     index = 0;
                     continue;
                 }
             }
-            if !converges && !is_eager {
+            if !converges && !self.is_eager {
                 break;
             }
             index += 1;
@@ -349,7 +394,10 @@ impl Turn<'_, '_> {
                 End::Branch { condition, targets } => self.branch(path, condition, targets)?,
             };
             path.at = (to, 0);
-            self.machine.has_turned |= to <= from;
+            if to <= from {
+                let (depth, turned) = (code.blocks[to].depth, &mut self.machine.turned);
+                *turned = Some(turned.map_or(depth, |other| other.min(depth)));
+            }
             if to <= from || !self.paths().is_empty() {
                 return Ok(to <= from);
             }
@@ -371,6 +419,13 @@ impl Turn<'_, '_> {
         targets: [usize; 2],
     ) -> Result<usize, Stop> {
         let block = &self.machine.code.blocks[path.at.0];
+        let common = self.row(path, condition).common(path.lanes);
+        if let Some(sides) = common
+            .and_then(Value::outcomes)
+            .filter(|_| block.detour.is_none())
+        {
+            return self.branch_on_peek(path, sides.map(|side| targets[usize::from(side != 0)]));
+        }
         let [no, yes] = self.sides(path, condition, block.detour.is_none())?;
         if no & yes != 0 {
             if block.detour.is_none() {
@@ -394,6 +449,7 @@ impl Turn<'_, '_> {
     }
 
     fn exit(&mut self, path: &mut Path) -> Result<(), Stop> {
+        self.check_have_waited(path.lanes)?;
         self.machine.record.push(&WarpEvent {
             warp: self.warp as u32,
             lanes: path.lanes,

@@ -43,6 +43,9 @@ impl Turn<'_, '_> {
                 space, site, trust, ..
             } => self.load(path, op, space, site.is_some(), trust)?,
             Action::Store { space, .. } => return self.store(path, op, space),
+            Action::CopyArgument { space, bits } => {
+                return self.copy_argument(path, op, space, bits);
+            }
             Action::Forget(variable) => {
                 (path.locals)
                     .retain(|&(at, _), _| variable.is_some_and(|v| !memory::is_in_local(at, v)));
@@ -53,6 +56,10 @@ impl Turn<'_, '_> {
             Action::WriteGlobal => {
                 (self.state.known.memos)
                     .retain(|memo| !matches!(memo.function, Function::Load { lasts: false, .. }));
+                return Ok(());
+            }
+            Action::ReadFlag => {
+                self.machine.record.note_flag();
                 return Ok(());
             }
             Action::Decide => return Ok(()),
@@ -76,6 +83,21 @@ impl Turn<'_, '_> {
         });
         if let Some(result) = operation.exact(bits, numbers).filter(|_| is_plain) {
             return Ok(Row::Same(Value::of(result)));
+        }
+        let outcome = |answer: usize| {
+            let mut numbers = [0; 3];
+            for (number, &slot) in numbers.iter_mut().zip(from) {
+                let value = self.row(path, slot).common(path.lanes)?;
+                *number = value
+                    .number()
+                    .or_else(|| Some(value.outcomes()?[answer].into()))?;
+            }
+            u32::try_from(operation.exact(bits, numbers)?).ok()
+        };
+        if self.state.warps[self.warp].peek.is_some()
+            && let Some(outcomes) = outcome(0).zip(outcome(1))
+        {
+            return Ok(Row::Same(Value::either(outcomes.into())));
         }
         let mut rows = [const { Row::UNKNOWN }; 3];
         let mut operands = [(Value::of(0), 0); 3];
@@ -152,7 +174,10 @@ impl Turn<'_, '_> {
         } else if op.step.to.is_none() {
             return Ok(Row::UNKNOWN);
         }
-        let (lanes, values) = (path.lanes, self.row(path, from[0]).clone());
+        let (lanes, values) = (
+            path.lanes,
+            self.row(path, from[0]).without_peeks(path.lanes),
+        );
         Ok(match exchange {
             Exchange::Leader => Row::new(lanes, |lane| {
                 Value::of(members(lane).trailing_zeros().into())

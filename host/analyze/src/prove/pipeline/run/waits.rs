@@ -3,11 +3,14 @@
 //! `try_wait` and `test_wait` may fail at any time, so a kernel could do something else in another
 //! schedule. One is taken for a wait only if that cannot happen: whenever it fails, the thread comes
 //! to another test of the same phase, and whichever test succeeds, it goes on in the same state.
+//! Any other test may be a [peek](super::peeks).
 
-use grace_ir::{Event, MbarrierEvent};
+use grace_ir::{Capture, Event, MbarrierEvent};
 
 use super::events::location;
+use super::peeks::goes_another_way;
 use super::{Stop, Turn, doubt};
+use crate::prove::pipeline::Peeks;
 use crate::prove::pipeline::code::Operator;
 use crate::prove::pipeline::numbers::Value;
 use crate::prove::pipeline::state::{Location, Path, Row, each_lane};
@@ -19,11 +22,23 @@ const MAX_TESTS: usize = 6;
 const MAX_BLOCKS: usize = 32;
 
 /// Each lane's mbarrier, and the parity of the phase that it tests.
-type Phases = Row<(Option<Location>, u64)>;
+pub type Phases = Row<(Option<Location>, u64)>;
 
 impl Turn<'_, '_> {
     pub(super) fn wait(&mut self, path: &mut Path, op: &Operator, number: u32) -> Result<(), Stop> {
-        let (words, phases) = self.test(path, op, number)?;
+        let (mut words, phases) = self.test(path, op, number)?;
+        let peeks = self.machine.peeks;
+        if peeks == Peeks::Fail && !self.always_waits(path, number, &phases)? {
+            self.peek(path, op, number, &phases)?;
+            let captures = &self.machine.traced.all[number as usize].captures;
+            let answers = words
+                .iter_mut()
+                .zip(captures)
+                .filter(|(_, capture)| matches!(capture, Capture::After(_)));
+            answers.for_each(|(word, _)| *word = Row::Same(0));
+            self.record(path.lanes, number, words);
+            return Ok(());
+        }
         for lane in each_lane(if matches!(phases, Row::Same(_)) {
             1
         } else {
@@ -36,13 +51,23 @@ impl Turn<'_, '_> {
             {
                 Some(mbarrier) if u64::from(mbarrier.parity) != parity => {}
                 // It may yet be set up, in a kernel that has a race there.
-                _ => return Err(Stop::Waits),
+                _ => {
+                    // The phase that a peek tests may depend on what its own thread does next.
+                    if self.is_eager
+                        && peeks == Peeks::Refuse
+                        && !self.always_waits(path, number, &phases)?
+                    {
+                        self.machine.record.may_peek = true;
+                    }
+                    return Err(Stop::Waits);
+                }
             }
         }
-        if !self.always_waits(path, number, &phases)? {
-            let what = "a thread may go on in another way when a test of an mbarrier fails";
-            return doubt(what, op.step.place);
+        if peeks == Peeks::Refuse && !self.always_waits(path, number, &phases)? {
+            self.machine.record.may_peek |= !self.machine.budget.has_run_out();
+            return goes_another_way(op.step.place);
         }
+        self.note_wait(path.lanes, &phases)?;
         self.record(path.lanes, number, words);
         op.step
             .to
@@ -94,24 +119,19 @@ impl Turn<'_, '_> {
     }
 
     /// Whether the test that a path is at, and those that follow while they fail, amount to one wait.
-    fn always_waits(&mut self, path: &Path, number: u32, phases: &Phases) -> Result<bool, Stop> {
+    pub(super) fn always_waits(
+        &mut self,
+        path: &Path,
+        number: u32,
+        phases: &Phases,
+    ) -> Result<bool, Stop> {
         let mut tests = vec![path.clone()];
         loop {
             let next = self.after_test(&tests[tests.len() - 1], false);
             if tests.iter().any(|test| self.are_alike(test, &next)) {
                 break;
             }
-            let op = self.machine.code.blocks[next.at.0].ops.get(next.at.1);
-            let Some((op, Action::Event(number))) = op.map(|op| (op, op.step.action)) else {
-                return Ok(false);
-            };
-            let is_test = self.machine.traced.all[number as usize]
-                .event
-                .is_mbarrier_wait();
-            if !is_test
-                || tests.len() == MAX_TESTS
-                || !self.is_same_test(path, &next, op, number, phases)?
-            {
+            if tests.len() == MAX_TESTS || self.same_test_at(&next, number, phases)?.is_none() {
                 return Ok(false);
             }
             tests.push(next);
@@ -127,42 +147,46 @@ impl Turn<'_, '_> {
         }))
     }
 
-    /// Whether a later test is of the same phases as the one that `path` is at, and orders alike.
-    fn is_same_test(
+    /// The number of the test that a path is at, if it is of these phases and orders as `first` does.
+    pub(super) fn same_test_at(
         &mut self,
         path: &Path,
-        later: &Path,
-        op: &Operator,
-        number: u32,
+        first: u32,
         phases: &Phases,
-    ) -> Result<bool, Stop> {
-        let machine = &*self.machine;
-        let order = |action| {
-            let Action::Event(number) = action else {
-                return None;
-            };
+    ) -> Result<Option<u32>, Stop> {
+        let op = self.machine.code.blocks[path.at.0].ops.get(path.at.1);
+        let Some((op, Action::Event(number))) = op.map(|op| (op, op.step.action)) else {
+            return Ok(None);
+        };
+        let order = |number: u32| {
             let Event::Mbarrier {
                 action:
                     MbarrierEvent::Wait {
                         ordering, scope, ..
                     },
                 ..
-            } = machine.traced.all[number as usize].event
+            } = self.machine.traced.all[number as usize].event
             else {
                 return None;
             };
             Some((ordering, scope))
         };
-        let first = machine.code.blocks[path.at.0].ops[path.at.1].step.action;
-        Ok(order(first) == order(op.step.action) && self.test(later, op, number)?.1 == *phases)
+        let is_same = order(first) == order(number) && self.test(path, op, number)?.1 == *phases;
+        Ok(is_same.then_some(number))
     }
 
     /// Where the lanes get after a test with this result, by operations that no other thread can notice.
-    fn after_test(&mut self, test: &Path, succeeds: bool) -> Path {
+    pub(super) fn after_test(&mut self, test: &Path, succeeds: bool) -> Path {
         let (code, mut path) = (self.machine.code, test.clone());
         let result = code.blocks[path.at.0].ops[path.at.1].step.to;
         result.inspect(|to| path.registers[to.index()] = Row::Same(Value::of(succeeds.into())));
         path.at.1 += 1;
+        self.run_privately(path)
+    }
+
+    /// Where the lanes get by operations that no other thread can notice.
+    pub(super) fn run_privately(&mut self, mut path: Path) -> Path {
+        let code = self.machine.code;
         for _ in 0..MAX_BLOCKS {
             let block = &code.blocks[path.at.0];
             while let Some(op) = block.ops.get(path.at.1) {
@@ -173,9 +197,14 @@ impl Turn<'_, '_> {
                     | Action::ParamToGeneric
                     | Action::MapAddress
                     | Action::WriteGlobal
+                    | Action::ReadFlag
                     | Action::Forget(_) => true,
                     Action::Load { site, .. } | Action::Store { site, .. } => site.is_none(),
-                    Action::Event(_) | Action::Exchange(_) | Action::Decide | Action::Trap => false,
+                    Action::Event(_)
+                    | Action::Exchange(_)
+                    | Action::Decide
+                    | Action::Trap
+                    | Action::CopyArgument { .. } => false,
                 };
                 if !is_private || self.step(&mut path, op).is_err() {
                     return path;
@@ -196,7 +225,7 @@ impl Turn<'_, '_> {
     }
 
     /// Whether the same lanes are at the same place with the same values.
-    fn are_alike(&self, a: &Path, b: &Path) -> bool {
+    pub(super) fn are_alike(&self, a: &Path, b: &Path) -> bool {
         let is_same = |slot: usize| {
             let (ours, theirs) = (&a.registers[slot], &b.registers[slot]);
             ours == theirs || each_lane(a.lanes).all(|lane| ours.get(lane) == theirs.get(lane))

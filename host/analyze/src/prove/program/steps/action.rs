@@ -40,8 +40,15 @@ pub enum Action {
         space: Option<Space>,
         site: Option<SiteId>,
     },
+    /// A store has put so many bits at its first operand, from the parameter's address in its second.
+    CopyArgument {
+        space: Option<Space>,
+        bits: u8,
+    },
     /// Global memory may be written at its operand.
     WriteGlobal,
+    /// A flag may be read, by which the thread may come to follow any other.
+    ReadFlag,
     /// Makes one local variable unknown, or all of them.
     Forget(Option<u16>),
     /// Its last operand is the mask of the lanes that take part.

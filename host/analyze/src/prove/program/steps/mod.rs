@@ -91,6 +91,13 @@ impl Translator<'_, '_> {
         instruction: &Instruction,
         description: Description<'_>,
     ) {
+        let reads_flag = description.access().is_some_and(|access| {
+            matches!(access.kind, AccessKind::Load | AccessKind::Atom(_))
+                && (access.is_atomic() || access.is_volatile())
+        });
+        if reads_flag && self.kernel.may_order.is_some() {
+            self.push_step(Action::ReadFlag, None, &[], None);
+        }
         let is_delivered = (traced.at(place))
             .is_some_and(|(number, traced)| self.event(number, traced, instruction));
         let written = description.footprints().next().filter(|at| at.writes);
