@@ -232,6 +232,24 @@ fn one_thread_frees_a_buffer_for_its_warpgroup_and_hands_on_nothing_else() {
     );
     let operand = "#3 ld.shared.u32 %r2, [%s]; #9 st.global.u32 [%out], %r2;";
     assert_gives(&launch(operand, ""), &[(ReadWrite, Note, &[1, 3])]);
+    let (scale, scaled) = (
+        "#3 ld.shared.u32 %r3, [%s]; #9",
+        "st.global.u32 [%out], %r3;",
+    );
+    let with_late_use = |product: &str| {
+        let body = format!(
+            "{} setp.ge.u32 %q, %t, 128; @%q bra producer; {product} @%p {} {scaled} exit;
+             producer: setp.ne.u32 %q, %t, 128; @%q exit; {} #1 {FETCH} #9 {}",
+            set_up(&[1, 1]),
+            arrive(4008),
+            wait(4008, 0),
+            wait(4000, 0),
+        );
+        hopper(1, 160, "", &body)
+    };
+    let (before, after) = (format!("{scale} {PRODUCT}"), format!("{PRODUCT} {scale}"));
+    assert_gives(&with_late_use(&before), &[(ReadWrite, Note, &[1, 3])]);
+    assert_gives(&with_late_use(&after), &[(ReadWrite, Error, &[1, 3])]);
     let overwrite = format!("{PRODUCT} setp.eq.u32 %p, %t, 0; #1 @%p st.shared.u32 [%s], 0;");
     assert_gives(&hopper(1, 128, "", &overwrite), &[]);
     let by_another_warpgroup = hopper(1, 256, "", &overwrite);

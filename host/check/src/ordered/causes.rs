@@ -35,14 +35,14 @@ impl InCluster<'_> {
     fn has_finished(&self, site: u32, thread: u32, time: Time) -> bool {
         let is_asynchronous = time.agent as usize >= self.threads.len();
         let earlier = self.rules.site(site);
-        let tick = match () {
-            () if is_asynchronous && earlier.role == Role::Data => Some(time.tick),
-            () if earlier.writes => None,
-            () => self.threads[thread as usize]
-                .loads
-                .finish_of(site, time.tick),
-        };
-        tick.is_some_and(|tick| self.view.knows_at_any_scope(Time { tick, ..time }))
+        let knows = |time| self.view.knows_at_any_scope(time);
+        if is_asynchronous && earlier.role == Role::Data {
+            return knows(time);
+        }
+        let loads = &self.threads[thread as usize].loads;
+        let own = (loads.finish_of(site, time.tick)).map(|tick| Time { tick, ..time });
+        let product = loads.product_after(time.tick).map(|(product, _)| product);
+        !earlier.writes && own.into_iter().chain(product).any(knows)
     }
 
     /// Whether `time` is another warp's share of a product that this thread has waited for.

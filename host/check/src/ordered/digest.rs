@@ -326,7 +326,11 @@ impl Cluster<'_> {
                 .describe_load(site, time.tick)
                 .filter(|_| is_own);
             let key = mix(key, load.map_or(0, |(progress, _)| progress as u64 + 1));
+            let product = load.and_then(|_| state.loads.product_after(time.tick));
+            let key = mix(key, product.map_or(0, |(_, later)| later as u64 + 1));
             parts.moments.push(((key | 1).wrapping_mul(factor), time));
+            (parts.moments)
+                .extend(product.map(|(time, _)| ((mix(key, 2) | 1).wrapping_mul(factor), time)));
             let finish = load.map(|(_, tick)| Time { tick, ..time });
             parts
                 .moments

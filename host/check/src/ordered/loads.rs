@@ -4,6 +4,7 @@
 //! does not wait for it. That matters only against writes from outside the order of the block's own
 //! accesses: those of a bulk copy, and of another block. A load has finished once its thread passes a
 //! fence or a barrier, or executes an instruction that must wait for the value, such as a store of it.
+//! It has also finished once a `wgmma` that its thread issued later has.
 
 use std::collections::VecDeque;
 
@@ -13,6 +14,7 @@ use super::Cluster;
 use super::barriers::warp_of;
 use super::clock::Time;
 use super::digest::Parts;
+use super::groups::PRODUCTS;
 
 /// How many late finishes are kept for each site and thread. A buffer is refilled long before that.
 const MAX_LATE: usize = 32;
@@ -43,10 +45,15 @@ pub(super) struct Loads {
     open: Vec<u32>,
     /// The tick at the thread's latest release.
     pub released: u32,
+    /// For its latest products that were issued with a new load in flight: its tick, and theirs.
+    products: VecDeque<(u32, Time)>,
+    /// Whether it has loaded since its latest product.
+    has_loaded: bool,
 }
 
 impl Loads {
     pub fn issue(&mut self, site: u32, tick: u32) {
+        self.has_loaded = true;
         match &mut self.by_site.entry(site).or_default().in_flight {
             Some((_, last)) => *last = tick,
             none => {
@@ -66,6 +73,13 @@ impl Loads {
         let holds = |(first, last): (u32, u32)| (first..=last).contains(&tick);
         let late = history.late.iter().find(|(ticks, _)| holds(*ticks));
         (!history.in_flight.is_some_and(holds)).then(|| late.map_or(tick, |&(_, finish)| finish))
+    }
+
+    /// A product whose end shows that the load at `tick` has finished, and how many are kept after it.
+    pub fn product_after(&self, tick: u32) -> Option<(Time, usize)> {
+        let index = self.products.partition_point(|&(issued, _)| issued < tick);
+        let &(_, product) = self.products.get(index)?;
+        Some((product, self.products.len() - 1 - index))
     }
 
     /// Finishes loads of `site` at the tick `now`, and tells whether there were any.
@@ -119,6 +133,21 @@ impl Cluster<'_> {
         }
     }
 
+    /// The thread issues a product, which ends after the loads that it has in flight.
+    pub(super) fn put_product_behind_loads(&mut self, thread: u32) {
+        let loads = &mut self.threads[thread as usize].loads;
+        if !std::mem::take(&mut loads.has_loaded) || loads.latest().is_none() {
+            return;
+        }
+        let entry = (self.now(thread).tick, self.queue_time(thread, PRODUCTS));
+        let products = &mut self.threads[thread as usize].loads.products;
+        if products.len() == MAX_LATE {
+            products.pop_front();
+        }
+        products.push_back(entry);
+        self.advance(thread);
+    }
+
     /// The thread waits for all its loads.
     pub(super) fn finish_loads(&mut self, thread: u32) {
         let now = self.now(thread).tick;
@@ -148,12 +177,14 @@ impl Cluster<'_> {
 }
 
 impl Loads {
-    /// Its late finishes count only through [`Loads::describe_load`].
+    /// Its late finishes and its products count only through the loads that they finish.
     pub fn describe(&self, now: Time, parts: &mut Parts<'_>) {
         let Self {
             by_site,
             open,
             released,
+            products: _,
+            has_loaded,
         } = self;
         let mut in_flight = Vec::from_iter(
             open.iter()
@@ -161,6 +192,7 @@ impl Loads {
         );
         in_flight.sort_unstable();
         parts.plain((open.is_empty(), in_flight.len()));
+        parts.plain(*has_loaded && !in_flight.is_empty());
         for (site, (first, last)) in in_flight {
             parts.plain((
                 site,

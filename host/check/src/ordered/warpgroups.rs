@@ -2,7 +2,7 @@
 //!
 //! The four warps execute a `wgmma.mma_async` as one operation. So a thread that has waited for it
 //! may arrive at an mbarrier, or issue a bulk copy, on behalf of all four. That covers the product's
-//! reads, and the loads that had finished when it was issued, such as those of its register operand.
+//! reads, and the loads that came before it was issued, such as those of its register operand.
 //! It hands on no ordinary write. The thread may also store over what the product has read.
 
 use std::collections::BTreeMap;
@@ -31,6 +31,10 @@ impl Cluster<'_> {
     pub fn issue_product(&mut self, threads: impl Into<Threads>) {
         let mut left: Threads = threads.into();
         let first = warpgroup_of(self.rules, left.first());
+        if self.follows_loads {
+            left.each()
+                .for_each(|thread| self.put_product_behind_loads(thread));
+        }
         let Warpgroup(mut groups) = self.warpgroups.remove(&first).unwrap_or_default();
         while left.lanes != 0 {
             let tick = self.queue_time(left.first(), PRODUCTS).tick;

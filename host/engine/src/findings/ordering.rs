@@ -43,7 +43,7 @@ impl Builder<'_> {
                 "the load may still be in flight when its buffer is freed, so the copy can overtake it; put `fence.proxy.async` after the load"
             }
             Cause::LoadInFlight => {
-                "the load may still be in flight when its buffer is freed for another block; arrive and wait at `.cluster` scope"
+                "the load may still be in flight when its buffer is freed for another block, or by another thread; let its own thread arrive, and use `.cluster` scope between blocks"
             }
             Cause::OutOfScope => {
                 "an mbarrier hands a write to another block only if the arrival is `.release.cluster` and the wait is `.acquire.cluster`; the default scope is `.cta`"
