@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use super::ticks::{is_behind, raise};
 use crate::clocks::Stamp;
 
 /// More entries than this are folded into the vector.
@@ -68,6 +69,8 @@ pub(super) struct Clock {
     vector: Vector,
     /// A vector that `vector` is known to cover.
     covered: Vector,
+    /// Another, in a clock that gathers. It may be given the same two vectors again and again.
+    covered_before: Vector,
     recent: Vec<Time>,
 }
 
@@ -160,7 +163,11 @@ impl Clock {
     fn gather<'a>(&mut self, clocks: impl Iterator<Item = &'a Self>) {
         let mut latest = &None;
         for clock in clocks {
-            if !is_same(latest, &clock.vector) && !self.covers_vector_of(clock) {
+            if !is_same(latest, &clock.vector)
+                && !self.covers_vector_of(clock)
+                && !is_same(&self.covered_before, &clock.vector)
+            {
+                self.covered_before = self.covered.clone().or_else(|| self.vector.clone());
                 self.join_vector(clock);
             }
             latest = &clock.vector;
@@ -179,16 +186,12 @@ impl Clock {
 
     fn join_vector(&mut self, other: &Self) {
         let Some(theirs) = &other.vector else { return };
-        let is_behind = |ours: &[u32]| {
-            let pairs = ours.iter().zip(theirs.iter());
-            ours.len() <= theirs.len() && pairs.fold(true, |all, (a, b)| all & (a <= b))
-        };
         let is_covered = is_same(&other.covered, &self.vector);
         match &mut self.vector {
-            Some(ours) if !is_covered && !is_behind(ours) => {
-                let ours = Arc::make_mut(ours);
-                ours.resize(ours.len().max(theirs.len()), 0);
-                (ours.iter_mut().zip(theirs.iter())).for_each(|(a, &b)| *a = b.max(*a));
+            Some(ours) if !is_covered && !is_behind(ours, theirs) => {
+                if !is_behind(theirs, ours) {
+                    raise(Arc::make_mut(ours), theirs);
+                }
                 self.covered.clone_from(&other.vector);
             }
             _ => (self.vector, self.covered) = (other.vector.clone(), None),

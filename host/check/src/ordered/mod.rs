@@ -22,6 +22,7 @@ mod loads;
 mod mbarriers;
 mod pairing;
 mod tensor;
+mod ticks;
 mod warpgroups;
 mod warps;
 
