@@ -159,7 +159,9 @@ pub enum Fence {
     /// `fence.proxy.async::generic.sync_restrict`: a proxy fence for shared memory that also
     /// releases or acquires it, within the cluster.
     RestrictedProxy(Ordering),
-    /// A fence for aliases or for tensor maps.
+    /// `fence.proxy.tensormap::generic.release`, which follows ordinary writes to a tensor map.
+    MapRelease,
+    /// A fence for aliases, or one that acquires a tensor map.
     OtherProxy,
 }
 

@@ -192,6 +192,8 @@ fn a_copy_of_a_map_has_its_box_and_a_report_says_why_a_kernel_is_traced() {
             ("same-place", "is not known"),
             ("edited-box", "is not known"),
             ("overwritten", "is not known"),
+            ("stored-over", "is not known"),
+            ("flagged", "is not known"),
         ] {
             let racy = run(case);
             let traced = &racy.ends(Verdict::Race, 1).report.traced;

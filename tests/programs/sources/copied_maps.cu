@@ -6,6 +6,8 @@
 #include <cuda_runtime.h>
 
 enum Change { NONE, BOX, BYTES };
+// What happens to the map after it is published.
+enum Later { KEPT, STORED_OVER, FLAGGED };
 
 __device__ uint32_t shared(const void *p) { return __cvta_generic_to_shared(p); }
 
@@ -19,6 +21,7 @@ __device__ void publish(char *to, uint4 *from) {
                ::"l"(to), "r"(shared(from)) : "memory");
 }
 
+template <Later later>
 __global__ void fetch(const __grid_constant__ CUtensorMap narrow, const __grid_constant__ CUtensorMap wide,
                       char *used, char *spare, int *data, Change change, int bytes) {
   __shared__ alignas(128) uint4 maps[2][8];
@@ -38,7 +41,24 @@ __global__ void fetch(const __grid_constant__ CUtensorMap narrow, const __grid_c
     asm volatile("mbarrier.init.shared.b64 [%0], 1; fence.proxy.async;" ::"r"(shared(&full)) : "memory");
   }
   __syncwarp();
-  publish(used, maps[0]), publish(spare, maps[1]);
+  if (blockIdx.x == 0 || later != FLAGGED) publish(used, maps[0]), publish(spare, maps[1]);
+  if (later == STORED_OVER && threadIdx.x == 0) {
+    copy(reinterpret_cast<uint4 *>(spare - 128), wide);
+    asm volatile("fence.proxy.tensormap::generic.release.gpu;" ::: "memory");
+  }
+  if (later == FLAGGED) {
+    // The second block publishes the wide map in the same place, after the first block's narrow one.
+    int *turn = data + 1023;
+    if (blockIdx.x == 1) {
+      while (threadIdx.x == 0 && atomicAdd(turn, 0) != 1) {}
+      __threadfence(), __syncwarp(), publish(spare - 128, maps[1]);
+    }
+    __syncwarp(), __threadfence();
+    if (threadIdx.x == 0) atomicAdd(turn, 1);
+    if (blockIdx.x == 1) return;
+    while (threadIdx.x == 0 && atomicAdd(turn, 0) != 2) {}
+    __threadfence();
+  }
   if (threadIdx.x == 0)
     asm volatile("{ .reg .pred p; fence.proxy.tensormap::generic.acquire.gpu [%3], 128;"
                  "mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;"
@@ -61,8 +81,9 @@ int main(int, char **argv) {
     encode(&maps[rows - 1], CU_TENSOR_MAP_DATA_TYPE_INT32, 2, data, extents, &stride, box, steps, {}, {}, {}, {});
   }
   auto is = [&](const char *name) { return !strcmp(argv[1], name); };
-  fetch<<<1, 64>>>(maps[0], maps[1], workspace, workspace + 128, data, NONE, 128);
-  fetch<<<1, 64>>>(maps[is("wider-box")], maps[1], workspace, workspace + (is("same-place") ? 0 : 128), data,
+  fetch<KEPT><<<1, 64>>>(maps[0], maps[1], workspace, workspace + 128, data, NONE, 128);
+  auto kernel = is("stored-over") ? fetch<STORED_OVER> : is("flagged") ? fetch<FLAGGED> : fetch<KEPT>;
+  kernel<<<1 + is("flagged"), 64>>>(maps[is("wider-box")], maps[1], workspace, workspace + (is("same-place") ? 0 : 128), data,
                    is("edited-box") ? BOX : is("overwritten") ? BYTES : NONE, is("safe") ? 128 : 256);
   return cudaDeviceSynchronize() != cudaSuccess;
 }

@@ -70,6 +70,7 @@ impl Decoder<'_, '_> {
             | Fence::MbarrierInit
             | Fence::AsyncProxy(_)
             | Fence::RestrictedProxy(_)
+            | Fence::MapRelease
             | Fence::OtherProxy => {
                 self.step(|_, _| {
                     fence(SeqCst);

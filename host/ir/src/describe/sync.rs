@@ -22,6 +22,8 @@ pub(super) fn fence(name: &str, modifiers: &mut Modifiers<'_>) -> Fence {
         Fence::AsyncProxy(modifiers.space())
     } else if modifiers.take("mbarrier_init") {
         Fence::MbarrierInit
+    } else if modifiers.has("tensormap::generic") && modifiers.has("release") {
+        Fence::MapRelease
     } else if is_proxy {
         Fence::OtherProxy
     } else {

@@ -33,7 +33,9 @@ pub fn observe(instruction: &Instruction) -> Result<Option<Observation<'_>>, &'s
             Some(Event::Fence(ordering, Scope::Cluster))
         }
         Description::Fence(Fence::MbarrierInit) => Some(Event::InitFence),
-        Description::Fence(Fence::AsyncProxy(Some(Space::Global)) | Fence::OtherProxy) => {
+        Description::Fence(
+            Fence::AsyncProxy(Some(Space::Global)) | Fence::MapRelease | Fence::OtherProxy,
+        ) => {
             return Ok(None);
         }
         Description::Fence(Fence::AsyncProxy(_)) => Some(Event::ProxyFence),

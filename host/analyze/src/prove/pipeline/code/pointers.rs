@@ -7,7 +7,7 @@
 
 use std::collections::BTreeSet;
 
-use grace_ir::Capture;
+use grace_ir::{Capture, Description, Fence, describe};
 use grace_ptx::Space;
 use rustc_hash::FxHashMap;
 
@@ -38,6 +38,9 @@ enum Root {
 pub struct Writes {
     /// Whether it may write over a tensor map that it uses.
     pub reach_maps: bool,
+    /// Whether a map that it has published may be replaced in a way that a proof does not follow: by
+    /// ordinary writes, or in an order that only a flag gives.
+    pub replace_maps: bool,
     /// The arguments that it writes through. It is `None` if there may be others.
     pub through: Option<Vec<Field>>,
 }
@@ -124,8 +127,29 @@ impl Draft<'_> {
         let through = fields(&written).filter(|_| are_traced);
         Writes {
             reach_maps,
+            replace_maps: has_flags || self.may_store_over_maps(&roots, &maps),
             through,
         }
+    }
+
+    /// Whether an ordinary write may change a map. It then goes through the map's own pointer, or
+    /// else the kernel has the fence that the manual wants after it.
+    fn may_store_over_maps(&self, roots: &[BTreeSet<Root>], maps: &BTreeSet<Root>) -> bool {
+        let module = self.kernel.module;
+        let is_maps = |root: &Root| {
+            ![Root::Loaded, Root::Window, Root::Lost].contains(root) && maps.contains(root)
+        };
+        let stores_over_map = |step: &Step| {
+            let instruction = step.place.and_then(|place| module.instruction(place));
+            step.action == Action::WriteGlobal
+                && !matches!(instruction.map(describe), Some(Description::TensorMap(_)))
+                && roots[step.from[0].index()].iter().any(is_maps)
+        };
+        let functions = self.kernel.functions.iter().map(|&id| module.function(id));
+        let mut instructions = functions.flat_map(|function| function.instructions());
+        (self.blocks.iter().flat_map(|block| block.steps())).any(stores_over_map)
+            || instructions
+                .any(|(_, it)| matches!(describe(it), Description::Fence(Fence::MapRelease)))
     }
 
     /// The field of a parameter that lies `offset` beyond the address in `base`.

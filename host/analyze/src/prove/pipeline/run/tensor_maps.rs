@@ -52,8 +52,10 @@ impl Turn<'_, '_> {
     fn box_in_memory(&self, address: Value) -> Option<u64> {
         let mut events = self.machine.traced.all.iter().map(|traced| traced.event);
         let publishes = |event| matches!(event, Event::PublishMap { .. });
-        if self.machine.code.writes.reach_maps || events.any(publishes) {
-            let is_there = |map: &&(Value, u64)| address.beyond(map.0) == Some(0);
+        let writes = &self.machine.code.writes;
+        if writes.reach_maps || events.any(publishes) {
+            let is_there =
+                |map: &&(Value, u64)| !writes.replace_maps && address.beyond(map.0) == Some(0);
             return self.state.published.iter().find(is_there).map(|map| map.1);
         }
         self.state.values.iter().find_map(|(name, &pointer)| {

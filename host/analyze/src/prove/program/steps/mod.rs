@@ -112,7 +112,7 @@ impl Translator<'_, '_> {
                 Some(address) if !instruction.opcode.has("tensor") => self.base(address, space),
                 _ => self.code.unknown(64),
             };
-            self.push_step(Action::WriteGlobal, None, &[base], None);
+            self.push_step(Action::WriteGlobal, None, &[base], Some(place));
         }
         let translated = match description {
             _ if is_delivered => Some(()),
