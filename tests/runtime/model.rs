@@ -252,6 +252,11 @@ fn one_thread_frees_a_buffer_for_its_warpgroup_and_hands_on_nothing_else() {
     assert_gives(&with_late_use(&after), &[(ReadWrite, Error, &[1, 3])]);
     let overwrite = format!("{PRODUCT} setp.eq.u32 %p, %t, 0; #1 @%p st.shared.u32 [%s], 0;");
     assert_gives(&hopper(1, 128, "", &overwrite), &[]);
+    let handed_on = format!(
+        "setp.lt.u32 %q, %t, 32; setp.ge.u32 %p, %t, 128; @%p bra meet; {PRODUCT} @!%q exit;
+         meet: bar.sync 1, 64; setp.eq.u32 %p, %t, 128; #1 @%p st.shared.u32 [%s], 0;"
+    );
+    assert_gives(&hopper(1, 160, "", &handed_on), &[]);
     let by_another_warpgroup = hopper(1, 256, "", &overwrite);
     assert_gives(&by_another_warpgroup, &[(ReadWrite, Error, &[1, 2])]);
     let unwaited = overwrite.replace("wait_group.sync.aligned 0", "wait_group.sync.aligned 1")

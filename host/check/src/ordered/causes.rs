@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use super::clock::{Time, View};
 use super::groups::PRODUCTS;
 use super::tensor::fenced;
-use super::warpgroups::warpgroup_of;
+use super::warpgroups::warps_around;
 use super::{Issue, Thread};
 use crate::clocks::Stamp;
 use crate::shadow::Order;
@@ -45,14 +45,14 @@ impl InCluster<'_> {
         !earlier.writes && own.into_iter().chain(product).any(knows)
     }
 
-    /// Whether `time` is another warp's share of a product that this thread has waited for.
+    /// Whether `time` is the share of `thread`'s warp in a product that another of the four warps is
+    /// known to have waited for.
     fn has_waited_for_product(&self, thread: u32, time: Time) -> bool {
-        let products =
-            |thread: u32| &self.threads[thread as usize / LANES * LANES].queues[PRODUCTS];
-        products(thread).has(time)
-            && warpgroup_of(self.rules, thread) == warpgroup_of(self.rules, self.thread)
-            && (products(self.thread).agent())
-                .is_some_and(|agent| self.view.known.knows(Time { agent, ..time }))
+        let products = |warp: u32| &self.threads[warp as usize].queues[PRODUCTS];
+        let is_known = |agent| self.view.known.knows(Time { agent, ..time });
+        products(thread - thread % LANES as u32).has(time)
+            && warps_around(self.rules, thread)
+                .any(|warp| products(warp).agent().is_some_and(is_known))
     }
 }
 
@@ -85,7 +85,7 @@ impl Order for InCluster<'_> {
             // A bulk copy refills a buffer that a product or another copy is known to be done with.
             // Neither passes through a thread, so no thread's scope matters.
             (Role::Data, Role::Data) if earlier.proxy && later.proxy && later.writes => {
-                view.knows_at_any_scope(time)
+                view.knows_at_any_scope(time) || self.has_waited_for_product(thread, time)
             }
             _ => view.known.knows(time) || self.has_waited_for_product(thread, time),
         };

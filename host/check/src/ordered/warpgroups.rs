@@ -3,7 +3,8 @@
 //! The four warps execute a `wgmma.mma_async` as one operation. So a thread that has waited for it
 //! may arrive at an mbarrier, or issue a bulk copy, on behalf of all four. That covers the product's
 //! reads, and the loads that came before it was issued, such as those of its register operand.
-//! It hands on no ordinary write. The thread may also store over what the product has read.
+//! It hands on no ordinary write. The thread, or one that follows it, may also store over what the
+//! product has read. All this takes the four to commit their groups alike, as `.aligned` requires.
 
 use std::collections::BTreeMap;
 
@@ -24,6 +25,12 @@ pub(super) struct Warpgroup(BTreeMap<u32, View>);
 /// The first thread of the thread's warpgroup.
 pub(super) fn warpgroup_of(rules: &Rules, thread: u32) -> u32 {
     thread - thread % rules.threads_per_rank() % THREADS
+}
+
+/// The first thread of each warp of the thread's warpgroup.
+pub(super) fn warps_around(rules: &Rules, thread: u32) -> impl Iterator<Item = u32> + use<> {
+    let (first, per_rank) = (warpgroup_of(rules, thread), rules.threads_per_rank());
+    (first..(first + THREADS).min((first / per_rank + 1) * per_rank)).step_by(LANES)
 }
 
 impl Cluster<'_> {
@@ -58,8 +65,7 @@ impl Cluster<'_> {
             return;
         };
         let (first, owner) = (warpgroup_of(self.rules, thread), self.owner(thread));
-        let end = (first + THREADS).min(self.block_of(thread).end);
-        for warp in (first..end).step_by(LANES) {
+        for warp in warps_around(self.rules, thread) {
             let agent = self.queue_time(warp, PRODUCTS).agent;
             self.view(thread).known.learn(Time { agent, tick });
         }

@@ -392,7 +392,20 @@ fn meet(threads: &mut [Thread], givers: &[u32], takers: &[u32], releases: bool) 
         .for_each(|&thread| threads[thread as usize].past |= all);
 }
 
-fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
+type Pairs = BTreeSet<(u32, u32, usize)>;
+
+/// The accesses of products, by block and by the number of their group. A block is one warpgroup.
+type Products = BTreeMap<(u32, usize), u128>;
+
+/// A wait for a group covers the other warp's share of it, even if that comes later in the trace.
+/// So a first pass finds the groups.
+fn reference(steps: &[(u32, Step)]) -> Pairs {
+    let mut products = Products::new();
+    races_among(steps, &mut products);
+    races_among(steps, &mut products)
+}
+
+fn races_among(steps: &[(u32, Step)], products: &mut Products) -> Pairs {
     let (mut threads, mut live) = (
         vec![Thread::default(); THREADS as usize],
         [true; THREADS as usize],
@@ -438,9 +451,11 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                     Issue::Init => {
                         (me.past.0, me.inits) = (me.past.0 | 1 << number, me.inits | 1 << number)
                     }
-                    Issue::Queue(Queue::Products) => warp
-                        .iter()
-                        .for_each(|&lane| threads[lane as usize].issued[2] |= 1 << number),
+                    Issue::Queue(Queue::Products) => {
+                        *products
+                            .entry((thread / 64, me.groups[2].len()))
+                            .or_default() |= 1 << number;
+                    }
                     Issue::Queue(queue) => me.issued[queue as usize] |= 1 << number,
                     Issue::Mbarrier(at) => {
                         let phases = mbarriers.entry(at).or_default();
@@ -457,6 +472,12 @@ fn reference(steps: &[(u32, Step)]) -> BTreeSet<(u32, u32, usize)> {
                 {
                     let lane = &mut threads[lane as usize];
                     lane.groups[queue].push(lane.issued[queue]);
+                }
+            }
+            Step::Wait(2, pending) => {
+                let finished = me.groups[2].len().saturating_sub(pending as usize);
+                for (_, accesses) in products.range((thread / 64, 0)..(thread / 64, finished)) {
+                    me.past.0 |= accesses;
                 }
             }
             Step::Wait(queue, pending) => {
