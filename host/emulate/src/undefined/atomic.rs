@@ -3,14 +3,24 @@
 use grace_ir::Update;
 
 use super::Sink;
-use super::marks::{Bank, Mark, Source, union};
+use super::marks::{Mark, Source, union};
 use super::memory::Location;
 use super::padding::Padding;
-use super::rule::{AtomicRule, Effect};
+use super::rule::{AtomicRule, Effect, Input};
 use crate::execute::Context;
 use crate::execute::access::{Part, Region};
 use crate::execute::resolve::Resolved;
 use crate::lanes;
+
+/// A `cas` that sets a part of a word of global memory whose other parts are undefined.
+#[derive(Clone, Copy)]
+pub struct Swap {
+    address: u64,
+    size: u32,
+    expected: u64,
+    /// Whether other threads had set those parts by the time that it ran.
+    is_result_defined: bool,
+}
 
 impl Context<'_> {
     /// `lanes` are about to update `size` bytes each.
@@ -44,32 +54,57 @@ impl Context<'_> {
     }
 
     /// A loop of `cas` sets a part of a word: it reads the word, and puts the other parts back. It
-    /// ends the same way whatever those hold, so they are only copied, and count as defined from here on.
-    fn excuse_setting_of_field(
+    /// ends the same way whatever those hold, so they are only copied. Returns whether this is one.
+    fn sets_field(
         &mut self,
         lane: usize,
         (address, size): (u64, u32),
+        old: Mark,
         cas: &AtomicRule,
-    ) {
-        let marks = &self.activity.marks;
-        let [expected, new] =
-            [0, 1].map(|n| union(cas.operands[n].iter().map(|input| input.mark(marks, lane))));
+    ) -> bool {
+        let [expected, new] = [0, 1].map(|n| cas.operands[n][0]);
+        let [found, kept] = [expected, new].map(|input| input.mark(&self.activity.marks, lane));
         let is_kept = |mark: Mark| mark.bits != 0 && mark.cause.is_kept_from(address, size);
-        if !is_kept(expected) || new.bits != 0 && !is_kept(new) {
-            return;
+        if size > 8 || !is_kept(found) || kept.bits != 0 && !is_kept(kept) {
+            return false;
         }
-        if expected.cause.excuse() != Padding::Yes {
-            self.report_use(lane, expected.cause, Sink::Copy);
+        if kept.bits != 0 && kept.cause.excuse() != Padding::Yes {
+            self.report_use(lane, kept.cause, Sink::Copy);
         }
-        Resolved::Global(address).define(self.cluster, self.launch, size as usize);
-        let marks = &mut self.activity.marks;
-        for bank in [Bank::Rows, Bank::Local] {
-            for cell in marks.marked(bank, 0..u32::MAX, 1 << lane) {
-                if is_kept(marks.get(cell, lane)) {
-                    marks.set(cell, lane, Mark::default());
-                }
+        // A byte that has a bit field written counts as defined.
+        for byte in (0..u64::from(size)).filter(|byte| kept.bits >> (8 * byte) & 0xFF != 0xFF) {
+            Resolved::Global(address + byte).define(self.cluster, self.launch, 1);
+        }
+        let swaps = self.activity.marks.swaps.get_or_insert_default();
+        swaps[lane] = Some(Swap {
+            address,
+            size,
+            expected: expected.value(&self.regs, lane),
+            is_result_defined: old.bits == 0,
+        });
+        true
+    }
+
+    /// Whether a comparison for equality only asks if the lane's latest such `cas` has succeeded: one
+    /// side is what that expected, and the other is as undefined as what it found.
+    pub(super) fn tests_swap(&self, lane: usize, sides: &[Input]) -> bool {
+        let marks = &self.activity.marks;
+        let Some(swap) = marks.swaps.as_ref().and_then(|swaps| swaps[lane]) else {
+            return false;
+        };
+        let is_from_word = |side: &Input| {
+            let mark = side.mark(marks, lane);
+            match mark.bits {
+                0 => swap.is_result_defined && side.register().is_some(),
+                _ => mark.cause.is_kept_from(swap.address, swap.size),
             }
-        }
+        };
+        let is_expected = |side: &Input| {
+            side.mark(marks, lane).bits != 0
+                && (side.value(&self.regs, lane) ^ swap.expected) & lanes::low_bits(8 * swap.size)
+                    == 0
+        };
+        sides.iter().all(is_from_word) && sides.iter().any(is_expected)
     }
 
     fn update_element(
@@ -80,12 +115,13 @@ impl Context<'_> {
         index: u32,
     ) {
         let bytes = atomic.results.bytes;
+        let mut old = self.mark_of_element(lane, read, index * bytes, bytes);
         if let (Update::CompareAndSwap, Location::Common(Resolved::Global(address))) =
             (atomic.update, read.0)
+            && self.sets_field(lane, (address, read.1), old, atomic)
         {
-            self.excuse_setting_of_field(lane, (address, read.1), atomic);
+            return self.give_result(lane, atomic, index, old);
         }
-        let mut old = self.mark_of_element(lane, read, index * bytes, bytes);
         let mut operands = atomic.operands.iter().map(|all| all[index as usize]);
         let given = union((operands.clone()).map(|input| input.mark(&self.activity.marks, lane)));
         let value = (operands.next_back()).map_or(0, |input| input.value(&self.regs, lane));
@@ -121,6 +157,10 @@ impl Context<'_> {
             }
             _ => self.leave_element(lane, at, bytes, new),
         }
+        self.give_result(lane, atomic, index, old);
+    }
+
+    fn give_result(&mut self, lane: usize, atomic: &AtomicRule, index: u32, old: Mark) {
         if let Some(&Some(result)) = atomic.results.registers.get(index as usize) {
             self.activity.marks.put(result, lane, old);
         }

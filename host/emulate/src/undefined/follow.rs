@@ -167,6 +167,9 @@ impl<'a> Context<'a> {
         if matches!(formula, Formula::Mix) {
             return union(inputs.iter().map(mark)).spread(to.width);
         }
+        if matches!(formula, Formula::Equal { .. }) && self.tests_swap(lane, inputs) {
+            return Mark::default();
+        }
         let (mut values, mut marks) = ([0; MAX_INPUTS], [Mark::default(); MAX_INPUTS]);
         for (index, input) in inputs.iter().enumerate() {
             (values[index], marks[index]) = (input.value(&self.regs, lane), mark(input));

@@ -134,7 +134,7 @@ impl Formula {
         // A source that is discarded is not to blame.
         let is_alone = bits == 0 || marked().count() == 1;
         let blamed = marked().filter(|&index| is_alone || undefined_among(1 << index) != 0);
-        let gravest = blamed.map(cause).min_by_key(|cause| cause.excuse());
+        let gravest = blamed.map(cause).min_by_key(|cause| cause.mildness());
         Mark {
             bits,
             cause: (gravest.or_else(|| marked().next().map(cause))).unwrap_or_default(),

@@ -1,5 +1,8 @@
 //! The undefined bits of a warp's registers and local memory, and where each came from.
 
+use std::cmp::Reverse;
+
+use super::atomic::Swap;
 use super::detour::Detours;
 use super::padding::Padding;
 use super::rule::Register;
@@ -94,6 +97,11 @@ impl Cause {
             && address < self.address + u64::from(self.size)
     }
 
+    /// Of several causes, the least by this is to blame.
+    pub fn mildness(self) -> (Padding, Reverse<Handling>) {
+        (self.excuse(), Reverse(self.handling))
+    }
+
     /// What storing it in global memory would be taken for.
     pub fn excuse(self) -> Padding {
         match self.handling {
@@ -113,7 +121,7 @@ pub struct Mark {
 impl Mark {
     /// The bits of both, with the graver cause, or else this one's.
     pub fn or(self, other: Self) -> Self {
-        let is_graver = other.bits != 0 && other.cause.excuse() < self.cause.excuse();
+        let is_graver = other.bits != 0 && other.cause.mildness() < self.cause.mildness();
         Self {
             bits: self.bits | other.bits,
             cause: if self.bits == 0 || is_graver {
@@ -200,6 +208,8 @@ pub struct Marks {
     banks: [Vec<Entry>; 3],
     pub saved: Vec<Saved>,
     pub detours: Detours,
+    /// The latest of each lane, once one has had any.
+    pub swaps: Option<Box<[Option<Swap>; 32]>>,
     /// If not, no cell has a span.
     pub may_have_spans: bool,
 }

@@ -269,15 +269,42 @@ fn a_bulk_copy_takes_definedness_along() {
     }
 }
 
+/// Every lane replaces one unwritten word, `%r2`, by the `%r3` that `update` makes of it.
+fn by_cas(update: &str) -> String {
+    format!(
+        "ld.param.u64 %d7, [host]; ld.volatile.global.u32 %r1, [%d7]; again: mov.u32 %r2, %r1; {update}
+        atom.global.cas.b32 %r1, [%d7], %r2, %r3; setp.ne.u32 %p0, %r1, %r2; @%p0 bra again;"
+    )
+}
+
+#[test]
+fn the_bytes_that_a_loop_of_cas_puts_back_stay_undefined() {
+    let (read, swap) = ("ld.volatile.global.u32", "atom.global.cas.b32");
+    for (after, at, sink) in [
+        (
+            "shr.u32 %r1, %r1, 8; st.global.u32 [%mine], %r1;",
+            swap,
+            Sink::Global,
+        ),
+        (
+            "mov.u32 %r4, 0; setp.eq.u32 %p0, %r1, %r4; @%p0 exit;",
+            swap,
+            Sink::Branch,
+        ),
+        (
+            "bar.sync 0; ld.global.u8 %r1, [%d7+2]; setp.eq.u32 %p0, %r1, 1; @%p0 exit;",
+            "ld.global.u8",
+            Sink::Branch,
+        ),
+    ] {
+        let body = by_cas("or.b32 %r3, %r2, 1;") + after;
+        let kernel = Kernel::new(1, 1, &body);
+        assert_eq!(kernel.sinks(), [(read, Sink::Copy), (at, sink)], "{after}");
+    }
+}
+
 #[test]
 fn padding_may_be_copied_and_stays_undefined() {
-    let by_cas = |update: &str| {
-        format!(
-            "ld.param.u64 %d7, [host]; ld.volatile.global.u32 %r1, [%d7];
-            again: mov.u32 %r2, %r1; {update}
-            atom.global.cas.b32 %r1, [%d7], %r2, %r3; setp.ne.u32 %p0, %r1, %r2; @%p0 bra again;"
-        )
-    };
     let copy = "ld.shared.u32 %r1, [%r7]; st.global.u32 [%mine], %r1;";
     let narrow = format!("st.shared.u8 [%r7], 1; {copy}");
     let columns =
