@@ -189,8 +189,16 @@ impl Cluster {
     /// Takes the warps in order. Slices vary, so that no warp always finds a lock taken.
     fn fair_turn(&mut self, around: &mut Surroundings) -> Result<(), Box<Stop>> {
         let mut spent = 0;
+        // Slices end at barriers, so one that frees a lock and takes it again between two of those
+        // would have it at the end of every turn.
+        let may_hog = self.effects.polled_global
+            && self.effects.changed_global
+            && around.launch.grid.is_in_rounds();
         while spent < TURN && self.blocks.iter().any(|block| block.ready != 0) {
-            let slice = SLICE + self.random.below(SLICE / 8);
+            let slice = match may_hog && self.random.below(4) == 0 {
+                true => 1 + self.random.below(SLICE / 8),
+                false => SLICE + self.random.below(SLICE / 8),
+            };
             for rank in 0..self.blocks.len() {
                 for index in lanes::each(self.blocks[rank].ready) {
                     spent += self.run_warp(around, rank, index, (slice, None))?;

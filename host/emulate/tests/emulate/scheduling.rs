@@ -228,3 +228,16 @@ fn a_fault_after_a_grid_barrier_is_the_same_whatever_the_workers() {
         assert_eq!(run(workers), alone, "{workers} workers");
     }
 }
+
+#[test]
+fn a_block_that_polls_under_a_lock_lets_another_take_it() {
+    let body = "setp.ne.u32 %p1, %t, 0; setp.eq.u32 %p2, %b, 1;
+        again: @%p1 bra locked; setp.eq.u32 %p3, %b, 1; @!%p3 bra lock;
+        started: ld.volatile.u32 %r0, [%out + 8]; setp.eq.u32 %p0, %r0, 0; @%p0 bra started;
+        lock: atom.cas.b32 %r0, [%out], 0, 1; setp.ne.u32 %p0, %r0, 0; @%p0 bra lock;
+        st.volatile.u32 [%out + 8], 1; @%p2 st.volatile.u32 [%out + 4], 7;
+        ld.volatile.u32 %r1, [%out + 4]; st.shared.u32 [tile], %r1;
+        locked: bar.sync 0; ld.shared.u32 %r1, [tile]; bar.sync 0;
+        @!%p1 atom.exch.b32 %r0, [%out], 0; setp.eq.u32 %p0, %r1, 0; @%p0 bra again;";
+    assert_eq!(Kernel::new(2, 64, body).output(&fair())[..2], [0, 7]);
+}
