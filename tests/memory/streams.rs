@@ -144,6 +144,7 @@ fn flags_neighbours_and_the_heap_give_no_false_alarm() {
         "kernel_polls_host_function",
         "host_function_reads_file",
         "query_of_finished_work",
+        "thread_reads_file_for_host_function",
         "host_flag_plain",
         "host_flag_in_thread",
         "handed_over_under_lock",

@@ -211,6 +211,23 @@ const struct {
        cudaEventSynchronize(event);
        if (cudaStreamQuery(two) || cudaEventQuery(event)) puts("wrong");
      }},
+    {"thread_reads_file_for_host_function", [] {
+       static std::atomic<bool> is_loaded;
+       count<<<1, 1, 0, one>>>(a);
+       cudaLaunchHostFunc(one, [](void *) { while (!is_loaded) std::this_thread::yield(); }, nullptr);
+       std::atomic<bool> is_given{false};
+       std::thread loader([&] {
+         while (!is_given) std::this_thread::yield();
+         int file = open("/dev/zero", O_RDONLY);
+         if (read(file, pinned, BYTES) != BYTES) puts("wrong");
+         close(file);
+         is_loaded = true;
+       });
+       cudaMemcpyAsync(a, pinned, BYTES, cudaMemcpyDefault, one);
+       is_given = true;
+       cudaStreamSynchronize(one);
+       loader.join();
+     }},
     {"stream_destroyed", [] {
        between(one, two, [] {
          if (!racy) follow(one, two);

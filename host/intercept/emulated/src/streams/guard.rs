@@ -15,6 +15,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use grace_process::pages::PAGE;
+use grace_process::threads::has_one_thread;
 use grace_report::MemoryKind;
 use grace_stand_in_api::{HostRun, foreseen_runs, guardable_addresses};
 use grace_streams::{ByteSet, ByteSetBuilder, CHUNK, Clock, History, Mask};
@@ -81,7 +82,13 @@ impl Guard {
             let run = run.start.max(pages.start)..run.end.min(pages.end);
             (!run.is_empty() && !self.has_host_function).then_some((run, writes))
         };
-        foreseen_runs().into_iter().filter_map(within).collect()
+        let runs = Vec::from_iter(foreseen_runs().into_iter().filter_map(within));
+        // Another thread may fill those bytes for the function, and its system calls must not fail.
+        if runs.is_empty() || has_one_thread() {
+            runs
+        } else {
+            Vec::new()
+        }
     }
 
     /// Some work has written a flag in this page, which [`Guard::protect`] is then to protect.

@@ -24,6 +24,8 @@ struct Recording {
     time: Option<Instant>,
     /// When the call that recorded it ended, until the first query.
     unasked: Option<Instant>,
+    /// Whether its latest query was told "not ready" for that reason. The next one is not.
+    was_put_off: bool,
     /// Where it was last recorded, if that was in a capture.
     cursor: Option<Cursor>,
 }
@@ -70,7 +72,10 @@ impl Event {
         let (mark, branch) = self.latest();
         let given = lock(&self.recording).unasked.take();
         queue::poll(mark)?;
-        queries::answer(given, || branch.has_host_waited()).inspect(|()| branch.host_waited())
+        let given = given.filter(|_| !lock(&self.recording).was_put_off);
+        let answer = queries::answer(given, || branch.has_host_waited());
+        lock(&self.recording).was_put_off = answer.is_err();
+        answer.inspect(|()| branch.host_waited())
     }
 
     fn latest(&self) -> (Mark, Branch) {

@@ -2,9 +2,10 @@
 //!
 //! A program may ignore a query's answer. If that was "done", it would be taken to have waited. So
 //! where the order is watched, the first query of work that has only just been given says "not
-//! ready", as a GPU may. A program that cares asks again.
+//! ready", as a GPU may. A program that cares asks again, and is not put off twice in a row, even if
+//! it has given more work.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
@@ -19,6 +20,8 @@ const RECENT: Duration = Duration::from_millis(1);
 
 /// When the latest call that gave work to each stream ended, unless a query has followed it.
 static UNASKED: Mutex<BTreeMap<Lane, Instant>> = Mutex::new(BTreeMap::new());
+/// The streams whose latest query was put off.
+static PUT_OFF: Mutex<BTreeSet<Lane>> = Mutex::new(BTreeSet::new());
 
 /// A call that has given work to this stream is about to return.
 pub fn note_work(lane: Lane) {
@@ -32,7 +35,10 @@ pub fn note_work(lane: Lane) {
 /// The answer for a stream whose work has run.
 pub fn answer_for_stream(lane: Lane) -> Status {
     let given = lock(&UNASKED).remove(&lane);
+    let was_put_off = lock(&PUT_OFF).remove(&lane);
+    let given = given.filter(|_| !was_put_off);
     answer(given, || order::has_host_waited_for(lane))
+        .inspect_err(|_| _ = lock(&PUT_OFF).insert(lane))
 }
 
 /// The answer for work that has run. `given` says when it was given, if this is its first query.
