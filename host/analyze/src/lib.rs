@@ -7,7 +7,9 @@ mod survey;
 
 pub use kernel::{Form, Site, SiteId, SurveyedKernel, Unmodelled};
 pub use plan::{Decision, Plan, Treatment};
-pub use prove::{Asked, Given, Input, Inputs, Proofs, Query, Value, pipeline, plan, plan_for};
+pub use prove::{
+    Asked, Given, Input, Inputs, Look, Proofs, Query, Value, pipeline, plan, plan_for,
+};
 pub use survey::{
     Consumed, Generic, Method, Moment, Sync, TracedInstruction, TracedInstructions, sync,
 };

@@ -1,6 +1,6 @@
 //! What the static analyser decides for each site.
 
-use crate::pipeline::Guard;
+use crate::pipeline::Guards;
 use crate::{SiteId, SurveyedKernel};
 
 /// How much checking a site needs at run time.
@@ -39,8 +39,8 @@ pub struct Plan {
     pub fences_may_order: bool,
     /// The `bar.warp.sync` instructions whose mask is not proved to hold the calling lane.
     pub doubtful_masks: Vec<grace_ptx::Place>,
-    /// If the kernel is proved safe as a pipeline, all that a run must still check, in order.
-    pub guards: Option<Vec<Guard>>,
+    /// If the kernel is proved safe as a pipeline, all that a run must still check.
+    pub guards: Option<Guards>,
 }
 
 impl Plan {
@@ -61,8 +61,8 @@ impl Plan {
         }
     }
 
-    /// The plan for a pipeline that is proved safe as a whole, if these loads are in range.
-    pub fn prune_everything(kernel: &SurveyedKernel<'_>, guards: Vec<Guard>, reason: &str) -> Self {
+    /// The plan for a pipeline that is proved safe as a whole, if these guards hold.
+    pub fn prune_everything(kernel: &SurveyedKernel<'_>, guards: Guards, reason: &str) -> Self {
         let decision = Decision {
             treatment: Treatment::Pruned,
             predicted_race: None,

@@ -13,7 +13,7 @@ use grace_ptx::Shape;
 
 use crate::code::KernelCode;
 use crate::compile::Rewritten;
-use crate::pipeline::Proof;
+use crate::pipeline::{Looker, Proof};
 use crate::recent::Recent;
 use crate::schedules::FIRST_CREDIT;
 use crate::subject::{Subject, Survey};
@@ -136,15 +136,20 @@ impl<T> KernelCache<T> {
                 options.lockstep_warps,
             );
             let proofs = (self.proofs).get_or_make(setup, |_| anyhow::Ok(Arc::default()))?;
+            let looker = Looker::new(arguments);
             let given = Given {
                 grid: shape.grid,
                 params: &arguments.values(),
                 answer: &|query| arguments.answer(query),
+                look: &|look| looker.look(look),
             };
             let proofs = &mut *lock(&proofs);
             plan = proofs.find(given);
             if plan.is_none() {
                 let code = self.code_for(cluster)?;
+                arguments
+                    .memory()
+                    .inspect(|memory| memory.before_analysis());
                 plan = Some(policy.run_pass(|| {
                     let survey = survey.insert(Survey::new(&code, shape, options));
                     proofs.prove(given, |inputs| {

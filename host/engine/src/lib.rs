@@ -63,6 +63,7 @@ pub use grace_emulate::Monitor;
 pub use grace_instrument::Limits;
 pub use names::{Allocated, BufferNames};
 pub use options::{Backend, CopyBack, Options};
+pub use pipeline::DeviceMemory;
 pub use policy::Policy;
 pub use queries::{AllocationOf, Arguments};
 pub use recent::Recent;

@@ -3,6 +3,7 @@
 use grace_analyze::{Asked, Query, Value};
 use grace_launch::{Argument, Launch};
 
+use crate::DeviceMemory;
 use crate::trace::{BoxShape, TensorMaps};
 
 /// Gives the start of the allocation that holds an address, if that can be told.
@@ -21,6 +22,8 @@ pub enum Arguments<'a> {
         maps: &'a TensorMaps,
         /// Tells which pointers lie apart.
         allocation_of: AllocationOf,
+        /// What they point into, unless the launch is made later, as a graph's is.
+        memory: Option<&'a dyn DeviceMemory>,
     },
 }
 
@@ -30,7 +33,7 @@ fn is_address(number: u64) -> bool {
     (1 << 33..1 << 62).contains(&number)
 }
 
-fn field(bytes: &[u8], offset: usize, bits: u8) -> Option<u64> {
+pub(crate) fn field(bytes: &[u8], offset: usize, bits: u8) -> Option<u64> {
     let bytes = bytes.get(offset..)?.get(..usize::from(bits.div_ceil(8)))?;
     Some((bytes.iter()).rfold(0, |high, &byte| high << 8 | u64::from(byte)))
 }
@@ -51,6 +54,23 @@ impl<'a> Arguments<'a> {
         }
     }
 
+    pub(crate) fn memory(self) -> Option<&'a dyn DeviceMemory> {
+        match self {
+            Self::OfLaunch(_) => None,
+            Self::OfProgram { memory, .. } => memory,
+        }
+    }
+
+    /// The address in a field of a program's argument.
+    pub(crate) fn pointer(self, index: u16, offset: u32) -> Option<u64> {
+        match self {
+            Self::OfLaunch(_) => None,
+            Self::OfProgram { bytes, .. } => {
+                field(bytes.get(usize::from(index))?, offset as usize, 64)
+            }
+        }
+    }
+
     pub(crate) fn answer(
         self,
         Query {
@@ -66,6 +86,7 @@ impl<'a> Arguments<'a> {
                 bytes,
                 maps,
                 allocation_of,
+                ..
             } => (bytes, maps, allocation_of),
         };
         let bytes = *all.get(index)?;

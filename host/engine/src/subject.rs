@@ -150,6 +150,7 @@ impl Subject {
             grid: shape.grid,
             params: &arguments.values(),
             answer: &|query| arguments.answer(query),
+            look: &|_| None,
         };
         let plan = || {
             Proof::new(

@@ -105,14 +105,17 @@ pub fn instrument(
         return Err(Error::TooMuchShared(kernel.layout.size));
     }
     let mut probes = Probes::choose(kernel, plan, method, config.lockstep)?;
-    let guards = plan.guards.as_deref().unwrap_or_default();
-    if probes.is_empty() && guards.is_empty() {
+    let guards = plan
+        .guards
+        .as_ref()
+        .filter(|guards| !guards.loads.is_empty());
+    if probes.is_empty() && guards.is_none() {
         return Ok(None);
     }
     if let Some(line) = parameter::read_past_last(kernel.module.function(kernel.entry)) {
         return Err(Error::ReadsPastParameters(line));
     }
-    if !guards.is_empty() {
+    if let Some(guards) = guards {
         return Ok(Some(guards::instrument(kernel, guards, &probes, config)));
     }
     if let Some(flow) = (!probes.traces).then(|| Divergence::of(kernel)).flatten() {

@@ -2,6 +2,7 @@
 
 mod agreement;
 mod doubts;
+mod foresight;
 mod leaps;
 mod mutants;
 mod peeks;

@@ -1,6 +1,6 @@
 //! The values of a launch that a proof may rest on, and a record of those that it does.
 //!
-//! The analysis learns of the grid and of the arguments only through [`Inputs::read`]. So its
+//! The analysis learns of the grid, the arguments and memory only through [`Inputs`]. So its
 //! result holds for every launch, of the same block and shared memory, that agrees with the record.
 
 use std::cell::RefCell;
@@ -22,6 +22,22 @@ pub enum Input {
     },
     /// Something that only the proofs of pipelines read.
     Argument(Query),
+    /// Something that they read only if the arguments do not suffice.
+    Memory(Look),
+}
+
+/// A look at a program's device memory just before a launch. The kernel may yet find other contents
+/// there, so a run must check each word that a proof rests on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Look {
+    /// The very address that is in a parameter, so many bytes from its start.
+    Pointer(u16, u32),
+    /// 1 if the work before the launch has ended, so that the words are worth reading.
+    IsSettled,
+    /// 1 if an allocation holds this address.
+    IsAllocated(u64),
+    /// So many bits at this address.
+    Word(u64, u8),
 }
 
 /// A question about the arguments of a launch, which whoever makes the launch answers.
@@ -70,6 +86,8 @@ pub struct Given<'a> {
     pub params: &'a [Option<&'a [u8]>],
     /// Answers a query, if it can.
     pub answer: &'a (dyn Fn(Query) -> Option<Value> + Sync),
+    /// Takes a look, if it can.
+    pub look: &'a (dyn Fn(Look) -> Option<u64> + Sync),
 }
 
 impl Given<'_> {
@@ -78,6 +96,7 @@ impl Given<'_> {
         let (index, offset, bits) = match input {
             Input::Grid(axis) => return Some(Value::Number(self.grid[axis].into())),
             Input::Argument(query) => return (self.answer)(query),
+            Input::Memory(look) => return (self.look)(look).map(Value::Number),
             Input::Param {
                 index,
                 offset,
@@ -126,7 +145,25 @@ impl<'a> Inputs<'a> {
         is_told.then(|| *self.assumed.borrow_mut().entry(input).or_insert(value))?
     }
 
-    /// The number of blocks along an axis, on the same terms.
+    /// What a look shows. That it shows nothing is recorded too, since another launch may do better.
+    pub fn look(&self, look: Look) -> Option<u64> {
+        let input = Some(Input::Memory(look)).filter(|&input| !(self.is_withheld)(input))?;
+        let mut assumed = self.assumed.borrow_mut();
+        match (*assumed
+            .entry(input)
+            .or_insert_with(|| self.given.value(input)))?
+        {
+            Value::Number(number) => Some(number),
+            Value::Address => None,
+        }
+    }
+
+    /// Takes back every look, since the result has come to rest on none.
+    pub fn forget_looks(&self) {
+        (self.assumed.borrow_mut()).retain(|input, _| !matches!(input, Input::Memory(_)));
+    }
+
+    /// The number of blocks along an axis, on the terms of [`Inputs::read`].
     pub fn blocks(&self, axis: usize) -> Option<u32> {
         match self.read(Input::Grid(axis))? {
             Value::Number(blocks) => blocks.try_into().ok(),

@@ -26,7 +26,7 @@ use crate::{Decision, Form, Plan, SiteId, SurveyedKernel, Treatment, sync};
 use domain::{MAX_THREADS, Range, Steps};
 use explore::{Subject, explore};
 use findings::Findings;
-pub use inputs::{Asked, Given, Input, Inputs, Query, Value};
+pub use inputs::{Asked, Given, Input, Inputs, Look, Query, Value};
 use invariant::Cycles;
 use limits::{GaveUp, MAX_SHARED_BYTES, Unrolling};
 pub use reuse::Proofs;
@@ -44,6 +44,7 @@ pub fn plan(kernel: &SurveyedKernel<'_>, params: &[Option<&[u8]>]) -> Plan {
         grid: kernel.shape.grid,
         params,
         answer: &|_| None,
+        look: &|_| None,
     };
     plan_for(kernel, &Inputs::new(given, &|_| false))
 }

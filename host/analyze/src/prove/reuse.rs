@@ -7,12 +7,14 @@
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use super::inputs::{Assumptions, Given, Input, Inputs};
+use super::inputs::{Assumptions, Given, Input, Inputs, Look};
 
 /// How many values of one input get proofs of their own.
 const VALUES_PER_INPUT: usize = 16;
 /// After this many proofs no number is used, since several inputs have too many combinations.
 const PROOFS_WITH_NUMBERS: usize = 64;
+/// After this many proofs that rest on memory, it is not looked at for another.
+const PROOFS_WITH_LOOKS: usize = 8;
 
 /// The proofs for one kernel, with one shape of block and one size of shared memory. Each gives a `T`.
 pub struct Proofs<T>(Vec<(Assumptions, Arc<T>)>);
@@ -51,6 +53,13 @@ impl<T: PartialEq> Proofs<T> {
     }
 
     fn keeps_changing(&self, input: Input) -> bool {
+        if let Input::Memory(_) = input {
+            let has_looked = |(assumed, _): &&(Assumptions, _)| {
+                matches!(assumed.get(&Input::Memory(Look::IsSettled)), Some(Some(_)))
+            };
+            return self.0.len() >= PROOFS_WITH_NUMBERS
+                || self.0.iter().filter(has_looked).count() >= PROOFS_WITH_LOOKS;
+        }
         let values = self.0.iter().filter_map(|(assumed, _)| assumed.get(&input));
         self.0.len() >= PROOFS_WITH_NUMBERS
             || values.collect::<BTreeSet<_>>().len() >= VALUES_PER_INPUT

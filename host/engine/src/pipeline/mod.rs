@@ -5,6 +5,7 @@
 //! is one that the launch is sure to show.
 
 mod guards;
+mod looks;
 mod notes;
 mod replay;
 mod search;
@@ -21,6 +22,8 @@ use crate::places::Source;
 use crate::subject::{Subject, Survey};
 use crate::{Options, Policy};
 pub(crate) use guards::GuardWatcher;
+pub use looks::DeviceMemory;
+pub(crate) use looks::Looker;
 use search::prove;
 
 /// All that the static analyser has found of a class of launches.

@@ -3,8 +3,10 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use grace_analyze::pipeline::{Attempt, Doubt, Edge, Guard, Peeks, Pipeline, Replacement};
-use grace_analyze::{Inputs, TracedInstructions};
+use grace_analyze::pipeline::{
+    Attempt, Doubt, Edge, Expected, Guard, Guards, Peeks, Pipeline, Replacement,
+};
+use grace_analyze::{Inputs, Look, TracedInstructions};
 use grace_ir::Event;
 use grace_report::Finding;
 
@@ -51,12 +53,19 @@ struct Found {
     judged: Judged,
 }
 
+impl Judged {
+    /// Whether every path has every note, in every schedule.
+    fn has_only_certain_notes(&self, peeks: Peeks) -> bool {
+        self.possible.is_empty() || self.possible == self.certain && peeks == Peeks::Refuse
+    }
+}
+
 /// The guards that a run needs, and the notes.
 pub fn prove(
     subject: Subject,
     inputs: &Inputs<'_>,
     deadline: Deadline,
-) -> Result<(Vec<Guard>, Vec<Finding>), Doubt> {
+) -> Result<(Guards, Vec<Finding>), Doubt> {
     let must_stop = Rc::new(move || deadline.has_passed());
     let (code, traced) = (subject.code.clone(), subject.method.traced.without_flags());
     let kernel = subject.survey.kernel(&code, subject.shape);
@@ -71,9 +80,16 @@ pub fn prove(
         subject,
         inputs,
     };
-    let found = prover.search()?;
-    let guards = found.guarded.iter().copied().collect();
-    let evidence = prover.confirm_notes(found)?;
+    let (guards, evidence) = match prover.search() {
+        Ok(found) => {
+            let guards = Guards {
+                loads: found.guarded.iter().copied().collect(),
+                expected: Expected::InRange,
+            };
+            (guards, prover.confirm_notes(found)?)
+        }
+        Err(doubt) => prover.prove_with_memory().ok_or(doubt)?,
+    };
     let notes = findings::report(&prover.subject, &evidence, &plain_options()).findings;
     Ok((guards, notes))
 }
@@ -132,6 +148,7 @@ impl Prover<'_> {
             follows_quotients: false,
             context: contexts.next().flatten(),
             guarded: &all,
+            foresees_loads: false,
             is_optional: false,
         };
         let mut judged = loop {
@@ -206,8 +223,8 @@ impl Prover<'_> {
     fn search_each_cluster(&mut self, failed: Attempt<'_>) -> Option<Found> {
         // A loop that a loaded value ends cannot be unrolled.
         let clusters = &self
-            .each_cluster()
-            .filter(|_| self.pipeline.record.loads.is_empty())?;
+            .each_cluster(self.pipeline.record.axes)
+            .filter(|clusters| clusters.len() > 1 && self.pipeline.record.loads.is_empty())?;
         let (guarded, context, peeks) = (BTreeSet::new(), None, failed.peeks);
         let (record, work) = self.pipeline.start_afresh();
         let Ok(judged) = self.attempt(Attempt {
@@ -229,11 +246,59 @@ impl Prover<'_> {
         })
     }
 
-    /// The index of each cluster along the axes that matter, if there are a few.
-    fn each_cluster(&self) -> Option<Vec<[Option<u32>; 3]>> {
-        let (record, extents) = (&self.pipeline.record, self.subject.code.kernel().cluster());
+    /// Proves the launch for what memory holds just before it, if unknown loads were in the way. A
+    /// grouped GEMM's blocks agree on their tiles only by the sizes that they load.
+    fn prove_with_memory(&mut self) -> Option<(Guards, Evidence)> {
+        (self.pipeline.record.wants_words && self.pipeline.can_foresee_loads()).then_some(())?;
+        let clusters = self.each_cluster([true; 3])?;
+        self.inputs.look(Look::IsSettled)?;
+        let Ok(evidence) = self.foresee_loads(&clusters) else {
+            // Other contents would most likely fail too, so later launches are spared the looks.
+            self.inputs.forget_looks();
+            return None;
+        };
+        let (record, _) = self.pipeline.start_afresh();
+        let guards = Guards {
+            loads: record.foreseen.into_iter().collect(),
+            expected: Expected::Words(record.words),
+        };
+        Some((guards, evidence))
+    }
+
+    /// Follows the one path of each cluster, and gives the evidence of their notes.
+    fn foresee_loads(&mut self, clusters: &[[Option<u32>; 3]]) -> Result<Evidence, Doubt> {
+        // An error is most often in every cluster, so the first is judged before the others are run.
+        let mut attempt = Attempt {
+            clusters: &clusters[..1],
+            peeks: Peeks::Refuse,
+            context: None,
+            follows_quotients: true,
+            guarded: &BTreeSet::new(),
+            foresees_loads: true,
+            is_optional: false,
+        };
+        self.pipeline.start_afresh();
+        loop {
+            let result = self.attempt(attempt);
+            self.pipeline.work = 0;
+            match result {
+                Ok(all) if attempt.clusters == clusters => {
+                    return self.confirm_notes_in(attempt, all);
+                }
+                Ok(_) => attempt.clusters = clusters,
+                Err(_) if self.pipeline.record.may_peek && attempt.peeks == Peeks::Refuse => {
+                    attempt.peeks = Peeks::Fail;
+                }
+                Err(failure) => return Err(failure.doubt),
+            }
+        }
+    }
+
+    /// The index of each cluster along these axes, if there are a few.
+    fn each_cluster(&self, axes: [bool; 3]) -> Option<Vec<[Option<u32>; 3]>> {
+        let extents = self.subject.code.kernel().cluster();
         let mut clusters = ANY_CLUSTER.to_vec();
-        for axis in (0..3).filter(|&axis| record.axes[axis]) {
+        for axis in (0..3).filter(|&axis| axes[axis]) {
             let count = self.inputs.blocks(axis)?.div_ceil(extents[axis]);
             (1..=MAX_CLUSTERS)
                 .contains(&(clusters.len() as u64 * u64::from(count)))
@@ -246,38 +311,48 @@ impl Prover<'_> {
             };
             clusters = (0..count).flat_map(along).collect();
         }
-        (clusters.len() > 1).then_some(clusters)
+        Some(clusters)
     }
 
-    /// The evidence of all the notes that some path has, if each is sure to be shown by some cluster.
+    /// Looks for the notes in the first cluster and the last.
     fn confirm_notes(&mut self, found: Found) -> Result<Evidence, Doubt> {
-        let Found {
-            guarded,
-            context,
-            peeks,
-            judged: all,
-        } = found;
-        if all.possible.is_empty() || all.possible == all.certain && peeks == Peeks::Refuse {
-            return Ok(all.evidence);
+        if found.judged.has_only_certain_notes(found.peeks) {
+            return Ok(found.judged.evidence);
         }
-        // A peek that succeeds may order the accesses of a note.
-        let peeks = if peeks == Peeks::Fail {
-            Peeks::Succeed
-        } else {
-            peeks
-        };
         let extents = self.subject.code.kernel().cluster();
         let last = [0, 1, 2]
             .map(|axis| (self.inputs.blocks(axis).unwrap_or(1) / extents[axis]).saturating_sub(1));
+        let ends = BTreeSet::from([[0; 3], last]);
+        let attempt = Attempt {
+            clusters: &Vec::from_iter(ends.iter().map(|cluster| cluster.map(Some))),
+            peeks: found.peeks,
+            context: found.context,
+            follows_quotients: true,
+            guarded: &found.guarded,
+            foresees_loads: false,
+            is_optional: false,
+        };
+        self.confirm_notes_in(attempt, found.judged)
+    }
+
+    /// The evidence of all the notes that some path has, if each is sure to be shown by one of the
+    /// attempt's clusters.
+    fn confirm_notes_in(&mut self, attempt: Attempt<'_>, all: Judged) -> Result<Evidence, Doubt> {
+        if all.has_only_certain_notes(attempt.peeks) {
+            return Ok(all.evidence);
+        }
+        // A peek that succeeds may order the accesses of a note.
+        let peeks = if attempt.peeks == Peeks::Fail {
+            Peeks::Succeed
+        } else {
+            attempt.peeks
+        };
         let (mut evidence, mut certain) = (Evidence::default(), BTreeSet::new());
-        for cluster in BTreeSet::from([[0; 3], last]) {
+        for clusters in attempt.clusters.chunks(1) {
             let attempt = Attempt {
-                clusters: &[cluster.map(Some)],
+                clusters,
                 peeks,
-                context,
-                follows_quotients: true,
-                guarded: &guarded,
-                is_optional: false,
+                ..attempt
             };
             let one = self.attempt(attempt).map_err(|failure| failure.doubt)?;
             evidence.absorb(one.evidence);

@@ -4,6 +4,7 @@
 
 mod allocations;
 mod inputs;
+mod memory;
 mod static_runtime;
 mod streams;
 mod watch;

@@ -27,6 +27,7 @@ use grace_stand_in_api::{
     Allocation, Embedder, Execution, QueuedLaunch, Refuser, allocation_at, own_stream,
 };
 
+use crate::memory::MemoryBefore;
 use crate::{allocations, inputs, streams};
 
 thread_local! {
@@ -81,7 +82,7 @@ impl Embedder for Watcher {
                 run.execute(memory)
             }));
         }
-        let watched = Watched::new(launch).map_err(undecoded)?;
+        let watched = Watched::new(launch, &MemoryBefore::Queued).map_err(undecoded)?;
         let pending = PendingLaunch {
             analysed: &watched.class.analysed,
             arguments: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
@@ -118,7 +119,7 @@ impl Embedder for Watcher {
             };
             return Ok(run.run(memory, None));
         }
-        let watched = Watched::new(launch).map_err(undecoded)?;
+        let watched = Watched::new(launch, &MemoryBefore::Running(memory)).map_err(undecoded)?;
         monitor.launched(name, watched.class.analysed.subject.stats());
         Ok(watched.saving(memory, &origin, || {
             let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
@@ -301,11 +302,12 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(launch: &QueuedLaunch) -> Result<Self> {
+    fn new(launch: &QueuedLaunch, memory: &MemoryBefore<'_>) -> Result<Self> {
         let values = Arguments::OfProgram {
             bytes: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
             maps: &TENSOR_MAPS,
             allocation_of: |address| Some(allocation_at(address)?.0),
+            memory: Some(memory),
         };
         let (cache, options) = (&state(launch).watched, &monitor::get().options);
         let prepared = cache.prepare(
@@ -373,7 +375,7 @@ struct Unwatched {
 impl Unwatched {
     fn execute(&self, memory: &Memory) -> Ending {
         let original = original(&self.launch);
-        let Some(watched) = self.checked_by_hooks(original.as_ref()) else {
+        let Some(watched) = self.checked_by_hooks(original.as_ref(), memory) else {
             return self.run(memory, None);
         };
         let log = originals::log(&self.launch.arguments);
@@ -424,10 +426,15 @@ impl Unwatched {
 
     /// The program's own launch, if the hooks check it: by probes, or by a proof that it needs none.
     /// They leave one that calls the device runtime to be watched here.
-    fn checked_by_hooks(&self, original: Option<&QueuedLaunch>) -> Option<Watched> {
+    fn checked_by_hooks(
+        &self,
+        original: Option<&QueuedLaunch>,
+        memory: &Memory,
+    ) -> Option<Watched> {
         let (monitor, launch) = (monitor::get(), original.unwrap_or(&self.launch));
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
-        let watched = (is_wanted && monitor.is_target()).then(|| Watched::new(launch).ok())??;
+        let watched = (is_wanted && monitor.is_target())
+            .then(|| Watched::new(launch, &MemoryBefore::Running(memory)).ok())??;
         let subject = &watched.class.analysed.subject;
         let runs_as_it_is = !subject.needs_watching() || subject.uses_device_runtime();
         (original.is_some() || runs_as_it_is).then_some(watched)

@@ -69,7 +69,7 @@ impl Event {
         }
     }
 
-    fn query(&self) -> Status {
+    pub fn query(&self) -> Status {
         // SAFETY: the event is ours, and its context is current.
         (self.context).with(|| unsafe { DRIVER.cuEventQuery(self.handle) })
     }

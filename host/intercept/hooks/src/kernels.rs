@@ -10,7 +10,8 @@ use grace_cuda::constants::function_attribute::*;
 use grace_cuda::threads::{lock, with_deep_stack};
 use grace_cuda::{Arguments, Card, Error, FunctionHandle, Grouping, Status};
 use grace_engine::{
-    Costs, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy, Subject, Trials,
+    Costs, DeviceMemory, Evidence, InstrumentedKernel, KernelCache, KernelCode, Original, Policy,
+    Subject, Trials,
 };
 use grace_image::Target;
 use grace_journal::Mode;
@@ -127,6 +128,7 @@ impl ContextKernel {
         shape: Shape,
         mut grouping: Grouping,
         arguments: Arguments<'a>,
+        memory: Option<&dyn DeviceMemory>,
     ) -> Result<(Arc<Runnable>, Vec<&'a [u8]>)> {
         if let Some(excuse) = &self.excuse
             && excuse.holds_with(shape.shared_bytes)
@@ -150,6 +152,7 @@ impl ContextKernel {
             bytes: &arguments,
             maps: &monitor::TENSOR_MAPS,
             allocation_of: |address| Some(monitor::allocation(address)?.0),
+            memory,
         };
         let class = cache.prepare(shape, grouping.cluster, values, &monitor::get().options)?;
         if let Some(runnable) = class.runnable.get() {

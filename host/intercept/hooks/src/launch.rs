@@ -12,6 +12,7 @@ use crate::context::Context;
 use crate::export::{is_active, per_thread};
 use crate::handles::Live;
 use crate::kernels::{Runnable, Substitute};
+use crate::memory::MemoryBefore;
 use crate::monitor::{self, PendingLaunch};
 use crate::origin::{self, LaunchOrigin};
 use crate::real::DRIVER;
@@ -100,8 +101,11 @@ impl LaunchCall<'_> {
             let shape =
                 shape.context("its dimensions are beyond the limits that grace-rs knows")?;
             let in_context = context.kernel(kernel)?;
+            let memory = MemoryBefore::new(&context.driver, self.stream);
             // SAFETY: the arguments are the function's.
-            let prepared = unsafe { in_context.prepare(shape, self.grouping(), self.arguments) };
+            let prepared = unsafe {
+                in_context.prepare(shape, self.grouping(), self.arguments, Some(&memory))
+            };
             anyhow::Ok((prepared?, context))
         };
         let ((runnable, arguments), context) = match prepare() {

@@ -56,6 +56,7 @@ mod handles;
 mod kernels;
 mod launch;
 mod lookup;
+mod memory;
 mod modules;
 pub mod monitor;
 pub mod origin;

@@ -117,6 +117,10 @@ impl<'a, 'm> Explorer<'a, 'm> {
                 edges.push(Edge { rounds, to: None });
                 continue;
             };
+            if self.attempt.foresees_loads {
+                let what = "a path depends on a value that memory does not hold before the launch";
+                return Err(Doubt::new(what, self.machine.code.blocks[at.0].place));
+            }
             if has_turned {
                 let to = self.arrive(state, node, &rounds)?;
                 edges.extend(to.map(|to| Edge {
@@ -128,6 +132,7 @@ impl<'a, 'm> Explorer<'a, 'm> {
             self.questions += 1;
             if self.questions > MAX_QUESTIONS[usize::from(self.attempt.context.is_none())] {
                 let what = "too many paths depend on values that are not known before the launch";
+                self.machine.record.wants_words = true;
                 return Err(Doubt::new(what, self.machine.code.blocks[at.0].place));
             }
             if let Some(value) = self.machine.sums.exact_value(&sum, 64) {

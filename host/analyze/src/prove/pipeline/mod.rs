@@ -13,6 +13,7 @@
 mod budget;
 mod code;
 mod explore;
+mod guards;
 mod numbers;
 mod record;
 mod run;
@@ -20,18 +21,17 @@ mod state;
 mod summary;
 
 use std::collections::BTreeSet;
-use std::ops::Range;
 
-use grace_ir::{Dataflow, Event, Length, Receivers};
-use grace_ptx::{Module, Operand, Place};
+use grace_ir::{Event, Length, Receivers};
+use grace_ptx::Place;
 use rustc_hash::FxHashMap;
 
-use super::domain::sign_extend;
 use crate::{Inputs, Moment, SiteId, SurveyedKernel, TracedInstruction, TracedInstructions};
 use budget::Budget;
 pub use budget::MustStop;
 use code::{Agreement, Code};
 use explore::Explorer;
+pub use guards::{Expected, Guard, Guards};
 pub use record::{Edge, Record, RoundId, WarpEvent};
 use run::Machine;
 pub use state::{Replacement, Row};
@@ -40,33 +40,6 @@ pub use state::{Replacement, Row};
 const MAX_WORK: u64 = 40_000_000;
 /// What an optional attempt may take, however little the proof did.
 const SPARE_WORK: u64 = 20_000;
-
-/// A number that a kernel loads from global memory, and whose range a run can check.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Guard {
-    /// The load, or the atomic.
-    pub place: Place,
-    /// Which element of its vector.
-    pub element: u8,
-    /// 32 or 64. The register may be wider.
-    pub bits: u8,
-}
-
-impl Guard {
-    /// What it must be, as a signed number. No sum or difference of two such numbers wraps.
-    pub const RANGE: Range<i32> = -(1 << 20)..(1 << 30) - (1 << 20);
-
-    /// The register that gets it.
-    pub fn register(self, module: &Module) -> Option<&Operand> {
-        let results = module.instruction(self.place)?.destination()?.elements();
-        results.get(usize::from(self.element))
-    }
-
-    /// Whether a register's contents are in range.
-    pub fn admits(self, contents: u64) -> bool {
-        i32::try_from(sign_extend(contents, self.bits)).is_ok_and(|n| Self::RANGE.contains(&n))
-    }
-}
 
 /// What stands in the way of a proof.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -125,6 +98,9 @@ pub struct Attempt<'a> {
     pub follows_quotients: bool,
     /// The loads that are taken to give a value in [`Guard::RANGE`]. The run must then check that.
     pub guarded: &'a BTreeSet<Guard>,
+    /// Whether loads give what memory holds before the launch, which the run must then check. Each
+    /// cluster must have just one path.
+    pub foresees_loads: bool,
     /// Whether it would only improve on a proof, and so may take little more work than that did.
     pub is_optional: bool,
 }
@@ -249,6 +225,12 @@ impl<'a> Pipeline<'a> {
     pub fn guards(&self) -> BTreeSet<Guard> {
         let ops = self.code.blocks.iter().flat_map(|block| &block.ops);
         ops.filter_map(|op| op.guard).collect()
+    }
+
+    /// Whether an attempt could [foresee](Attempt::foresees_loads) some load.
+    pub fn can_foresee_loads(&self) -> bool {
+        let mut ops = self.code.blocks.iter().flat_map(|block| &block.ops);
+        ops.any(|op| op.is_exact && op.foreseeable.is_some())
     }
 
     /// Forgets the attempts so far, and gives their record and their work.

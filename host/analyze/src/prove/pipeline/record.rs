@@ -1,6 +1,6 @@
 //! The events that a cluster can have, as a graph for the checker to go through.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hash;
 use std::rc::Rc;
 
@@ -84,6 +84,13 @@ pub struct Record {
     pub retried: BTreeSet<u32>,
     /// The loads of global memory that something depends on, and whose range a run could check.
     pub loads: BTreeSet<Guard>,
+    /// The loads that have been [foreseen](super::Attempt::foresees_loads).
+    pub foreseen: BTreeSet<Guard>,
+    /// What those give, by [key](Guard::key).
+    pub words: BTreeMap<u64, u64>,
+    /// Whether an attempt has failed in a way that foreseen loads may avoid: at a branch, or at a
+    /// pointer of no known space.
+    pub wants_words: bool,
     /// The axes along which something depends on the cluster's index.
     pub axes: [bool; 3],
     /// Whether an attempt has met a test that may be a [peek](super::Peeks).

@@ -27,6 +27,7 @@ impl Launches {
             grid: [blocks, 1, 1],
             params: &params,
             answer: &|_| None,
+            look: &|_| None,
         };
         self.proofs.find(given).unwrap_or_else(|| {
             self.analyses += 1;

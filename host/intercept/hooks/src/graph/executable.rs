@@ -236,7 +236,8 @@ impl Executable {
             let (shape, grouping) = (dimensions.shape()?, grouping(node)?);
             let in_context = self.context.kernel(&kernel)?;
             // SAFETY: by this function's contract.
-            let (runnable, arguments) = unsafe { in_context.prepare(shape, grouping, arguments) }?;
+            let (runnable, arguments) =
+                unsafe { in_context.prepare(shape, grouping, arguments, None) }?;
             if let Some(lease) = self.lease(chain, &runnable)? {
                 // The node owns the bytes that `arguments` borrows, and frees them when it is set.
                 let copies: Vec<Vec<u8>> = arguments.iter().map(|bytes| bytes.to_vec()).collect();

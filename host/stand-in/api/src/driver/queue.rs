@@ -178,6 +178,11 @@ impl Queue {
             && (mark.lane.is_some() || !self.held.iter().any(is_only_delayed))
     }
 
+    fn may_wait_for_host(&self) -> bool {
+        let (given, lane) = (self.latest_waiter, None);
+        self.waits > 0 || !self.has_reached(Mark { given, lane })
+    }
+
     fn may_delay(&self, number: u64) -> bool {
         number > self.latest_urgent && self.given - number < MOST_AHEAD
     }
@@ -491,6 +496,16 @@ pub fn is_awaited() -> bool {
     (queue.running).is_some_and(|number| queue.awaited.iter().any(|&given| number <= given))
 }
 
+/// Whether all the work that has been given has ended.
+pub fn is_idle() -> bool {
+    has_reached(mark(Lane::All))
+}
+
+/// Whether some of the work that has not may be waiting for the host.
+pub fn may_wait_for_host() -> bool {
+    lock(&QUEUE).may_wait_for_host()
+}
+
 pub fn has_reached(mark: Mark) -> bool {
     lock(&QUEUE).has_reached(mark)
 }
@@ -507,8 +522,7 @@ pub fn wait_within(mark: Mark, limit: impl FnOnce(bool) -> Duration) -> bool {
     if queue.is_delayed(mark) {
         queue.latest_urgent = queue.latest_urgent.max(mark.given);
     }
-    let (given, lane) = (queue.latest_waiter, None);
-    let limit = limit(queue.waits > 0 || !queue.has_reached(Mark { given, lane }));
+    let limit = limit(queue.may_wait_for_host());
     let waited = DONE.wait_timeout_while(queue, limit, |queue| !queue.has_reached(mark));
     !waited.unwrap_or_else(PoisonError::into_inner).1.timed_out()
 }

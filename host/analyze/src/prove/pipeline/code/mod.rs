@@ -35,6 +35,8 @@ pub struct Operator {
     pub is_exact: bool,
     /// For a load of a number from global memory: how a run can check its range.
     pub guard: Option<Guard>,
+    /// For a load that is likely to give what memory held before the launch: how a run can check that.
+    pub foreseeable: Option<Guard>,
     /// For one that is [`Trust::Unwritten`]: the arguments that it reads through, if they are known.
     pub pointers: Option<Vec<Field>>,
 }
@@ -176,6 +178,7 @@ impl<'a> Draft<'a> {
                 step,
                 is_exact: false,
                 guard: None,
+                foreseeable: None,
                 pointers: None,
             });
         };
@@ -218,7 +221,8 @@ impl<'a> Draft<'a> {
                     space: Some(Space::Param),
                     site: None,
                     trust: Trust::ReadOnly,
-                    element: None,
+                    element: 0,
+                    is_integer: false,
                 };
                 push(step(load, Some(to), &[sum]));
             }

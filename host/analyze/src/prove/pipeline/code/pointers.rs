@@ -28,6 +28,8 @@ enum Root {
     Loaded,
     /// The one that is loaded into this slot.
     LoadedInto(Slot),
+    /// The one that is loaded from this field through a register. It is [`Root::Loaded`] as well.
+    LoadedFrom(Field),
     /// Shared or local memory.
     Window,
     /// Anything: the address is not sure to stay with its other roots.
@@ -46,13 +48,28 @@ pub struct Writes {
 fn fields(roots: &BTreeSet<Root>) -> Option<Vec<Field>> {
     let field = |root: &Root| match *root {
         Root::Field(field) => Some(field),
-        Root::Variable(_) | Root::Loaded | Root::LoadedInto(_) | Root::Window | Root::Lost => None,
+        Root::Variable(_)
+        | Root::Loaded
+        | Root::LoadedInto(_)
+        | Root::LoadedFrom(_)
+        | Root::Window
+        | Root::Lost => None,
     };
     let global = roots.iter().filter(|&&root| root != Root::Window);
     global
         .map(field)
         .collect::<Option<_>>()
         .filter(|_| !roots.is_empty())
+}
+
+/// The roots that each name one pointer. Two of those are likely to differ, though not sure to.
+fn named(roots: &BTreeSet<Root>) -> BTreeSet<Root> {
+    let name = |&root: &Root| match root {
+        Root::Field(_) | Root::Variable(_) | Root::LoadedInto(_) => Some(root),
+        Root::LoadedFrom(field) => Some(Root::Field(field)),
+        Root::Loaded | Root::Window | Root::Lost => None,
+    };
+    roots.iter().filter_map(name).collect()
 }
 
 /// For each slot, the roots of `work` that can reach it along `flows`.
@@ -67,7 +84,7 @@ fn spread(mut work: Vec<(Slot, Root)>, flows: &[Vec<Slot>]) -> Vec<BTreeSet<Root
 }
 
 impl Draft<'_> {
-    /// Sets the [`Trust`] of each plain load, its pointers, and whether it can be guarded.
+    /// Sets the [`Trust`] of each plain load, its pointers, and how a run can check it.
     pub(super) fn classify_loads(&mut self) -> Writes {
         let (mut roots, mut maps) = (self.roots(), BTreeSet::<Root>::new());
         self.mark_lost(&mut roots);
@@ -87,6 +104,7 @@ impl Draft<'_> {
                 maps.extend(named.flat_map(|(index, _)| of(index)));
             }
         }
+        let named_written = named(&written);
         for op in self.blocks.iter_mut().flat_map(|block| &mut block.ops) {
             let Step {
                 action,
@@ -94,7 +112,17 @@ impl Draft<'_> {
                 from,
                 place,
             } = &mut op.step;
-            if let (Action::Load { trust, element, .. }, Some(to)) = (action, *to) {
+            if let (
+                Action::Load {
+                    space,
+                    trust,
+                    element,
+                    is_integer,
+                    ..
+                },
+                Some(to),
+            ) = (action, *to)
+            {
                 let own = &roots[from[0].index()];
                 let is_unwritten =
                     own.iter().any(|&root| root != Root::Lost) && own.is_disjoint(&written);
@@ -108,12 +136,22 @@ impl Draft<'_> {
                 let bits = self.widths[to.index()];
                 // Only the kernel itself has the parameter that a check reports through.
                 let place = place.filter(|place| place.function == self.kernel.entry);
-                let load = place.zip(*element).filter(|_| !is_pointer && bits >= 32);
-                op.guard = load.map(|(place, element)| Guard {
+                let guard = place.filter(|_| bits >= 32).map(|place| Guard {
                     place,
-                    element,
+                    element: *element,
                     bits,
                 });
+                op.guard = guard.filter(|_| *is_integer && !is_pointer);
+                let is_kept = match *trust {
+                    Trust::ReadOnly => true,
+                    Trust::Unwritten | Trust::Plain => {
+                        let own = named(own);
+                        !own.is_empty() && own.is_disjoint(&named_written)
+                    }
+                    Trust::Volatile | Trust::Atomic => false,
+                };
+                let is_global = matches!(space, None | Some(Space::Global));
+                op.foreseeable = guard.filter(|_| is_kept && is_global && !has_flags);
             }
         }
         let reach_maps = !maps.is_disjoint(&written)
@@ -144,9 +182,35 @@ impl Draft<'_> {
         Some((index, base.start.wrapping_add(offset.start) as u32))
     }
 
+    /// For each slot that is given an address among the parameters by copies and sums, that field.
+    fn fields_in_registers(&self) -> FxHashMap<Slot, Field> {
+        let mut fields = FxHashMap::default();
+        let exact = |slot: Slot| match self.constants[slot.index()] {
+            Some(Constant::Any(range)) if range.is_exact() => Some(range),
+            _ => None,
+        };
+        for step in self.blocks.iter().flat_map(|block| block.steps()) {
+            let field_in = |slot: Slot| match exact(slot).map(|range| (range.origin, range.start)) {
+                Some((Origin::Param(index), offset)) => Some((index, offset as u32)),
+                _ => fields.get(&slot).copied(),
+            };
+            let field = match (step.action, &step.from[..]) {
+                (Action::Compute(Operation::Copy), &[from]) => field_in(from),
+                (Action::Compute(Operation::Add), &[base, distance]) => {
+                    (field_in(base).zip(exact(distance))).map(|((index, offset), distance)| {
+                        (index, offset.wrapping_add(distance.start as u32))
+                    })
+                }
+                _ => None,
+            };
+            fields.extend(step.to.zip(field));
+        }
+        fields
+    }
+
     fn roots(&self) -> Vec<BTreeSet<Root>> {
         let (mut flows, mut sums) = (vec![Vec::new(); self.widths.len()], FxHashMap::default());
-        let mut work = Vec::new();
+        let (mut work, in_registers) = (Vec::new(), self.fields_in_registers());
         for step in self.blocks.iter().flat_map(|block| block.steps()) {
             let Some(to) = step.to.filter(|to| self.widths[to.index()] == 64) else {
                 continue;
@@ -174,7 +238,12 @@ impl Draft<'_> {
                     space: Some(Space::Param),
                     ..
                 } => {
-                    work.push((to, sums.get(&step.from[0]).copied().unwrap_or(Root::Loaded)));
+                    let root = sums.get(&step.from[0]).copied().unwrap_or(Root::Loaded);
+                    let field = in_registers
+                        .get(&step.from[0])
+                        .filter(|_| root == Root::Loaded);
+                    work.push((to, root));
+                    work.extend(field.map(|&field| (to, Root::LoadedFrom(field))));
                 }
                 Action::Load { .. } => {
                     work.extend([Root::Loaded, Root::LoadedInto(to)].map(|root| (to, root)))

@@ -103,9 +103,9 @@ impl Turn<'_, '_> {
                 Capture::Address(_, space) => {
                     let what = "an address in shared memory depends on data";
                     let targets = self.targets(path, &row, space)?;
-                    targets.try_map(path.lanes, |target| {
-                        target.word().map_or_else(|| doubt(what, at), Ok)
-                    })
+                    let words = targets.try_map(path.lanes, |target| target.word().ok_or(()));
+                    self.machine.record.wants_words |= words.is_err() && space.is_none();
+                    words.or_else(|()| doubt(what, at))
                 }
                 Capture::SharedBase => Ok(Row::Same(shared_base(self.rank()).into())),
                 Capture::TensorMap(_) => self.boxes(path, &row, at),

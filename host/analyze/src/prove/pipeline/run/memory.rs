@@ -14,7 +14,7 @@ use crate::prove::pipeline::code::{Field, Operator};
 use crate::prove::pipeline::numbers::{Function, Interval, Value};
 use crate::prove::pipeline::state::{Location, Name, Path, Row, each_lane};
 use crate::prove::program::{Constant, Special, Trust};
-use crate::{Asked, Input, Query, SurveyedKernel};
+use crate::{Asked, Input, Look, Query, SurveyedKernel};
 
 /// The shared address of the first byte of the block of rank 0, and the bit from which an address
 /// has the rank.
@@ -175,6 +175,11 @@ impl Turn<'_, '_> {
         space: Option<Space>,
     ) -> Result<Row<Target>, Stop> {
         let (own, size) = (self.rank(), self.machine.kernel.cluster_size());
+        // A pointer that memory holds may be to shared memory, wherever a card has its window.
+        let is_wary = self.machine.foresees_loads && space.is_none();
+        if is_wary && self.are_allocated(row, path.lanes) {
+            return Ok(Row::Same(Target::Global));
+        }
         let evaluator = self.evaluator(path.at, true);
         let shared = |address: u32, names_rank: bool| {
             let rank = Some(address >> RANK_SHIFT).filter(|&rank| names_rank && rank < size);
@@ -192,7 +197,7 @@ impl Turn<'_, '_> {
                 ends.is_some_and(|(low, high)| -MAX_ADDRESS < low && high < SHARED_WINDOW.into())
             };
             if matches!(space, Some(Space::Global | Space::Const))
-                || space.is_none() && is_below_windows()
+                || space.is_none() && !is_wary && is_below_windows()
             {
                 return Ok(Target::Global);
             }
@@ -225,6 +230,9 @@ impl Turn<'_, '_> {
         let is_alone = lanes.is_power_of_two() && !self.is_uncertain;
         let is_common = targets.common(lanes).is_some() && !self.is_uncertain;
         if targets == Row::Same(Target::Global) {
+            if let Some(words) = self.foresee(op, &addresses, lanes)? {
+                return Ok(words);
+            }
             return Ok(Row::Same(self.load_global(
                 path,
                 op,
@@ -286,6 +294,10 @@ impl Turn<'_, '_> {
         };
         let bounds = match self.machine.inputs.read(Input::Argument(query)) {
             Some(crate::Value::Number(number)) => return Value::of(number & ones(bits)),
+            Some(crate::Value::Address) if self.machine.foresees_loads => {
+                let address = self.machine.inputs.look(Look::Pointer(index, offset));
+                return address.map_or(Value::UNKNOWN, Value::of);
+            }
             Some(crate::Value::Address) => Interval::new(1, MAX_ADDRESS),
             None => Interval::of_width(bits),
         };

@@ -5,6 +5,7 @@
 
 mod barriers;
 mod events;
+mod foresight;
 mod leaps;
 mod memory;
 mod peeks;
@@ -68,6 +69,9 @@ pub struct Machine<'a> {
     guarded: BTreeSet<Guard>,
     peeks: Peeks,
     follows_quotients: bool,
+    foresees_loads: bool,
+    /// The generic addresses that have been found to lie in allocations.
+    allocated: BTreeSet<u64>,
     /// For each warp, the value of each constant.
     constants: Vec<Vec<Row>>,
     pub sums: Sums,
@@ -114,6 +118,8 @@ impl<'a> Machine<'a> {
             guarded: attempt.guarded.clone(),
             peeks: attempt.peeks,
             follows_quotients: attempt.follows_quotients,
+            foresees_loads: attempt.foresees_loads,
+            allocated: BTreeSet::new(),
             constants: (0..kernel.cluster_size() * kernel.shape.warps())
                 .map(constants)
                 .collect(),
@@ -430,6 +436,7 @@ impl Turn<'_, '_> {
         if no & yes != 0 {
             if block.detour.is_none() {
                 let what = "a branch that decides a barrier or a loop depends on data that threads may not agree on";
+                self.machine.record.wants_words = true;
                 return doubt(what, block.place);
             }
             return self.take_both_ways(path, [no, yes], targets);

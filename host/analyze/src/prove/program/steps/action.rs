@@ -32,8 +32,9 @@ pub enum Action {
         space: Option<Space>,
         site: Option<SiteId>,
         trust: Trust,
-        /// Its place in its instruction's vector, unless it is a float.
-        element: Option<u8>,
+        /// Its place in its instruction's vector.
+        element: u8,
+        is_integer: bool,
     },
     /// Of its second operand, at the address in its first.
     Store {

@@ -239,7 +239,8 @@ impl Translator<'_, '_> {
                         space,
                         site,
                         trust,
-                        element: ty.is_integer().then_some(loaded.len() as u8),
+                        element: loaded.len() as u8,
+                        is_integer: ty.is_integer(),
                     };
                     let at = self.address(address, space, beyond);
                     loaded.push(self.result_of(load, width(ty), &[at], Some(place)));
