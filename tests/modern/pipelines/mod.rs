@@ -178,7 +178,7 @@ fn a_copy_of_a_map_has_its_box_and_a_report_says_why_a_kernel_is_traced() {
     for backend in support::BACKENDS {
         let run = |case| {
             support::check(
-                &format!("--backend {backend} --check shared"),
+                &format!("--backend {backend} --check shared --no-fix"),
                 &[&program, case],
             )
         };
