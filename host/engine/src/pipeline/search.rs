@@ -88,7 +88,7 @@ pub fn prove(
             };
             (guards, prover.confirm_notes(found)?)
         }
-        Err(doubt) => prover.prove_with_memory().ok_or(doubt)?,
+        Err(doubt) => prover.prove_with_memory(doubt)?,
     };
     let notes = findings::report(&prover.subject, &evidence, &plain_options()).findings;
     Ok((guards, notes))
@@ -248,21 +248,30 @@ impl Prover<'_> {
 
     /// Proves the launch for what memory holds just before it, if unknown loads were in the way. A
     /// grouped GEMM's blocks agree on their tiles only by the sizes that they load.
-    fn prove_with_memory(&mut self) -> Option<(Guards, Evidence)> {
-        (self.pipeline.record.wants_words && self.pipeline.can_foresee_loads()).then_some(())?;
-        let clusters = self.each_cluster([true; 3])?;
-        self.inputs.look(Look::IsSettled)?;
-        let Ok(evidence) = self.foresee_loads(&clusters) else {
+    fn prove_with_memory(&mut self, doubt: Doubt) -> Result<(Guards, Evidence), Doubt> {
+        let may_help = self.pipeline.record.wants_words && self.pipeline.can_foresee_loads();
+        let clusters = may_help.then(|| self.each_cluster([true; 3])).flatten();
+        let Some(clusters) = clusters.filter(|_| self.inputs.look(Look::IsSettled).is_some())
+        else {
+            return Err(doubt);
+        };
+        let evidence = self.foresee_loads(&clusters).map_err(|last| {
             // Other contents would most likely fail too, so later launches are spared the looks.
             self.inputs.forget_looks();
-            return None;
-        };
+            Doubt {
+                what: format!(
+                    "{}; and with the words that memory holds, {}",
+                    doubt.what, last.what
+                ),
+                ..doubt
+            }
+        })?;
         let (record, _) = self.pipeline.start_afresh();
         let guards = Guards {
             loads: record.foreseen.into_iter().collect(),
             expected: Expected::Words(record.words),
         };
-        Some((guards, evidence))
+        Ok((guards, evidence))
     }
 
     /// Follows the one path of each cluster, and gives the evidence of their notes.
