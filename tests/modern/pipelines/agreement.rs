@@ -238,3 +238,27 @@ fn a_proof_stops_with_the_run() {
         "{report:?}"
     );
 }
+
+#[test]
+fn a_shared_address_compares_only_with_another_and_with_null() {
+    let launch = |test: &str| {
+        kernel(&format!(
+            "cvta.shared.u64 %to, s; {test} selp.u32 %a, 1, 0, %q; mov.u32 %b, 1; {}",
+            race_unless_equal()
+        ))
+    };
+    for test in [
+        "setp.ne.u64 %q, %to, 0;",
+        "add.u64 %in, %to, 64; setp.lt.u64 %q, %to, %in;",
+    ] {
+        assert!(is_proved(&launch(test)), "{test}");
+    }
+    for test in [
+        "setp.lt.u64 %q, %in, %to;",
+        "setp.ne.u64 %q, %in, %to;",
+        "sub.u64 %to, %to, %in; setp.gt.s64 %q, %to, 256;",
+        "shr.u64 %to, %to, 48; setp.ne.u64 %q, %to, 0;",
+    ] {
+        assert!(!is_proved(&launch(test)), "{test}");
+    }
+}

@@ -12,6 +12,7 @@ mod peeks;
 mod step;
 mod tensor_maps;
 mod waits;
+mod windows;
 
 use std::collections::BTreeSet;
 use std::rc::Rc;

@@ -35,6 +35,7 @@ impl Turn<'_, '_> {
                 )?
             }
             Action::ParamToGeneric => self.moved(path, op, memory::PARAM_WINDOW)?,
+            Action::Compute(operation) if self.reveals_window(path, op, operation) => Row::UNKNOWN,
             Action::Compute(operation) => self.compute(path, op, operation)?,
             Action::Opaque(opcode) => self.opaque(path, op, opcode.number),
             Action::Special(special) => Row::Same(self.special(special)?),
