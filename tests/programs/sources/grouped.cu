@@ -1,6 +1,5 @@
 // A pipeline over groups whose sizes are in memory, as in a grouped GEMM. Each warp finds its block's
 // group by a vote, and reads a factor through a pointer that it loads.
-#include <atomic>
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
@@ -80,12 +79,6 @@ int main(int, char **argv) {
     for (int i = 0; i < GROUPS - 1; i++) host.groups[i].end = 0;
     upload();
     sum<false><<<1, 64>>>(tables->groups, tables->factors, reinterpret_cast<int *>(tables) + atoi(argv[2]), out);
-  } else if (is("behind-the-host")) {
-    static std::atomic<bool> may_go;
-    cudaLaunchHostFunc(0, [](void *) { while (!may_go) {} }, nullptr);
-    set<<<1, 1>>>(&tables->groups[2].turns, 101);
-    launch();
-    may_go = true;
   } else if (is("many-sizes")) {
     for (host.groups[2].turns = 0; host.groups[2].turns < 12; host.groups[2].turns++) upload(), launch();
   } else if (is("own-stream")) {

@@ -29,11 +29,6 @@ pub trait DeviceMemory: Sync {
     /// Whether the work that the launch comes after has ended. It does not wait.
     fn is_settled(&self) -> bool;
 
-    /// Whether some of that work is known to be of a kind that may wait for the host.
-    fn may_wait_for_host(&self) -> bool {
-        false
-    }
-
     /// The allocation that holds an address.
     fn allocation(&self, address: u64) -> Option<Range<u64>>;
 
@@ -93,7 +88,7 @@ impl<'a> Looker<'a> {
 fn wait_for(memory: &dyn DeviceMemory) -> bool {
     let start = Instant::now();
     while !memory.is_settled() {
-        if memory.may_wait_for_host() || IN_VAIN.load(Relaxed) >= MOST_IN_VAIN {
+        if IN_VAIN.load(Relaxed) >= MOST_IN_VAIN {
             return false;
         } else if start.elapsed() > PATIENCE {
             IN_VAIN.fetch_add(1, Relaxed);

@@ -82,7 +82,7 @@ impl Embedder for Watcher {
                 run.execute(memory)
             }));
         }
-        let watched = Watched::new(launch, &MemoryBefore::Queued).map_err(undecoded)?;
+        let watched = Watched::new(launch, None).map_err(undecoded)?;
         let pending = PendingLaunch {
             analysed: &watched.class.analysed,
             arguments: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
@@ -119,7 +119,7 @@ impl Embedder for Watcher {
             };
             return Ok(run.run(memory, None));
         }
-        let watched = Watched::new(launch, &MemoryBefore::Running(memory)).map_err(undecoded)?;
+        let watched = Watched::new(launch, None).map_err(undecoded)?;
         monitor.launched(name, watched.class.analysed.subject.stats());
         Ok(watched.saving(memory, &origin, || {
             let trials = watched.emulation().try_schedules(memory, Backend::Cpu);
@@ -302,12 +302,13 @@ struct Watched {
 }
 
 impl Watched {
-    fn new(launch: &QueuedLaunch, memory: &MemoryBefore<'_>) -> Result<Self> {
+    /// `cpu` gives no `memory`: it would gain little by a proof that a run could refute.
+    fn new(launch: &QueuedLaunch, memory: Option<&MemoryBefore<'_>>) -> Result<Self> {
         let values = Arguments::OfProgram {
             bytes: &Vec::from_iter(launch.arguments.iter().map(Vec::as_slice)),
             maps: &TENSOR_MAPS,
             allocation_of: |address| Some(allocation_at(address)?.0),
-            memory: Some(memory),
+            memory: memory.map(|memory| memory as _),
         };
         let (cache, options) = (&state(launch).watched, &monitor::get().options);
         let prepared = cache.prepare(
@@ -434,7 +435,7 @@ impl Unwatched {
         let (monitor, launch) = (monitor::get(), original.unwrap_or(&self.launch));
         let is_wanted = monitor.has_hooks() && state(launch).name.is_admitted();
         let watched = (is_wanted && monitor.is_target())
-            .then(|| Watched::new(launch, &MemoryBefore::Running(memory)).ok())??;
+            .then(|| Watched::new(launch, Some(&MemoryBefore(memory))).ok())??;
         let subject = &watched.class.analysed.subject;
         let runs_as_it_is = !subject.needs_watching() || subject.uses_device_runtime();
         (original.is_some() || runs_as_it_is).then_some(watched)

@@ -36,9 +36,9 @@ pub use driver::catch_up::{HostRun, catch_up_now, foreseen_runs, has_always_caug
 pub use driver::kernel::{LoadedKernel, QueuedLaunch};
 pub use driver::memory::{
     Allocation, Kind as AllocationKind, allocation_at, guardable_addresses, has_guardable,
-    is_own_memory, with_memory,
+    is_own_memory,
 };
-pub use driver::queue::{Lane, finish, is_awaited, is_idle, may_wait_for_host, recover};
+pub use driver::queue::{Lane, finish, is_awaited, recover};
 pub use driver::stream::own_stream;
 pub use embedder::{Embedder, Execution, Refuser, embed};
 pub use runtime::architecture::suitable_architecture;

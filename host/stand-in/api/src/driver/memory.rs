@@ -146,11 +146,6 @@ pub fn is_own_memory(address: u64) -> bool {
     find(address).is_some_and(|allocation| matches!(allocation.kind, Kind::Device | Kind::Reserved))
 }
 
-/// Lends the card's memory, for reads that are no part of the program. `look` must not wait.
-pub fn with_memory<T>(look: impl FnOnce(&grace_emulate::Memory) -> T) -> T {
-    look(&GPU.memory())
-}
-
 pub fn free_bytes() -> usize {
     let allocations = lock(&ALLOCATIONS);
     let on_device = allocations

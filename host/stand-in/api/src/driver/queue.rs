@@ -496,16 +496,6 @@ pub fn is_awaited() -> bool {
     (queue.running).is_some_and(|number| queue.awaited.iter().any(|&given| number <= given))
 }
 
-/// Whether all the work that has been given has ended.
-pub fn is_idle() -> bool {
-    has_reached(mark(Lane::All))
-}
-
-/// Whether some of the work that has not may be waiting for the host.
-pub fn may_wait_for_host() -> bool {
-    lock(&QUEUE).may_wait_for_host()
-}
-
 pub fn has_reached(mark: Mark) -> bool {
     lock(&QUEUE).has_reached(mark)
 }
