@@ -30,6 +30,15 @@ fn sizes_and_pointers_in_memory_are_foreseen() {
 }
 
 #[test]
+fn a_word_in_memory_decides_whether_there_is_a_note() {
+    for (case, verdict) in [("marks 1", Verdict::Clean), ("marks 3", Verdict::Benign)] {
+        run("cpu", case).ends(verdict, 0);
+        let proved = run("gpu-sim", case);
+        assert_eq!(proved.ends(verdict, 0).report.traced, [], "{case}");
+    }
+}
+
+#[test]
 fn a_proof_is_not_reused_once_a_word_has_changed() {
     for backend in BACKENDS {
         for case in [

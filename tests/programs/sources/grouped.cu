@@ -27,7 +27,8 @@ __device__ void wait(uint64_t &bar, int parity) {
 
 // It races in a group of over 100 turns or with a factor of 2, and if a factor lies in its ring. It first
 // changes the word at `change`, and with `CHANGES_GROUPS` one of `groups`. It tells `out` where its ring is.
-template <bool CHANGES_GROUPS>
+// With `MARKS`, its threads all store one value if the first factor is 3.
+template <bool CHANGES_GROUPS, bool MARKS = false>
 __global__ void sum(Group *groups, const float *const *factors, int *change, float **out) {
   __shared__ float ring[2];
   __shared__ uint64_t full[2], empty[2];
@@ -40,6 +41,8 @@ __global__ void sum(Group *groups, const float *const *factors, int *change, flo
     if (blockIdx.x == 0) out[0] = ring;
   }
   __syncthreads();
+  __shared__ int mark;
+  if (MARKS && *factors[0] == 3) asm volatile("st.shared.u32 [%0], 1;" ::"r"(shared(&mark)) : "memory");
   Group own = {1 << 20, 0};
   if (lane < GROUPS) own = groups[lane];
   int group = __ffs(__ballot_sync(~0, blockIdx.x < own.end)) - 1;
@@ -79,6 +82,10 @@ int main(int, char **argv) {
     for (int i = 0; i < GROUPS - 1; i++) host.groups[i].end = 0;
     upload();
     sum<false><<<1, 64>>>(tables->groups, tables->factors, reinterpret_cast<int *>(tables) + atoi(argv[2]), out);
+  } else if (is("marks")) {
+    host.ones[0] = atoi(argv[2]);
+    upload();
+    sum<false, true><<<2 * GROUPS, 64>>>(tables->groups, tables->factors, nullptr, out);
   } else if (is("many-sizes")) {
     for (host.groups[2].turns = 0; host.groups[2].turns < 12; host.groups[2].turns++) upload(), launch();
   } else if (is("own-stream")) {

@@ -255,7 +255,15 @@ impl Prover<'_> {
         else {
             return Err(doubt);
         };
-        let evidence = self.foresee_loads(&clusters).map_err(|last| {
+        let mut evidence = self.foresee_loads(&clusters);
+        // The words may also say whether an access with a note is made, as at a ragged tile's edge.
+        if evidence.is_err() && !self.pipeline.record.uncertain.is_empty() {
+            let decided = self.pipeline.decide_every_access();
+            evidence = decided
+                .and_then(|()| self.foresee_loads(&clusters))
+                .or(evidence);
+        }
+        let evidence = evidence.map_err(|last| {
             // Other contents would most likely fail too, so later launches are spared the looks.
             self.inputs.forget_looks();
             Doubt {

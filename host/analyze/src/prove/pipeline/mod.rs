@@ -178,7 +178,7 @@ impl<'a> Pipeline<'a> {
             }
         }
         Ok(Self {
-            code: Code::new(kernel, traced)?,
+            code: Code::new(kernel, traced, true)?,
             record: Record::default(),
             work: 0,
             kernel,
@@ -231,6 +231,12 @@ impl<'a> Pipeline<'a> {
     pub fn can_foresee_loads(&self) -> bool {
         let mut ops = self.code.blocks.iter().flat_map(|block| &block.ops);
         ops.any(|op| op.is_exact && op.foreseeable.is_some())
+    }
+
+    /// Makes later attempts work out whether each access is made, instead of taking it to be.
+    pub fn decide_every_access(&mut self) -> Result<(), Doubt> {
+        self.code = Code::new(self.kernel, self.traced, false)?;
+        Ok(())
     }
 
     /// Forgets the attempts so far, and gives their record and their work.

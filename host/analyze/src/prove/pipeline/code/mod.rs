@@ -89,7 +89,12 @@ struct Draft<'a> {
 }
 
 impl Code {
-    pub fn new(kernel: &SurveyedKernel<'_>, traced: &TracedInstructions) -> Result<Self, Doubt> {
+    /// Unless it `has_detours`, all that decides whether an access is made is kept.
+    pub fn new(
+        kernel: &SurveyedKernel<'_>,
+        traced: &TracedInstructions,
+        has_detours: bool,
+    ) -> Result<Self, Doubt> {
         let program = Program::of_pipeline(kernel, traced)
             .map_err(|cause| Doubt::new(cause.to_string(), None))?;
         let mut draft = Draft::new(kernel, traced, program)?;
@@ -97,7 +102,7 @@ impl Code {
         let writes = draft.classify_loads();
         let agreements = draft.agreements();
         draft.mark_copied_arguments();
-        draft.slice();
+        draft.slice(has_detours);
         draft.merge_copies();
         Ok(draft.finish(writes, agreements))
     }

@@ -51,9 +51,9 @@ fn is_access(event: Event) -> bool {
 
 impl Draft<'_> {
     /// Code that is skipped may never have finished, so this only adds behaviour.
-    pub(super) fn slice(&mut self) {
+    pub(super) fn slice(&mut self, has_detours: bool) {
         // Loops and shuffles of the data hide detours, so those are looked for once they are gone.
-        for knows_detours in [false, true] {
+        for knows_detours in [false, has_detours] {
             self.sort();
             let rejoins = self.rejoins();
             let needs = self.needs(&rejoins, knows_detours);
