@@ -105,16 +105,15 @@ impl<'a> Arguments<'a> {
                 .map(Value::Number),
             // Work that has not run yet may write it.
             Asked::BoxBehind(_) => None,
-            Asked::IsApartFrom(other, at) => {
+            Asked::IsApartFrom(other, at) | Asked::Beyond(other, at) => {
                 let ours = field(bytes, offset, 64)?;
                 let theirs = field(all.get(usize::from(other))?, at as usize, 64)?;
-                (allocation_of(ours)? != allocation_of(theirs)?).then_some(Value::Number(1))
-            }
-            Asked::Beyond(other, at) => {
-                let ours = field(bytes, offset, 64)?;
-                let theirs = field(all.get(usize::from(other))?, at as usize, 64)?;
-                (allocation_of(ours)? == allocation_of(theirs)?)
-                    .then_some(Value::Number(ours.wrapping_sub(theirs)))
+                let are_apart = allocation_of(ours)? != allocation_of(theirs)?;
+                let answer = match matches!(subject, Asked::IsApartFrom(..)) {
+                    true => are_apart.then_some(1),
+                    false => (!are_apart).then_some(ours.wrapping_sub(theirs)),
+                };
+                answer.map(Value::Number)
             }
         }
     }

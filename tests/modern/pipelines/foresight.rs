@@ -5,10 +5,7 @@ use grace_report::Verdict;
 use crate::support::{self, BACKENDS, Run};
 
 fn run(backend: &str, case: &str) -> Run {
-    let program = support::build(
-        "grouped.cu",
-        "-lineinfo -gencode arch=compute_90a,code=compute_90a -cudart shared",
-    );
+    let program = super::hopper_program("grouped.cu");
     let command = Vec::from_iter([program.as_str()].into_iter().chain(case.split(' ')));
     support::check(&format!("--backend {backend} --check shared"), &command)
 }

@@ -144,12 +144,17 @@ fn long_loops_and_large_grids_are_proved() {
     }
 }
 
+/// Builds a source for sm_90a, as PTX alone.
+fn hopper_program(source: &str) -> String {
+    support::build(
+        source,
+        "-lineinfo -gencode arch=compute_90a,code=compute_90a -cudart shared",
+    )
+}
+
 #[test]
 fn a_program_is_proved_launch_by_launch() {
-    let program = support::build(
-        "pipeline.cu",
-        "-lineinfo -gencode arch=compute_90a,code=compute_90a -cudart shared",
-    );
+    let program = hopper_program("pipeline.cu");
     for backend in support::BACKENDS {
         let run = |case| {
             support::check(
@@ -171,10 +176,7 @@ fn a_program_is_proved_launch_by_launch() {
 
 #[test]
 fn a_copy_of_a_map_has_its_box_and_a_report_says_why_a_kernel_is_traced() {
-    let program = support::build(
-        "copied_maps.cu",
-        "-lineinfo -gencode arch=compute_90a,code=compute_90a -cudart shared",
-    );
+    let program = hopper_program("copied_maps.cu");
     for backend in support::BACKENDS {
         let run = |case| {
             support::check(

@@ -14,7 +14,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use super::clock::{Clock, Time, View};
 use super::groups::PRODUCTS;
 use super::pairing::Mark;
-use super::warpgroups::warpgroup_of;
+use super::warpgroups::{warpgroup_of, warps_around};
 use super::{Cluster, Status, Thread, WarpArrival};
 use crate::clocks::Stamp;
 
@@ -298,9 +298,7 @@ impl Cluster<'_> {
         let Some((floor, latest)) = self.open_products(first) else {
             return 0;
         };
-        let warps = (first..self.block_of(first).end)
-            .step_by(crate::LANES)
-            .take(4);
+        let warps = warps_around(self.rules, first);
         let mut agents =
             warps.filter_map(|warp| self.threads[warp as usize].queues[PRODUCTS].agent());
         if let Some(agent) = agents.next() {

@@ -133,6 +133,11 @@ pub struct Pipeline<'a> {
 }
 
 impl TracedInstructions {
+    /// Whether one of them copies a tensor map from shared to global memory.
+    fn publish_maps(&self) -> bool {
+        (self.all.iter()).any(|traced| matches!(traced.event, Event::PublishMap { .. }))
+    }
+
     /// The same instructions, as a [`Pipeline`] takes them: flags order nothing. That can only
     /// add races, since no two plain loads of global memory are taken to agree in a kernel with flags.
     pub fn without_flags(&self) -> Self {

@@ -15,23 +15,18 @@ const SCHEDULED_RESIDENTS: usize = 32;
 impl Worker<'_> {
     pub(super) fn run_at_random(&mut self, mut random: Random) {
         while self.admit() {}
-        self.admit_for_schedule();
         while !self.residents.is_empty() {
             self.visit(random.below(self.residents.len() as u32) as usize);
         }
     }
 
     pub(super) fn run_by(&mut self, schedule: Schedule) {
-        self.admit_for_schedule();
+        if self.launch.program.choices.polls_global {
+            self.admit_up_to(SCHEDULED_RESIDENTS - 1);
+        }
         while !self.residents.is_empty() {
             let position = self.first_in(schedule);
             self.visit(position);
-        }
-    }
-
-    fn admit_for_schedule(&mut self) {
-        if self.launch.config.schedule.is_some() && self.launch.program.choices.polls_global {
-            self.admit_up_to(SCHEDULED_RESIDENTS - 1);
         }
     }
 

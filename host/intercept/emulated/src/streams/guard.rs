@@ -70,7 +70,7 @@ pub struct Guard {
     protected: BTreeMap<u64, Range<u64>>,
     /// By the start of an allocation of one page, what the host learns when it next uses that.
     signals: BTreeMap<u64, Clock>,
-    /// Whether one is running.
+    /// Whether a host function is running.
     pub(super) has_host_function: bool,
 }
 

@@ -1,6 +1,5 @@
 //! Finds the stores by which a kernel may copy a tensor map from its arguments to shared memory.
 
-use grace_ir::Event;
 use grace_ptx::Space;
 
 use super::{Draft, Operator};
@@ -31,8 +30,7 @@ fn source(ops: &[Operator], mut value: Slot) -> Option<Slot> {
 impl Draft<'_> {
     /// Adds an [`Action::CopyArgument`] after each such store, in a kernel that publishes maps.
     pub(super) fn mark_copied_arguments(&mut self) {
-        let mut events = self.traced.all.iter().map(|traced| traced.event);
-        if !events.any(|event| matches!(event, Event::PublishMap { .. })) {
+        if !self.traced.publish_maps() {
             return;
         }
         for block in &mut self.blocks {

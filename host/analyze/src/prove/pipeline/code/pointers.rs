@@ -165,7 +165,8 @@ impl Draft<'_> {
         let through = fields(&written).filter(|_| are_traced);
         Writes {
             reach_maps,
-            replace_maps: has_flags || self.may_store_over_maps(&roots, &maps),
+            replace_maps: self.traced.publish_maps()
+                && (has_flags || self.may_store_over_maps(&roots, &maps)),
             through,
         }
     }

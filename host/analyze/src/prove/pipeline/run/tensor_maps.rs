@@ -1,7 +1,7 @@
 //! Finds the box of the tensor map that a copy names: an argument, one that an argument points to,
 //! or one that the kernel has made, from nothing or from a copy of an argument.
 
-use grace_ir::{Event, MapEdit};
+use grace_ir::MapEdit;
 use grace_ptx::{Place, Space};
 
 use super::events::location;
@@ -50,10 +50,8 @@ impl Turn<'_, '_> {
     }
 
     fn box_in_memory(&self, address: Value) -> Option<u64> {
-        let mut events = self.machine.traced.all.iter().map(|traced| traced.event);
-        let publishes = |event| matches!(event, Event::PublishMap { .. });
         let writes = &self.machine.code.writes;
-        if writes.reach_maps || events.any(publishes) {
+        if writes.reach_maps || self.machine.traced.publish_maps() {
             let is_there =
                 |map: &&(Value, u64)| !writes.replace_maps && address.beyond(map.0) == Some(0);
             return self.state.published.iter().find(is_there).map(|map| map.1);
